@@ -1,0 +1,22 @@
+export type Entry = { kind: "file"; size: number } | { kind: "folder" };
+
+export interface ByteRange {
+  start: number;
+  length: number;
+}
+
+/** Where files live: a disk, or memory. Paths use "/" between names. */
+export interface Store {
+  /** What is at `path`, or undefined when nothing is. */
+  stat(path: string): Promise<Entry | undefined>;
+  /** The file, or one range of it, in a buffer of its own. A missing file is an InputError. */
+  read(path: string, range?: ByteRange): Promise<Uint8Array>;
+  /** Replaces the file all at once or not at all, and makes its folders. */
+  write(path: string, content: Uint8Array | AsyncIterable<Uint8Array>): Promise<void>;
+  /** Adds to the end of the file, making it if need be. */
+  append(path: string, content: Uint8Array): Promise<void>;
+  /** The names in a folder, sorted; none if the folder is missing. */
+  list(path: string): Promise<string[]>;
+  /** Deletes a file or a whole folder, if it is there. */
+  remove(path: string): Promise<void>;
+}
