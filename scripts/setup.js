@@ -1,0 +1,19 @@
+// Installs what a fresh clone lacks: `setup.js [packages] [driver] [browser]`, or all three with no argument.
+//
+// This runs before any package is there, under Node or Deno, so it is plain JavaScript on built-in modules.
+// It writes to standard error only, because standard output belongs to the command that follows it.
+import process from "node:process";
+import { ensureBrowser } from "./setup/browser.js";
+import { ensureDriver } from "./setup/driver.js";
+import { ensurePackages } from "./setup/packages.js";
+
+const asked = process.argv.slice(2);
+const everything = asked.length === 0;
+const wants = (/** @type {string} */ part) => everything || asked.includes(part);
+
+if (wants("packages") && !ensurePackages()) process.exit(1);
+const driverReady = !wants("driver") || (await ensureDriver());
+const browserReady = !wants("browser") || (await ensureBrowser());
+
+// Many commands and tests need neither of these, and the others explain their own failure. So only a full set-up fails.
+if (everything && !(driverReady && browserReady)) process.exit(1);
