@@ -1,0 +1,33 @@
+import { didYouMean, InputError } from "../errors.ts";
+import type { Store } from "../io/store.ts";
+import { readText } from "../io/text.ts";
+import { DEFAULT_CORPUS, readDefaultCorpus } from "./corpus.ts";
+import type { OpenedData } from "./dataset.ts";
+import { openJsonl } from "./jsonl.ts";
+import type { DataOptions } from "./options.ts";
+import { openTextWindows } from "./text-windows.ts";
+
+const USE_A_KNOWN_FORMAT = 'Give a text file, or a .jsonl file with one {"input_ids": [...]} on each line.';
+const ROW_EXTENSIONS = [".jsonl", ".ndjson"];
+/** Read as text, these would train the model on their syntax. */
+const UNREAD_EXTENSIONS = [".json", ".csv", ".tsv", ".parquet", ".gz", ".bin", ".idx"];
+
+/** The train and validation sets of a file. Its extension decides how it is read. */
+export async function openData(store: Store, options: DataOptions): Promise<OpenedData> {
+  const { path } = options;
+  if (path === DEFAULT_CORPUS) return openTextWindows(await readDefaultCorpus(), options);
+
+  const entry = await store.stat(path);
+  if (!entry) {
+    const fix = path.startsWith("builtin:") ? didYouMean(path, [DEFAULT_CORPUS]) : "Check data.path.";
+    throw new InputError(`${path} does not exist. ${fix}`);
+  }
+  if (entry.kind === "folder") throw new InputError(`${path} is a folder. ${USE_A_KNOWN_FORMAT}`);
+  const hasExtension = (extension: string): boolean => path.toLowerCase().endsWith(extension);
+  const unread = UNREAD_EXTENSIONS.find(hasExtension);
+  if (unread) throw new InputError(`${path}: ${unread} files cannot be read yet. ${USE_A_KNOWN_FORMAT}`);
+
+  const text = await readText(store, path);
+  if (text.trim() === "") throw new InputError(`${path} is empty. ${USE_A_KNOWN_FORMAT}`);
+  return ROW_EXTENSIONS.some(hasExtension) ? openJsonl(text, options) : openTextWindows(text, options);
+}

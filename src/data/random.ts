@@ -1,0 +1,79 @@
+// Counter-based random numbers: each is a hash of a key and an index, with no state in between. Any rank can draw any
+// part of any stream, so neither the layout nor a resume changes a value. The hash uses only u32 arithmetic, which
+// WGSL has too.
+
+const GOLDEN_RATIO = 0x9e3779b9;
+const NUMBER_TAG = 0;
+const STRING_TAG = 1;
+const FEISTEL_ROUNDS = 8;
+/** A network with narrower halves favours some permutations. */
+const MIN_HALF_BITS = 3;
+
+/** Chris Wellons's "lowbias32": flipping any input bit flips each output bit about half the time. */
+function mix(word: number): number {
+  let x = Math.imul(word ^ (word >>> 16), 0x7feb352d);
+  x = Math.imul(x ^ (x >>> 15), 0x846ca68b);
+  return (x ^ (x >>> 16)) >>> 0;
+}
+
+/** The counter is mixed before it meets the key, or one key's stream would be a near copy of another's. */
+function hash(key: number, counter: number): number {
+  return mix(key ^ mix((counter + GOLDEN_RATIO) | 0));
+}
+
+/** The key of one stream, such as `randomKey(seed, "init", tensorName)`. Numbers must be whole. */
+export function randomKey(seed: number, ...labels: (string | number)[]): number {
+  let key = 0;
+  for (const part of [seed, ...labels]) {
+    for (const word of wordsOf(part)) key = hash(key, word);
+  }
+  return key;
+}
+
+/** The tag and the length keep ("ab", "c") apart from ("a", "bc"), and 1 apart from "1". */
+function wordsOf(part: string | number): number[] {
+  if (typeof part === "string") return [STRING_TAG, part.length, ...part.split("").map((unit) => unit.charCodeAt(0))];
+  if (!Number.isInteger(part)) throw new RangeError(`A random key is made of whole numbers, not ${part}.`);
+  return [NUMBER_TAG, part >>> 0, Math.floor(part / 2 ** 32) >>> 0];
+}
+
+/** The middle of one of 2²³ equal bins of (0, 1): exact in f32, and never 0 or 1. A stream repeats after 2³² values. */
+export function uniformAt(key: number, index: number): number {
+  return ((hash(key, index) >>> 9) + 0.5) / 2 ** 23;
+}
+
+/** Standard normal values. The Box–Muller transform turns each pair of uniform values into a pair of these. */
+export function normals(key: number, count: number): Float32Array {
+  const values = new Float32Array(count);
+  for (let i = 0; i < count; i += 2) {
+    const radius = Math.sqrt(-2 * Math.log(uniformAt(key, i)));
+    const angle = 2 * Math.PI * uniformAt(key, i + 1);
+    values[i] = radius * Math.cos(angle);
+    if (i + 1 < count) values[i + 1] = radius * Math.sin(angle);
+  }
+  return values;
+}
+
+/** Element `index` of a shuffle of 0 … count−1, found without making the shuffle. */
+export function permutedIndex(key: number, count: number, index: number): number {
+  if (!Number.isInteger(index) || !(index >= 0 && index < count)) {
+    throw new RangeError(`Index ${index} is outside a permutation of ${count}.`);
+  }
+  let side = 2 ** MIN_HALF_BITS;
+  while (side * side < count) side *= 2;
+  // The network permutes a larger range. Following its cycle until it is back in ours keeps the map one to one.
+  let value = index;
+  do value = feistel(key, side, value);
+  while (value >= count);
+  return value;
+}
+
+/** A permutation of 0 … side²−1. Each round can be undone whatever the hash returns, so no two values collide. */
+function feistel(key: number, side: number, value: number): number {
+  let left = Math.floor(value / side);
+  let right = value % side;
+  for (let round = 0; round < FEISTEL_ROUNDS; round++) {
+    [left, right] = [right, left ^ (hash(hash(key, round), right) & (side - 1))];
+  }
+  return left * side + right;
+}

@@ -1,0 +1,30 @@
+import { InputError } from "../errors.ts";
+
+const WEIGHT = /^\s*(?:\d+\.?\d*|\.\d+)\s*$/;
+
+/** The train, validation and test fractions, which sum to 1: "90,10" gives [0.9, 0.1, 0]. Undefined if malformed. */
+export function splitShares(split: string): [number, number, number] | undefined {
+  const weights = split.split(",");
+  if (weights.length > 3 || !weights.every((weight) => WEIGHT.test(weight))) return undefined;
+  const [train, validation = 0, test = 0] = weights.map(Number);
+  const total = train + validation + test;
+  return train > 0 && Number.isFinite(total) ? [train / total, validation / total, test / total] : undefined;
+}
+
+/** Where the parts of `count` items end, rounded as Megatron rounds them, except that train gets `minTrain` or more. */
+export function splitEnds(split: string, count: number, minTrain: number): { trainEnd: number; validationEnd: number } {
+  const shares = splitShares(split);
+  if (!shares) {
+    throw new InputError(
+      `data.split is "${split}". Give the train, validation and test shares, such as "99,1,0", with train above 0.`,
+    );
+  }
+  const [train, validation] = shares;
+  const trainEnd = Math.max(minTrain, roundHalfToEven(train * count));
+  return { trainEnd, validationEnd: Math.max(trainEnd, roundHalfToEven((train + validation) * count)) };
+}
+
+/** Python's round(). */
+function roundHalfToEven(value: number): number {
+  return value % 1 === 0.5 ? 2 * Math.round(value / 2) : Math.round(value);
+}
