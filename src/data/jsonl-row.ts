@@ -34,6 +34,9 @@ export function parseRow(line: string, place: string, vocab: number): TokenRow {
 }
 
 function parseObject(line: string, place: string): Record<string, unknown> {
+  if (line === "[" || line === "{") {
+    throw new InputError(`${place}: this is JSON spread over many lines, not JSONL. ${ROW_FORMAT}.`);
+  }
   let row: unknown;
   try {
     row = JSON.parse(line);

@@ -120,6 +120,7 @@ describe("JSONL", () => {
 
   it.each([
     ['{"input_ids": [1, 2', "not valid JSON"],
+    ["[", "this is JSON spread over many lines"],
     ["null", "found null"],
     ["[1, 2]", "found [1,2]"],
     ['{"text": "hello"}', 'the row has no "input_ids", only ["text"]'],

@@ -1,3 +1,4 @@
+/// <reference lib="esnext.float16" />
 import fc from "fast-check";
 import { describe, expect, it, vi } from "vitest";
 import { InputError } from "../../src/errors.ts";
