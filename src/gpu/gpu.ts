@@ -1,0 +1,110 @@
+import { type AdapterSummary, requestAdapter, summarize } from "./adapter.ts";
+import { Faults } from "./faults.ts";
+import { type BufferRange, Queue } from "./queue.ts";
+
+/** WebGPU's default alignment for the offset of a binding. */
+export const BINDING_ALIGNMENT = 256;
+
+export interface Shader {
+  name: string;
+  source: string;
+  /** The type of each binding of group 0, in order. */
+  bindings: readonly GPUBufferBindingType[];
+}
+
+export interface Pipeline {
+  name: string;
+  pipeline: GPUComputePipeline;
+  layout: GPUBindGroupLayout;
+}
+
+/** One device and what has been created on it. */
+export class Gpu {
+  readonly queue: Queue;
+  readonly created = { buffers: 0, bindGroups: 0, pipelines: 0 };
+  private readonly faults: Faults;
+  private readonly pipelines = new Map<string, Pipeline>();
+  private staging: GPUBuffer | undefined;
+
+  private constructor(
+    readonly device: GPUDevice,
+    readonly adapter: AdapterSummary,
+  ) {
+    this.faults = new Faults(device);
+    this.queue = new Queue(device, this.faults, adapter.class);
+  }
+
+  /** Opens a device at WebGPU's default limits. "largest" raises the buffer sizes, and only those, to the adapter's. */
+  static async open(buffers: "default" | "largest" = "default"): Promise<Gpu> {
+    const adapter = await requestAdapter();
+    const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
+    const requiredLimits = buffers === "largest" ? { maxBufferSize, maxStorageBufferBindingSize } : undefined;
+    const device = await adapter.requestDevice({ requiredLimits });
+    return new Gpu(device, summarize(adapter, device));
+  }
+
+  /** A buffer of zeros. */
+  createBuffer(label: string, size: number, kind: "storage" | "uniform" | "staging" = "storage"): GPUBuffer {
+    const { STORAGE, UNIFORM, MAP_READ, COPY_SRC, COPY_DST } = GPUBufferUsage;
+    const usage = { storage: STORAGE | COPY_SRC, uniform: UNIFORM, staging: MAP_READ }[kind] | COPY_DST;
+    this.created.buffers++;
+    return this.faults.watch(
+      () => `the buffer for ${label}`,
+      () => this.device.createBuffer({ label, size, usage }),
+    );
+  }
+
+  /** Sizes travel in uniforms, not in the source, so equal layers and most shapes share a pipeline. */
+  pipeline({ name, source, bindings }: Shader): Pipeline {
+    const known = this.pipelines.get(source);
+    if (known) return known;
+    const { device } = this;
+    const made = this.faults.watch(
+      () => `the kernel ${name}`,
+      () => {
+        const layout = device.createBindGroupLayout({
+          entries: bindings.map((type, binding) => ({ binding, visibility: GPUShaderStage.COMPUTE, buffer: { type } })),
+        });
+        const pipeline = device.createComputePipeline({
+          label: name,
+          layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
+          compute: { module: device.createShaderModule({ label: name, code: source }), entryPoint: "main" },
+        });
+        return { name, pipeline, layout };
+      },
+    );
+    this.created.pipelines++;
+    this.pipelines.set(source, made);
+    return made;
+  }
+
+  bindGroup({ name, layout }: Pipeline, ranges: readonly BufferRange[]): GPUBindGroup {
+    this.created.bindGroups++;
+    const entries = ranges.map((resource, binding) => ({ binding, resource }));
+    return this.faults.watch(
+      () => `the operands of the kernel ${name}`,
+      () => this.device.createBindGroup({ label: name, layout, entries }),
+    );
+  }
+
+  /** Reads all the ranges in one wait. Only one read may be under way at a time. */
+  read(ranges: readonly BufferRange[]): Promise<ArrayBuffer[]> {
+    const bytes = ranges.reduce((sum, { size }) => sum + size, 0);
+    if (!this.staging || this.staging.size < bytes) {
+      this.staging?.destroy();
+      this.staging = this.createBuffer("readbacks", bytes, "staging");
+    }
+    return this.queue.read(ranges, this.staging);
+  }
+
+  /** Throws if anything created or submitted so far has failed. It does not wait for the GPU. */
+  check(): Promise<void> {
+    return this.faults.check();
+  }
+
+  async close(): Promise<void> {
+    // Deno can hang when a device is destroyed with work outstanding. Any fault has been reported already.
+    await this.queue.drain().catch(() => {});
+    this.device.destroy();
+  }
+}

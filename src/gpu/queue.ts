@@ -1,0 +1,125 @@
+import type { AdapterClass } from "./adapter.ts";
+import type { Faults } from "./faults.ts";
+
+/** One kernel launch with everything built, ready to be encoded any number of times. */
+export interface Dispatch {
+  name: string;
+  pipeline: GPUComputePipeline;
+  bindGroup: GPUBindGroup;
+  grid: readonly [number, number];
+  flops: number;
+  bytes: number;
+}
+
+export interface BufferRange {
+  buffer: GPUBuffer;
+  offset: number;
+  size: number;
+}
+
+/** About 100 ms of work on a slow member of each class. Windows resets a GPU that is busy for 2 s. */
+const SUBMIT_FLOPS: Record<AdapterClass, number> = { software: 2e9, apple: 5e10, gpu: 2e10 };
+/** Moving a byte takes about as long as this many operations. */
+const FLOPS_PER_BYTE = 8;
+const MAX_DISPATCHES_PER_SUBMIT = 256;
+/** Too much queued work crashes phones, but each wait costs 11 ms in Deno and 100 ms in Firefox. */
+export const MAX_SUBMITS_IN_FLIGHT = 64;
+
+/** Orders dispatches, uploads and readbacks, and cuts them into submits of bounded length and number. */
+export class Queue {
+  readonly counts = { submits: 0, waits: 0 };
+  private batch: Dispatch[] = [];
+  private batchFlops = 0;
+  private inFlight = 0;
+
+  constructor(
+    private readonly device: GPUDevice,
+    private readonly faults: Faults,
+    private readonly adapterClass: AdapterClass,
+  ) {}
+
+  /** Whether the caller should `drain` before adding more. */
+  get isFull(): boolean {
+    return this.inFlight >= MAX_SUBMITS_IN_FLIGHT;
+  }
+
+  dispatch(dispatch: Dispatch): void {
+    const flops = dispatch.flops + FLOPS_PER_BYTE * dispatch.bytes;
+    const isLong = this.batchFlops + flops > SUBMIT_FLOPS[this.adapterClass];
+    if (isLong || this.batch.length === MAX_DISPATCHES_PER_SUBMIT) this.flush();
+    this.batch.push(dispatch);
+    this.batchFlops += flops;
+  }
+
+  write({ buffer, offset }: BufferRange, data: ArrayBufferView): void {
+    this.flush(); // An upload would overtake work that is not submitted yet.
+    const bytes = new Uint8Array(data.buffer as ArrayBuffer, data.byteOffset, data.byteLength);
+    this.faults.watch(
+      () => `an upload to ${buffer.label}`,
+      () => this.device.queue.writeBuffer(buffer, offset, bytes),
+    );
+  }
+
+  /** Copies the ranges back to the host through `staging`, in one wait. */
+  async read(ranges: readonly BufferRange[], staging: GPUBuffer): Promise<ArrayBuffer[]> {
+    const starts: number[] = [];
+    let end = 0;
+    this.submit((encoder) => {
+      for (const { buffer, offset, size } of ranges) {
+        encoder.copyBufferToBuffer(buffer, offset, staging, end, size);
+        starts.push(end);
+        end += size;
+      }
+    });
+    await this.wait(staging.mapAsync(GPUMapMode.READ, 0, end));
+    const mapped = staging.getMappedRange(0, end);
+    const copies = ranges.map(({ size }, index) => mapped.slice(starts[index], starts[index] + size));
+    staging.unmap();
+    return copies;
+  }
+
+  flush(): void {
+    if (this.batch.length > 0) this.submit();
+  }
+
+  /** Resolves when the GPU has finished everything, and rejects if any of it failed. */
+  async drain(): Promise<void> {
+    this.flush();
+    await this.wait(this.device.queue.onSubmittedWorkDone());
+  }
+
+  private async wait(done: Promise<unknown>): Promise<void> {
+    this.counts.waits++;
+    // The scopes know the cause of a failed wait, so their error replaces its own.
+    await done.finally(() => this.faults.check());
+    this.inFlight = 0;
+  }
+
+  private submit(encodeCopies?: (encoder: GPUCommandEncoder) => void): void {
+    const { batch } = this;
+    this.batch = [];
+    this.batchFlops = 0;
+    this.inFlight++;
+    this.counts.submits++;
+    this.faults.watch(
+      () => `a submit of ${[...new Set(batch.map(({ name }) => name))].join(", ") || "copies"}`,
+      () => {
+        const encoder = this.device.createCommandEncoder();
+        if (batch.length > 0) encodePass(encoder, batch);
+        encodeCopies?.(encoder);
+        this.device.queue.submit([encoder.finish()]);
+      },
+    );
+  }
+}
+
+/** A pass costs about as much as a hundred dispatches, so a submit has just one. */
+function encodePass(encoder: GPUCommandEncoder, dispatches: readonly Dispatch[]): void {
+  const pass = encoder.beginComputePass();
+  for (const { pipeline, bindGroup, grid } of dispatches) {
+    pass.setPipeline(pipeline);
+    pass.setBindGroup(0, bindGroup);
+    pass.dispatchWorkgroups(grid[0], grid[1]);
+  }
+  pass.end();
+}

@@ -1,0 +1,73 @@
+/**
+ * A kernel is plain data: WGSL text, the sizes it reads from a uniform, a grid and a cost.
+ *
+ * Float matrices are stored in quads (vec4s). Each row is padded with zeros to a whole number of them, and every
+ * kernel keeps that padding zero. So any size runs on the vector path, and no two invocations share a word.
+ */
+
+/** "No value" among unsigned integers: no target, no expert, a padding token's segment. */
+export const NONE = 0xffffffff;
+
+/** Lavapipe silently ends an invocation's loops after some 30,000 passes in all, so no long loop exceeds this. */
+export const LOOP_BUDGET = 8192;
+
+/** How a kernel sees a buffer: as vec4f, as f32 (per-row statistics) or as u32. */
+export type Element = "quads" | "floats" | "ints";
+
+/** A kernel stores each element of a "write" buffer at most once and never loads it. "update" may do both. */
+export type Access = "read" | "write" | "update";
+
+export type Binding = `${Access} ${Element}`;
+
+/** The work is `tasks` independent pieces. A team of more than one invocation is a whole workgroup. */
+export interface Grid {
+  tasks: number;
+  team: number;
+  workgroupSize: number;
+}
+
+export interface Kernel<Name extends string = string> {
+  name: string;
+  /** Each becomes `load_NAME(index)`, `store_NAME(index, value)` or both. Undefined ones are left out. */
+  buffers: Record<Name, Binding | undefined>;
+  /** The u32 fields of `params`. */
+  sizes: Record<string, number>;
+  /** The f32 fields of `params`. */
+  scalars?: Record<string, number>;
+  grid: Grid;
+  /** WGSL that defines `fn run(task: u32)`. It may use `TEAM` and its own `lane` in the team. Lazy, for planning. */
+  code(): string;
+  flops: number;
+  /** Bytes moved, where that is not simply the size of the operands. */
+  bytes?: number;
+}
+
+export function oneThreadEach(tasks: number, workgroupSize = 64): Grid {
+  return { tasks, team: 1, workgroupSize };
+}
+
+export function oneWorkgroupEach(tasks: number, team: number): Grid {
+  return { tasks, team, workgroupSize: team };
+}
+
+export function ceilDiv(value: number, divisor: number): number {
+  return Math.ceil(value / divisor);
+}
+
+export function roundUp(value: number, multiple: number): number {
+  return ceilDiv(value, multiple) * multiple;
+}
+
+/** How many quads hold a row of this width. */
+export function quadsIn(width: number): number {
+  return ceilDiv(width, 4);
+}
+
+export function range(count: number): number[] {
+  return Array.from({ length: count }, (_, index) => index);
+}
+
+/** Shader compilers keep named values in registers but spill indexed arrays, so hot loops are unrolled here. */
+export function unroll(count: number, piece: (index: number) => string, separator = "\n"): string {
+  return range(count).map(piece).join(separator);
+}

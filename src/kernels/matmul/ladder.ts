@@ -1,0 +1,50 @@
+import { ceilDiv, LOOP_BUDGET } from "../kernel.ts";
+import { type Tuning, variantNamed } from "../tuning.ts";
+import { type MatmulSpec, type MatmulVariant, tileOf } from "./spec.ts";
+
+/** Each rung loads fewer numbers per multiply-add than the one before it, or loads them from somewhere nearer. */
+export const MATMUL_LADDER: readonly MatmulVariant[] = [
+  { name: "naive", registers: [1, 4], threads: [1, 1], source: "elements" },
+  { name: "registers-4x4", registers: [4, 4], threads: [8, 8], source: "blocks" },
+  { name: "staged-32", registers: [4, 4], threads: [8, 8], source: "staged" },
+  { name: "staged-64", registers: [4, 4], threads: [16, 16], source: "staged" },
+  { name: "staged-128", registers: [8, 8], threads: [16, 16], source: "staged" },
+  // A GPU would spill these. A CPU has no fast shared memory and pays dearly for each load, so it wants them.
+  { name: "registers-4x8", registers: [4, 8], threads: [1, 1], source: "blocks" },
+  { name: "registers-16x16", registers: [16, 16], threads: [1, 1], source: "blocks" },
+];
+
+/** About this many tiles keep an adapter busy: workgroups on a GPU, vector lanes on a CPU. */
+const ENOUGH_TILES = { software: 32, apple: 128, gpu: 128 };
+const MIN_SPLIT_LENGTH = 256;
+const MAX_SPLITS_FOR_SPEED = 32;
+
+export function chooseMatmul(tuning: Tuning, spec: MatmulSpec): MatmulVariant {
+  return variantNamed(MATMUL_LADDER, tuning.pinned?.matmul ?? defaultVariant(tuning, spec));
+}
+
+function defaultVariant({ adapterClass }: Tuning, spec: MatmulSpec): string {
+  if (adapterClass === "software") return Math.min(spec.m, spec.n) <= 8 ? "registers-4x8" : "registers-16x16";
+  if (adapterClass === "apple") return "registers-4x4"; // Its caches do what workgroup memory would.
+  const fillsTheGpu = (name: string): boolean => {
+    const variant = variantNamed(MATMUL_LADDER, name);
+    return Math.min(spec.m, spec.n) >= tileOf(variant)[0] && countTiles(spec, variant) >= ENOUGH_TILES.gpu;
+  };
+  return ["staged-128", "staged-64"].find(fillsTheGpu) ?? "staged-32";
+}
+
+/** The most tiles that the output can need. A group's last tile may be partly empty. */
+export function countTiles({ layout, m, n, groups = 1 }: MatmulSpec, variant: MatmulVariant): number {
+  const [rows, columns] = tileOf(variant);
+  const down = layout === "tn" ? groups * ceilDiv(m, rows) : ceilDiv(m, rows) + groups - 1;
+  return down * ceilDiv(n, columns);
+}
+
+/** Into how many parts to cut k: to occupy the adapter when the output is small, and to keep each loop short. */
+export function chooseSplits(tuning: Tuning, spec: MatmulSpec, variant: MatmulVariant): number {
+  const typicalK = spec.layout === "tn" ? spec.k / (spec.groups ?? 1) : spec.k;
+  const toFill = ceilDiv(ENOUGH_TILES[tuning.adapterClass], countTiles(spec, variant));
+  const forSpeed = Math.min(toFill, Math.floor(typicalK / MIN_SPLIT_LENGTH), MAX_SPLITS_FOR_SPEED);
+  const termsPerPass = variant.source === "elements" ? 1 : 4;
+  return Math.max(forSpeed, ceilDiv(spec.k, termsPerPass * LOOP_BUDGET));
+}
