@@ -1,0 +1,110 @@
+import { type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
+
+const SIGMOID = /* wgsl */ `
+  // exp only ever gets a negative argument, so it cannot overflow.
+  fn sigmoid(x: vec4f) -> vec4f {
+    let small = exp(-abs(x));
+    return select(small, vec4f(1), x >= vec4f(0)) / (1 + small);
+  }`;
+
+const LOAD_GATE_AND_UP = /* wgsl */ `
+  let at = task + task / params.quads * params.quads;
+  let gate = load_gate_up(at);
+  let up = load_gate_up(at + params.quads);`;
+
+/** y = silu(gate) · up. Each row of `gate_up` holds `width` gates and then as many ups, each padded to whole quads. */
+export function swigluKernel(rows: number, width: number): Kernel<"gate_up" | "y"> {
+  return {
+    name: "swiglu",
+    buffers: { gate_up: "read quads", y: "write quads" },
+    sizes: { quads: quadsIn(width) },
+    grid: oneThreadEach(rows * quadsIn(width)),
+    code: () => /* wgsl */ `
+      ${SIGMOID}
+
+      // One invocation owns one quad of y.
+      fn run(task: u32) {
+        ${LOAD_GATE_AND_UP}
+        store_y(task, gate * sigmoid(gate) * up);
+      }`,
+    flops: 5 * rows * width,
+  };
+}
+
+export function swigluGradientKernel(rows: number, width: number): Kernel<"gate_up" | "d_y" | "d_gate_up"> {
+  return {
+    name: "swiglu-dx",
+    buffers: { gate_up: "read quads", d_y: "read quads", d_gate_up: "write quads" },
+    sizes: { quads: quadsIn(width) },
+    grid: oneThreadEach(rows * quadsIn(width)),
+    code: () => /* wgsl */ `
+      ${SIGMOID}
+
+      // One invocation owns a quad of gates and its quad of ups.
+      fn run(task: u32) {
+        ${LOAD_GATE_AND_UP}
+        let open = sigmoid(gate);
+        let d_y = load_d_y(task);
+        store_d_gate_up(at, d_y * up * open * (1 + gate * (1 - open)));
+        store_d_gate_up(at + params.quads, d_y * gate * open);
+      }`,
+    flops: 10 * rows * width,
+  };
+}
+
+/** GELU is x · Φ(x). "erf" is the true normal distribution, and "tanh" the approximation that GPT-2 and DiT use. */
+export type GeluForm = "erf" | "tanh";
+
+/** Each defines Φ as `cdf` and its derivative as `density`. */
+const GELU_FORMS: Record<GeluForm, string> = {
+  erf: /* wgsl */ `
+    fn density(x: vec4f) -> vec4f { return 0.39894228 * exp(-0.5 * x * x); }
+
+    // WGSL has no erf. This is formula 26.2.17 of Abramowitz and Stegun, good to 7.5e-8.
+    fn cdf(x: vec4f) -> vec4f {
+      let t = 1 / (1 + 0.2316419 * abs(x));
+      let series = t * (0.31938153 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))));
+      let tail = density(x) * series;
+      return select(tail, 1 - tail, x >= vec4f(0));
+    }`,
+  tanh: /* wgsl */ `
+    ${SIGMOID}
+
+    // (1 + tanh(u)) / 2 is sigmoid(2u), which unlike tanh overflows on no GPU.
+    fn cdf(x: vec4f) -> vec4f { return sigmoid(1.59576912 * (x + 0.044715 * x * x * x)); }
+    fn density(x: vec4f) -> vec4f { return cdf(x) * cdf(-x) * 1.59576912 * (1 + 0.134145 * x * x); }`,
+};
+
+export function geluKernel(quads: number, form: GeluForm): Kernel<"x" | "y"> {
+  return {
+    name: "gelu",
+    buffers: { x: "read quads", y: "write quads" },
+    sizes: {},
+    grid: oneThreadEach(quads),
+    code: () => /* wgsl */ `
+      ${GELU_FORMS[form]}
+
+      fn run(quad: u32) {
+        let x = load_x(quad);
+        store_y(quad, x * cdf(x));
+      }`,
+    flops: 40 * quads,
+  };
+}
+
+export function geluGradientKernel(quads: number, form: GeluForm): Kernel<"x" | "d_y" | "d_x"> {
+  return {
+    name: "gelu-dx",
+    buffers: { x: "read quads", d_y: "read quads", d_x: "write quads" },
+    sizes: {},
+    grid: oneThreadEach(quads),
+    code: () => /* wgsl */ `
+      ${GELU_FORMS[form]}
+
+      fn run(quad: u32) {
+        let x = load_x(quad);
+        store_d_x(quad, load_d_y(quad) * (cdf(x) + x * density(x)));
+      }`,
+    flops: 80 * quads,
+  };
+}

@@ -1,0 +1,94 @@
+/** PyTorch's AdamW and gradient clipping. Whether a step is taken is decided on the GPU, so no step waits for it. */
+import { type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
+
+export interface AdamSettings {
+  beta1: number;
+  beta2: number;
+  eps: number;
+  /** The largest gradient norm, or 0 for no limit. */
+  clip: number;
+}
+
+/** 1 − β is passed as it is, since subtracting in f32 would lose most of its digits. */
+function rates({ beta1, beta2 }: AdamSettings): Record<string, number> {
+  return { rate1: 1 - beta1, rate2: 1 - beta2 };
+}
+
+/**
+ * From `squares` [width], partial sums of the squared gradient, it writes
+ *   verdict   the gradient's norm; 1 if that is not finite, which refuses the step; the factor that clips it
+ *   progress  the steps taken, and the bias corrections 1 − β₁ᵗ and 1 − β₂ᵗ
+ */
+export function clipKernel(width: number, settings: AdamSettings): Kernel<"squares" | "verdict" | "progress"> {
+  return {
+    name: "clip",
+    buffers: { squares: "read quads", verdict: "write quads", progress: "update quads" },
+    sizes: { quads: quadsIn(width) },
+    scalars: { clip: settings.clip, ...rates(settings) },
+    grid: oneThreadEach(1, 1),
+    code: () => /* wgsl */ `
+      fn run(task: u32) {
+        var sum = vec4f(0);
+        for (var quad = 0u; quad < params.quads; quad++) { sum += load_squares(quad); }
+        let squared_norm = sum4(sum);
+        // Compilers may drop a test such as x != x, but not one on the exponent's bits.
+        if ((bitcast<u32>(squared_norm) & 0x7f800000) == 0x7f800000) {
+          store_verdict(0, vec4f(0, 1, 0, 0));
+          return;
+        }
+        let norm = sqrt(squared_norm);
+        store_verdict(0, vec4f(norm, 0, select(min(1, params.clip / (norm + 1e-6)), 1.0, params.clip == 0), 0));
+
+        // A correction is the moving average of a constant 1, so it needs no pow.
+        let progress = load_progress(0);
+        let corrections = progress.yz + vec2f(params.rate1, params.rate2) * (1 - progress.yz);
+        store_progress(0, vec4f(progress.x + 1, corrections, 0));
+      }`,
+    flops: width,
+  };
+}
+
+/** It also zeroes the gradients for the next step. */
+export function adamwKernel(
+  quads: number,
+  settings: AdamSettings,
+  weightDecay: number,
+): Kernel<"weights" | "gradients" | "means" | "variances" | "lr" | "verdict" | "progress"> {
+  return {
+    name: "adamw",
+    buffers: {
+      weights: "update quads",
+      gradients: "update quads",
+      means: "update quads",
+      variances: "update quads",
+      lr: "read floats",
+      verdict: "read quads",
+      progress: "read quads",
+    },
+    sizes: {},
+    scalars: { ...rates(settings), eps: settings.eps, weight_decay: weightDecay },
+    grid: oneThreadEach(quads),
+    code: () => /* wgsl */ `
+      // One invocation owns one quad of weights.
+      fn run(quad: u32) {
+        let verdict = load_verdict(0);
+        let gradient = load_gradients(quad) * verdict.z;
+        store_gradients(quad, vec4f(0));
+        if (verdict.y != 0) { return; }
+
+        var mean = load_means(quad);
+        var variance = load_variances(quad);
+        mean += params.rate1 * (gradient - mean);
+        variance += params.rate2 * (gradient * gradient - variance);
+        store_means(quad, mean);
+        store_variances(quad, variance);
+
+        let lr = load_lr(0);
+        let corrections = load_progress(0).yz;
+        let direction = (mean / corrections.x) / (sqrt(variance / corrections.y) + params.eps);
+        store_weights(quad, load_weights(quad) * (1 - lr * params.weight_decay) - lr * direction);
+      }`,
+    flops: 64 * quads,
+    bytes: 128 * quads,
+  };
+}

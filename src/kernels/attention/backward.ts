@@ -1,0 +1,148 @@
+/**
+ * With p = exp(score − lse) rebuilt on the fly, and delta = d_out · out for each query:
+ *   d_v = Σ p d_out      d_score = p (d_out · v − delta)      d_q = scale Σ d_score k      d_k = scale Σ d_score q
+ * Queries and keys get a kernel each. That computes the scores twice, but gives every sum one owner and no atomics.
+ */
+import { type Kernel, oneThreadEach } from "../kernel.ts";
+import type { AttentionSpec, AttentionVariant, Window } from "./spec.ts";
+import { KEYS_AND_VALUES, Sweep } from "./sweep.ts";
+
+const SHARED_BUFFERS = {
+  q: "read quads",
+  kv: "read quads",
+  spans: "read ints",
+  d_out: "read quads",
+  lse: "read floats",
+  delta: "read floats",
+} as const;
+
+type SharedBuffer = keyof typeof SHARED_BUFFERS;
+
+const PROBABILITY = /* wgsl */ `
+  fn probability(product: f32, lse: f32, is_seen: bool) -> f32 {
+    return select(0.0, exp(min(params.scale * product - lse, 0)), is_seen);
+  }`;
+
+/** `rows` counts queries × heads. */
+export function attentionDeltaKernel(rows: number, headDim: number): Kernel<"out" | "d_out" | "delta"> {
+  return {
+    name: "attention-delta",
+    buffers: { out: "read quads", d_out: "read quads", delta: "write floats" },
+    sizes: { quads: headDim / 4 },
+    grid: oneThreadEach(rows),
+    code: () => /* wgsl */ `
+      // One invocation owns one head of one query.
+      fn run(row: u32) {
+        var sum = vec4f(0);
+        for (var quad = row * params.quads; quad < (row + 1) * params.quads; quad++) {
+          sum += load_out(quad) * load_d_out(quad);
+        }
+        store_delta(row, sum4(sum));
+      }`,
+    flops: 2 * rows * headDim,
+  };
+}
+
+export function queryGradientKernel(
+  spec: AttentionSpec,
+  variant: AttentionVariant,
+  keys: Window,
+): Kernel<SharedBuffer | "d_q"> {
+  const sweep = new Sweep(spec, variant, "queries", keys);
+  const addKey = (r: number): string => /* wgsl */ `{
+      let p = probability(${sweep.dot(`q${r}`, "k")}, lse_${r}, sees_${r});
+      let d_product = params.scale * p * (${sweep.dot(`d_out${r}`, "v")} - delta_${r});
+      ${sweep.eachQuad((j) => `d_q${r}_${j} += d_product * k_${j};`)}
+    }`;
+  return {
+    name: `attention-dq/${variant.name}`,
+    buffers: { ...SHARED_BUFFERS, d_q: "write quads" },
+    sizes: sweep.sizes,
+    scalars: { scale: spec.scale },
+    grid: sweep.grid,
+    code: () => /* wgsl */ `
+      ${sweep.declarations()}
+      ${PROBABILITY}
+
+      // One invocation owns ROWS queries of one head.
+      fn run(task: u32) {
+        ${sweep.start()}
+        let kv_head = head / (params.heads / params.kv_heads);
+        ${sweep.rows(
+          (r) => /* wgsl */ `
+            ${sweep.eachQuad((j) => `let q${r}_${j} = load_q(q_start(token_${r}, head) + ${j});`)}
+            ${sweep.eachQuad((j) => `let d_out${r}_${j} = load_d_out(q_start(token_${r}, head) + ${j});`)}
+            ${sweep.eachQuad((j) => `var d_q${r}_${j} = vec4f(0);`)}
+            let lse_${r} = load_lse(token_${r} * params.heads + head);
+            let delta_${r} = load_delta(token_${r} * params.heads + head);`,
+        )}
+        ${sweep.loop(KEYS_AND_VALUES, sweep.rows(addKey))}
+        ${sweep.rows(
+          (r) => /* wgsl */ `
+            if (is_real_${r}) {
+              ${sweep.eachQuad((j) => `store_d_q(q_start(token_${r}, head) + ${j}, d_q${r}_${j});`)}
+            }`,
+        )}
+      }`,
+    flops: 3 * sweep.flopsPerProduct,
+  };
+}
+
+const QUERIES_AND_GRADIENTS = [
+  { name: "q", buffer: "q", start: "q_start(other, q_head)" },
+  { name: "d_out", buffer: "d_out", start: "q_start(other, q_head)" },
+] as const;
+
+export function keyValueGradientKernel(
+  spec: AttentionSpec,
+  variant: AttentionVariant,
+  queries: Window,
+): Kernel<SharedBuffer | "d_kv"> {
+  const sweep = new Sweep(spec, variant, "keys", queries);
+  const addQuery = (r: number): string => /* wgsl */ `{
+      let p = probability(${sweep.dot("q", `k${r}`)}, lse, sees_${r});
+      let d_product = params.scale * p * (${sweep.dot("d_out", `v${r}`)} - delta);
+      ${sweep.eachQuad((j) => `d_k${r}_${j} += d_product * q_${j};`)}
+      ${sweep.eachQuad((j) => `d_v${r}_${j} += p * d_out_${j};`)}
+    }`;
+  return {
+    name: `attention-dkv/${variant.name}`,
+    buffers: { ...SHARED_BUFFERS, d_kv: "write quads" },
+    sizes: sweep.sizes,
+    scalars: { scale: spec.scale },
+    grid: sweep.grid,
+    code: () => /* wgsl */ `
+      ${sweep.declarations()}
+      ${PROBABILITY}
+
+      // One invocation owns ROWS keys and values of one head, and visits each query head that shares it.
+      fn run(task: u32) {
+        ${sweep.start()}
+        ${sweep.rows(
+          (r) => /* wgsl */ `
+            ${sweep.eachQuad((j) => `let k${r}_${j} = load_kv(k_start(token_${r}, head) + ${j});`)}
+            ${sweep.eachQuad((j) => `let v${r}_${j} = load_kv(v_start(token_${r}, head) + ${j});`)}
+            ${sweep.eachQuad((j) => `var d_k${r}_${j} = vec4f(0);`)}
+            ${sweep.eachQuad((j) => `var d_v${r}_${j} = vec4f(0);`)}`,
+        )}
+        let group = params.heads / params.kv_heads;
+        for (var q_head = head * group; q_head < (head + 1) * group; q_head++) {
+          ${sweep.loop(
+            QUERIES_AND_GRADIENTS,
+            /* wgsl */ `
+              let lse = load_lse(other * params.heads + q_head);
+              let delta = load_delta(other * params.heads + q_head);
+              ${sweep.rows(addQuery)}`,
+          )}
+        }
+        ${sweep.rows(
+          (r) => /* wgsl */ `
+            if (is_real_${r}) {
+              ${sweep.eachQuad((j) => `store_d_kv(k_start(token_${r}, head) + ${j}, d_k${r}_${j});`)}
+              ${sweep.eachQuad((j) => `store_d_kv(v_start(token_${r}, head) + ${j}, d_v${r}_${j});`)}
+            }`,
+        )}
+      }`,
+    flops: 4 * sweep.flopsPerProduct,
+  };
+}

@@ -1,0 +1,29 @@
+import { LOOP_BUDGET, range } from "../kernel.ts";
+import { type Tuning, variantNamed } from "../tuning.ts";
+import type { AttentionSpec, AttentionVariant, Window } from "./spec.ts";
+
+export const ATTENTION_LADDER: readonly AttentionVariant[] = [
+  { name: "registers-1", rows: 1, staged: false },
+  { name: "staged", rows: 1, staged: true },
+  // On a CPU loads are what costs, and each row held in registers shares them.
+  { name: "registers-2", rows: 2, staged: false },
+  { name: "registers-4", rows: 4, staged: false },
+];
+
+export function chooseAttention(tuning: Tuning, spec: AttentionSpec): AttentionVariant {
+  return variantNamed(ATTENTION_LADDER, tuning.pinned?.attention ?? defaultVariant(tuning, spec));
+}
+
+function defaultVariant({ adapterClass }: Tuning, { queryLength, headDim }: AttentionSpec): string {
+  if (queryLength === 1) return "registers-1"; // Decoding has no second query to share a load with.
+  if (adapterClass !== "software") return "staged";
+  // Compile time grows with rows × head size, and only long sequences repay more of it.
+  const affordable = queryLength >= 512 ? 128 : 64;
+  return `registers-${[4, 2].find((rows) => rows * headDim <= affordable) ?? 1}`;
+}
+
+/** Cuts `length` rows, each visited `visits` times, into windows that keep a kernel's loop within its budget. */
+export function windowsOf(length: number, visits = 1): Window[] {
+  const size = Math.max(1, Math.floor(LOOP_BUDGET / visits));
+  return range(Math.ceil(length / size)).map((i) => ({ start: i * size, end: Math.min((i + 1) * size, length) }));
+}

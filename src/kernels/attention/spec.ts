@@ -1,0 +1,31 @@
+/**
+ * Attention over `sequences` sequences that lie end to end:
+ *   q, out  [sequences · queryLength, heads · headDim]
+ *   kv      [sequences · keyLength, 2 · kvHeads · headDim]   all the key heads, then all the value heads
+ *   lse     [sequences · queryLength · heads]                the log-sum-exp of each query's scores
+ */
+export interface AttentionSpec {
+  sequences: number;
+  queryLength: number;
+  keyLength: number;
+  heads: number;
+  kvHeads: number;
+  /** A multiple of 4, up to 128. */
+  headDim: number;
+  scale: number;
+  causal: boolean;
+}
+
+export interface AttentionVariant {
+  name: string;
+  /** The rows that one invocation keeps in registers: queries, or keys in the kernel for their gradient. */
+  rows: number;
+  /** Whether a workgroup fetches the other side's rows once, into workgroup memory. */
+  staged: boolean;
+}
+
+/** The rows of the other side, counted within a sequence, that one launch covers. */
+export interface Window {
+  start: number;
+  end: number;
+}

@@ -1,0 +1,109 @@
+/**
+ * Cross-entropy over a vocabulary that comes in blocks. Each block's logits shrink to three numbers a row;
+ * those merge into the loss; then each block's logits turn into their own gradient, in place.
+ */
+import { type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
+import { eachOf, rowGrid, teamReduction } from "../rows.ts";
+import type { Tuning } from "../tuning.ts";
+
+/** Logits [rows, ids], whose column 0 is the token `firstId`. */
+export interface LogitBlock {
+  rows: number;
+  firstId: number;
+  ids: number;
+}
+
+/** Fills part `part` of `stats` [parts · rows, 3]: the highest logit, Σ exp(logit − highest), the target's logit or 0. */
+export function logitStatsKernel(
+  { rows, firstId, ids }: LogitBlock,
+  part: number,
+  tuning: Tuning,
+): Kernel<"logits" | "targets" | "stats"> {
+  const grid = rowGrid(tuning, rows, quadsIn(ids));
+  return {
+    name: "cross-entropy-stats",
+    buffers: { logits: "read quads", targets: "read ints", stats: "write quads" },
+    sizes: { part, first_id: firstId, ids, quads: quadsIn(ids) },
+    grid,
+    code: () => /* wgsl */ `
+      ${teamReduction(grid, "max")}
+      ${teamReduction(grid, "sum")}
+
+      // One team owns one row, and reads it once: an online softmax in each lane of a quad.
+      fn run(row: u32) {
+        let start = row * params.quads;
+        var peaks = vec4f(FLOOR);
+        var totals = vec4f(0);
+        ${eachOf("quad", "params.quads")} {
+          let logits = select(vec4f(FLOOR), load_logits(start + quad), columns_of(quad) < vec4u(params.ids));
+          let new_peaks = max(peaks, logits);
+          totals = totals * exp(peaks - new_peaks) + exp(logits - new_peaks);
+          peaks = new_peaks;
+        }
+        let peak = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+        let total = team_sum(sum4(totals * exp(peaks - peak)));
+        if (lane == 0) {
+          let column = load_targets(row) - params.first_id;
+          var target_logit = 0.0;
+          if (column < params.ids) { target_logit = load_logits(start + column / 4)[column % 4]; }
+          store_stats(params.part * params.tasks + row, vec4f(peak, total, target_logit, 0));
+        }
+      }`,
+    flops: 5 * rows * ids,
+  };
+}
+
+/** `losses` is [rows, 1], and zero where a row has no target. `softmax` is [rows, 2]: the peak and the total. */
+export function lossKernel(rows: number, parts: number): Kernel<"stats" | "targets" | "losses" | "softmax"> {
+  return {
+    name: "cross-entropy",
+    buffers: { stats: "read quads", targets: "read ints", losses: "write quads", softmax: "write quads" },
+    sizes: { parts },
+    grid: oneThreadEach(rows),
+    code: () => /* wgsl */ `
+      // One invocation owns one row.
+      fn run(row: u32) {
+        var peak = FLOOR;
+        var total = 0.0;
+        var target_logit = 0.0;
+        for (var part = 0u; part < params.parts; part++) {
+          let stats = load_stats(part * params.tasks + row);
+          let new_peak = max(peak, stats.x);
+          total = total * exp(peak - new_peak) + stats.y * exp(stats.x - new_peak);
+          peak = new_peak;
+          target_logit += stats.z;
+        }
+        let loss = select(log(total) + (peak - target_logit), 0.0, load_targets(row) == NONE);
+        store_losses(row, vec4f(loss, 0, 0, 0));
+        store_softmax(row, vec4f(peak, total, 0, 0));
+      }`,
+    flops: 8 * rows * parts,
+  };
+}
+
+/** logits ← (softmax − one-hot) · weight[0] */
+export function logitGradientKernel(
+  { rows, firstId, ids }: LogitBlock,
+  tuning: Tuning,
+): Kernel<"logits" | "targets" | "softmax" | "weight"> {
+  return {
+    name: "cross-entropy-dlogits",
+    buffers: { logits: "update quads", targets: "read ints", softmax: "read quads", weight: "read floats" },
+    sizes: { first_id: firstId, ids, quads: quadsIn(ids) },
+    grid: rowGrid(tuning, rows, quadsIn(ids)),
+    code: () => /* wgsl */ `
+      // One team owns one row.
+      fn run(row: u32) {
+        let start = row * params.quads;
+        let id = load_targets(row);
+        let weight = select(load_weight(0), 0.0, id == NONE);
+        let softmax = load_softmax(row);
+        ${eachOf("quad", "params.quads")} {
+          let p = exp(min(load_logits(start + quad) - softmax.x, vec4f(0))) / softmax.y;
+          let is_target = params.first_id + columns_of(quad) == vec4u(id);
+          store_logits(start + quad, trim(weight * (p - vec4f(is_target)), quad, params.ids));
+        }
+      }`,
+    flops: 5 * rows * ids,
+  };
+}

@@ -1,0 +1,95 @@
+/**
+ * The balance loss of one sequence of T tokens is E · Σ_e (n_e / kT) · mean_t p[t, e], where n_e counts expert e's
+ * assignments and p is the softmax over all experts. It is 1 when the load is even. Only p has a gradient.
+ */
+import { type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
+import { eachOf, rowGrid, teamReduction } from "../rows.ts";
+import type { Tuning } from "../tuning.ts";
+import type { RoutingSpec } from "./routing.ts";
+
+export interface BalanceSpec extends RoutingSpec {
+  sequences: number;
+}
+
+/** `loads` is [sequences, experts]: the n_e. */
+export function expertLoadKernel(spec: BalanceSpec, tuning: Tuning): Kernel<"choices" | "loads"> {
+  const { tokens, sequences, experts, topK } = spec;
+  const assignments = (tokens / sequences) * topK;
+  const grid = rowGrid(tuning, sequences * quadsIn(experts), assignments);
+  return {
+    name: "moe-loads",
+    buffers: { choices: "read ints", loads: "write quads" },
+    sizes: { assignments, quads: quadsIn(experts) },
+    grid,
+    code: () => /* wgsl */ `
+      ${teamReduction(grid, "sum", "vec4f")}
+
+      // One team owns four experts in one sequence.
+      fn run(task: u32) {
+        let first = task / params.quads * params.assignments;
+        let experts = columns_of(task % params.quads);
+        var counts = vec4f(0);
+        ${eachOf("pick", "params.assignments")} { counts += vec4f(experts == vec4u(load_choices(first + pick))); }
+        let loads = team_sum(counts);
+        if (lane == 0) { store_loads(task, loads); }
+      }`,
+    flops: tokens * topK * experts,
+  };
+}
+
+/** `losses` [tokens, 1] is each token's part of its sequence's loss, and `d_logits` its gradient times `weight`. */
+export function balanceKernel(
+  { tokens, sequences, experts, topK }: BalanceSpec,
+  weight: number,
+): Kernel<"logits" | "choices" | "loads" | "losses" | "d_logits"> {
+  const eachQuad = "for (var quad = 0u; quad < params.quads; quad++)";
+  return {
+    name: "moe-balance",
+    buffers: {
+      logits: "read quads",
+      choices: "read ints",
+      loads: "read quads",
+      losses: "write quads",
+      d_logits: "write quads",
+    },
+    sizes: { length: tokens / sequences, experts, top_k: topK, quads: quadsIn(experts) },
+    scalars: { weight },
+    grid: oneThreadEach(tokens),
+    code: () => /* wgsl */ `
+      fn logits_at(token: u32, quad: u32) -> vec4f {
+        let is_expert = columns_of(quad) < vec4u(params.experts);
+        return select(vec4f(FLOOR), load_logits(token * params.quads + quad), is_expert);
+      }
+
+      // One invocation owns one token.
+      fn run(token: u32) {
+        let loads_start = token / params.length * params.quads;
+        var peak = FLOOR;
+        ${eachQuad} {
+          let logits = logits_at(token, quad);
+          peak = max(peak, max(max(logits.x, logits.y), max(logits.z, logits.w)));
+        }
+        var total = 0.0;
+        var assignments = 0.0;
+        var weighted = 0.0;
+        ${eachQuad} {
+          let odds = exp(logits_at(token, quad) - peak);
+          let loads = load_loads(loads_start + quad);
+          total += sum4(odds);
+          assignments += sum4(loads);
+          weighted += dot(odds, loads);
+        }
+        let expected_load = weighted / total;
+        // E / kT², with T = assignments / k.
+        var factor = f32(params.experts * params.top_k) / max(assignments * assignments, 1);
+        if (load_choices(token * params.top_k) == NONE) { factor = 0; }
+        store_losses(token, vec4f(factor * expected_load, 0, 0, 0));
+        ${eachQuad} {
+          let p = exp(logits_at(token, quad) - peak) / total;
+          let excess = load_loads(loads_start + quad) - expected_load;
+          store_d_logits(token * params.quads + quad, trim(params.weight * factor * p * excess, quad, params.experts));
+        }
+      }`,
+    flops: 12 * tokens * experts,
+  };
+}

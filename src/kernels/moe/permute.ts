@@ -1,0 +1,102 @@
+/** Moves between tokens [tokens, width] and the rows sorted by expert, [tokens · topK, width]. */
+import { type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
+import { eachOf, rowGrid, teamReduction } from "../rows.ts";
+import type { Tuning } from "../tuning.ts";
+
+export interface PermuteSpec {
+  tokens: number;
+  topK: number;
+  width: number;
+}
+
+/** Copies each token to the row of each of its assignments. */
+export function spreadKernel({ tokens, topK, width }: PermuteSpec): Kernel<"x" | "slots" | "rows"> {
+  return {
+    name: "moe-spread",
+    buffers: { x: "read quads", slots: "read ints", rows: "write quads" },
+    sizes: { top_k: topK, quads: quadsIn(width) },
+    grid: oneThreadEach(tokens * quadsIn(width)),
+    code: () => /* wgsl */ `
+      // One invocation owns the copies of one quad of one token.
+      fn run(task: u32) {
+        let first = task / params.quads * params.top_k;
+        let quad = task % params.quads;
+        let value = load_x(task);
+        for (var pick = first; pick < first + params.top_k; pick++) {
+          store_rows(load_slots(pick) * params.quads + quad, value);
+        }
+      }`,
+    flops: 0,
+  };
+}
+
+/** Sums each token's rows. Without the gates, this is the gradient of `spreadKernel`. */
+export function combineKernel(
+  { tokens, topK, width }: PermuteSpec,
+  isGated: boolean,
+): Kernel<"rows" | "choices" | "slots" | "gates" | "y"> {
+  return {
+    name: isGated ? "moe-combine" : "moe-spread-dx",
+    buffers: {
+      rows: "read quads",
+      choices: "read ints",
+      slots: "read ints",
+      gates: isGated ? "read floats" : undefined,
+      y: "write quads",
+    },
+    sizes: { top_k: topK, quads: quadsIn(width) },
+    grid: oneThreadEach(tokens * quadsIn(width)),
+    code: () => /* wgsl */ `
+      // One invocation owns one quad of one token.
+      fn run(task: u32) {
+        let first = task / params.quads * params.top_k;
+        let quad = task % params.quads;
+        var sum = vec4f(0);
+        for (var pick = first; pick < first + params.top_k; pick++) {
+          if (load_choices(pick) == NONE) { continue; } // No expert wrote that row.
+          sum += ${isGated ? "load_gates(pick) * " : ""}load_rows(load_slots(pick) * params.quads + quad);
+        }
+        store_y(task, sum);
+      }`,
+    flops: 2 * tokens * topK * width,
+  };
+}
+
+export function combineGradientKernel(
+  { tokens, topK, width }: PermuteSpec,
+  tuning: Tuning,
+): Kernel<"rows" | "choices" | "slots" | "gates" | "d_y" | "d_rows" | "d_gates"> {
+  const grid = rowGrid(tuning, tokens * topK, quadsIn(width));
+  return {
+    name: "moe-combine-dx",
+    buffers: {
+      rows: "read quads",
+      choices: "read ints",
+      slots: "read ints",
+      gates: "read floats",
+      d_y: "read quads",
+      d_rows: "write quads",
+      d_gates: "write floats",
+    },
+    sizes: { top_k: topK, quads: quadsIn(width) },
+    grid,
+    code: () => /* wgsl */ `
+      ${teamReduction(grid, "sum")}
+
+      // One team owns one assignment.
+      fn run(pick: u32) {
+        let token_start = pick / params.top_k * params.quads;
+        let row_start = load_slots(pick) * params.quads;
+        let gate = load_gates(pick);
+        var product = vec4f(0);
+        ${eachOf("quad", "params.quads")} {
+          let d_y = load_d_y(token_start + quad);
+          product += d_y * load_rows(row_start + quad);
+          store_d_rows(row_start + quad, gate * d_y);
+        }
+        let d_gate = team_sum(sum4(product));
+        if (lane == 0) { store_d_gates(pick, select(d_gate, 0.0, load_choices(pick) == NONE)); }
+      }`,
+    flops: 3 * tokens * topK * width,
+  };
+}

@@ -1,0 +1,75 @@
+/** Token t's j-th pick is assignment t · topK + j. `choices` holds each assignment's expert, and `gates` its weight. */
+import { type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
+
+export interface RoutingSpec {
+  tokens: number;
+  experts: number;
+  topK: number;
+}
+
+/** Picks the highest logits, ties going to the lower expert, and takes a softmax over them. Padding picks NONE. */
+export function topKKernel({ tokens, experts, topK }: RoutingSpec): Kernel<"logits" | "segments" | "choices" | "gates"> {
+  return {
+    name: "moe-top-k",
+    buffers: { logits: "read quads", segments: "read ints", choices: "write ints", gates: "update floats" },
+    sizes: { experts, top_k: topK, quads: quadsIn(experts) },
+    grid: oneThreadEach(tokens),
+    code: () => /* wgsl */ `
+      struct Pick { logit: f32, expert: u32 }
+
+      fn outranks(left: Pick, right: Pick) -> bool {
+        return left.logit > right.logit || (left.logit == right.logit && left.expert < right.expert);
+      }
+
+      // One invocation owns one token. Each round finds the best expert that the last round's outranks.
+      fn run(token: u32) {
+        let first = token * params.top_k;
+        let is_padding = load_segments(token) == NONE;
+        var previous = Pick(-FLOOR, 0);
+        var peak = FLOOR;
+        var total = 0.0;
+        for (var pick = first; pick < first + params.top_k; pick++) {
+          var best = Pick(FLOOR, NONE);
+          for (var expert = 0u; expert < params.experts; expert++) {
+            let candidate = Pick(load_logits(token * params.quads + expert / 4)[expert % 4], expert);
+            if (outranks(previous, candidate) && outranks(candidate, best)) { best = candidate; }
+          }
+          previous = best;
+          peak = max(peak, best.logit);
+          total += exp(best.logit - peak);
+          store_gates(pick, exp(best.logit - peak));
+          store_choices(pick, select(best.expert, NONE, is_padding));
+        }
+        for (var pick = first; pick < first + params.top_k; pick++) { store_gates(pick, load_gates(pick) / total); }
+      }`,
+    flops: tokens * experts * topK,
+  };
+}
+
+export function topKGradientKernel(spec: RoutingSpec): Kernel<"choices" | "gates" | "d_gates" | "d_logits"> {
+  const { tokens, experts, topK } = spec;
+  return {
+    name: "moe-top-k-dlogits",
+    buffers: { choices: "read ints", gates: "read floats", d_gates: "read floats", d_logits: "write quads" },
+    sizes: { top_k: topK, quads: quadsIn(experts) },
+    grid: oneThreadEach(tokens * quadsIn(experts)),
+    code: () => /* wgsl */ `
+      // One invocation owns one quad of a token's logits. Only the picked ones have a gradient, the softmax's.
+      fn run(task: u32) {
+        let first = task / params.quads * params.top_k;
+        var gates = vec4f(0);
+        var d_gates = vec4f(0);
+        var mean = 0.0;
+        for (var pick = first; pick < first + params.top_k; pick++) {
+          let is_picked = columns_of(task % params.quads) == vec4u(load_choices(pick));
+          let gate = load_gates(pick);
+          let d_gate = load_d_gates(pick);
+          gates = select(gates, vec4f(gate), is_picked);
+          d_gates = select(d_gates, vec4f(d_gate), is_picked);
+          mean += gate * d_gate;
+        }
+        store_d_logits(task, gates * (d_gates - mean));
+      }`,
+    flops: tokens * experts * topK,
+  };
+}

@@ -1,0 +1,46 @@
+import { type Binding, ceilDiv, type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
+
+/** A short chain of additions keeps rounding small and leaves work for many invocations. */
+const ROWS_PER_PART = 64;
+
+/** What a column sum adds up: a vec4f expression of `row` and of `at`, the quad's index in the whole matrix. */
+export interface Term<Name extends string> {
+  name: string;
+  buffers: Record<Name, Binding>;
+  expression: string;
+}
+
+export const VALUES: Term<"x"> = { name: "sum", buffers: { x: "read quads" }, expression: "load_x(at)" };
+
+export const SQUARES: Term<"x"> = {
+  name: "sum-squares",
+  buffers: { x: "read quads" },
+  expression: "load_x(at) * load_x(at)",
+};
+
+export function partsOf(rows: number): number {
+  return ceilDiv(rows, ROWS_PER_PART);
+}
+
+/** One pass of a sum down the columns of [rows, width], which leaves [partsOf(rows), width]. */
+export function columnSumKernel<Name extends string>(term: Term<Name>, rows: number, width: number): Kernel<Name | "sums"> {
+  return {
+    name: term.name,
+    buffers: { ...term.buffers, sums: "write quads" },
+    sizes: { rows, quads: quadsIn(width) },
+    grid: oneThreadEach(partsOf(rows) * quadsIn(width)),
+    code: () => /* wgsl */ `
+      // One invocation owns one quad of columns in one part of the rows.
+      fn run(task: u32) {
+        let first = task / params.quads * ${ROWS_PER_PART};
+        let quad = task % params.quads;
+        var sum = vec4f(0);
+        for (var row = first; row < min(first + ${ROWS_PER_PART}, params.rows); row++) {
+          let at = row * params.quads + quad;
+          sum += ${term.expression};
+        }
+        store_sums(task, sum);
+      }`,
+    flops: rows * width,
+  };
+}

@@ -1,0 +1,107 @@
+/**
+ * RoPE turns each pair (x[i], x[i + headDim / 2]) of a query or key by an angle that grows with the position.
+ * These kernels also cut the stacked projection `qkv` into the `q` and `kv` that attention takes, and join them again.
+ */
+import { type Kernel, oneThreadEach } from "../kernel.ts";
+
+export interface RopeSpec {
+  tokens: number;
+  heads: number;
+  kvHeads: number;
+  headDim: number;
+}
+
+/**
+ * [positions, headDim]: the cosines of a position's angles, then their sines.
+ * It is built on the host because WGSL's sin and cos promise little, and nothing beyond ±π.
+ */
+export function ropeTable(positions: number, headDim: number, theta: number): Float32Array {
+  const half = headDim / 2;
+  const table = new Float32Array(positions * headDim);
+  for (let i = 0; i < half; i++) {
+    const frequency = theta ** (-i / half);
+    for (let position = 0; position < positions; position++) {
+      table[position * headDim + i] = Math.cos(position * frequency);
+      table[position * headDim + half + i] = Math.sin(position * frequency);
+    }
+  }
+  return table;
+}
+
+/** "backward" reads `q` and `kv` and writes `qkv`: a rotation's gradient is the opposite rotation. */
+export function ropeKernel(
+  { tokens, heads, kvHeads, headDim }: RopeSpec,
+  direction: "forward" | "backward",
+): Kernel<"qkv" | "q" | "kv" | "positions" | "table"> {
+  const isForward = direction === "forward";
+  const [stacked, cut] = isForward ? (["read", "write"] as const) : (["write", "read"] as const);
+  const allHeads = heads + 2 * kvHeads;
+  /** The loop over one head, between its place in `qkv` and its place in `part`. */
+  const moveHead = (part: string, isTurned: boolean): string => {
+    const ends = [(quad: string) => `qkv(stacked + ${quad}`, (quad: string) => `${part}(cut + ${quad}`];
+    const [from, to] = isForward ? ends : ends.toReversed();
+    if (!isTurned) return `for (var j = 0u; j < QUADS; j++) { store_${to("j")}, load_${from("j")})); }`;
+    return (headDim % 8 === 0 ? turnWholeQuads : turnStraddlingQuads)(
+      (quad) => `load_${from(quad)})`,
+      (quad, value) => `store_${to(quad)}, ${value});`,
+    );
+  };
+  return {
+    name: isForward ? "rope" : "rope-dx",
+    buffers: { qkv: `${stacked} quads`, q: `${cut} quads`, kv: `${cut} quads`, positions: "read ints", table: "read quads" },
+    sizes: { tokens, heads, kv_heads: kvHeads },
+    grid: oneThreadEach(tokens * allHeads),
+    code: () => /* wgsl */ `
+      const QUADS = ${headDim / 4}u;
+      const TURN = ${isForward ? "1.0" : "-1.0"};
+
+      // One invocation owns one head of one token. Neighbours take the same head, and so the same branch.
+      fn run(task: u32) {
+        let head = task / params.tokens;
+        let token = task % params.tokens;
+        let stacked = (token * (params.heads + 2 * params.kv_heads) + head) * QUADS;
+        let angles = load_positions(token) * QUADS;
+        if (head < params.heads) {
+          let cut = (token * params.heads + head) * QUADS;
+          ${moveHead("q", true)}
+          return;
+        }
+        let cut = (token * 2 * params.kv_heads + head - params.heads) * QUADS;
+        if (head < params.heads + params.kv_heads) {
+          ${moveHead("kv", true)}
+        } else {
+          ${moveHead("kv", false)}
+        }
+      }`,
+    flops: 3 * tokens * (heads + kvHeads) * headDim,
+  };
+}
+
+type Load = (quad: string) => string;
+type Store = (quad: string, value: string) => string;
+
+function turnWholeQuads(load: Load, store: Store): string {
+  return /* wgsl */ `for (var j = 0u; j < QUADS / 2; j++) {
+      let first = ${load("j")};
+      let second = ${load("QUADS / 2 + j")};
+      let cosine = load_table(angles + j);
+      let sine = TURN * load_table(angles + QUADS / 2 + j);
+      ${store("j", "first * cosine - second * sine")}
+      ${store("QUADS / 2 + j", "second * cosine + first * sine")}
+    }`;
+}
+
+/** With an odd number of quads, the second half of a head starts in the middle of one. */
+function turnStraddlingQuads(load: Load, store: Store): string {
+  return /* wgsl */ `for (var j = 0u; j < QUADS; j++) {
+      let low = (j + QUADS / 2) % QUADS;
+      let high = (low + 1) % QUADS;
+      let partner = vec4f(${load("low")}.zw, ${load("high")}.xy);
+      let own_entry = load_table(angles + j);
+      let partner_entry = vec4f(load_table(angles + low).zw, load_table(angles + high).xy);
+      let is_first_half = columns_of(j) < vec4u(2 * QUADS);
+      let cosine = select(partner_entry, own_entry, is_first_half);
+      let sine = TURN * select(own_entry, -partner_entry, is_first_half);
+      ${store("j", `${load("j")} * cosine + partner * sine`)}
+    }`;
+}
