@@ -54,10 +54,7 @@ export function attentionKernel(
 }
 
 /** Folds the result over some more keys into the result so far. `rows` counts queries × heads. */
-export function mergeAttentionKernel(
-  rows: number,
-  headDim: number,
-): Kernel<"more_out" | "more_lse" | "out" | "lse"> {
+export function mergeAttentionKernel(rows: number, headDim: number): Kernel<"more_out" | "more_lse" | "out" | "lse"> {
   return {
     name: "attention-merge",
     buffers: { more_out: "read quads", more_lse: "read floats", out: "update quads", lse: "update floats" },

@@ -9,7 +9,12 @@ import type { AttentionSpec } from "./spec.ts";
  * For `side` "queries", spans[2i] and spans[2i + 1] bound query i's keys. For "keys" they bound key i's queries.
  */
 export function spansKernel(
-  { sequences, queryLength, keyLength, causal }: Pick<AttentionSpec, "sequences" | `${"query" | "key"}Length` | "causal">,
+  {
+    sequences,
+    queryLength,
+    keyLength,
+    causal,
+  }: Pick<AttentionSpec, "sequences" | `${"query" | "key"}Length` | "causal">,
   side: "queries" | "keys",
 ): Kernel<"own_segments" | "own_positions" | "other_segments" | "other_positions" | "spans"> {
   const [ownLength, otherLength] = side === "queries" ? [queryLength, keyLength] : [keyLength, queryLength];

@@ -165,6 +165,8 @@ function registerTile({ registers: [rows, columns], threads: [down, across] }: M
       ${unroll(rows / 4, (i) => `let a_${i} = ${aBlock(`own_row + ${4 * i}`)};`)}
       ${unroll(quads, (j) => `let b_${j} = ${bBlock(quadAt(j))};`)}
       ${eachSum((sum, i, j) => `${sum} = add_terms(${sum}, a_${i >> 2}[${i % 4}], b_${j});`)}`,
-    store: eachSum((sum, i, j) => `store_quad(tile, tile.row + own_row + ${i}, tile.column / 4 + ${quadAt(j)}, ${sum});`),
+    store: eachSum(
+      (sum, i, j) => `store_quad(tile, tile.row + own_row + ${i}, tile.column / 4 + ${quadAt(j)}, ${sum});`,
+    ),
   };
 }

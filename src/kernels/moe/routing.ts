@@ -8,7 +8,11 @@ export interface RoutingSpec {
 }
 
 /** Picks the highest logits, ties going to the lower expert, and takes a softmax over them. Padding picks NONE. */
-export function topKKernel({ tokens, experts, topK }: RoutingSpec): Kernel<"logits" | "segments" | "choices" | "gates"> {
+export function topKKernel({
+  tokens,
+  experts,
+  topK,
+}: RoutingSpec): Kernel<"logits" | "segments" | "choices" | "gates"> {
   return {
     name: "moe-top-k",
     buffers: { logits: "read quads", segments: "read ints", choices: "write ints", gates: "update floats" },

@@ -23,7 +23,11 @@ export function partsOf(rows: number): number {
 }
 
 /** One pass of a sum down the columns of [rows, width], which leaves [partsOf(rows), width]. */
-export function columnSumKernel<Name extends string>(term: Term<Name>, rows: number, width: number): Kernel<Name | "sums"> {
+export function columnSumKernel<Name extends string>(
+  term: Term<Name>,
+  rows: number,
+  width: number,
+): Kernel<Name | "sums"> {
   return {
     name: term.name,
     buffers: { ...term.buffers, sums: "write quads" },

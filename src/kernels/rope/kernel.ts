@@ -48,7 +48,13 @@ export function ropeKernel(
   };
   return {
     name: isForward ? "rope" : "rope-dx",
-    buffers: { qkv: `${stacked} quads`, q: `${cut} quads`, kv: `${cut} quads`, positions: "read ints", table: "read quads" },
+    buffers: {
+      qkv: `${stacked} quads`,
+      q: `${cut} quads`,
+      kv: `${cut} quads`,
+      positions: "read ints",
+      table: "read quads",
+    },
     sizes: { tokens, heads, kv_heads: kvHeads },
     grid: oneThreadEach(tokens * allHeads),
     code: () => /* wgsl */ `

@@ -1,0 +1,88 @@
+/** Reverse-mode differentiation. Each op leaves a rule on a tape; running the rules backwards traces the backward pass. */
+import { copyKernel, zeroKernel } from "../kernels/copy/kernel.ts";
+import type { Tuning } from "../kernels/tuning.ts";
+import type { Program } from "./program.ts";
+import { quadsOf, type Shape, type Tensor } from "./tensor.ts";
+import { currentLabel, empty, labelled, launch, trace } from "./trace.ts";
+
+/** A tensor that the optimizer owns. Its gradient is state too, which backward passes accumulate into. */
+export interface Weight {
+  readonly shape: Shape;
+  value(): Tensor;
+  gradient(): Tensor;
+}
+
+interface Rule {
+  label: string;
+  outputs: readonly Tensor[];
+  backward(gradients: Tensor[]): void;
+}
+
+interface Tape {
+  rules: Rule[];
+  /** Each tensor that depends on a weight, with its gradient so far. */
+  gradients: Map<Tensor, Tensor | undefined>;
+}
+
+let tape: Tape | undefined;
+
+/** Traces `build`, and then its gradient. Whatever the second program reads of the first is saved between them. */
+export function traceWithGradients(tuning: Tuning, build: () => void): [forward: Program, backward: Program] {
+  const active: Tape = { rules: [], gradients: new Map() };
+  tape = active;
+  try {
+    const forward = trace(tuning, build);
+    return [forward, trace(tuning, () => unwind(active))];
+  } finally {
+    tape = undefined;
+  }
+}
+
+function unwind({ rules, gradients }: Tape): void {
+  for (const { label, outputs, backward } of rules.toReversed()) {
+    const isUnused = outputs.length > 0 && outputs.every((tensor) => !gradients.get(tensor));
+    if (isUnused) continue;
+    labelled(label, () => backward(outputs.map((tensor) => gradients.get(tensor) ?? zeros(tensor.shape))));
+  }
+}
+
+export function isTraining(): boolean {
+  return tape !== undefined;
+}
+
+/**
+ * Leaves the rule for an op: `backward` gets the gradients of `outputs`, and passes them on with `addGradient`.
+ * A rule with no outputs always runs, which is how a loss starts the backward pass.
+ */
+export function onBackward(outputs: readonly Tensor[], backward: (gradients: Tensor[]) => void): void {
+  for (const tensor of outputs) tape?.gradients.set(tensor, undefined);
+  tape?.rules.push({ label: currentLabel(), outputs, backward });
+}
+
+/** Adds one use's share to the gradient of `tensor`. For mere data, the share is never traced. */
+export function addGradient(tensor: Tensor, share: () => Tensor): void {
+  if (!tape?.gradients.has(tensor)) return;
+  const soFar = tape.gradients.get(tensor);
+  tape.gradients.set(tensor, soFar ? sum(soFar, share()) : share());
+}
+
+export function add(left: Tensor, right: Tensor): Tensor {
+  const total = sum(left, right);
+  onBackward([total], ([gradient]) => {
+    addGradient(left, () => gradient);
+    addGradient(right, () => gradient);
+  });
+  return total;
+}
+
+function sum(left: Tensor, right: Tensor): Tensor {
+  const total = empty("sum", left.shape);
+  launch({ ...copyKernel(quadsOf(left)), name: "add" }, { x: right, y: { tensor: total, addend: left } });
+  return total;
+}
+
+export function zeros(shape: Shape): Tensor {
+  const y = empty("zeros", shape);
+  launch(zeroKernel(quadsOf(y)), { y });
+  return y;
+}

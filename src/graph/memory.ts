@@ -1,0 +1,93 @@
+/** Gives every tensor a block of memory by its lifetime. It needs no device, so it also sizes runs that fit on none. */
+import { type Program, tensorsOf } from "./program.ts";
+import type { Storage } from "./tensor.ts";
+
+/** What will be one buffer. */
+export interface Block {
+  readonly name: string;
+  readonly bytes: number;
+}
+
+/** The memory of programs that run in turn on one micro-batch, such as a forward and a backward pass. */
+export interface Placement {
+  blocks: Map<Storage, Block>;
+  /** Blocks that carry a tensor from one program to the next. Each micro-batch in flight needs a set: a slot. */
+  saved: Set<Block>;
+}
+
+interface Lifetime {
+  storage: Storage;
+  first: number;
+  last: number;
+  /** The program that first uses it. */
+  bornIn: Program;
+  isSaved: boolean;
+}
+
+export class MemoryPlan {
+  private readonly state = new Set<Storage>();
+  /** Programs never overlap in time, so they all share these. */
+  private readonly scratch: Block[] = [];
+  private savedBytes = 0;
+
+  get bytes(): { state: number; saved: number; scratch: number; total: number } {
+    const [state, scratch] = [totalBytes(this.state), totalBytes(this.scratch)];
+    return { state, saved: this.savedBytes, scratch, total: state + this.savedBytes + scratch };
+  }
+
+  place(programs: readonly Program[], slots: number): Placement {
+    const placement: Placement = { blocks: new Map(), saved: new Set() };
+    const tenants = new Map<Block, Lifetime[]>(this.scratch.map((block) => [block, []]));
+    // Saved tensors go first, to keep a slot as small as can be. The rest fill the gaps, largest first.
+    const lifetimes = lifetimesIn(programs).sort(
+      (a, b) => Number(b.isSaved) - Number(a.isSaved) || b.storage.bytes - a.storage.bytes,
+    );
+    for (const lifetime of lifetimes) {
+      const { storage, isSaved } = lifetime;
+      if (storage.isState) {
+        this.state.add(storage);
+        placement.blocks.set(storage, storage);
+        continue;
+      }
+      let block = isSaved ? undefined : smallestVacancy(tenants, lifetime);
+      if (!block) {
+        block = { name: storage.name, bytes: storage.bytes };
+        tenants.set(block, []);
+        if (isSaved) placement.saved.add(block);
+        else this.scratch.push(block);
+      }
+      tenants.get(block)?.push(lifetime);
+      placement.blocks.set(storage, block);
+    }
+    this.savedBytes += slots * totalBytes(placement.saved);
+    return placement;
+  }
+}
+
+function totalBytes(blocks: Iterable<Block>): number {
+  return [...blocks].reduce((sum, { bytes }) => sum + bytes, 0);
+}
+
+function lifetimesIn(programs: readonly Program[]): Lifetime[] {
+  const lifetimes = new Map<Storage, Lifetime>();
+  let time = 0;
+  for (const program of programs) {
+    for (const step of program) {
+      time++;
+      for (const { storage } of tensorsOf(step)) {
+        const known = lifetimes.get(storage) ?? { storage, first: time, bornIn: program };
+        lifetimes.set(storage, { ...known, last: time, isSaved: known.bornIn !== program });
+      }
+    }
+  }
+  return [...lifetimes.values()];
+}
+
+function smallestVacancy(tenants: Map<Block, Lifetime[]>, { storage, first, last }: Lifetime): Block | undefined {
+  let best: Block | undefined;
+  for (const [block, others] of tenants) {
+    const fitsBetter = block.bytes >= storage.bytes && block.bytes < (best?.bytes ?? Number.POSITIVE_INFINITY);
+    if (fitsBetter && others.every((other) => other.last < first || last < other.first)) best = block;
+  }
+  return best;
+}

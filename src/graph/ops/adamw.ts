@@ -1,0 +1,39 @@
+import { type AdamSettings, adamwKernel, clipKernel } from "../../kernels/adamw/kernel.ts";
+import { SQUARES } from "../../kernels/reduce/kernel.ts";
+import { zeros } from "../autodiff.ts";
+import { quadsOf, type Tensor, widthOf } from "../tensor.ts";
+import { addTo, empty, launch } from "../trace.ts";
+import { sumTerms } from "./reduce.ts";
+
+/** Four tensors of one shape, and the decay that applies to them. */
+export interface AdamGroup {
+  weights: Tensor;
+  gradients: Tensor;
+  means: Tensor;
+  variances: Tensor;
+  weightDecay: number;
+}
+
+/** Column sums of the squares of matrices that are all `width` wide. Together they make the squared norm. */
+export function sumSquares(matrices: readonly Tensor[], width: number): Tensor {
+  const squares = zeros([width]);
+  for (const x of matrices) sumTerms(SQUARES, { x }, x.shape, addTo(squares));
+  return squares;
+}
+
+/**
+ * Clips the gradients by the norm in `squares`, steps the weights and zeroes the gradients.
+ * `lr` is [1] and `progress` [3]. It returns the verdict, [3]. See kernels/adamw for both.
+ */
+export function adamw(
+  groups: readonly AdamGroup[],
+  { squares, lr, progress }: { squares: Tensor; lr: Tensor; progress: Tensor },
+  settings: AdamSettings,
+): Tensor {
+  const verdict = empty("the verdict on the gradient", [3]);
+  launch(clipKernel(widthOf(squares), settings), { squares, verdict, progress });
+  for (const { weightDecay, ...tensors } of groups) {
+    launch(adamwKernel(quadsOf(tensors.weights), settings, weightDecay), { ...tensors, lr, verdict, progress });
+  }
+  return verdict;
+}

@@ -1,0 +1,126 @@
+import { attentionDeltaKernel, keyValueGradientKernel, queryGradientKernel } from "../../kernels/attention/backward.ts";
+import { attentionKernel, mergeAttentionKernel } from "../../kernels/attention/forward.ts";
+import { chooseAttention, windowsOf } from "../../kernels/attention/ladder.ts";
+import { spansKernel } from "../../kernels/attention/spans.ts";
+import type { AttentionSpec } from "../../kernels/attention/spec.ts";
+import { addGradient, onBackward } from "../autodiff.ts";
+import { type Tensor, widthOf } from "../tensor.ts";
+import { addTo, currentTuning, empty, launch } from "../trace.ts";
+
+/** Each token's segment and position, both [tokens]. Within a sequence they must be in order of (segment, position). */
+export interface TokenPlaces {
+  segments: Tensor;
+  positions: Tensor;
+}
+
+/** Who sees whom. One mask serves every layer of a program, and works out its spans once. */
+export class Mask {
+  readonly shape: Pick<AttentionSpec, "sequences" | "queryLength" | "keyLength" | "causal">;
+  private readonly known: { queries?: Tensor; keys?: Tensor } = {};
+
+  constructor(
+    sequences: number,
+    causal: boolean,
+    readonly queries: TokenPlaces,
+    readonly keys = queries,
+  ) {
+    const [queryLength, keyLength] = [queries, keys].map(({ segments }) => widthOf(segments) / sequences);
+    this.shape = { sequences, causal, queryLength, keyLength };
+  }
+
+  spans(side: "queries" | "keys"): Tensor {
+    const known = this.known[side];
+    if (known) return known;
+    const [own, other] = side === "queries" ? [this.queries, this.keys] : [this.keys, this.queries];
+    const spans = empty("attention spans", [2 * widthOf(own.segments)], "u32");
+    launch(spansKernel(this.shape, side), {
+      own_segments: own.segments,
+      own_positions: own.positions,
+      other_segments: other.segments,
+      other_positions: other.positions,
+      spans,
+    });
+    this.known[side] = spans;
+    return spans;
+  }
+}
+
+/** See kernels/attention/spec.ts for the shapes. */
+export interface AttentionInputs {
+  q: Tensor;
+  kv: Tensor;
+  mask: Mask;
+  headDim: number;
+  scale: number;
+}
+
+export interface Attended {
+  out: Tensor;
+  lse: Tensor;
+}
+
+export function attention(inputs: AttentionInputs): Tensor {
+  const attended = attendTo(inputs);
+  onBackward([attended.out], ([dOut]) => {
+    const { dQ, dKv } = attentionGradients(inputs, outputGradient(attended, dOut));
+    addGradient(inputs.q, () => dQ);
+    addGradient(inputs.kv, () => dKv);
+  });
+  return attended.out;
+}
+
+function specOf({ q, kv, mask, headDim, scale }: AttentionInputs): AttentionSpec {
+  return { ...mask.shape, heads: widthOf(q) / headDim, kvHeads: widthOf(kv) / headDim / 2, headDim, scale };
+}
+
+/** The forward pass alone. Given the result over other keys, it merges these keys into it. */
+export function attendTo(inputs: AttentionInputs, soFar?: Attended): Attended {
+  const { q, kv, mask } = inputs;
+  const spec = specOf(inputs);
+  const rows = spec.sequences * spec.queryLength * spec.heads;
+  const variant = chooseAttention(currentTuning(), spec);
+  let merged = soFar;
+  for (const window of windowsOf(spec.keyLength)) {
+    const part = { out: empty("attention", q.shape), lse: empty("attention's log-sum-exp", [rows]) };
+    launch(attentionKernel(spec, variant, window), { q, kv, spans: mask.spans("queries"), ...part });
+    if (merged) launch(mergeAttentionKernel(rows, spec.headDim), { more_out: part.out, more_lse: part.lse, ...merged });
+    merged ??= part;
+  }
+  return merged as Attended;
+}
+
+/** What the backward pass over any range of the keys needs to know about the whole. */
+export interface OutputGradient {
+  d_out: Tensor;
+  lse: Tensor;
+  delta: Tensor;
+}
+
+export function outputGradient({ out, lse }: Attended, dOut: Tensor): OutputGradient {
+  const rows = widthOf(lse);
+  const delta = empty("attention's delta", [rows]);
+  launch(attentionDeltaKernel(rows, (out.shape[0] * out.shape[1]) / rows), { out, d_out: dOut, delta });
+  return { d_out: dOut, lse, delta };
+}
+
+/** The backward pass alone. It adds to whichever gradients it is given, and makes the others. */
+export function attentionGradients(
+  inputs: AttentionInputs,
+  gradient: OutputGradient,
+  soFar: { dQ?: Tensor; dKv?: Tensor } = {},
+): { dQ: Tensor; dKv: Tensor } {
+  const { q, kv, mask } = inputs;
+  const spec = specOf(inputs);
+  const variant = chooseAttention(currentTuning(), spec);
+  const dQ = soFar.dQ ?? empty("the queries' gradient", q.shape);
+  const dKv = soFar.dKv ?? empty("the keys' and values' gradient", kv.shape);
+  for (const window of windowsOf(spec.keyLength)) {
+    const d_q = soFar.dQ || window.start > 0 ? addTo(dQ) : dQ;
+    launch(queryGradientKernel(spec, variant, window), { q, kv, ...gradient, spans: mask.spans("queries"), d_q });
+  }
+  for (const window of windowsOf(spec.queryLength, spec.heads / spec.kvHeads)) {
+    const d_kv = soFar.dKv || window.start > 0 ? addTo(dKv) : dKv;
+    launch(keyValueGradientKernel(spec, variant, window), { q, kv, ...gradient, spans: mask.spans("keys"), d_kv });
+  }
+  return { dQ, dKv };
+}

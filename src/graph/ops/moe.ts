@@ -1,0 +1,93 @@
+/** A dropless, sparse mixture of experts: each token is computed by just the experts that it picks. */
+import { balanceKernel, expertLoadKernel } from "../../kernels/moe/balance.ts";
+import { combineGradientKernel, combineKernel, spreadKernel } from "../../kernels/moe/permute.ts";
+import { type RoutingSpec, topKGradientKernel, topKKernel } from "../../kernels/moe/routing.ts";
+import { sortCountKernel, sortCounts, sortPlaceKernel } from "../../kernels/moe/sort.ts";
+import { addGradient, onBackward } from "../autodiff.ts";
+import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
+import { currentTuning, empty, launch } from "../trace.ts";
+
+export interface Routing {
+  spec: RoutingSpec;
+  /** [tokens, experts] */
+  logits: Tensor;
+  /** [tokens · topK]: each assignment's expert, or NONE for padding. */
+  choices: Tensor;
+  /** [tokens · topK] */
+  gates: Tensor;
+}
+
+/** Takes rows sorted by expert, and the offsets at which each expert's start. */
+export type Experts = (rows: Tensor, offsets: Tensor) => Tensor;
+
+export function routeTopK(logits: Tensor, segments: Tensor, topK: number): Routing {
+  const spec = { tokens: rowsOf(logits), experts: widthOf(logits), topK };
+  const choices = empty("the chosen experts", [spec.tokens * topK], "u32");
+  const gates = empty("the gates", [spec.tokens * topK]);
+  launch(topKKernel(spec), { logits, segments, choices, gates });
+  onBackward([gates], ([dGates]) =>
+    addGradient(logits, () => {
+      const dLogits = empty("the router's gradient", logits.shape);
+      launch(topKGradientKernel(spec), { choices, gates, d_gates: dGates, d_logits: dLogits });
+      return dLogits;
+    }),
+  );
+  return { spec, logits, choices, gates };
+}
+
+export function sortByExpert({ spec, choices }: Routing): { slots: Tensor; offsets: Tensor } {
+  const sort = { assignments: widthOf(choices), experts: spec.experts };
+  const counts = empty("the sort's counts", [sortCounts(sort)], "u32");
+  const slots = empty("the assignments' rows", choices.shape, "u32");
+  const offsets = empty("the experts' offsets", [spec.experts + 1], "u32");
+  launch(sortCountKernel(sort), { choices, counts });
+  launch(sortPlaceKernel(sort), { choices, counts, slots, offsets });
+  return { slots, offsets };
+}
+
+/** Sorts copies of the tokens by expert, runs the experts, and sums each token's results by its gates. */
+export function mixExperts(x: Tensor, routing: Routing, experts: Experts): Tensor {
+  const { choices, gates } = routing;
+  const { slots, offsets } = sortByExpert(routing);
+  const spec = { tokens: rowsOf(x), topK: routing.spec.topK, width: widthOf(x) };
+
+  const sorted = empty("the experts' inputs", [widthOf(choices), spec.width]);
+  launch(spreadKernel(spec), { x, slots, rows: sorted });
+  onBackward([sorted], ([dSorted]) =>
+    addGradient(x, () => {
+      const dX = empty("the mixture's gradient", x.shape);
+      launch(combineKernel(spec, false), { rows: dSorted, choices, slots, gates: undefined, y: dX });
+      return dX;
+    }),
+  );
+
+  const rows = experts(sorted, offsets);
+  const y = empty("the mixture", x.shape);
+  launch(combineKernel(spec, true), { rows, choices, slots, gates, y });
+  onBackward([y], ([dY]) => {
+    const dRows = empty("the experts' gradient", rows.shape);
+    const dGates = empty("the gates' gradient", gates.shape);
+    const kernel = combineGradientKernel(spec, currentTuning());
+    launch(kernel, { rows, choices, slots, gates, d_y: dY, d_rows: dRows, d_gates: dGates });
+    addGradient(rows, () => dRows);
+    addGradient(gates, () => dGates);
+  });
+  return y;
+}
+
+/** How many assignments each expert got, [sequences, experts]. */
+export function expertLoads({ spec, choices }: Routing, sequences: number): Tensor {
+  const loads = empty("the experts' loads", [sequences, spec.experts]);
+  launch(expertLoadKernel({ ...spec, sequences }, currentTuning()), { choices, loads });
+  return loads;
+}
+
+/** Each token's part of its sequence's balance loss, [tokens, 1]. Their sum times `weight` joins the objective. */
+export function balanceLoss({ spec, logits, choices }: Routing, loads: Tensor, weight: number): Tensor {
+  const losses = empty("the balance loss", [spec.tokens, 1]);
+  const dLogits = empty("the balance loss's gradient", logits.shape);
+  const kernel = balanceKernel({ ...spec, sequences: rowsOf(loads) }, weight);
+  launch(kernel, { logits, choices, loads, losses, d_logits: dLogits });
+  if (weight > 0) onBackward([], () => addGradient(logits, () => dLogits));
+  return losses;
+}

@@ -1,0 +1,30 @@
+import { ropeKernel, ropeTable } from "../../kernels/rope/kernel.ts";
+import { addGradient, onBackward } from "../autodiff.ts";
+import { rowsOf, state, type Tensor, widthOf } from "../tensor.ts";
+import { empty, launch } from "../trace.ts";
+
+/** The angles for positions 0 to `positions` − 1, as a constant that every layer can share. */
+export function rotaryTable(positions: number, headDim: number, theta: number): Tensor {
+  return state("the RoPE table", [positions, headDim], "f32", () => ropeTable(positions, headDim, theta));
+}
+
+/**
+ * Cuts [tokens, q | k | v] into q and kv, and turns the queries and keys by their positions.
+ * `groupSize` query heads share each key head. The head counts follow from the width, which may be one shard's.
+ */
+export function rope(qkv: Tensor, positions: Tensor, table: Tensor, groupSize: number): { q: Tensor; kv: Tensor } {
+  const [tokens, headDim] = [rowsOf(qkv), widthOf(table)];
+  const kvHeads = widthOf(qkv) / headDim / (groupSize + 2);
+  const spec = { tokens, heads: groupSize * kvHeads, kvHeads, headDim };
+  const q = empty("the queries", [tokens, spec.heads * headDim]);
+  const kv = empty("the keys and values", [tokens, 2 * kvHeads * headDim]);
+  launch(ropeKernel(spec, "forward"), { qkv, q, kv, positions, table });
+  onBackward([q, kv], ([dQ, dKv]) =>
+    addGradient(qkv, () => {
+      const dQkv = empty("RoPE's gradient", qkv.shape);
+      launch(ropeKernel(spec, "backward"), { qkv: dQkv, q: dQ, kv: dKv, positions, table });
+      return dQkv;
+    }),
+  );
+  return { q, kv };
+}

@@ -1,0 +1,97 @@
+/** The two ends of a language model. Their [vocab, width] matrix comes in blocks of rows, each small enough to bind. */
+import { logitGradientKernel, logitStatsKernel, lossKernel } from "../../kernels/cross-entropy/kernel.ts";
+import {
+  embeddingGradientKernel,
+  embeddingKernel,
+  linkRepeatsKernel,
+  REPEAT_WINDOW,
+} from "../../kernels/embedding/kernel.ts";
+import { addGradient, isTraining, onBackward, type Weight } from "../autodiff.ts";
+import { rowsOf, slice, type Tensor, widthOf } from "../tensor.ts";
+import { addTo, currentTuning, empty, launch } from "../trace.ts";
+import { matmul } from "./linear.ts";
+
+export interface VocabularyBlock {
+  firstId: number;
+  weight: Weight;
+}
+
+/** The logits held at a time: 32 MiB, where a whole batch's could take gigabytes. */
+const LOGITS_PER_CHUNK = 2 ** 23;
+/** Slices of any width are aligned for binding at multiples of this many rows. */
+const ALIGNED_ROWS = 64;
+
+/** ids [tokens] → [tokens, width] */
+export function embedding(ids: Tensor, blocks: readonly VocabularyBlock[]): Tensor {
+  const [tokens, width] = [widthOf(ids), widthOf(blocks[0].weight)];
+  const y = empty("the embeddings", [tokens, width]);
+  for (const [index, { firstId, weight }] of blocks.entries()) {
+    const kernel = embeddingKernel({ tokens, width, firstId, ids: rowsOf(weight) });
+    launch(kernel, { ids, table: weight.value(), y: index > 0 ? addTo(y) : y });
+  }
+  onBackward([y], ([dY]) => {
+    const links = empty("the links between repeated ids", [tokens], "u32");
+    launch(linkRepeatsKernel(tokens), { ids, links });
+    for (const { cut, count } of chunksOf(tokens, REPEAT_WINDOW)) {
+      for (const { firstId, weight } of blocks) {
+        const kernel = embeddingGradientKernel({ tokens: count, width, firstId, ids: rowsOf(weight) });
+        launch(kernel, { ids: cut(ids), links: cut(links), d_y: cut(dY), d_table: addTo(weight.gradient()) });
+      }
+    }
+  });
+  return y;
+}
+
+export interface Targets {
+  /** [tokens]: each row's next token, or NONE. */
+  ids: Tensor;
+  /** [1]: what each row's loss counts for in the objective. */
+  weight: Tensor;
+}
+
+/**
+ * Each row's cross-entropy, [tokens, 1], fused with the output projection and taken a chunk of rows at a time.
+ * It is the objective, so its gradient is known at once: each chunk's is taken while its logits are still there.
+ */
+export function crossEntropy(x: Tensor, blocks: readonly VocabularyBlock[], targets: Targets): Tensor {
+  const [tokens, width] = x.shape;
+  const vocab = blocks.reduce((sum, { weight }) => sum + rowsOf(weight), 0);
+  const chunkRows = ALIGNED_ROWS * Math.max(1, Math.floor(LOGITS_PER_CHUNK / vocab / ALIGNED_ROWS));
+  const losses = empty("the losses", [tokens, 1]);
+  const dX = empty("the loss's gradient", x.shape);
+
+  for (const { cut, count: rows } of chunksOf(tokens, chunkRows)) {
+    const ids = cut(targets.ids);
+    const stats = empty("the logits' statistics", [blocks.length * rows, 3]);
+    const parts = blocks.map(({ firstId, weight }, part) => {
+      const block = { rows, firstId, ids: rowsOf(weight) };
+      const logits = empty("the logits", [rows, block.ids]);
+      matmul({ layout: "nt", m: rows, n: block.ids, k: width }, cut(x), weight.value(), logits);
+      launch(logitStatsKernel(block, part, currentTuning()), { logits, targets: ids, stats });
+      return { block, logits, weight };
+    });
+    const softmax = empty("the softmax's totals", [rows, 2]);
+    launch(lossKernel(rows, blocks.length), { stats, targets: ids, losses: cut(losses), softmax });
+    if (!isTraining()) continue;
+
+    for (const [part, { block, logits, weight }] of parts.entries()) {
+      launch(logitGradientKernel(block, currentTuning()), { logits, targets: ids, softmax, weight: targets.weight });
+      matmul({ layout: "tn", m: block.ids, n: width, k: rows }, logits, cut(x), addTo(weight.gradient()));
+      matmul(
+        { layout: "nn", m: rows, n: width, k: block.ids },
+        logits,
+        weight.value(),
+        part ? addTo(cut(dX)) : cut(dX),
+      );
+    }
+  }
+  onBackward([], () => addGradient(x, () => dX));
+  return losses;
+}
+
+function* chunksOf(rows: number, size: number): Generator<{ count: number; cut: (tensor: Tensor) => Tensor }> {
+  for (let start = 0; start < rows; start += size) {
+    const count = Math.min(size, rows - start);
+    yield { count, cut: (tensor) => slice(tensor, start, count) };
+  }
+}

@@ -1,0 +1,101 @@
+/** Tracing runs model code once and records its steps. It is synchronous, so the trace under way can be ambient. */
+import type { Kernel } from "../kernels/kernel.ts";
+import { boundBuffers } from "../kernels/shader.ts";
+import type { Tuning } from "../kernels/tuning.ts";
+import type { Launch, Program, Step, Transfer } from "./program.ts";
+import { bytesOf, type DType, type Shape, type Tensor } from "./tensor.ts";
+
+interface Trace {
+  readonly tuning: Tuning;
+  readonly steps: Step[];
+  label: string;
+}
+
+let current: Trace | undefined;
+
+function currentTrace(): Trace {
+  if (!current) throw new Error("Tensors can be computed with only inside trace().");
+  return current;
+}
+
+export function trace(tuning: Tuning, build: () => void): Program {
+  const outer = current;
+  const steps: Step[] = [];
+  current = { tuning, steps, label: "" };
+  try {
+    build();
+    return steps;
+  } finally {
+    current = outer;
+  }
+}
+
+export function currentTuning(): Tuning {
+  return currentTrace().tuning;
+}
+
+export function currentLabel(): string {
+  return currentTrace().label;
+}
+
+/** Names the steps and tensors that `build` makes, for error messages and profiles. */
+export function labelled<T>(label: string, build: () => T): T {
+  const active = currentTrace();
+  const outer = active.label;
+  active.label = label;
+  const result = build();
+  active.label = outer;
+  return result;
+}
+
+/** A new tensor, which holds garbage until a step writes it. */
+export function empty(name: string, shape: Shape, dtype: DType = "f32"): Tensor {
+  const label = currentLabel();
+  const storage = { name: label ? `${name} of ${label}` : name, bytes: bytesOf({ shape }), isState: false };
+  return { shape, dtype, storage, offset: 0 };
+}
+
+/** Where a kernel's output goes: into a tensor, or into a tensor with another added on the way. */
+export type Destination = Tensor | { tensor: Tensor; addend: Tensor };
+
+export function addTo(tensor: Tensor): Destination {
+  return { tensor, addend: tensor };
+}
+
+export function launch<Name extends string>(
+  kernel: Kernel<Name>,
+  operands: Record<NoInfer<Name>, Destination | undefined>,
+): void {
+  const step: Launch = { kind: "launch", label: currentLabel(), kernel, operands: {}, addends: {} };
+  for (const [name] of boundBuffers(kernel)) {
+    const operand = operands[name as Name];
+    if (!operand) throw new Error(`The kernel ${kernel.name} was given no "${name}".`);
+    step.operands[name] = "addend" in operand ? operand.tensor : operand;
+    if ("addend" in operand) step.addends[name] = operand.addend;
+  }
+  currentTrace().steps.push(step);
+}
+
+export function transfer(step: Omit<Transfer, "kind" | "label">): void {
+  currentTrace().steps.push({ kind: "transfer", label: currentLabel(), ...step });
+}
+
+/** A tensor that each replay fills from `io.inputs[name]`. */
+export function input(name: string, shape: Shape, dtype: DType): Tensor {
+  const tensor = empty(name, shape, dtype);
+  transfer({ name: `input ${name}`, reads: [], writes: [tensor], run: (_, io) => [io.inputs[name]] });
+  return tensor;
+}
+
+/** Makes each replay read these tensors back, in one wait, into `io.outputs`. */
+export function output(tensors: Record<string, Tensor>): void {
+  transfer({
+    name: "output",
+    reads: Object.values(tensors),
+    writes: [],
+    run: (data, io) => {
+      for (const [index, name] of Object.keys(tensors).entries()) io.outputs[name] = data[index];
+      return [];
+    },
+  });
+}

@@ -1,0 +1,137 @@
+/** Puts programs on a device. Loading creates every buffer, pipeline and bind group; replaying creates none. */
+import { InputError } from "../errors.ts";
+import { BINDING_ALIGNMENT, type Gpu, type Pipeline } from "../gpu/gpu.ts";
+import type { BufferRange, Dispatch } from "../gpu/queue.ts";
+import { range } from "../kernels/kernel.ts";
+import { boundBuffers, paramsOf, type StoreSum, shaderOf, workgroupsOf } from "../kernels/shader.ts";
+import { type Block, MemoryPlan, type Placement } from "./memory.ts";
+import { type Io, type Launch, type Program, type Transfer, tensorsOf } from "./program.ts";
+import { bytesOf, type Storage, type Tensor } from "./tensor.ts";
+
+/** Replays one program, on the saved tensors of one slot. It returns once the work is queued, not done. */
+export type Replay = (io?: Io, slot?: number) => Promise<void>;
+
+type BoundStep = Dispatch | { transfer: Transfer; reads: BufferRange[]; writes: BufferRange[] };
+
+type Locate = (tensor: Tensor) => BufferRange;
+
+export class Workspace {
+  readonly memory = new MemoryPlan();
+  /** For each block, its buffer; for a saved block, one per slot. */
+  private readonly buffers = new Map<Block, GPUBuffer[]>();
+
+  /** `memoryLimit` is for adapters that would sooner take the whole machine down than refuse a buffer. */
+  constructor(
+    readonly gpu: Gpu,
+    private readonly memoryLimit = Number.POSITIVE_INFINITY,
+  ) {}
+
+  /** Loads programs that run in turn on one micro-batch, with room for `slots` micro-batches at once. */
+  load(programs: readonly Program[], slots = 1): Replay[] {
+    const placement = this.memory.place(programs, slots);
+    this.checkFit(placement);
+    return programs.map((program) => {
+      const bind = this.lower(program);
+      const bound = range(slots).map((slot) =>
+        bind((tensor) => {
+          const block = placement.blocks.get(tensor.storage) as Block;
+          return this.locate(tensor, block, placement.saved.has(block) ? slot : 0);
+        }),
+      );
+      return (io = { inputs: {}, outputs: {} }, slot = 0) => this.replay(bound[slot], io);
+    });
+  }
+
+  /** Reads state back, in one wait. */
+  read(tensors: readonly Tensor[]): Promise<ArrayBuffer[]> {
+    return this.gpu.read(tensors.map((tensor) => this.locate(tensor, tensor.storage, 0)));
+  }
+
+  /** Overwrites state, after all the work queued so far. */
+  write(tensor: Tensor, data: ArrayBufferView): void {
+    this.gpu.queue.write(this.locate(tensor, tensor.storage, 0), data);
+  }
+
+  private async replay(steps: readonly BoundStep[], io: Io): Promise<void> {
+    const { queue } = this.gpu;
+    for (const step of steps) {
+      if (queue.isFull) await queue.drain();
+      if ("pipeline" in step) {
+        queue.dispatch(step);
+        continue;
+      }
+      const data = step.reads.length > 0 ? await this.gpu.read(step.reads) : [];
+      const results = await step.transfer.run(data, io);
+      for (const [index, target] of step.writes.entries()) queue.write(target, results[index]);
+    }
+  }
+
+  private checkFit({ blocks }: Placement): void {
+    const { name, maxBindingBytes } = this.gpu.adapter;
+    const advice = "Make the model smaller, or lower data.microBatch or data.seqLength.";
+    const largest = [...blocks.keys()].reduce((a, b) => (b.bytes > a.bytes ? b : a), { name: "", bytes: 0 } as Storage);
+    if (largest.bytes > maxBindingBytes) {
+      throw new InputError(
+        `The model is too big for this device: ${largest.name} needs ${mebibytes(largest.bytes)} in one buffer, ` +
+          `and ${name} allows ${mebibytes(maxBindingBytes)}. ${advice}`,
+      );
+    }
+    if (this.memory.bytes.total > this.memoryLimit) {
+      throw new InputError(
+        `The model is too big for this device: it needs at least ${mebibytes(this.memory.bytes.total)}, ` +
+          `and ${name} has ${mebibytes(this.memoryLimit)} to give. ${advice}`,
+      );
+    }
+  }
+
+  private locate(tensor: Tensor, block: Block, slot: number): BufferRange {
+    const buffers = this.buffers.get(block) ?? [];
+    this.buffers.set(block, buffers);
+    if (!buffers[slot]) {
+      buffers[slot] = this.gpu.createBuffer(block.name, block.bytes);
+      const { initial } = tensor.storage;
+      if (initial) this.gpu.queue.write({ buffer: buffers[slot], offset: 0, size: block.bytes }, initial());
+    }
+    return { buffer: buffers[slot], offset: tensor.offset, size: bytesOf(tensor) };
+  }
+
+  /** Builds what all slots share, the pipelines and their parameters, and returns how to bind one slot. */
+  private lower(program: Program): (locate: Locate) => BoundStep[] {
+    const words = new Uint32Array((Math.max(program.length, 1) * BINDING_ALIGNMENT) / 4);
+    const buffer = this.gpu.createBuffer("kernel parameters", words.byteLength, "uniform");
+    const binders = program.map((step, index): ((locate: Locate) => BoundStep) => {
+      if (step.kind === "transfer") {
+        return (locate) => ({ transfer: step, reads: step.reads.map(locate), writes: step.writes.map(locate) });
+      }
+      const params = { buffer, offset: index * BINDING_ALIGNMENT, size: BINDING_ALIGNMENT };
+      words.set(paramsOf(step.kernel), params.offset / 4);
+      const pipeline = this.gpu.pipeline(shaderOf(step.kernel, storeSums(step)));
+      return (locate) => this.dispatchOf(step, pipeline, [params, ...bindingsOf(step).map(locate)]);
+    });
+    this.gpu.queue.write({ buffer, offset: 0, size: words.byteLength }, words);
+    return (locate) => binders.map((bind) => bind(locate));
+  }
+
+  private dispatchOf(launch: Launch, pipeline: Pipeline, ranges: BufferRange[]): Dispatch {
+    const { name, grid, flops, bytes = tensorsOf(launch).reduce((sum, t) => sum + bytesOf(t), 0) } = launch.kernel;
+    const bindGroup = this.gpu.bindGroup({ ...pipeline, name }, ranges);
+    return { name, pipeline: pipeline.pipeline, bindGroup, grid: workgroupsOf(grid), flops, bytes };
+  }
+}
+
+function storeSums({ operands, addends }: Launch): Record<string, StoreSum> {
+  const names = Object.keys(addends);
+  return Object.fromEntries(names.map((name) => [name, addends[name] === operands[name] ? "self" : "addend"]));
+}
+
+/** In the order that `shaderOf` declares them. */
+function bindingsOf({ kernel, operands, addends }: Launch): Tensor[] {
+  return boundBuffers(kernel).flatMap(([name]) => {
+    const addend = addends[name];
+    return addend && addend !== operands[name] ? [operands[name], addend] : [operands[name]];
+  });
+}
+
+function mebibytes(bytes: number): string {
+  return `${Math.ceil(bytes / 2 ** 20).toLocaleString("en")} MiB`;
+}
