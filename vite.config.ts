@@ -7,5 +7,7 @@ export default defineConfig({
   base: "./",
   oxc: { jsx: { runtime: "automatic", importSource: "preact" } },
   worker: { format: "es" },
+  // Vite's scan stops at `new Worker`. Finding a worker's packages only once it starts would reload the page mid-run.
+  optimizeDeps: { entries: ["index.html", "**/*worker.ts", "../src/**/*worker.ts"] },
   build: { outDir: "../dist/demo", emptyOutDir: true },
 });

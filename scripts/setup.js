@@ -1,3 +1,4 @@
+#!/usr/bin/env -S deno run -A
 // Installs what a fresh clone lacks: `setup.js [packages] [driver] [browser]`, or all three with no argument.
 //
 // This runs before any package is there, under Node or Deno, so it is plain JavaScript on built-in modules.
@@ -12,8 +13,8 @@ const everything = asked.length === 0;
 const wants = (/** @type {string} */ part) => everything || asked.includes(part);
 
 if (wants("packages") && !ensurePackages()) process.exit(1);
-const driverReady = !wants("driver") || (await ensureDriver());
-const browserReady = !wants("browser") || (await ensureBrowser());
+const driverReady = !wants("driver") || ensureDriver();
+const browserReady = !wants("browser") || ensureBrowser();
 
 // Many commands and tests need neither of these, and the others explain their own failure. So only a full set-up fails.
 if (everything && !(driverReady && browserReady)) process.exit(1);

@@ -1,6 +1,9 @@
+import { readSync } from "node:fs";
 import process from "node:process";
-import { createInterface } from "node:readline";
-import { findProgram, run } from "./programs.js";
+import { isatty } from "node:tty";
+import { findProgram, run, STDERR } from "./programs.js";
+
+const STDIN = 0;
 
 export function hasApt() {
   return process.platform === "linux" && findProgram("apt-get") !== undefined;
@@ -10,12 +13,12 @@ export function hasApt() {
  * Installs Debian or Ubuntu packages as root, or with sudo once the user agrees. Otherwise prints the command.
  * @param {string} what what the packages provide, for the messages
  * @param {string[]} packages
- * @returns {Promise<boolean>} whether they were installed
+ * @returns {boolean} whether they were installed
  */
-export async function aptInstall(what, packages) {
+export function aptInstall(what, packages) {
   const command = `sudo apt-get install ${packages.join(" ")}`;
   const isRoot = process.getuid?.() === 0;
-  if (isRoot || (await confirm(`Shardlab needs ${what}. Run "${command}"?`))) {
+  if (isRoot || confirm(`Shardlab needs ${what}. Run "${command}"?`)) {
     console.error(`Installing ${what}: ${packages.join(" ")}`);
     const apt = [...(isRoot ? [] : ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"];
     // One unreachable source fails the update, yet the install may well work.
@@ -30,14 +33,12 @@ export async function aptInstall(what, packages) {
 /**
  * Asks on the terminal. With no terminal the answer is no.
  * @param {string} question
- * @returns {Promise<boolean>}
  */
-async function confirm(question) {
-  if (!process.stdin.isTTY || !process.stderr.isTTY) return false;
-  // Leaving line editing to the terminal keeps Ctrl-C a signal, which stops the whole command.
-  const lines = createInterface({ input: process.stdin, terminal: false });
+function confirm(question) {
+  if (!isatty(STDIN) || !isatty(STDERR)) return false;
   process.stderr.write(`${question} [y/N] `);
-  const { value: answer = "" } = await lines[Symbol.asyncIterator]().next();
-  lines.close();
+  // A terminal hands over one line per read.
+  const line = new Uint8Array(256);
+  const answer = new TextDecoder().decode(line.subarray(0, readSync(STDIN, line)));
   return /^y(es)?$/i.test(answer.trim());
 }

@@ -22,8 +22,8 @@ export function browserAdvice() {
     : "The browser tests need Chrome, Chromium or Edge. Install one, or set CHROME_PATH to its executable.";
 }
 
-/** @returns {Promise<boolean>} whether a browser is installed */
-export async function ensureBrowser() {
+/** @returns {boolean} whether a browser is installed */
+export function ensureBrowser() {
   if (findBrowser()) return true;
   if (hasApt() && !process.env.CHROME_PATH) return aptInstall("a browser for its tests", ["chromium"]);
   console.error(browserAdvice());

@@ -11,8 +11,8 @@ const ADVICE = `Shardlab found no Vulkan driver. Install your GPU's, or Mesa's s
   Fedora: sudo dnf install mesa-vulkan-drivers vulkan-loader
   Arch:   sudo pacman -S vulkan-swrast vulkan-icd-loader`;
 
-/** @returns {Promise<boolean>} whether a driver is installed */
-export async function ensureDriver() {
+/** @returns {boolean} whether a driver is installed */
+export function ensureDriver() {
   // Metal and Direct3D come with the system.
   if (process.platform !== "linux") return true;
   const userChoseDriver = process.env.VK_DRIVER_FILES || process.env.VK_ICD_FILENAMES;

@@ -3,7 +3,7 @@ import { statSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import process from "node:process";
 
-const STDERR = 2;
+export const STDERR = 2;
 
 /** @param {string} path */
 export function isFile(path) {
