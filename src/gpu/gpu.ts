@@ -1,15 +1,18 @@
 import { type AdapterSummary, requestAdapter, summarize } from "./adapter.ts";
 import { Faults } from "./faults.ts";
+import { MIRROR_FORMAT, MIRROR_ROW_BYTES, MIRROR_WIDTH } from "./mirror.ts";
 import { type BufferRange, Queue } from "./queue.ts";
 
 /** WebGPU's default alignment for the offset of a binding. */
 export const BINDING_ALIGNMENT = 256;
 
+export type BindingType = GPUBufferBindingType | "mirror";
+
 export interface Shader {
   name: string;
   source: string;
   /** The type of each binding of group 0, in order. */
-  bindings: readonly GPUBufferBindingType[];
+  bindings: readonly BindingType[];
 }
 
 export interface Pipeline {
@@ -54,6 +57,16 @@ export class Gpu {
     );
   }
 
+  createMirror(bytes: number): GPUTexture {
+    const usage = GPUTextureUsage.STORAGE_BINDING | GPUTextureUsage.COPY_DST;
+    const size = [MIRROR_WIDTH, bytes / MIRROR_ROW_BYTES];
+    this.created.buffers++;
+    return this.faults.watch(
+      () => "a mirror texture",
+      () => this.device.createTexture({ label: "mirror", size, format: MIRROR_FORMAT, usage }),
+    );
+  }
+
   /** Sizes travel in uniforms, not in the source, so equal layers and most shapes share a pipeline. */
   pipeline({ name, source, bindings }: Shader): Pipeline {
     const known = this.pipelines.get(source);
@@ -62,9 +75,7 @@ export class Gpu {
     const made = this.faults.watch(
       () => `the kernel ${name}`,
       () => {
-        const layout = device.createBindGroupLayout({
-          entries: bindings.map((type, binding) => ({ binding, visibility: GPUShaderStage.COMPUTE, buffer: { type } })),
-        });
+        const layout = device.createBindGroupLayout({ entries: bindings.map(layoutEntry) });
         const pipeline = device.createComputePipeline({
           label: name,
           layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
@@ -78,9 +89,12 @@ export class Gpu {
     return made;
   }
 
-  bindGroup({ name, layout }: Pipeline, ranges: readonly BufferRange[]): GPUBindGroup {
+  bindGroup({ name, layout }: Pipeline, resources: readonly (BufferRange | GPUTexture)[]): GPUBindGroup {
     this.created.bindGroups++;
-    const entries = ranges.map((resource, binding) => ({ binding, resource }));
+    const entries = resources.map((item, binding) => ({
+      binding,
+      resource: "buffer" in item ? item : item.createView(),
+    }));
     return this.faults.watch(
       () => `the operands of the kernel ${name}`,
       () => this.device.createBindGroup({ label: name, layout, entries }),
@@ -107,4 +121,10 @@ export class Gpu {
     await this.queue.drain().catch(() => {});
     this.device.destroy();
   }
+}
+
+function layoutEntry(type: BindingType, binding: number): GPUBindGroupLayoutEntry {
+  const common = { binding, visibility: GPUShaderStage.COMPUTE };
+  if (type === "mirror") return { ...common, storageTexture: { access: "read-only", format: MIRROR_FORMAT } };
+  return { ...common, buffer: { type } };
 }

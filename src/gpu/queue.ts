@@ -1,5 +1,6 @@
 import type { AdapterClass } from "./adapter.ts";
 import type { Faults } from "./faults.ts";
+import { encodeMirrorCopy, type MirrorCopy } from "./mirror.ts";
 
 /** One kernel launch with everything built, ready to be encoded any number of times. */
 export interface Dispatch {
@@ -7,6 +8,7 @@ export interface Dispatch {
   pipeline: GPUComputePipeline;
   bindGroup: GPUBindGroup;
   grid: readonly [number, number];
+  mirrors: readonly MirrorCopy[];
   flops: number;
   bytes: number;
 }
@@ -105,7 +107,7 @@ export class Queue {
       () => `a submit of ${[...new Set(batch.map(({ name }) => name))].join(", ") || "copies"}`,
       () => {
         const encoder = this.device.createCommandEncoder();
-        if (batch.length > 0) encodePass(encoder, batch);
+        encodeDispatches(encoder, batch);
         encodeCopies?.(encoder);
         this.device.queue.submit([encoder.finish()]);
       },
@@ -113,13 +115,18 @@ export class Queue {
   }
 }
 
-/** A pass costs about as much as a hundred dispatches, so a submit has just one. */
-function encodePass(encoder: GPUCommandEncoder, dispatches: readonly Dispatch[]): void {
-  const pass = encoder.beginComputePass();
-  for (const { pipeline, bindGroup, grid } of dispatches) {
+/** A pass costs far more than a dispatch, so a new one begins only where a copy must come between two. */
+function encodeDispatches(encoder: GPUCommandEncoder, dispatches: readonly Dispatch[]): void {
+  let pass: GPUComputePassEncoder | undefined;
+  for (const { pipeline, bindGroup, grid, mirrors } of dispatches) {
+    if (!pass || mirrors.length > 0) {
+      pass?.end();
+      for (const mirror of mirrors) encodeMirrorCopy(encoder, mirror);
+      pass = encoder.beginComputePass();
+    }
     pass.setPipeline(pipeline);
     pass.setBindGroup(0, bindGroup);
     pass.dispatchWorkgroups(grid[0], grid[1]);
   }
-  pass.end();
+  pass?.end();
 }

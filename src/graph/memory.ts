@@ -1,6 +1,8 @@
 /** Gives every tensor a block of memory by its lifetime. It needs no device, so it also sizes runs that fit on none. */
-import { type Program, tensorsOf } from "./program.ts";
-import type { Storage } from "./tensor.ts";
+import { MIRROR_ROW_BYTES } from "../gpu/mirror.ts";
+import { roundUp } from "../kernels/kernel.ts";
+import { mirroredBy, type Program, tensorsOf } from "./program.ts";
+import { bytesOf, type Storage } from "./tensor.ts";
 
 /** What will be one buffer. */
 export interface Block {
@@ -13,6 +15,8 @@ export interface Placement {
   blocks: Map<Storage, Block>;
   /** Blocks that carry a tensor from one program to the next. Each micro-batch in flight needs a set: a slot. */
   saved: Set<Block>;
+  /** The textures, if the launches read through any. */
+  mirrors: Block[];
 }
 
 interface Lifetime {
@@ -28,15 +32,16 @@ export class MemoryPlan {
   private readonly state = new Set<Storage>();
   /** Programs never overlap in time, so they all share these. */
   private readonly scratch: Block[] = [];
+  private readonly mirrors: Block[] = [];
   private savedBytes = 0;
 
   get bytes(): { state: number; saved: number; scratch: number; total: number } {
-    const [state, scratch] = [totalBytes(this.state), totalBytes(this.scratch)];
+    const [state, scratch] = [totalBytes(this.state), totalBytes([...this.scratch, ...this.mirrors])];
     return { state, saved: this.savedBytes, scratch, total: state + this.savedBytes + scratch };
   }
 
   place(programs: readonly Program[], slots: number): Placement {
-    const placement: Placement = { blocks: new Map(), saved: new Set() };
+    const placement: Placement = { blocks: new Map(), saved: new Set(), mirrors: this.placeMirrors(programs) };
     const tenants = new Map<Block, Lifetime[]>(this.scratch.map((block) => [block, []]));
     // Saved tensors go first, to keep a slot as small as can be. The rest fill the gaps, largest first.
     const lifetimes = lifetimesIn(programs).sort(
@@ -61,6 +66,22 @@ export class MemoryPlan {
     }
     this.savedBytes += slots * totalBytes(placement.saved);
     return placement;
+  }
+
+  private placeMirrors(programs: readonly Program[]): Block[] {
+    const needs: number[] = [];
+    for (const step of programs.flat()) {
+      for (const [index, { source }] of mirroredBy(step).entries()) {
+        needs[index] = Math.max(needs[index] ?? 0, roundUp(bytesOf(source), MIRROR_ROW_BYTES));
+      }
+    }
+    const free = this.mirrors.toSorted((a, b) => a.bytes - b.bytes);
+    return needs.map((bytes) => {
+      const fitting = free.findIndex((block) => block.bytes >= bytes);
+      if (fitting >= 0) return free.splice(fitting, 1)[0];
+      this.mirrors.push({ name: "a mirror", bytes });
+      return this.mirrors[this.mirrors.length - 1];
+    });
   }
 }
 

@@ -1,15 +1,24 @@
-import type { Kernel } from "../kernels/kernel.ts";
-import { boundBuffers, parseBinding } from "../kernels/shader.ts";
-import type { Tensor } from "./tensor.ts";
+import { MAX_MIRROR_BYTES, MAX_MIRRORS } from "../gpu/mirror.ts";
+import type { Access, Element, Kernel } from "../kernels/kernel.ts";
+import { bytesOf, type Tensor } from "./tensor.ts";
+
+/** One of a kernel's buffers. A "write" operand that also has a source adds it to what it stores. */
+export interface Operand {
+  name: string;
+  access: Access;
+  element: Element;
+  source?: Tensor;
+  target?: Tensor;
+}
 
 export interface Launch {
   kind: "launch";
   /** The part of the model that it belongs to. */
   label: string;
   kernel: Kernel;
-  operands: Record<string, Tensor>;
-  /** For a written operand, a tensor that its stores add: another one, or the operand itself to accumulate. */
-  addends: Record<string, Tensor | undefined>;
+  operands: readonly Operand[];
+  /** Whether it reads through mirrors (see gpu/mirror.ts). */
+  usesMirrors: boolean;
 }
 
 /** What one replay is given, and what it gives back, by name. */
@@ -36,19 +45,26 @@ export type Program = readonly Step[];
 
 /** The tensors whose contents a step depends on. */
 export function readsOf(step: Step): readonly Tensor[] {
-  if (step.kind === "transfer") return step.reads;
-  return boundBuffers(step.kernel).flatMap(([name, binding]) =>
-    parseBinding(binding).access === "write" ? (step.addends[name] ?? []) : step.operands[name],
-  );
+  return step.kind === "transfer" ? step.reads : step.operands.flatMap(({ source }) => source ?? []);
 }
 
 export function writesOf(step: Step): readonly Tensor[] {
-  if (step.kind === "transfer") return step.writes;
-  return boundBuffers(step.kernel).flatMap(([name, binding]) =>
-    parseBinding(binding).access === "read" ? [] : step.operands[name],
-  );
+  return step.kind === "transfer" ? step.writes : step.operands.flatMap(({ target }) => target ?? []);
 }
 
 export function tensorsOf(step: Step): Tensor[] {
   return [...readsOf(step), ...writesOf(step)];
+}
+
+export function bytesMovedBy(launch: Launch): number {
+  return launch.kernel.sparseBytes ?? tensorsOf(launch).reduce((sum, tensor) => sum + bytesOf(tensor), 0);
+}
+
+/** The sources that a step reads through mirrors, in the order of the mirrors. */
+export function mirroredBy(step: Step): { name: string; source: Tensor }[] {
+  if (step.kind === "transfer" || !step.usesMirrors) return [];
+  return step.operands
+    .flatMap(({ name, element, source }) => (source && element === "quads" ? { name, source } : []))
+    .filter(({ source }) => bytesOf(source) <= MAX_MIRROR_BYTES)
+    .slice(0, MAX_MIRRORS);
 }

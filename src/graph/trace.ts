@@ -1,8 +1,7 @@
 /** Tracing runs model code once and records its steps. It is synchronous, so the trace under way can be ambient. */
-import type { Kernel } from "../kernels/kernel.ts";
-import { boundBuffers } from "../kernels/shader.ts";
-import type { Tuning } from "../kernels/tuning.ts";
-import type { Launch, Program, Step, Transfer } from "./program.ts";
+import type { Access, Element, Kernel } from "../kernels/kernel.ts";
+import { type Tuning, usesMirrors } from "../kernels/tuning.ts";
+import type { Operand, Program, Step, Transfer } from "./program.ts";
 import { bytesOf, type DType, type Shape, type Tensor } from "./tensor.ts";
 
 interface Trace {
@@ -64,16 +63,26 @@ export function addTo(tensor: Tensor): Destination {
 
 export function launch<Name extends string>(
   kernel: Kernel<Name>,
-  operands: Record<NoInfer<Name>, Destination | undefined>,
+  tensors: Record<NoInfer<Name>, Destination | undefined>,
 ): void {
-  const step: Launch = { kind: "launch", label: currentLabel(), kernel, operands: {}, addends: {} };
-  for (const [name] of boundBuffers(kernel)) {
-    const operand = operands[name as Name];
-    if (!operand) throw new Error(`The kernel ${kernel.name} was given no "${name}".`);
-    step.operands[name] = "addend" in operand ? operand.tensor : operand;
-    if ("addend" in operand) step.addends[name] = operand.addend;
-  }
-  currentTrace().steps.push(step);
+  const operands = (Object.keys(kernel.buffers) as Name[]).flatMap((name): Operand[] => {
+    const [binding, given] = [kernel.buffers[name], tensors[name]];
+    if (!binding) return [];
+    if (!given) throw new Error(`The kernel ${kernel.name} was given no "${name}".`);
+    const [access, element] = binding.split(" ") as [Access, Element];
+    if ("addend" in given) return [{ name, access, element, source: given.addend, target: given.tensor }];
+    return [
+      {
+        name,
+        access,
+        element,
+        ...(access !== "write" && { source: given }),
+        ...(access !== "read" && { target: given }),
+      },
+    ];
+  });
+  const { steps, label, tuning } = currentTrace();
+  steps.push({ kind: "launch", label, kernel, operands, usesMirrors: usesMirrors(tuning) && !kernel.sparseBytes });
 }
 
 export function transfer(step: Omit<Transfer, "kind" | "label">): void {

@@ -1,11 +1,11 @@
 /** Puts programs on a device. Loading creates every buffer, pipeline and bind group; replaying creates none. */
 import { InputError } from "../errors.ts";
-import { BINDING_ALIGNMENT, type Gpu, type Pipeline } from "../gpu/gpu.ts";
+import { BINDING_ALIGNMENT, type Gpu } from "../gpu/gpu.ts";
 import type { BufferRange, Dispatch } from "../gpu/queue.ts";
 import { range } from "../kernels/kernel.ts";
-import { boundBuffers, paramsOf, type StoreSum, shaderOf, workgroupsOf } from "../kernels/shader.ts";
+import { paramsOf, shaderOf, type Wiring, workgroupsOf } from "../kernels/shader.ts";
 import { type Block, MemoryPlan, type Placement } from "./memory.ts";
-import { type Io, type Launch, type Program, type Transfer, tensorsOf } from "./program.ts";
+import { bytesMovedBy, type Io, type Launch, mirroredBy, type Program, type Transfer } from "./program.ts";
 import { bytesOf, type Storage, type Tensor } from "./tensor.ts";
 
 /** Replays one program, on the saved tensors of one slot. It returns once the work is queued, not done. */
@@ -19,6 +19,7 @@ export class Workspace {
   readonly memory = new MemoryPlan();
   /** For each block, its buffer; for a saved block, one per slot. */
   private readonly buffers = new Map<Block, GPUBuffer[]>();
+  private readonly textures = new Map<Block, GPUTexture>();
 
   /** `memoryLimit` is for adapters that would sooner take the whole machine down than refuse a buffer. */
   constructor(
@@ -30,8 +31,9 @@ export class Workspace {
   load(programs: readonly Program[], slots = 1): Replay[] {
     const placement = this.memory.place(programs, slots);
     this.checkFit(placement);
+    const mirrors = placement.mirrors.map((block) => this.texture(block));
     return programs.map((program) => {
-      const bind = this.lower(program);
+      const bind = this.lower(program, mirrors);
       const bound = range(slots).map((slot) =>
         bind((tensor) => {
           const block = placement.blocks.get(tensor.storage) as Block;
@@ -95,8 +97,14 @@ export class Workspace {
     return { buffer: buffers[slot], offset: tensor.offset, size: bytesOf(tensor) };
   }
 
+  private texture(block: Block): GPUTexture {
+    const texture = this.textures.get(block) ?? this.gpu.createMirror(block.bytes);
+    this.textures.set(block, texture);
+    return texture;
+  }
+
   /** Builds what all slots share, the pipelines and their parameters, and returns how to bind one slot. */
-  private lower(program: Program): (locate: Locate) => BoundStep[] {
+  private lower(program: Program, mirrors: readonly GPUTexture[]): (locate: Locate) => BoundStep[] {
     const words = new Uint32Array((Math.max(program.length, 1) * BINDING_ALIGNMENT) / 4);
     const buffer = this.gpu.createBuffer("kernel parameters", words.byteLength, "uniform");
     const binders = program.map((step, index): ((locate: Locate) => BoundStep) => {
@@ -105,31 +113,42 @@ export class Workspace {
       }
       const params = { buffer, offset: index * BINDING_ALIGNMENT, size: BINDING_ALIGNMENT };
       words.set(paramsOf(step.kernel), params.offset / 4);
-      const pipeline = this.gpu.pipeline(shaderOf(step.kernel, storeSums(step)));
-      return (locate) => this.dispatchOf(step, pipeline, [params, ...bindingsOf(step).map(locate)]);
+      return this.lowerLaunch(step, params, mirrors);
     });
     this.gpu.queue.write({ buffer, offset: 0, size: words.byteLength }, words);
     return (locate) => binders.map((bind) => bind(locate));
   }
 
-  private dispatchOf(launch: Launch, pipeline: Pipeline, ranges: BufferRange[]): Dispatch {
-    const { name, grid, flops, bytes = tensorsOf(launch).reduce((sum, t) => sum + bytesOf(t), 0) } = launch.kernel;
-    const bindGroup = this.gpu.bindGroup({ ...pipeline, name }, ranges);
-    return { name, pipeline: pipeline.pipeline, bindGroup, grid: workgroupsOf(grid), flops, bytes };
+  private lowerLaunch(
+    launch: Launch,
+    params: BufferRange,
+    textures: readonly GPUTexture[],
+  ): (locate: Locate) => Dispatch {
+    const { kernel, operands } = launch;
+    const mirrored = mirroredBy(launch).map((mirror, index) => ({ ...mirror, texture: textures[index] }));
+    const wired = operands.map((operand) => {
+      const texture = mirrored.find(({ name }) => name === operand.name)?.texture;
+      const { source, target } = operand;
+      const from: Wiring["from"] = source && (texture ? "mirror" : source === target ? "self" : "buffer");
+      return { ...operand, from, texture };
+    });
+    const { pipeline, layout } = this.gpu.pipeline(shaderOf(kernel, wired));
+    return (locate) => {
+      const resources = wired.flatMap(({ source, target, from, texture }) => [
+        ...(source && from !== "self" ? [texture ?? locate(source)] : []),
+        ...(target ? [locate(target)] : []),
+      ]);
+      return {
+        name: kernel.name,
+        pipeline,
+        bindGroup: this.gpu.bindGroup({ name: kernel.name, pipeline, layout }, [params, ...resources]),
+        grid: workgroupsOf(kernel.grid),
+        mirrors: mirrored.map(({ source, texture }) => ({ from: locate(source), texture })),
+        flops: kernel.flops,
+        bytes: bytesMovedBy(launch),
+      };
+    };
   }
-}
-
-function storeSums({ operands, addends }: Launch): Record<string, StoreSum> {
-  const names = Object.keys(addends);
-  return Object.fromEntries(names.map((name) => [name, addends[name] === operands[name] ? "self" : "addend"]));
-}
-
-/** In the order that `shaderOf` declares them. */
-function bindingsOf({ kernel, operands, addends }: Launch): Tensor[] {
-  return boundBuffers(kernel).flatMap(([name]) => {
-    const addend = addends[name];
-    return addend && addend !== operands[name] ? [operands[name], addend] : [operands[name]];
-  });
 }
 
 function mebibytes(bytes: number): string {

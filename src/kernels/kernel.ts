@@ -14,7 +14,7 @@ export const LOOP_BUDGET = 8192;
 /** How a kernel sees a buffer: as vec4f, as f32 (per-row statistics) or as u32. */
 export type Element = "quads" | "floats" | "ints";
 
-/** A kernel stores each element of a "write" buffer at most once and never loads it. "update" may do both. */
+/** An element of a "write" buffer is stored at most once. A quad of an "update" buffer may be loaded before that. */
 export type Access = "read" | "write" | "update";
 
 export type Binding = `${Access} ${Element}`;
@@ -38,8 +38,8 @@ export interface Kernel<Name extends string = string> {
   /** WGSL that defines `fn run(task: u32)`. It may use `TEAM` and its own `lane` in the team. Lazy, for planning. */
   code(): string;
   flops: number;
-  /** Bytes moved, where that is not simply the size of the operands. */
-  bytes?: number;
+  /** The bytes moved by a kernel that touches only a few rows of a large operand. Others move their operands whole. */
+  sparseBytes?: number;
 }
 
 export function oneThreadEach(tasks: number, workgroupSize = 64): Grid {

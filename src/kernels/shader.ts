@@ -1,11 +1,19 @@
-import type { Shader } from "../gpu/gpu.ts";
-import { type Access, type Binding, ceilDiv, type Element, type Grid, type Kernel, NONE } from "./kernel.ts";
+import type { BindingType, Shader } from "../gpu/gpu.ts";
+import { MIRROR_FORMAT, MIRROR_WIDTH } from "../gpu/mirror.ts";
+import { type Access, ceilDiv, type Element, type Grid, type Kernel, NONE } from "./kernel.ts";
 
-/**
- * What a store adds to its value: the element it replaces ("self"), or that of a second buffer ("addend").
- * This is how any kernel accumulates a gradient or adds a residual without knowing it.
- */
-export type StoreSum = "self" | "addend";
+/** How one of a kernel's buffers is wired up for a launch. */
+export interface Wiring {
+  name: string;
+  access: Access;
+  element: Element;
+  /**
+   * Where values come from: a buffer of their own, a mirror, or the very buffer that is written.
+   * A "write" buffer with a source adds it to all that it stores. That is how any kernel accumulates a gradient,
+   * or adds a residual, without knowing it.
+   */
+  from?: "buffer" | "mirror" | "self";
+}
 
 const WGSL_TYPES: Record<Element, string> = { quads: "vec4f", floats: "f32", ints: "u32" };
 const MAX_WORKGROUPS_PER_AXIS = 65535;
@@ -22,41 +30,39 @@ const PRELUDE = /* wgsl */ `
     return select(vec4f(0), value, columns_of(quad) < vec4u(width));
   }`;
 
-export function parseBinding(binding: Binding): { access: Access; element: Element } {
-  const [access, element] = binding.split(" ") as [Access, Element];
-  return { access, element };
-}
-
-/** The kernel's buffers in binding order. */
-export function boundBuffers(kernel: Kernel): [string, Binding][] {
-  return Object.entries(kernel.buffers).filter((entry): entry is [string, Binding] => entry[1] !== undefined);
-}
-
-/** The whole shader. Binding 0 is `params`; then come the buffers, each followed by its addend if it has one. */
-export function shaderOf(kernel: Kernel, sums: Record<string, StoreSum | undefined> = {}): Shader {
-  const bindings: GPUBufferBindingType[] = ["uniform"];
+/** The whole shader. Binding 0 is `params`. Each wiring follows with its source and its target, if it has them. */
+export function shaderOf(kernel: Kernel, wirings: readonly Wiring[]): Shader {
+  const bindings: BindingType[] = ["uniform"];
   const lines = [paramsStruct(kernel), "@group(0) @binding(0) var<uniform> params: Params;"];
-  const declare = (name: string, type: string, isWritten: boolean): void => {
-    const mode = isWritten ? "read_write" : "read";
-    lines.push(`@group(0) @binding(${bindings.length}) var<storage, ${mode}> ${name}: array<${type}>;`);
-    bindings.push(isWritten ? "storage" : "read-only-storage");
+  const declare = (type: BindingType, variable: string): void => {
+    lines.push(`@group(0) @binding(${bindings.length}) var${variable};`);
+    bindings.push(type);
   };
-  for (const [name, binding] of boundBuffers(kernel)) {
-    const { access, element } = parseBinding(binding);
-    declare(`${name}_buffer`, WGSL_TYPES[element], access !== "read");
-    if (sums[name] === "addend") declare(`${name}_addend`, WGSL_TYPES[element], false);
-    lines.push(...accessors(name, access, WGSL_TYPES[element], sums[name]));
+  for (const wiring of wirings) {
+    const { name, access, element, from } = wiring;
+    const array = `array<${WGSL_TYPES[element]}>`;
+    if (from === "buffer") declare("read-only-storage", `<storage, read> ${name}_in: ${array}`);
+    if (from === "mirror") declare("mirror", ` ${name}_in: texture_storage_2d<${MIRROR_FORMAT}, read>`);
+    if (access !== "read") declare("storage", `<storage, read_write> ${name}_out: ${array}`);
+    lines.push(...accessors(wiring));
   }
   const source = indent([...lines, PRELUDE, kernel.code(), entryPoint(kernel.grid)].join("\n"));
   return { name: kernel.name, source, bindings };
 }
 
-/** The only code that knows how values are laid out in a buffer. */
-function accessors(name: string, access: Access, type: string, sum: StoreSum | undefined): string[] {
-  const extra = sum ? ` + ${name}_${sum === "self" ? "buffer" : "addend"}[index]` : "";
-  const load = `fn load_${name}(index: u32) -> ${type} { return ${name}_buffer[index]; }`;
-  const store = `fn store_${name}(index: u32, value: ${type}) { ${name}_buffer[index] = value${extra}; }`;
-  return { read: [load], write: [store], update: [load, store] }[access];
+/** The only code that knows how values are laid out in memory. */
+function accessors({ name, access, element, from }: Wiring): string[] {
+  const type = WGSL_TYPES[element];
+  const loaded = {
+    buffer: `${name}_in[index]`,
+    mirror: `textureLoad(${name}_in, vec2u(index & ${MIRROR_WIDTH - 1}, index >> ${Math.log2(MIRROR_WIDTH)}))`,
+    self: `${name}_out[index]`,
+  };
+  const stored = from && access === "write" ? `value + load_${name}(index)` : "value";
+  return [
+    ...(from ? [`fn load_${name}(index: u32) -> ${type} { return ${loaded[from]}; }`] : []),
+    ...(access === "read" ? [] : [`fn store_${name}(index: u32, value: ${type}) { ${name}_out[index] = ${stored}; }`]),
+  ];
 }
 
 function paramsStruct({ sizes, scalars = {} }: Kernel): string {

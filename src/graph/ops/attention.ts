@@ -92,15 +92,14 @@ export function attendTo(inputs: AttentionInputs, soFar?: Attended): Attended {
 /** What the backward pass over any range of the keys needs to know about the whole. */
 export interface OutputGradient {
   d_out: Tensor;
-  lse: Tensor;
-  delta: Tensor;
+  terms: Tensor;
 }
 
 export function outputGradient({ out, lse }: Attended, dOut: Tensor): OutputGradient {
   const rows = widthOf(lse);
-  const delta = empty("attention's delta", [rows]);
-  launch(attentionDeltaKernel(rows, (out.shape[0] * out.shape[1]) / rows), { out, d_out: dOut, delta });
-  return { d_out: dOut, lse, delta };
+  const terms = empty("attention's row terms", [rows, 2]);
+  launch(attentionDeltaKernel(rows, (out.shape[0] * out.shape[1]) / rows), { out, d_out: dOut, lse, terms });
+  return { d_out: dOut, terms };
 }
 
 /** The backward pass alone. It adds to whichever gradients it is given, and makes the others. */

@@ -89,6 +89,5 @@ export function adamwKernel(
         store_weights(quad, load_weights(quad) * (1 - lr * params.weight_decay) - lr * direction);
       }`,
     flops: 64 * quads,
-    bytes: 128 * quads,
   };
 }

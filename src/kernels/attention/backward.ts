@@ -12,8 +12,7 @@ const SHARED_BUFFERS = {
   kv: "read quads",
   spans: "read ints",
   d_out: "read quads",
-  lse: "read floats",
-  delta: "read floats",
+  terms: "read quads",
 } as const;
 
 type SharedBuffer = keyof typeof SHARED_BUFFERS;
@@ -23,11 +22,11 @@ const PROBABILITY = /* wgsl */ `
     return select(0.0, exp(min(params.scale * product - lse, 0)), is_seen);
   }`;
 
-/** `rows` counts queries × heads. */
-export function attentionDeltaKernel(rows: number, headDim: number): Kernel<"out" | "d_out" | "delta"> {
+/** `terms` is [rows, 2]: the lse and the delta of each head of each query, side by side for a single load. */
+export function attentionDeltaKernel(rows: number, headDim: number): Kernel<"out" | "d_out" | "lse" | "terms"> {
   return {
     name: "attention-delta",
-    buffers: { out: "read quads", d_out: "read quads", delta: "write floats" },
+    buffers: { out: "read quads", d_out: "read quads", lse: "read floats", terms: "write quads" },
     sizes: { quads: headDim / 4 },
     grid: oneThreadEach(rows),
     code: () => /* wgsl */ `
@@ -37,7 +36,7 @@ export function attentionDeltaKernel(rows: number, headDim: number): Kernel<"out
         for (var quad = row * params.quads; quad < (row + 1) * params.quads; quad++) {
           sum += load_out(quad) * load_d_out(quad);
         }
-        store_delta(row, sum4(sum));
+        store_terms(row, vec4f(load_lse(row), sum4(sum), 0, 0));
       }`,
     flops: 2 * rows * headDim,
   };
@@ -73,8 +72,8 @@ export function queryGradientKernel(
             ${sweep.eachQuad((j) => `let q${r}_${j} = load_q(q_start(token_${r}, head) + ${j});`)}
             ${sweep.eachQuad((j) => `let d_out${r}_${j} = load_d_out(q_start(token_${r}, head) + ${j});`)}
             ${sweep.eachQuad((j) => `var d_q${r}_${j} = vec4f(0);`)}
-            let lse_${r} = load_lse(token_${r} * params.heads + head);
-            let delta_${r} = load_delta(token_${r} * params.heads + head);`,
+            let lse_${r} = load_terms(token_${r} * params.heads + head).x;
+            let delta_${r} = load_terms(token_${r} * params.heads + head).y;`,
         )}
         ${sweep.loop(KEYS_AND_VALUES, sweep.rows(addKey))}
         ${sweep.rows(
@@ -130,8 +129,9 @@ export function keyValueGradientKernel(
           ${sweep.loop(
             QUERIES_AND_GRADIENTS,
             /* wgsl */ `
-              let lse = load_lse(other * params.heads + q_head);
-              let delta = load_delta(other * params.heads + q_head);
+              let terms = load_terms(other * params.heads + q_head);
+              let lse = terms.x;
+              let delta = terms.y;
               ${sweep.rows(addQuery)}`,
           )}
         }

@@ -37,6 +37,6 @@ export function placeRowsKernel(rows: number, capacity: number, width: number): 
         if (place < params.capacity) { store_y(place * params.quads + task % params.quads, load_x(task)); }
       }`,
     flops: 0,
-    bytes: 8 * rows * width,
+    sparseBytes: 8 * rows * width,
   };
 }

@@ -30,7 +30,7 @@ export function embeddingKernel({ tokens, width, firstId, ids }: EmbeddingSpec):
         store_y(task, value);
       }`,
     flops: 0,
-    bytes: 8 * tokens * width,
+    sparseBytes: 8 * tokens * width,
   };
 }
 
@@ -84,6 +84,6 @@ export function embeddingGradientKernel(spec: EmbeddingSpec): Kernel<"ids" | "li
         store_d_table(row * params.quads + quad, sum);
       }`,
     flops: tokens * width,
-    bytes: 12 * tokens * width,
+    sparseBytes: 12 * tokens * width,
   };
 }

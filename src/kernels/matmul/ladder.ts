@@ -9,8 +9,9 @@ export const MATMUL_LADDER: readonly MatmulVariant[] = [
   { name: "staged-32", registers: [4, 4], threads: [8, 8], source: "staged" },
   { name: "staged-64", registers: [4, 4], threads: [16, 16], source: "staged" },
   { name: "staged-128", registers: [8, 8], threads: [16, 16], source: "staged" },
-  // A GPU would spill these. A CPU has no fast shared memory and pays dearly for each load, so it wants them.
+  // For CPUs, which have no fast shared memory and pay dearly for each load.
   { name: "registers-4x8", registers: [4, 8], threads: [1, 1], source: "blocks" },
+  { name: "registers-8x8", registers: [8, 8], threads: [1, 1], source: "blocks" },
   { name: "registers-16x16", registers: [16, 16], threads: [1, 1], source: "blocks" },
 ];
 
@@ -24,7 +25,7 @@ export function chooseMatmul(tuning: Tuning, spec: MatmulSpec): MatmulVariant {
 }
 
 function defaultVariant({ adapterClass }: Tuning, spec: MatmulSpec): string {
-  if (adapterClass === "software") return Math.min(spec.m, spec.n) <= 8 ? "registers-4x8" : "registers-16x16";
+  if (adapterClass === "software") return spec.m === 1 ? "registers-4x8" : "registers-8x8";
   if (adapterClass === "apple") return "registers-4x4"; // Its caches do what workgroup memory would.
   const fillsTheGpu = (name: string): boolean => {
     const variant = variantNamed(MATMUL_LADDER, name);
