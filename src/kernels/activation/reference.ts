@@ -1,0 +1,52 @@
+import { type Matrix, mapEntries, tabulate } from "../matrix.ts";
+import type { GeluForm } from "./kernel.ts";
+
+function sigmoid(x: number): number {
+  return 1 / (1 + Math.exp(-x));
+}
+
+/** Each row of `gateUp` is its gates and then its ups. */
+export function swiglu(gateUp: Matrix): Matrix {
+  const width = gateUp[0].length / 2;
+  return tabulate(gateUp.length, width, (row, i) => {
+    const [gate, up] = [gateUp[row][i], gateUp[row][width + i]];
+    return gate * sigmoid(gate) * up;
+  });
+}
+
+export function swigluGradient(gateUp: Matrix, dY: Matrix): Matrix {
+  const width = gateUp[0].length / 2;
+  return mapEntries(gateUp, (_, row, column) => {
+    const i = column % width;
+    const [gate, up] = [gateUp[row][i], gateUp[row][width + i]];
+    const siluSlope = sigmoid(gate) + gate * sigmoid(gate) * sigmoid(-gate);
+    return dY[row][i] * (column < width ? siluSlope * up : gate * sigmoid(gate));
+  });
+}
+
+export function gelu(x: Matrix, form: GeluForm): Matrix {
+  return mapEntries(x, (value) => value * DISTRIBUTIONS[form](value).cdf);
+}
+
+export function geluGradient(x: Matrix, form: GeluForm, dY: Matrix): Matrix {
+  return mapEntries(x, (value, row, column) => {
+    const { cdf, density } = DISTRIBUTIONS[form](value);
+    return dY[row][column] * (cdf + value * density);
+  });
+}
+
+const DISTRIBUTIONS: Record<GeluForm, (x: number) => { cdf: number; density: number }> = {
+  /** Φ(x) = ½ + φ(x) · (x + x³/3 + x⁵/(3·5) + …). Beyond ±9 it is 0 or 1 to the last bit. */
+  erf(x) {
+    const density = Math.exp((-x * x) / 2) / Math.sqrt(2 * Math.PI);
+    if (Math.abs(x) > 9) return { cdf: Number(x > 0), density };
+    let series = 0;
+    for (let term = x, odd = 3; series + term !== series; term *= (x * x) / odd, odd += 2) series += term;
+    return { cdf: 0.5 + density * series, density };
+  },
+  tanh(x) {
+    const slope = Math.sqrt(2 / Math.PI);
+    const tanh = Math.tanh(slope * (x + 0.044715 * x ** 3));
+    return { cdf: (1 + tanh) / 2, density: ((1 - tanh ** 2) / 2) * slope * (1 + 3 * 0.044715 * x ** 2) };
+  },
+};

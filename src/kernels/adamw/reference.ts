@@ -1,0 +1,33 @@
+import { dot, type Matrix, mapEntries, sumOver } from "../matrix.ts";
+import type { AdamSettings } from "./kernel.ts";
+
+export interface AdamState {
+  weights: Matrix;
+  means: Matrix;
+  variances: Matrix;
+}
+
+export function gradientNorm(gradients: Matrix): number {
+  return Math.sqrt(sumOver(gradients.length, (row) => dot(gradients[row], gradients[row])));
+}
+
+/** As in PyTorch's `clip_grad_norm_`. */
+export function clipFactor(norm: number, { clip }: AdamSettings): number {
+  return clip === 0 ? 1 : Math.min(1, clip / (norm + 1e-6));
+}
+
+/** Step number `step`, counted from 1. */
+export function adamw(
+  state: AdamState,
+  gradients: Matrix,
+  { beta1, beta2, eps }: AdamSettings,
+  { step, lr, weightDecay }: { step: number; lr: number; weightDecay: number },
+): AdamState {
+  const means = mapEntries(state.means, (mean, i, j) => beta1 * mean + (1 - beta1) * gradients[i][j]);
+  const variances = mapEntries(state.variances, (old, i, j) => beta2 * old + (1 - beta2) * gradients[i][j] ** 2);
+  const weights = mapEntries(state.weights, (weight, i, j) => {
+    const [mean, variance] = [means[i][j] / (1 - beta1 ** step), variances[i][j] / (1 - beta2 ** step)];
+    return weight - lr * (weightDecay * weight + mean / (Math.sqrt(variance) + eps));
+  });
+  return { weights, means, variances };
+}

@@ -1,0 +1,85 @@
+import { NONE, range } from "../kernel.ts";
+import { dot, logSumExp, type Matrix, mapEntries, softmax, softmaxGradient, type Vector } from "../matrix.ts";
+import type { AttentionSpec } from "./spec.ts";
+
+export interface Places {
+  segments: Uint32Array;
+  positions: Uint32Array;
+}
+
+export interface AttentionOperands {
+  q: Matrix;
+  kv: Matrix;
+  queries: Places;
+  keys: Places;
+}
+
+/** A query that sees no key gets zeros, and −∞ for its lse. */
+export function attention(spec: AttentionSpec, operands: AttentionOperands): { out: Matrix; lse: Vector } {
+  const out = mapEntries(operands.q, () => 0);
+  const lse: Vector = [];
+  for (const { query, seen, scores, columns } of eachHeadOfEachQuery(spec, operands)) {
+    for (const [j, p] of softmax(scores).entries()) {
+      for (let d = 0; d < spec.headDim; d++) out[query][columns.q + d] += p * operands.kv[seen[j]][columns.v + d];
+    }
+    lse.push(logSumExp(scores));
+  }
+  return { out, lse };
+}
+
+export function attentionGradients(
+  spec: AttentionSpec,
+  operands: AttentionOperands,
+  dOut: Matrix,
+): { dQ: Matrix; dKv: Matrix } {
+  const { q, kv } = operands;
+  const [dQ, dKv] = [mapEntries(q, () => 0), mapEntries(kv, () => 0)];
+  for (const { query, seen, scores, columns } of eachHeadOfEachQuery(spec, operands)) {
+    const p = softmax(scores);
+    const dP = seen.map((key) => dot(headAt(spec, dOut[query], columns.q), headAt(spec, kv[key], columns.v)));
+    const dScores = softmaxGradient(p, dP);
+    for (const [j, key] of seen.entries()) {
+      for (let d = 0; d < spec.headDim; d++) {
+        dQ[query][columns.q + d] += spec.scale * dScores[j] * kv[key][columns.k + d];
+        dKv[key][columns.k + d] += spec.scale * dScores[j] * q[query][columns.q + d];
+        dKv[key][columns.v + d] += p[j] * dOut[query][columns.q + d];
+      }
+    }
+  }
+  return { dQ, dKv };
+}
+
+function sees({ causal }: AttentionSpec, { queries, keys }: AttentionOperands, query: number, key: number): boolean {
+  const sharesSegment = queries.segments[query] !== NONE && queries.segments[query] === keys.segments[key];
+  return sharesSegment && (!causal || keys.positions[key] <= queries.positions[query]);
+}
+
+interface ScoredQuery {
+  query: number;
+  /** The keys that it sees, and its score for each. */
+  seen: number[];
+  scores: Vector;
+  /** Where this head starts in a row of q, and where its key and value start in a row of kv. */
+  columns: { q: number; k: number; v: number };
+}
+
+function* eachHeadOfEachQuery(spec: AttentionSpec, operands: AttentionOperands): Generator<ScoredQuery> {
+  const { queryLength, keyLength, heads, kvHeads, headDim, scale } = spec;
+  for (const [query, row] of operands.q.entries()) {
+    const firstKey = Math.floor(query / queryLength) * keyLength;
+    const seen = range(keyLength)
+      .map((j) => firstKey + j)
+      .filter((key) => sees(spec, operands, query, key));
+    for (let head = 0; head < heads; head++) {
+      const kvHead = Math.floor(head / (heads / kvHeads));
+      const columns = { q: head * headDim, k: kvHead * headDim, v: (kvHeads + kvHead) * headDim };
+      const own = headAt(spec, row, columns.q);
+      const scores = seen.map((key) => scale * dot(own, headAt(spec, operands.kv[key], columns.k)));
+      yield { query, seen, scores, columns };
+    }
+  }
+}
+
+function headAt({ headDim }: AttentionSpec, row: Vector, column: number): Vector {
+  return row.slice(column, column + headDim);
+}

@@ -1,0 +1,52 @@
+/** What the references compute with: plain arrays of float64, with no padding, no tiles and no care for speed. */
+import { range } from "./kernel.ts";
+
+export type Vector = number[];
+
+/** A list of rows. */
+export type Matrix = Vector[];
+
+export function tabulate(rows: number, width: number, entry: (row: number, column: number) => number): Matrix {
+  const columns = range(width);
+  return range(rows).map((row) => columns.map((column) => entry(row, column)));
+}
+
+export function mapEntries(x: Matrix, change: (value: number, row: number, column: number) => number): Matrix {
+  return x.map((values, row) => values.map((value, column) => change(value, row, column)));
+}
+
+/** Σ term(i) for i from 0 to count − 1. */
+export function sumOver(count: number, term: (index: number) => number): number {
+  let sum = 0;
+  for (let index = 0; index < count; index++) sum += term(index);
+  return sum;
+}
+
+export function mean(values: Vector): number {
+  return sumOver(values.length, (i) => values[i]) / values.length;
+}
+
+export function dot(left: Vector, right: Vector): number {
+  return sumOver(left.length, (i) => left[i] * right[i]);
+}
+
+export function plus(left: Matrix, right: Matrix): Matrix {
+  return mapEntries(left, (value, row, column) => value + right[row][column]);
+}
+
+/** log Σ exp(score), which is −∞ for no scores. */
+export function logSumExp(scores: Vector): number {
+  const peak = scores.reduce((highest, score) => Math.max(highest, score), Number.NEGATIVE_INFINITY);
+  return peak + Math.log(sumOver(scores.length, (i) => Math.exp(scores[i] - peak)));
+}
+
+export function softmax(scores: Vector): Vector {
+  const lse = logSumExp(scores);
+  return scores.map((score) => Math.exp(score - lse));
+}
+
+/** The gradient of the scores, given p = softmax(scores) and the gradient of p. */
+export function softmaxGradient(p: Vector, dP: Vector): Vector {
+  const expected = dot(p, dP);
+  return p.map((probability, i) => probability * (dP[i] - expected));
+}
