@@ -13,3 +13,12 @@ export function messageOf(error: unknown): string {
 export function didYouMean(typed: string, known: readonly string[]): string {
   return `Did you mean "${closest(typed, known)}"?`;
 }
+
+/** Runs `work`, and says which file any bad input that it finds was in. */
+export function withContext<T>(file: string, work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    throw error instanceof InputError ? new InputError(`${file}: ${error.message}`) : error;
+  }
+}

@@ -10,6 +10,7 @@ const LAYERS = [
   ["src/cli/"],
   [PUBLIC_API],
   ["src/bench/", "src/planner/"],
+  ["src/checks/"],
   ["src/recipes/"],
   ["src/train/"],
   ["src/parallel/", "src/models/"],
@@ -18,6 +19,7 @@ const LAYERS = [
   ["src/io/"],
   ["src/kernels/"],
   ["src/gpu/"],
+  ["src/fields.ts"],
   ["src/errors.ts"],
 ];
 

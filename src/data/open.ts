@@ -12,6 +12,11 @@ const ROW_EXTENSIONS = [".jsonl", ".ndjson"];
 /** Read as text, these would train the model on their syntax. */
 const UNREAD_EXTENSIONS = [".json", ".csv", ".tsv", ".parquet", ".gz", ".bin", ".idx"];
 
+/** Whether the file holds token ids, and so needs no tokenizer. */
+export function isTokenized(path: string): boolean {
+  return ROW_EXTENSIONS.some((extension) => path.toLowerCase().endsWith(extension));
+}
+
 /** The train and validation sets of a file. Its extension decides how it is read. */
 export async function openData(store: Store, options: DataOptions): Promise<OpenedData> {
   const { path } = options;
@@ -29,5 +34,5 @@ export async function openData(store: Store, options: DataOptions): Promise<Open
 
   const text = await readText(store, path);
   if (text.trim() === "") throw new InputError(`${path} is empty. ${USE_A_KNOWN_FORMAT}`);
-  return ROW_EXTENSIONS.some(hasExtension) ? openJsonl(text, options) : openTextWindows(text, options);
+  return isTokenized(path) ? openJsonl(text, options) : openTextWindows(text, options);
 }

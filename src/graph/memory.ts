@@ -40,6 +40,10 @@ export class MemoryPlan {
     return { state, saved: this.savedBytes, scratch, total: state + this.savedBytes + scratch };
   }
 
+  hold(storage: Storage): void {
+    this.state.add(storage);
+  }
+
   place(programs: readonly Program[], slots: number): Placement {
     const placement: Placement = { blocks: new Map(), saved: new Set(), mirrors: this.placeMirrors(programs) };
     const tenants = new Map<Block, Lifetime[]>(this.scratch.map((block) => [block, []]));
@@ -50,7 +54,7 @@ export class MemoryPlan {
     for (const lifetime of lifetimes) {
       const { storage, isSaved } = lifetime;
       if (storage.isState) {
-        this.state.add(storage);
+        this.hold(storage);
         placement.blocks.set(storage, storage);
         continue;
       }

@@ -4,7 +4,7 @@ import { BINDING_ALIGNMENT, type Gpu } from "../gpu/gpu.ts";
 import type { BufferRange, Dispatch } from "../gpu/queue.ts";
 import { range } from "../kernels/kernel.ts";
 import { paramsOf, shaderOf, type Wiring, workgroupsOf } from "../kernels/shader.ts";
-import { type Block, MemoryPlan, type Placement } from "./memory.ts";
+import { type Block, MemoryPlan } from "./memory.ts";
 import { bytesMovedBy, type Io, type Launch, mirroredBy, type Program, type Transfer } from "./program.ts";
 import { bytesOf, type Storage, type Tensor } from "./tensor.ts";
 
@@ -20,6 +20,7 @@ export class Workspace {
   /** For each block, its buffer; for a saved block, one per slot. */
   private readonly buffers = new Map<Block, GPUBuffer[]>();
   private readonly textures = new Map<Block, GPUTexture>();
+  private readonly params: GPUBuffer[] = [];
 
   /** `memoryLimit` is for adapters that would sooner take the whole machine down than refuse a buffer. */
   constructor(
@@ -30,7 +31,7 @@ export class Workspace {
   /** Loads programs that run in turn on one micro-batch, with room for `slots` micro-batches at once. */
   load(programs: readonly Program[], slots = 1): Replay[] {
     const placement = this.memory.place(programs, slots);
-    this.checkFit(placement);
+    this.checkFit([...placement.blocks.keys()]);
     const mirrors = placement.mirrors.map((block) => this.texture(block));
     return programs.map((program) => {
       const bind = this.lower(program, mirrors);
@@ -44,6 +45,13 @@ export class Workspace {
     });
   }
 
+  /** Counts state in before any program uses it, so that a model that cannot fit is refused at once. */
+  reserve(tensors: readonly Tensor[]): void {
+    const storages = tensors.map(({ storage }) => storage);
+    for (const storage of storages) this.memory.hold(storage);
+    this.checkFit(storages);
+  }
+
   /** Reads state back, in one wait. */
   read(tensors: readonly Tensor[]): Promise<ArrayBuffer[]> {
     return this.gpu.read(tensors.map((tensor) => this.locate(tensor, tensor.storage, 0)));
@@ -52,6 +60,13 @@ export class Workspace {
   /** Overwrites state, after all the work queued so far. */
   write(tensor: Tensor, data: ArrayBufferView): void {
     this.gpu.queue.write(this.locate(tensor, tensor.storage, 0), data);
+  }
+
+  /** Frees all that it has allocated. Its replays must have finished, and may not run again. */
+  dispose(): void {
+    for (const resource of [...this.buffers.values(), this.params, [...this.textures.values()]].flat()) {
+      resource.destroy();
+    }
   }
 
   private async replay(steps: readonly BoundStep[], io: Io): Promise<void> {
@@ -68,10 +83,10 @@ export class Workspace {
     }
   }
 
-  private checkFit({ blocks }: Placement): void {
+  private checkFit(storages: readonly Storage[]): void {
     const { name, maxBindingBytes } = this.gpu.adapter;
     const advice = "Make the model smaller, or lower data.microBatch or data.seqLength.";
-    const largest = [...blocks.keys()].reduce((a, b) => (b.bytes > a.bytes ? b : a), { name: "", bytes: 0 } as Storage);
+    const largest = storages.reduce((a, b) => (b.bytes > a.bytes ? b : a), { name: "", bytes: 0 } as Storage);
     if (largest.bytes > maxBindingBytes) {
       throw new InputError(
         `The model is too big for this device: ${largest.name} needs ${mebibytes(largest.bytes)} in one buffer, ` +
@@ -107,6 +122,7 @@ export class Workspace {
   private lower(program: Program, mirrors: readonly GPUTexture[]): (locate: Locate) => BoundStep[] {
     const words = new Uint32Array((Math.max(program.length, 1) * BINDING_ALIGNMENT) / 4);
     const buffer = this.gpu.createBuffer("kernel parameters", words.byteLength, "uniform");
+    this.params.push(buffer);
     const binders = program.map((step, index): ((locate: Locate) => BoundStep) => {
       if (step.kind === "transfer") {
         return (locate) => ({ transfer: step, reads: step.reads.map(locate), writes: step.writes.map(locate) });

@@ -1,0 +1,34 @@
+import type { Command } from "commander";
+import { Gpu } from "../gpu/gpu.ts";
+import { count, describeAdapter, note, printResult, table } from "./output.ts";
+
+export function addDoctorCommand(program: Command): void {
+  program
+    .command("doctor")
+    .description("report the adapter, and check every kernel on it against a float64 reference")
+    .action((_flags, command: Command) => doctor(command));
+}
+
+async function doctor(command: Command): Promise<void> {
+  const { quickChecks } = await import("../checks/doctor.ts"); // Other commands need not load the references.
+  const gpu = await Gpu.open();
+  const { adapter } = gpu;
+  note(`Checking the kernels on ${describeAdapter(adapter)}.`);
+  const checks = await Array.fromAsync(quickChecks(gpu), (check) => {
+    note(
+      `${check.passed ? "ok    " : "FAILED"}  ${check.name}  ${check.variant}  ${check.message ?? check.error.toExponential(1)}`,
+    );
+    return check;
+  }).finally(() => gpu.close());
+
+  const failures = checks.filter(({ passed }) => !passed).length;
+  const report = table([
+    ["Adapter", describeAdapter(adapter)],
+    ["Kernel defaults", adapter.class],
+    ["Features", adapter.features.filter((name) => /f16$|subgroups$|timestamp-query$/.test(name)).join(", ") || "none"],
+    ["Checks", `passed ${count(checks.length - failures)} of ${count(checks.length)}`],
+  ]);
+  printResult(command, { adapter, passed: failures === 0, checks }, report);
+  if (failures > 0)
+    throw new Error(`${failures} kernel check(s) failed, so training on this adapter cannot be trusted.`);
+}

@@ -1,0 +1,45 @@
+/** What the commands need from the machine that they run on. */
+import { tmpdir } from "node:os";
+import { isAbsolute, relative, resolve } from "node:path";
+import { FolderStore } from "../io/folder-store.ts";
+import type { DeviceOptions } from "../train/rank.ts";
+
+/** npm and Deno run tasks in the project's root, and leave the folder that the user was in here. */
+const USER_FOLDER = Deno.env.get("INIT_CWD") ?? Deno.cwd();
+/** A second Ctrl-C sooner than this is the task runner's echo of the first. */
+const ECHO_MS = 500;
+
+export const store = new FolderStore(USER_FOLDER);
+
+export function absolutePath(path: string): string {
+  return resolve(USER_FOLDER, path);
+}
+
+/** A path as the user would type it. */
+export function displayPath(path: string): string {
+  const near = relative(USER_FOLDER, absolutePath(path));
+  return near.startsWith("..") || isAbsolute(near) ? absolutePath(path) : near || ".";
+}
+
+export function deviceOptions(): DeviceOptions {
+  return { hostMemory: 0.75 * Deno.systemMemoryInfo().total };
+}
+
+/** Without this variable, as in most containers, Mesa prints an error that means nothing. */
+export function quietenDriver(): void {
+  if (Deno.build.os === "linux" && !Deno.env.get("XDG_RUNTIME_DIR")) Deno.env.set("XDG_RUNTIME_DIR", tmpdir());
+}
+
+/** Aborts on the first Ctrl-C or SIGTERM, and quits at once on the next. */
+export function interruptSignal(): AbortSignal {
+  const controller = new AbortController();
+  let firstAt = 0;
+  const interrupt = (): void => {
+    firstAt ||= performance.now();
+    if (performance.now() - firstAt > ECHO_MS) Deno.exit(130);
+    controller.abort();
+  };
+  Deno.addSignalListener("SIGINT", interrupt);
+  if (Deno.build.os !== "windows") Deno.addSignalListener("SIGTERM", interrupt);
+  return controller.signal;
+}

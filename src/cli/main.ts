@@ -1,0 +1,34 @@
+import { Command, CommanderError } from "commander";
+import { InputError, messageOf } from "../errors.ts";
+import { addDoctorCommand } from "./doctor.ts";
+import { quietenDriver } from "./host.ts";
+import { addModelCommands } from "./model-commands.ts";
+import { note } from "./output.ts";
+import { addRecipesCommand } from "./recipes.ts";
+import { addTrainCommand } from "./train.ts";
+
+const EXIT = { done: 0, failed: 1, badInput: 2 };
+
+async function main(args: string[]): Promise<number> {
+  const program = new Command("shardlab")
+    .description("Train small Llama and Mixtral models on WebGPU.")
+    .option("--json", "print one JSON value, and nothing else, on standard output")
+    .configureHelp({ showGlobalOptions: true })
+    .exitOverride();
+  addTrainCommand(program);
+  addModelCommands(program);
+  addRecipesCommand(program);
+  addDoctorCommand(program);
+  try {
+    await program.parseAsync(args, { from: "user" });
+    return EXIT.done;
+  } catch (error) {
+    // Commander has printed its own message, or the help that was asked for.
+    if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.badInput;
+    note(`error: ${Deno.env.get("SHARDLAB_DEBUG") && error instanceof Error ? error.stack : messageOf(error)}`);
+    return error instanceof InputError ? EXIT.badInput : EXIT.failed;
+  }
+}
+
+quietenDriver();
+Deno.exit(await main(Deno.args));

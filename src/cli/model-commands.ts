@@ -1,0 +1,59 @@
+/** The commands that take a trained model. */
+import { type Command, Option } from "commander";
+import type { GenerateOptions } from "../train/generate.ts";
+import { TrainedModel } from "../train/trained-model.ts";
+import { absolutePath, deviceOptions, displayPath, store } from "./host.ts";
+import { count, printResult, warn } from "./output.ts";
+import { parseOverrides } from "./recipes.ts";
+
+const SOURCE = "a run folder, a checkpoint folder or a Hugging Face model folder";
+
+async function withModel<T>(source: string, use: (model: TrainedModel) => Promise<T>): Promise<T> {
+  const model = await TrainedModel.open(store, source, deviceOptions());
+  const result = await use(model);
+  warn(model.warnings);
+  return result;
+}
+
+export function addModelCommands(program: Command): void {
+  program
+    .command("eval")
+    .description("measure the loss over all of data.path, or else over the run's validation split")
+    .argument("<source>", SOURCE)
+    .argument("[key=value...]", "changes to the recipe, such as data.path=notes.txt")
+    .action(async (source: string, words: string[], _flags, command: Command) => {
+      const result = await withModel(source, (model) => model.evaluate(parseOverrides(words)));
+      const { loss, perplexity, targets } = result;
+      printResult(
+        command,
+        result,
+        `loss ${loss.toFixed(4)}, perplexity ${perplexity.toFixed(2)}, over ${count(targets)} targets`,
+      );
+    });
+
+  program
+    .command("generate")
+    .description("continue a prompt")
+    .argument("<source>", SOURCE)
+    .requiredOption("--prompt <text>", "the text to continue")
+    .option("--tokens <n>", "how many tokens to add (default: 200)")
+    .option("--temperature <t>", "0 always takes the likeliest token (default: 0.8)")
+    .option("--top-p <p>", "draw only from the likeliest tokens that reach this probability (default: 1)")
+    .option("--seed <n>", "the same seed gives the same text (default: 0)")
+    .option("--raw", "give the prompt to the model as it is, with no chat template")
+    .action(async (source: string, { prompt, ...options }: GenerateOptions & { prompt: string }, command: Command) => {
+      const completion = await withModel(source, (model) => model.generate(prompt, options));
+      printResult(command, { prompt, completion, text: prompt + completion }, prompt + completion);
+    });
+
+  program
+    .command("export")
+    .description("write a folder that other tools can load")
+    .argument("<source>", SOURCE)
+    .requiredOption("--out <dir>", "a new or empty folder")
+    .addOption(new Option("--format <format>", "hf is for transformers").choices(["hf"]).default("hf"))
+    .action(async (source: string, { out, format }: { out: string; format: string }, command: Command) => {
+      await withModel(source, (model) => model.export(out));
+      printResult(command, { out: absolutePath(out), format }, `The model is in ${displayPath(out)}`);
+    });
+}

@@ -1,0 +1,44 @@
+/** The kinds of value that recipe fields hold. Each also accepts its value as text, as a command line gives it. */
+import { z } from "zod";
+import { InputError } from "./errors.ts";
+
+function fromText(value: unknown): unknown {
+  const isNumeral = typeof value === "string" && /^[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(value.trim());
+  return isNumeral ? Number(value.replaceAll("_", "")) : value;
+}
+
+export function whole(min: number, max = 2 ** 31 - 1): z.ZodType<number> {
+  const error = `a whole number from ${min} to ${max}`;
+  return z.preprocess(fromText, z.int({ error }).min(min, { error }).max(max, { error }));
+}
+
+/** `wanted` says in words what `isValid` tests. */
+export function real(wanted: string, isValid: (value: number) => boolean): z.ZodType<number> {
+  return z.preprocess(fromText, z.number({ error: wanted }).refine(isValid, { error: wanted }));
+}
+
+/** Kernels work in f32, so a setting must survive that. */
+export const positive = real("a number above 0", (value) => value >= 1e-37 && value <= 1e38);
+export const nonNegative = real("a number, 0 or more", (value) => value >= 0 && value <= 1e38);
+
+export const flag = z.preprocess(
+  (value) => (typeof value === "string" && /^(true|false)$/i.test(value) ? /^t/i.test(value) : value),
+  z.boolean({ error: "true or false" }),
+);
+
+export function oneOf<const Names extends readonly [string, ...string[]]>(...names: Names): z.ZodType<Names[number]> {
+  return z.enum(names, { error: names.length === 1 ? names[0] : `one of ${names.join(", ")}` });
+}
+
+export function text(wanted: string): z.ZodType<string> {
+  return z.string({ error: wanted }).min(1, { error: wanted });
+}
+
+/** Checks the options of a function or command, and fills in their defaults. */
+export function parseOptions<Shape extends z.ZodRawShape>(shape: Shape, options: object): z.infer<z.ZodObject<Shape>> {
+  const result = z.object(shape).safeParse(options);
+  if (result.success) return result.data;
+  const [{ path, message }] = result.error.issues;
+  const given = (options as Record<string, unknown>)[String(path[0])];
+  throw new InputError(`The option ${String(path[0])} is ${JSON.stringify(given)}, but must be ${message}.`);
+}

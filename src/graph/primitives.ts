@@ -1,0 +1,85 @@
+/**
+ * The parts of a model that something outside it may want to change. These plain ones are the one-device case.
+ * A KV cache or a kind of sharding is a function from primitives to primitives, and the model never knows.
+ */
+import { ceilDiv, range } from "../kernels/kernel.ts";
+import type { Weight } from "./autodiff.ts";
+import { type AttentionInputs, attention } from "./ops/attention.ts";
+import { linear } from "./ops/linear.ts";
+import { type Experts, mixExperts, type Routing } from "./ops/moe.ts";
+import { crossEntropy, embedding, type Targets, type VocabularyBlock } from "./ops/vocabulary.ts";
+import type { Tallies } from "./tallies.ts";
+import { bytesOf, type Tensor, widthOf } from "./tensor.ts";
+import { partOf, type WeightSpec, type Weights } from "./weights.ts";
+
+/** The output projection. */
+export interface Head {
+  /** Makes the cross-entropy the objective, and returns each row's. */
+  loss(x: Tensor, targets: Targets): Tensor;
+  /** A tensor for each block of the vocabulary. */
+  logits(x: Tensor): Tensor[];
+}
+
+export type Mixture = (x: Tensor, route: (x: Tensor) => Routing) => Tensor;
+
+export interface Primitives {
+  /** A weight that an op uses as it is, such as a norm's gain. */
+  weight(spec: WeightSpec): Weight;
+  /** Projections of one input, as one matmul whose outputs lie side by side. */
+  linear(stack: readonly WeightSpec[]): (x: Tensor) => Tensor;
+  /** The same with a stack for each expert. */
+  expertLinear(stacks: readonly (readonly WeightSpec[])[]): Experts;
+  /** `build` makes the experts with the given numbers. */
+  mixture(count: number, build: (ids: readonly number[]) => Experts): Mixture;
+  embedding(spec: WeightSpec): (ids: Tensor) => Tensor;
+  head(spec: WeightSpec): Head;
+  attention(name: string): (inputs: AttentionInputs) => Tensor;
+  /** Adds the rows of `values` to the step's figure of that name. */
+  report(name: string, values: Tensor): void;
+}
+
+/** WebGPU's default limit on a binding. It is fixed, not the device's, so that every device does the same sums. */
+const MAX_BLOCK_BYTES = 2 ** 27;
+/** However narrow the model, a block's logits for one chunk of rows must be small enough to bind too. */
+const MAX_BLOCK_IDS = 2 ** 18;
+
+export function plainPrimitives(weights: Weights, tallies: Tallies): Primitives {
+  return {
+    weight: (spec) => weights.declare([[spec]]),
+    linear(stack) {
+      const weight = weights.declare([stack]);
+      return (x) => linear(x, weight);
+    },
+    expertLinear(stacks) {
+      const weight = weights.declare(stacks);
+      return (rows, offsets) => linear(rows, weight, offsets);
+    },
+    mixture(count, build) {
+      const experts = build(range(count));
+      return (x, route) => mixExperts(x, route(x), experts);
+    },
+    embedding(spec) {
+      const blocks = vocabularyBlocks(weights, spec);
+      return (ids) => embedding(ids, blocks);
+    },
+    head(spec) {
+      const blocks = vocabularyBlocks(weights, spec);
+      return {
+        loss: (x, targets) => crossEntropy(x, blocks, targets),
+        logits: (x) => blocks.map(({ weight }) => linear(x, weight)),
+      };
+    },
+    attention: () => attention,
+    report: (name, values) => tallies.add(name, values),
+  };
+}
+
+function vocabularyBlocks(weights: Weights, spec: WeightSpec): VocabularyBlock[] {
+  const { rows } = partOf(spec);
+  const rowsThatFit = Math.floor(MAX_BLOCK_BYTES / bytesOf({ shape: [widthOf(spec)] }));
+  const size = Math.max(1, Math.min(MAX_BLOCK_IDS, rowsThatFit));
+  return range(ceilDiv(rows.count, size)).map((block) => {
+    const part = { start: rows.start + block * size, count: Math.min(size, rows.count - block * size) };
+    return { firstId: part.start, weight: weights.declare([[{ ...spec, rows: part }]]) };
+  });
+}

@@ -1,0 +1,67 @@
+import type { Weight } from "./autodiff.ts";
+import type { AttentionInputs } from "./ops/attention.ts";
+import type { Experts } from "./ops/moe.ts";
+import type { Head, Mixture, Primitives } from "./primitives.ts";
+import type { Tensor } from "./tensor.ts";
+import type { WeightSpec } from "./weights.ts";
+
+/** Several projections of one input: each one's name and output width, and what they have in common. */
+export interface Projections {
+  from: number;
+  to: Record<string, number>;
+  std: number;
+}
+
+/** A place in a model's tree of names. Model code gets all its weights from one, already named. */
+export class Scope {
+  constructor(
+    private readonly primitives: Primitives,
+    readonly path = "",
+  ) {}
+
+  at(name: string | number): Scope {
+    return new Scope(this.primitives, this.path ? `${this.path}.${name}` : `${name}`);
+  }
+
+  vector(name: string, width: number, constant: number): Weight {
+    return this.primitives.weight({ name: this.at(name).path, shape: [width], init: { constant } });
+  }
+
+  /** [tokens, from] → [tokens, all of `to`, side by side] */
+  linear(projections: Projections): (x: Tensor) => Tensor {
+    return this.primitives.linear(this.stack(projections));
+  }
+
+  /** The same for each of the experts `ids`, over rows that are sorted by expert. */
+  expertLinear(ids: readonly number[], projections: Projections): Experts {
+    return this.primitives.expertLinear(ids.map((id) => this.at(id).stack(projections)));
+  }
+
+  mixture(count: number, build: (ids: readonly number[]) => Experts): Mixture {
+    return this.primitives.mixture(count, build);
+  }
+
+  embedding(vocab: number, width: number, std: number): (ids: Tensor) => Tensor {
+    return this.primitives.embedding(this.matrix(vocab, width, std));
+  }
+
+  head(vocab: number, width: number, std: number): Head {
+    return this.primitives.head(this.matrix(vocab, width, std));
+  }
+
+  attention(): (inputs: AttentionInputs) => Tensor {
+    return this.primitives.attention(this.path);
+  }
+
+  report(name: string, values: Tensor): void {
+    this.primitives.report(name, values);
+  }
+
+  private stack({ from, to, std }: Projections): WeightSpec[] {
+    return Object.entries(to).map(([name, width]) => this.at(name).matrix(width, from, std));
+  }
+
+  private matrix(rows: number, columns: number, std: number): WeightSpec {
+    return { name: this.at("weight").path, shape: [rows, columns], init: { std } };
+  }
+}

@@ -1,0 +1,119 @@
+/**
+ * Weights have Hugging Face's names and shapes, but live end to end in a few flat buckets.
+ * So the optimizer takes a few launches, whatever the number of layers.
+ */
+import { BINDING_ALIGNMENT } from "../gpu/gpu.ts";
+import { ceilDiv, roundUp } from "../kernels/kernel.ts";
+import type { Weight } from "./autodiff.ts";
+import { bytesOf, rowsOf, type Shape, state, type Tensor, view, widthOf } from "./tensor.ts";
+
+/** A bucket is a matrix this wide, so that each of its rows is aligned for binding. */
+export const BUCKET_WIDTH = BINDING_ALIGNMENT / 4;
+/** A larger weight has a bucket to itself. */
+const MAX_BUCKET_ROWS = 2 ** 25 / BINDING_ALIGNMENT;
+
+export interface Range {
+  start: number;
+  count: number;
+}
+
+export interface WeightSpec {
+  name: string;
+  /** Of the whole tensor. */
+  shape: Shape;
+  init: { std: number } | { constant: number };
+  /** The part to hold, if not all. A vector is one row. */
+  rows?: Range;
+  columns?: Range;
+}
+
+export function partOf(spec: WeightSpec): { rows: Range; columns: Range } {
+  return {
+    rows: spec.rows ?? { start: 0, count: rowsOf(spec) },
+    columns: spec.columns ?? { start: 0, count: widthOf(spec) },
+  };
+}
+
+/** Where a part of a named tensor lies: in which bucket, and from which element on. */
+export interface Piece {
+  spec: WeightSpec;
+  bucket: number;
+  start: number;
+}
+
+/** What a bucket keeps for each weight. The last two are AdamW's moments. */
+export type StateKind = "weights" | "gradients" | "means" | "variances";
+
+export class Bucket {
+  rows = 0;
+  private readonly tensors = new Map<StateKind, Tensor>();
+
+  constructor(readonly first: WeightSpec) {}
+
+  /** Tensors of one dimension do not decay. */
+  get decays(): boolean {
+    return this.first.shape.length > 1;
+  }
+
+  /** Made on first use, so a model that only generates has no gradients. Declare every weight before that. */
+  state(kind: StateKind): Tensor {
+    const tensor = this.tensors.get(kind) ?? state(`${this.first.name} (${kind})`, [this.rows, BUCKET_WIDTH]);
+    this.tensors.set(kind, tensor);
+    return tensor;
+  }
+}
+
+export class Weights {
+  readonly buckets: Bucket[] = [];
+  readonly pieces: Piece[] = [];
+  private readonly declared = new Map<string, Weight>();
+  private readonly open = new Map<string, Bucket>();
+
+  /**
+   * Declares one matrix made of `groups`, one under another: a group for each expert, or just one.
+   * Within a group, projections of one input are stacked, each padded to whole quads of output.
+   * Declaring the same again gives the same weight, which is how embeddings are tied.
+   */
+  declare(groups: readonly (readonly WeightSpec[])[]): Weight {
+    const key = JSON.stringify(groups.flat().map(({ name, rows }) => [name, rows]));
+    const weight = this.declared.get(key) ?? this.place(groups);
+    this.declared.set(key, weight);
+    return weight;
+  }
+
+  private place(groups: readonly (readonly WeightSpec[])[]): Weight {
+    const [first] = groups[0];
+    const width = partOf(first).columns.count;
+    let height = 0;
+    const stack = groups.flatMap((group) =>
+      group.map((spec) => {
+        const row = height;
+        height += roundUp(partOf(spec).rows.count, group.length > 1 ? 4 : 1);
+        return { spec, row };
+      }),
+    );
+    const shape = first.shape.length === 1 ? [width] : [height, width];
+    const rows = ceilDiv(bytesOf({ shape }), BINDING_ALIGNMENT);
+    const bucket = this.bucketWithRoom(first, rows);
+    const start = bucket.rows * BUCKET_WIDTH;
+    bucket.rows += rows;
+    for (const { spec, row } of stack) {
+      this.pieces.push({ spec, bucket: this.buckets.indexOf(bucket), start: start + row * roundUp(width, 4) });
+    }
+    return {
+      shape,
+      value: () => view(bucket.state("weights"), shape, start),
+      gradient: () => view(bucket.state("gradients"), shape, start),
+    };
+  }
+
+  private bucketWithRoom(spec: WeightSpec, rows: number): Bucket {
+    const fresh = new Bucket(spec);
+    const key = String(fresh.decays);
+    const open = this.open.get(key);
+    if (open && open.rows + rows <= MAX_BUCKET_ROWS) return open;
+    this.buckets.push(fresh);
+    this.open.set(key, fresh);
+    return fresh;
+  }
+}

@@ -1,0 +1,9 @@
+/** The public API. Everything here is a promise, so it is small. */
+export { InputError } from "./errors.ts";
+export { FolderStore } from "./io/folder-store.ts";
+export { MemoryStore } from "./io/memory-store.ts";
+export type { Store } from "./io/store.ts";
+export { recipes } from "./recipes/recipes.ts";
+export type { Recipe, RecipeInput } from "./train/recipe-fields.ts";
+export { TrainedModel } from "./train/trained-model.ts";
+export { type StepMetrics, Trainer } from "./train/trainer.ts";

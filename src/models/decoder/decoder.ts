@@ -1,0 +1,92 @@
+/** The decoder-only transformer. Llama and Mixtral differ only in the feed-forward block that they give it. */
+import { add } from "../../graph/autodiff.ts";
+import { Mask } from "../../graph/ops/attention.ts";
+import { layerNorm, rmsNorm } from "../../graph/ops/norm.ts";
+import { rope, rotaryTable } from "../../graph/ops/rope.ts";
+import type { Scope } from "../../graph/scope.ts";
+import type { Tensor } from "../../graph/tensor.ts";
+import { input } from "../../graph/trace.ts";
+import type { Activations, BatchShape, OutputStage } from "../family.ts";
+import { type DecoderConfig, residualStd } from "./config.ts";
+
+/** Sequences lie end to end, so each input is [tokens]. */
+export interface TokenBatch {
+  shape: BatchShape;
+  tokens: Tensor;
+  positions: Tensor;
+  segments: Tensor;
+  mask: Mask;
+  rotary: Tensor;
+}
+
+/** [tokens, hidden] → [tokens, hidden] */
+export type Block = (x: Tensor, batch: TokenBatch) => Tensor;
+
+export function tokenBatch({ headDim, ropeTheta }: DecoderConfig, shape: BatchShape): TokenBatch {
+  const [tokens, positions, segments] = ["tokens", "positions", "segments"].map((name) =>
+    input(name, [shape.sequences * shape.length], "u32"),
+  );
+  const mask = new Mask(shape.sequences, true, { positions, segments });
+  return { shape, tokens, positions, segments, mask, rotary: rotaryTable(shape.positions, headDim, ropeTheta) };
+}
+
+export function decoderInput(
+  scope: Scope,
+  { vocab, hidden, initStd }: DecoderConfig,
+): (batch: TokenBatch) => Activations {
+  const embed = scope.at("model.embed_tokens").embedding(vocab, hidden, initStd);
+  return ({ tokens }) => ({ hidden: embed(tokens) });
+}
+
+export function decoderLayer(
+  root: Scope,
+  config: DecoderConfig,
+  index: number,
+  feedForward: (scope: Scope) => Block,
+): (activations: Activations, batch: TokenBatch) => Activations {
+  const scope = root.at("model.layers").at(index);
+  const normBeforeAttention = norm(scope.at("input_layernorm"), config);
+  const attend = selfAttention(scope.at("self_attn"), config);
+  const normBeforeMlp = norm(scope.at("post_attention_layernorm"), config);
+  const mlp = feedForward(scope);
+  return ({ hidden }, batch) => {
+    const mixed = add(hidden, attend(normBeforeAttention(hidden), batch));
+    return { hidden: add(mixed, mlp(normBeforeMlp(mixed), batch)) };
+  };
+}
+
+export function decoderOutput(scope: Scope, config: DecoderConfig): OutputStage<TokenBatch> {
+  const { vocab, hidden: width, initStd, tieEmbeddings } = config;
+  const finalNorm = norm(scope.at("model.norm"), config);
+  const head = scope.at(tieEmbeddings ? "model.embed_tokens" : "lm_head").head(vocab, width, initStd);
+  return {
+    loss({ hidden }, { tokens }) {
+      const targets = { ids: input("targets", tokens.shape, "u32"), weight: input("targetWeight", [1], "f32") };
+      scope.report("loss", head.loss(finalNorm(hidden), targets));
+    },
+    logits: ({ hidden }) => head.logits(finalNorm(hidden)),
+  };
+}
+
+function selfAttention(scope: Scope, config: DecoderConfig): Block {
+  const { hidden, heads, kvHeads, headDim, initStd } = config;
+  const project = scope.linear({
+    from: hidden,
+    to: { q_proj: heads * headDim, k_proj: kvHeads * headDim, v_proj: kvHeads * headDim },
+    std: initStd,
+  });
+  const attend = scope.attention();
+  const merge = scope.linear({ from: heads * headDim, to: { o_proj: hidden }, std: residualStd(config) });
+  return (x, { positions, rotary, mask }) => {
+    const { q, kv } = rope(project(x), positions, rotary, heads / kvHeads); // [tokens, q], [tokens, k | v]
+    return merge(attend({ q, kv, mask, headDim, scale: headDim ** -0.5 }));
+  };
+}
+
+function norm(scope: Scope, { norm: kind, hidden, normEps }: DecoderConfig): (x: Tensor) => Tensor {
+  const isZeroCentred = kind === "layernorm-zero-centred";
+  const gain = scope.vector("weight", hidden, isZeroCentred ? 0 : 1);
+  if (kind === "rmsnorm") return (x) => rmsNorm(x, gain, normEps);
+  const bias = scope.vector("bias", hidden, 0);
+  return (x) => layerNorm(x, gain, bias, normEps, isZeroCentred);
+}

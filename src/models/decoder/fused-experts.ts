@@ -1,0 +1,35 @@
+import type { TensorSource } from "../../io/safetensors.ts";
+
+/** The projections in each fused tensor, [experts, projections · rows, columns]. */
+const FUSED: Record<string, string[]> = { gate_up_proj: ["w1", "w3"], down_proj: ["w2"] };
+
+/** Version 5 of transformers can save each layer's experts fused. This presents them one by one, as version 4 does. */
+export function unfuseExperts(source: TensorSource): TensorSource {
+  const parts = new Map<string, { stored: string; shape: readonly number[]; index: number }>();
+  for (const [stored, shape] of source.shapes) {
+    const name = stored.replace(".mlp.", ".block_sparse_moe.");
+    const [, prefix, suffix] = /^(.*\.experts)\.(gate_up_proj|down_proj)$/.exec(name) ?? [];
+    if (!prefix || shape.length !== 3) {
+      parts.set(name, { stored, shape, index: 0 });
+      continue;
+    }
+    const projections = FUSED[suffix];
+    for (let index = 0; index < shape[0] * projections.length; index++) {
+      const part = `${prefix}.${Math.floor(index / projections.length)}.${projections[index % projections.length]}.weight`;
+      parts.set(part, { stored, shape: [shape[1] / projections.length, shape[2]], index });
+    }
+  }
+  // Parts are read in order, so remembering the last tensor saves reading it again for each expert.
+  let last: { stored: string; values: Promise<Float32Array> } | undefined;
+  return {
+    path: source.path,
+    shapes: new Map([...parts].map(([name, { shape }]) => [name, shape])),
+    async read(name) {
+      const part = parts.get(name);
+      if (!part) return source.read(name);
+      if (last?.stored !== part.stored) last = { stored: part.stored, values: source.read(part.stored) };
+      const size = part.shape.reduce((product, length) => product * length, 1);
+      return (await last.values).subarray(part.index * size, (part.index + 1) * size);
+    },
+  };
+}

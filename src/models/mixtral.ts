@@ -1,0 +1,84 @@
+import type { z } from "zod";
+import { InputError } from "../errors.ts";
+import { nonNegative, oneOf, positive, whole } from "../fields.ts";
+import { swiglu } from "../graph/ops/activation.ts";
+import { balanceLoss, expertLoads, routeTopK } from "../graph/ops/moe.ts";
+import type { Scope } from "../graph/scope.ts";
+import type { Totals } from "../graph/tallies.ts";
+import { range } from "../kernels/kernel.ts";
+import { completeDecoder, type DecoderConfig, decoderFields, residualStd } from "./decoder/config.ts";
+import {
+  type Block,
+  decoderInput,
+  decoderLayer,
+  decoderOutput,
+  type TokenBatch,
+  tokenBatch,
+} from "./decoder/decoder.ts";
+import { unfuseExperts } from "./decoder/fused-experts.ts";
+import { readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
+import type { Family, FamilyMetrics } from "./family.ts";
+
+const fields = decoderFields.extend({
+  type: oneOf("mixtral"),
+  ropeTheta: positive.default(1e6),
+  experts: whole(1, 256).default(4),
+  topK: whole(1, 32).default(2),
+  auxLoss: nonNegative.default(0.01),
+});
+
+type MixtralConfig = z.infer<typeof fields> & DecoderConfig;
+
+/** A router sends each token to `topK` of the gated MLPs, and mixes what they return. */
+function sparseMixture(scope: Scope, config: MixtralConfig, layer: number): Block {
+  const { hidden, ffn, experts, topK, auxLoss, initStd } = config;
+  const router = scope.linear({ from: hidden, to: { gate: experts }, std: initStd });
+  const mix = scope.mixture(experts, (ids) => {
+    const expand = scope.at("experts").expertLinear(ids, { from: hidden, to: { w1: ffn, w3: ffn }, std: initStd });
+    const contract = scope.at("experts").expertLinear(ids, { from: ffn, to: { w2: hidden }, std: residualStd(config) });
+    return (rows, offsets) => contract(swiglu(expand(rows, offsets)), offsets); // [tokens · topK, hidden]
+  });
+  return (x, { segments, shape }) =>
+    mix(x, (tokens) => {
+      const routing = routeTopK(router(tokens), segments, topK);
+      const loads = expertLoads(routing, shape.sequences); // [sequences, experts]
+      scope.report(`loads ${layer}`, loads);
+      scope.report("balance", balanceLoss(routing, loads, auxLoss / shape.globalSequences));
+      return routing;
+    });
+}
+
+function metrics(totals: Totals, { layers }: MixtralConfig, globalSequences: number): FamilyMetrics {
+  const expertShares = range(layers).map((layer) => {
+    const loads = totals[`loads ${layer}`];
+    const assignments = loads.reduce((sum, load) => sum + load);
+    return loads.map((load) => Number((load / Math.max(assignments, 1)).toFixed(4)));
+  });
+  return { auxLoss: totals.balance[0] / layers / globalSequences, expertShares };
+}
+
+const KEYS = { experts: "num_local_experts", topK: "num_experts_per_tok" };
+const DEFAULTS = { normEps: 1e-5, ropeTheta: 1e6, context: 131_072, kvHeads: 8, experts: 8, topK: 2 };
+
+export const mixtral: Family<MixtralConfig, TokenBatch> = {
+  fields,
+  complete(given, seqLength) {
+    const config = completeDecoder(fields.parse(given), seqLength);
+    if (config.topK > config.experts) {
+      throw new InputError(`model.topK (${config.topK}) cannot exceed model.experts (${config.experts}). Lower it.`);
+    }
+    return config;
+  },
+  batch: tokenBatch,
+  input: decoderInput,
+  layer: (scope, config, index) =>
+    decoderLayer(scope, config, index, (layer) => sparseMixture(layer.at("block_sparse_moe"), config, index)),
+  output: decoderOutput,
+  metrics,
+  huggingFace: {
+    readConfig: (json) => readDecoderConfig(json, KEYS, DEFAULTS, { sliding_window: null, router_jitter_noise: 0 }),
+    writeConfig: (config) =>
+      writeDecoderConfig(config, "MixtralForCausalLM", { ...KEYS, auxLoss: "router_aux_loss_coef" }),
+    readWeights: unfuseExperts,
+  },
+};

@@ -1,0 +1,19 @@
+import { didYouMean, InputError } from "../errors.ts";
+import type { Family } from "./family.ts";
+import { llama } from "./llama.ts";
+import { mixtral } from "./mixtral.ts";
+
+/** By `model.type`, which is also transformers' `model_type`. */
+export const FAMILIES: ReadonlyMap<string, Family> = new Map(
+  // The trainer only hands a family its own config and batch back, so it can forget their types.
+  Object.entries({ llama, mixtral }) as [string, Family][],
+);
+
+export function familyOf(type: unknown): Family {
+  const family = FAMILIES.get(String(type));
+  if (family) return family;
+  const known = [...FAMILIES.keys()];
+  throw new InputError(
+    `The model type "${type}" is not one of ${known.join(", ")}. ${didYouMean(String(type), known)}`,
+  );
+}

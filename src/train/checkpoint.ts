@@ -1,0 +1,86 @@
+/**
+ * A checkpoint is a folder of whole tensors:
+ *   model.safetensors       the weights, under Hugging Face's names
+ *   optimizer.safetensors   means.NAME and variances.NAME
+ *   manifest.json           written last, so a folder without it is unfinished
+ */
+import { z } from "zod";
+import { InputError, withContext } from "../errors.ts";
+import { openSafetensors, type TensorSource, writeSafetensors } from "../io/safetensors.ts";
+import type { Store } from "../io/store.ts";
+import { readJson, writeJson } from "../io/text.ts";
+import type { Cluster } from "./cluster.ts";
+import { resolveRecipe } from "./recipe.ts";
+import type { Recipe } from "./recipe-fields.ts";
+import { checkSource, gather, scatter, specsOf } from "./whole-tensors.ts";
+
+export const MANIFEST = "manifest.json";
+const CHECKPOINT_FORMAT = 1;
+const MOMENTS = ["means", "variances"] as const;
+
+const manifestSchema = z.object({
+  step: z.int().nonnegative(),
+  /** The updates made, which leaves out refused steps, and AdamW's two bias corrections. */
+  progress: z.array(z.number()).length(3),
+  recipe: z.record(z.string(), z.unknown()),
+});
+
+export interface Checkpoint {
+  folder: string;
+  step: number;
+  progress: number[];
+  recipe: Recipe;
+  weights: TensorSource;
+}
+
+export async function saveCheckpoint(
+  store: Store,
+  folder: string,
+  cluster: Cluster,
+  recipe: Recipe,
+  step: number,
+): Promise<void> {
+  const specs = specsOf(cluster.summary.pieces);
+  const moments = MOMENTS.flatMap((kind) => specs.map(({ name, shape }) => ({ name: `${kind}.${name}`, shape })));
+  async function* momentValues(): AsyncGenerator<Float32Array> {
+    for (const kind of MOMENTS) yield* gather(cluster, kind);
+  }
+  await writeSafetensors(store, `${folder}/model.safetensors`, specs, gather(cluster, "weights"));
+  await writeSafetensors(store, `${folder}/optimizer.safetensors`, moments, momentValues());
+  const progress = await cluster.call((rank) => rank.readProgress());
+  await writeJson(store, `${folder}/${MANIFEST}`, { format: CHECKPOINT_FORMAT, step, progress, recipe });
+}
+
+export async function openCheckpoint(store: Store, folder: string): Promise<Checkpoint> {
+  const path = `${folder}/${MANIFEST}`;
+  const json = await readJson(store, path);
+  const format = (json as { format?: unknown } | null)?.format;
+  if (typeof format === "number" && format > CHECKPOINT_FORMAT) {
+    throw new InputError(`${path} has format ${format}, and we read up to ${CHECKPOINT_FORMAT}. Update Shardlab.`);
+  }
+  const manifest = manifestSchema.safeParse(json);
+  if (format !== CHECKPOINT_FORMAT || !manifest.success) {
+    throw new InputError(
+      `${path} is damaged, or is not a checkpoint's manifest. Delete that folder to use an earlier one.`,
+    );
+  }
+  const recipe = withContext(path, () => resolveRecipe(manifest.data.recipe));
+  return { ...manifest.data, folder, recipe, weights: await openSafetensors(store, `${folder}/model.safetensors`) };
+}
+
+export async function restoreOptimizer(
+  store: Store,
+  { folder, progress }: Checkpoint,
+  cluster: Cluster,
+): Promise<void> {
+  const file = await openSafetensors(store, `${folder}/optimizer.safetensors`);
+  const specs = specsOf(cluster.summary.pieces);
+  for (const kind of MOMENTS) {
+    checkSource(
+      specs.map((spec) => ({ ...spec, name: `${kind}.${spec.name}` })),
+      file,
+    );
+    await scatter(cluster, kind, { ...file, read: (name) => file.read(`${kind}.${name}`) });
+  }
+  await cluster.call((rank) => rank.writeProgress(progress));
+}

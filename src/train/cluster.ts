@@ -1,0 +1,44 @@
+/** The workers of a run, seen from outside. */
+import { type Remote, wrap } from "comlink";
+import { InputError } from "../errors.ts";
+import type { Rank, RankSetup, RankSummary } from "./rank.ts";
+import type { RankOpener } from "./rank-worker.ts";
+
+export class Cluster {
+  summary!: RankSummary;
+  private rank!: Remote<Rank>;
+  private readonly worker = new Worker(new URL("./rank-worker.ts", import.meta.url), { type: "module" });
+  private readonly crashed = new Promise<never>((_, reject) => {
+    this.worker.onerror = (event) => {
+      event.preventDefault();
+      reject(new Error(`The worker failed: ${event.message}`));
+    };
+  });
+
+  static async open(setup: RankSetup): Promise<Cluster> {
+    const cluster = new Cluster();
+    try {
+      cluster.rank = (await cluster.settle(wrap<RankOpener>(cluster.worker).open(setup))) as Remote<Rank>;
+      cluster.summary = await cluster.call((rank) => rank.summary);
+      return cluster;
+    } catch (error) {
+      cluster.worker.terminate();
+      throw error;
+    }
+  }
+
+  call<T>(request: (rank: Remote<Rank>) => Promise<T>): Promise<T> {
+    return this.settle(request(this.rank));
+  }
+
+  async close(): Promise<void> {
+    await this.call((rank) => rank.close()).finally(() => this.worker.terminate());
+  }
+
+  private settle<T>(reply: Promise<T>): Promise<T> {
+    return Promise.race([reply, this.crashed]).catch((error: Error) => {
+      // An error keeps its name between workers, but not its class.
+      throw error.name === "InputError" ? new InputError(error.message) : error;
+    });
+  }
+}

@@ -1,0 +1,88 @@
+import { randomKey, uniformAt } from "../data/random.ts";
+import type { Tokenizer } from "../data/tokenizer.ts";
+import { InputError } from "../errors.ts";
+import { nonNegative, parseOptions, real, whole } from "../fields.ts";
+import type { CommonConfig } from "../models/family.ts";
+
+export interface GenerateOptions {
+  /** How many to add. The default is 200. */
+  tokens?: number;
+  /** 0 always takes the likeliest token. The default is 0.8. */
+  temperature?: number;
+  /** Draws only from the likeliest tokens that together reach this probability. The default is 1. */
+  topP?: number;
+  seed?: number;
+}
+
+const OPTIONS = {
+  tokens: whole(0).default(200),
+  temperature: nonNegative.default(0.8),
+  topP: real("a number above 0, up to 1", (value) => value > 0 && value <= 1).default(1),
+  seed: whole(0, Number.MAX_SAFE_INTEGER).default(0),
+};
+
+/** Caches come in powers of two from this size up, so that prompts of any length need few programs. */
+const MIN_CACHE = 256;
+
+/** See `Decoder.feed`. */
+export type Feed = (tokens: number[], start: number, capacity: number) => Promise<Float32Array>;
+
+/** The tokens that follow the prompt. */
+export async function generateTokens(
+  feed: Feed,
+  { context, vocab }: CommonConfig,
+  prompt: readonly number[],
+  options: GenerateOptions,
+): Promise<number[]> {
+  const { tokens: count, temperature, topP, seed } = parseOptions(OPTIONS, options);
+  if (prompt.length === 0) throw new InputError("The prompt is empty. Give at least one character.");
+  const stray = prompt.find((token) => !Number.isInteger(token) || token < 0 || token >= vocab);
+  if (stray !== undefined) {
+    throw new InputError(`The prompt has the token ${stray}, which is outside the model's vocabulary of ${vocab}.`);
+  }
+  const capacity = Math.min(context, Math.max(MIN_CACHE, 2 ** Math.ceil(Math.log2(prompt.length + count))));
+  const key = randomKey(seed, "generate");
+  const tokens = [...prompt];
+  let windowStart = Math.max(0, tokens.length - capacity);
+  let fed = windowStart;
+  for (let index = 0; index < count; index++) {
+    if (tokens.length - windowStart > capacity) {
+      // The model has never seen a later position, so it starts again from the newer half of its context.
+      windowStart = fed = tokens.length - Math.ceil(capacity / 2);
+    }
+    const logits = await feed(tokens.slice(fed), fed - windowStart, capacity);
+    fed = tokens.length;
+    tokens.push(drawToken(logits, temperature, topP, uniformAt(key, index)));
+  }
+  return tokens.slice(prompt.length);
+}
+
+export async function generateText(
+  feed: Feed,
+  config: CommonConfig,
+  tokenizer: Tokenizer | undefined,
+  prompt: string,
+  options: GenerateOptions,
+): Promise<string> {
+  if (!tokenizer) {
+    throw new InputError(
+      "This model has no tokenizer that Shardlab can read, so it cannot take a prompt. " +
+        "If its tokens are bytes, train it with data.tokenizer=bytes.",
+    );
+  }
+  return tokenizer.decode(await generateTokens(feed, config, [...tokenizer.encode(prompt)], options));
+}
+
+/** `chance` is uniform in (0, 1). */
+export function drawToken(logits: Float32Array, temperature: number, topP: number, chance: number): number {
+  if (!logits.every(Number.isFinite)) throw new Error("The model's logits are not finite: its weights have diverged.");
+  const likeliest = [...logits.keys()].sort((a, b) => logits[b] - logits[a]);
+  if (temperature === 0) return likeliest[0];
+  let total = 0;
+  const cumulative = likeliest.map((token) => {
+    total += Math.exp((logits[token] - logits[likeliest[0]]) / temperature);
+    return total;
+  });
+  const nucleus = cumulative.find((mass) => mass >= topP * total) ?? total;
+  return likeliest[cumulative.findIndex((mass) => mass >= chance * nucleus)];
+}

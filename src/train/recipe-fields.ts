@@ -1,0 +1,66 @@
+/** Every field of a recipe but the model's own, with its default. docs/recipes.md says what each means. */
+import { z } from "zod";
+import { DEFAULT_CORPUS } from "../data/corpus.ts";
+import { splitShares } from "../data/split.ts";
+import { flag, nonNegative, oneOf, positive, real, text, whole } from "../fields.ts";
+import type { CommonConfig } from "../models/family.ts";
+
+/** The version of recipe.json and of the run folder around it. */
+export const RECIPE_FORMAT = 1;
+
+const beta = real("a number from 0 to just under 1", (value) => value >= 0 && value < 1);
+const SPLIT = 'shares for training, validation and test, such as "99,1,0"';
+
+export const SECTIONS = {
+  data: z.object({
+    path: text("the path of a text or JSONL file").default(DEFAULT_CORPUS),
+    tokenizer: oneOf("bytes", "none").default("bytes"),
+    seqLength: whole(1, 2 ** 20).default(64),
+    globalBatch: whole(1, 2 ** 20).default(8),
+    microBatch: whole(1).optional(),
+    split: text(SPLIT)
+      .refine((split) => splitShares(split) !== undefined, { error: SPLIT })
+      .default("99,1,0"),
+    shuffle: flag.default(true),
+    packing: flag.refine((packs) => !packs, { error: "false, since rows cannot be packed yet" }).default(false),
+  }),
+  optim: z.object({
+    lr: nonNegative.default(1e-3),
+    minLr: nonNegative.default(0),
+    schedule: oneOf("constant", "cosine", "warmup-hold").default("cosine"),
+    warmupSteps: whole(0).default(0),
+    holdSteps: whole(0).default(0),
+    constantSteps: whole(0).default(0),
+    beta1: beta.default(0.9),
+    beta2: beta.default(0.999),
+    eps: positive.default(1e-8),
+    weightDecay: nonNegative.default(0.01),
+    clip: nonNegative.default(1),
+  }),
+  trainer: z.object({
+    steps: whole(1).default(100),
+    epochs: positive.optional(),
+    seed: whole(0, Number.MAX_SAFE_INTEGER).default(1234),
+    precision: oneOf("f32").default("f32"),
+    evalEvery: whole(0).default(0),
+    evalBatches: whole(0).default(8),
+    logEvery: whole(1).default(10),
+    checkpointEvery: whole(0).default(0),
+    keep: whole(1).default(3),
+  }),
+};
+
+type Sections = { [Name in keyof typeof SECTIONS]: z.infer<(typeof SECTIONS)[Name]> };
+
+/** A recipe with every field checked and filled in. */
+export interface Recipe extends Sections {
+  format: number;
+  model: CommonConfig & { from?: string } & Record<string, unknown>;
+  data: Required<Sections["data"]>;
+}
+
+/** A recipe as people write it: any of the sections, each with any of its fields. */
+export type RecipeInput = { format?: number } & { [Name in keyof Sections | "model"]?: Record<string, unknown> };
+
+/** Changes to a recipe, such as `{ "optim.lr": 0.01 }`. */
+export type Overrides = Record<string, unknown>;

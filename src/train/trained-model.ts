@@ -1,0 +1,73 @@
+import { InputError } from "../errors.ts";
+import type { Store } from "../io/store.ts";
+import { Cluster } from "./cluster.ts";
+import { type Evaluation, evaluate } from "./evaluate.ts";
+import { type Feed, type GenerateOptions, generateText } from "./generate.ts";
+import { architectureOf, openRecipeData, tokenizerOf } from "./prepare.ts";
+import type { DeviceOptions } from "./rank.ts";
+import { resolveRecipe } from "./recipe.ts";
+import type { Overrides, Recipe } from "./recipe-fields.ts";
+import { exportHuggingFace, openSource, type Source } from "./source.ts";
+import { scatter } from "./whole-tensors.ts";
+
+/** A model that has been read and checked. Each use that needs the GPU takes it and gives it back. */
+export class TrainedModel {
+  /** What the user should hear about the model and any data that it has been given. */
+  readonly warnings: string[];
+
+  private constructor(
+    private readonly store: Store,
+    private readonly source: Source,
+    private readonly device: DeviceOptions,
+  ) {
+    this.warnings = [...source.warnings];
+  }
+
+  /** `path` is a run folder, a checkpoint folder or a Hugging Face model folder. */
+  static async open(store: Store, path: string, device: DeviceOptions = {}): Promise<TrainedModel> {
+    return new TrainedModel(store, await openSource(store, path), device);
+  }
+
+  /** Over all of `data.path` if the overrides give one, and otherwise over the run's validation split. */
+  async evaluate(overrides: Overrides = {}): Promise<Evaluation> {
+    const { recipe: saved, isFromRun } = this.source;
+    const isOtherData = "data.path" in overrides;
+    if (!isOtherData && !isFromRun)
+      throw new InputError("This model has no validation split of its own. Give data.path.");
+    const recipe = resolveRecipe(
+      saved,
+      { ...(isOtherData && { "data.split": "100" }), ...overrides },
+      architectureOf(saved),
+    );
+    const data = await openRecipeData(this.store, recipe);
+    this.warnings.push(...data.warnings);
+    const dataset = isOtherData && !("data.split" in overrides) ? data.train : data.validation;
+    const result = dataset.size > 0 && (await this.onDevice(recipe, (cluster) => evaluate(cluster, recipe, dataset)));
+    if (!result) throw new InputError(`The validation split of ${recipe.data.path} has no targets. Give data.path.`);
+    return result;
+  }
+
+  /** The text that the model adds to the prompt. */
+  generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
+    const { recipe } = this.source;
+    return this.onDevice(recipe, (cluster) => {
+      const feed: Feed = (...request) => cluster.call((rank) => rank.feed(...request));
+      return generateText(feed, recipe.model, tokenizerOf(recipe), prompt, options);
+    });
+  }
+
+  /** Writes a Hugging Face folder. */
+  export(folder: string): Promise<void> {
+    return exportHuggingFace(this.store, this.source, folder);
+  }
+
+  private async onDevice<T>(recipe: Recipe, use: (cluster: Cluster) => Promise<T>): Promise<T> {
+    const cluster = await Cluster.open({ ...this.device, recipe, trains: false });
+    try {
+      await scatter(cluster, "weights", this.source.weights);
+      return await use(cluster);
+    } finally {
+      await cluster.close();
+    }
+  }
+}

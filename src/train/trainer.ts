@@ -1,0 +1,207 @@
+import { sampleOrder } from "../data/order.ts";
+import type { AdapterSummary } from "../gpu/adapter.ts";
+import { TALLY_STEPS } from "../graph/tallies.ts";
+import { MemoryStore } from "../io/memory-store.ts";
+import type { Store } from "../io/store.ts";
+import { range } from "../kernels/kernel.ts";
+import type { FamilyMetrics } from "../models/family.ts";
+import { familyOf } from "../models/registry.ts";
+import { restoreOptimizer, saveCheckpoint } from "./checkpoint.ts";
+import { Cluster } from "./cluster.ts";
+import { batchOf, evaluate } from "./evaluate.ts";
+import { type GenerateOptions, generateText } from "./generate.ts";
+import { type PreparedRun, prepareRun, tokenizerOf } from "./prepare.ts";
+import type { DeviceOptions } from "./rank.ts";
+import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
+import { RunFolder } from "./run-folder.ts";
+import { learningRate } from "./schedule.ts";
+import { initialWeights, scatter, sizeOf, specsOf } from "./whole-tensors.ts";
+
+/** Steps are sent to the GPU in bursts of about this long: short enough to watch, long enough to hide the wait. */
+const BURST_MS = 500;
+/** One bad batch is survivable. This many in a row mean that the weights themselves are lost. */
+const MAX_SKIPPED_IN_A_ROW = 5;
+
+export interface TrainerOptions extends DeviceOptions {
+  overrides?: Overrides;
+  /** Where the data, `model.from` and `out` are. The default is an empty store in memory. */
+  store?: Store;
+  /** The run folder. If it has a checkpoint the run resumes, and without one nothing is saved. */
+  out?: string;
+}
+
+/** A line of metrics.jsonl. docs/runs.md says what each figure means. */
+export interface StepMetrics extends FamilyMetrics {
+  step: number;
+  loss: number;
+  gradNorm: number;
+  lr: number;
+  stepMs: number;
+  tokensPerSecond: number;
+  peakBytes: number;
+  valLoss?: number;
+  /** The gradient was not finite, so the weights and moments were left as they were. */
+  skipped?: true;
+}
+
+export interface RunOptions {
+  /** Stops the run after the steps under way, with a checkpoint. */
+  signal?: AbortSignal;
+  onStep?(metrics: StepMetrics): void | Promise<void>;
+}
+
+export class Trainer {
+  private completed: number;
+  private savedStep: number;
+  private skippedInARow = 0;
+
+  private constructor(
+    private readonly prepared: PreparedRun,
+    private readonly cluster: Cluster,
+    private readonly store: Store,
+    private readonly folder: RunFolder | undefined,
+  ) {
+    this.completed = this.savedStep = prepared.checkpoint?.step ?? 0;
+  }
+
+  /** Checks the recipe and the data, and puts the model on the GPU. Call `close` when done. */
+  static async open(base: RecipeInput, options: TrainerOptions = {}): Promise<Trainer> {
+    const { overrides = {}, store = new MemoryStore(), out, ...device } = options;
+    const folder = out === undefined ? undefined : new RunFolder(store, out);
+    const prepared = await prepareRun(store, base, overrides, folder);
+    const { recipe, source, checkpoint } = prepared;
+    const cluster = await Cluster.open({ ...device, recipe, trains: true });
+    try {
+      const weights = source?.weights ?? initialWeights(specsOf(cluster.summary.pieces), recipe.trainer.seed);
+      await scatter(cluster, "weights", weights);
+      if (checkpoint) await restoreOptimizer(store, checkpoint, cluster);
+      await folder?.begin(recipe, checkpoint?.step ?? 0);
+      return new Trainer(prepared, cluster, store, folder);
+    } catch (error) {
+      await cluster.close();
+      throw error;
+    }
+  }
+
+  get recipe(): Recipe {
+    return this.prepared.recipe;
+  }
+
+  /** What the user should hear about the recipe and the data, though the run can go on. */
+  get warnings(): readonly string[] {
+    return this.prepared.warnings;
+  }
+
+  /** How many steps are done. */
+  get step(): number {
+    return this.completed;
+  }
+
+  get adapter(): AdapterSummary {
+    return this.cluster.summary.adapter;
+  }
+
+  get parameters(): number {
+    return specsOf(this.cluster.summary.pieces).reduce((sum, spec) => sum + sizeOf(spec), 0);
+  }
+
+  /** Trains up to `trainer.steps`. After a stop it can be called again. */
+  async run({ signal, onStep }: RunOptions = {}): Promise<void> {
+    const { steps, evalEvery, evalBatches, checkpointEvery } = this.recipe.trainer;
+    const stepsUntil = (every: number): number => (every ? every - (this.completed % every) : steps);
+    const isDue = (every: number): boolean => this.completed === steps || this.completed % every === 0;
+    let burst = 1;
+    while (this.completed < steps && !signal?.aborted) {
+      const count = Math.min(burst, steps - this.completed, stepsUntil(evalEvery), stepsUntil(checkpointEvery));
+      const lines = await this.takeSteps(count);
+      const last = lines[count - 1];
+      burst = Math.max(1, Math.min(TALLY_STEPS, Math.floor(BURST_MS / last.stepMs)));
+      if (isDue(evalEvery)) {
+        last.valLoss = (await evaluate(this.cluster, this.recipe, this.prepared.data.validation, evalBatches))?.loss;
+      }
+      await this.folder?.appendMetrics(lines);
+      for (const line of lines) await onStep?.(line);
+      this.checkProgress(lines);
+      if (isDue(checkpointEvery)) await this.save();
+    }
+    await this.save();
+  }
+
+  /** The text that the model, as it is now, adds to the prompt. Call it between runs or from `onStep`. */
+  generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
+    const { recipe, cluster } = this;
+    return generateText(
+      (...feed) => cluster.call((rank) => rank.feed(...feed)),
+      recipe.model,
+      tokenizerOf(recipe),
+      prompt,
+      options,
+    );
+  }
+
+  /** Frees the device and ends the worker. */
+  close(): Promise<void> {
+    return this.cluster.close();
+  }
+
+  private async takeSteps(count: number): Promise<StepMetrics[]> {
+    const { recipe, cluster } = this;
+    const { globalBatch, seqLength, shuffle } = recipe.data;
+    const { train } = this.prepared.data;
+    const started = performance.now();
+    const steps = await Promise.all(
+      range(count).map(async (offset) => {
+        const step = this.completed + offset + 1;
+        const indices = sampleOrder(
+          { size: train.size, seed: recipe.trainer.seed, shuffle },
+          (step - 1) * globalBatch,
+          globalBatch,
+        );
+        return { step, batch: await batchOf(train, indices, recipe), lr: learningRate(recipe, step) };
+      }),
+    );
+    const allTotals = await cluster.call((rank) => rank.train(steps));
+    const stepMs = (performance.now() - started) / count;
+    this.completed += count;
+    return steps.map(({ step, batch, lr }, index) => {
+      const totals = allTotals[index];
+      const [gradNorm, isSkipped] = totals.verdict;
+      return {
+        step,
+        loss: totals.loss[0] / Math.max(batch.targetCount, 1),
+        gradNorm: isSkipped ? Number.NaN : gradNorm,
+        lr,
+        stepMs,
+        tokensPerSecond: (globalBatch * seqLength * 1000) / stepMs,
+        peakBytes: cluster.summary.peakBytes,
+        ...familyOf(recipe.model.type).metrics?.(totals, recipe.model, globalBatch),
+        ...(isSkipped ? { skipped: true as const } : {}),
+      };
+    });
+  }
+
+  private checkProgress(lines: readonly StepMetrics[]): void {
+    for (const { step, skipped } of lines) {
+      this.skippedInARow = skipped ? this.skippedInARow + 1 : 0;
+      if (this.skippedInARow >= Math.min(MAX_SKIPPED_IN_A_ROW, this.recipe.trainer.steps)) {
+        throw new Error(
+          `The gradient was not finite for ${this.skippedInARow} steps in a row, up to step ${step}, so the run ` +
+            "has stopped. Those steps changed nothing. Lower optim.lr, or check the weights that the run started from.",
+        );
+      }
+    }
+  }
+
+  private async save(): Promise<void> {
+    if (!this.folder || this.savedStep === this.completed) return;
+    await saveCheckpoint(
+      this.store,
+      this.folder.checkpointPath(this.completed),
+      this.cluster,
+      this.recipe,
+      this.completed,
+    );
+    this.savedStep = this.completed;
+    await this.folder.keepNewest(this.recipe.trainer.keep);
+  }
+}
