@@ -29,10 +29,14 @@ export class Faults {
     }
   }
 
-  /** Throws the first fault so far. A device that has had one stays failed. */
+  /** Throws the first fault so far. A device that has had one stays failed, until `forget`. */
   async check(): Promise<void> {
     await Promise.all(this.pending);
     if (this.first) throw this.first;
+  }
+
+  forget(): void {
+    this.first = undefined;
   }
 
   private note(error: Error): void {

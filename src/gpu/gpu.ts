@@ -1,6 +1,6 @@
 import { type AdapterSummary, requestAdapter, summarize } from "./adapter.ts";
 import { Faults } from "./faults.ts";
-import { MIRROR_FORMAT, MIRROR_ROW_BYTES, MIRROR_WIDTH } from "./mirror.ts";
+import { MIRROR_FORMAT, MIRROR_WIDTH, mirrorHeight } from "./mirror.ts";
 import { type BufferRange, Queue } from "./queue.ts";
 
 /** WebGPU's default alignment for the offset of a binding. */
@@ -59,7 +59,7 @@ export class Gpu {
 
   createMirror(bytes: number): GPUTexture {
     const usage = GPUTextureUsage.STORAGE_BINDING | GPUTextureUsage.COPY_DST;
-    const size = [MIRROR_WIDTH, bytes / MIRROR_ROW_BYTES];
+    const size = [MIRROR_WIDTH, mirrorHeight(bytes)];
     this.created.buffers++;
     return this.faults.watch(
       () => "a mirror texture",
@@ -114,6 +114,13 @@ export class Gpu {
   /** Throws if anything created or submitted so far has failed. It does not wait for the GPU. */
   check(): Promise<void> {
     return this.faults.check();
+  }
+
+  /** Makes a failed device usable for unrelated work. What its buffers hold can no longer be trusted. */
+  async recover(): Promise<void> {
+    await this.queue.drain().catch(() => {});
+    this.staging?.unmap();
+    this.faults.forget();
   }
 
   async close(): Promise<void> {

@@ -13,6 +13,12 @@ export const MIRROR_ROW_BYTES = 16 * MIRROR_WIDTH;
 export const MAX_MIRRORS = 4;
 export const MAX_MIRROR_BYTES = 8192 * MIRROR_ROW_BYTES;
 
+/** Lavapipe compiles a kernel again for each pattern of heights that are powers of two, so these are odd. */
+export function mirrorHeight(bytes: number): number {
+  const odd = Math.max(3, (bytes / MIRROR_ROW_BYTES) | 1);
+  return Math.min(odd, MAX_MIRROR_BYTES / MIRROR_ROW_BYTES);
+}
+
 export interface MirrorCopy {
   from: BufferRange;
   texture: GPUTexture;
