@@ -53,10 +53,15 @@ export interface Targets {
  * Each row's cross-entropy, [tokens, 1], fused with the output projection and taken a chunk of rows at a time.
  * It is the objective, so its gradient is known at once: each chunk's is taken while its logits are still there.
  */
-export function crossEntropy(x: Tensor, blocks: readonly VocabularyBlock[], targets: Targets): Tensor {
+export function crossEntropy(
+  x: Tensor,
+  blocks: readonly VocabularyBlock[],
+  targets: Targets,
+  logitsPerChunk = LOGITS_PER_CHUNK,
+): Tensor {
   const [tokens, width] = x.shape;
   const vocab = blocks.reduce((sum, { weight }) => sum + rowsOf(weight), 0);
-  const chunkRows = ALIGNED_ROWS * Math.max(1, Math.floor(LOGITS_PER_CHUNK / vocab / ALIGNED_ROWS));
+  const chunkRows = ALIGNED_ROWS * Math.max(1, Math.floor(logitsPerChunk / vocab / ALIGNED_ROWS));
   const losses = empty("the losses", [tokens, 1]);
   const dX = empty("the loss's gradient", x.shape);
 

@@ -1,0 +1,117 @@
+import { adamw, sumSquares } from "../../graph/ops/adamw.ts";
+import { rowsOf, slice, type Tensor } from "../../graph/tensor.ts";
+import type { AdamSettings } from "../../kernels/adamw/kernel.ts";
+import * as reference from "../../kernels/adamw/reference.ts";
+import { type Matrix, mapEntries } from "../../kernels/matrix.ts";
+import { type Case, defineCase, MANY_TERMS, type Named } from "../case.ts";
+import type { Random } from "../random.ts";
+
+/** All are large enough that a slip in any one term would show in the weights. */
+const SETTINGS: AdamSettings = { beta1: 0.9, beta2: 0.999, eps: 1e-3, clip: 0 };
+const LR = 0.25;
+const WEIGHT_DECAY = 0.1;
+/** The rows before this one are a group without decay. */
+const FIRST_DECAYED_ROW = 16;
+
+const TYPICAL = { rows: 150, width: 13, stepsTaken: 7, clip: 1 };
+
+type Inputs = Record<"weights" | "gradients" | "means" | "variances" | "progress" | "lr", Matrix>;
+
+function progressAfter(steps: number): Matrix {
+  return [[steps, 1 - SETTINGS.beta1 ** steps, 1 - SETTINGS.beta2 ** steps].map(Math.fround)];
+}
+
+function optimizerInputs({ rows, width, stepsTaken }: typeof TYPICAL, random: Random): Inputs {
+  const deviation = stepsTaken === 0 ? 0 : 0.01;
+  return {
+    weights: random.matrix(rows, width),
+    gradients: random.matrix(rows, width),
+    means: random.matrix(rows, width, { deviation }),
+    variances: mapEntries(random.matrix(rows, width, { deviation }), (value) => Math.fround(value * value)),
+    progress: progressAfter(stepsTaken),
+    lr: [[LR]],
+  };
+}
+
+function traceStep(
+  { width, clip }: typeof TYPICAL,
+  tensors: Record<keyof Inputs, Tensor>,
+  results: Named<Tensor>,
+): void {
+  const { lr, ...updated } = tensors;
+  const groups = [
+    [0, FIRST_DECAYED_ROW, 0],
+    [FIRST_DECAYED_ROW, rowsOf(tensors.weights) - FIRST_DECAYED_ROW, WEIGHT_DECAY],
+  ].map(([start, count, weightDecay]) => ({
+    weights: slice(tensors.weights, start, count),
+    gradients: slice(tensors.gradients, start, count),
+    means: slice(tensors.means, start, count),
+    variances: slice(tensors.variances, start, count),
+    weightDecay,
+  }));
+  const squares = sumSquares(
+    groups.map(({ gradients }) => gradients),
+    width,
+  );
+  const verdict = adamw(groups, { squares, lr, progress: tensors.progress }, { ...SETTINGS, clip });
+  Object.assign(results, updated, { verdict });
+}
+
+const step = defineCase({
+  name: "AdamW",
+  ladders: ["loads"],
+  typical: TYPICAL,
+  ranges: { rows: [FIRST_DECAYED_ROW + 1, 300], width: [1, 70], stepsTaken: [0, 50], clip: [0, 100] },
+  examples: [
+    { name: "the first step", sizes: { stepsTaken: 0 } },
+    { name: "no clipping", sizes: { clip: 0 } },
+    { name: "a norm under the limit", sizes: { clip: 1000 } },
+    { name: "200,000 rows", sizes: { rows: MANY_TERMS, width: 1 }, isSlow: true },
+  ],
+  inputs: optimizerInputs,
+  trace: traceStep,
+  reference({ stepsTaken, clip }, { gradients, ...before }) {
+    const norm = reference.gradientNorm(gradients);
+    const factor = reference.clipFactor(norm, { ...SETTINGS, clip });
+    const clipped = mapEntries(gradients, (value) => factor * value);
+    const [undecayed, decayed] = [0, WEIGHT_DECAY].map((weightDecay) =>
+      reference.adamw(before, clipped, SETTINGS, { step: stepsTaken + 1, lr: LR, weightDecay }),
+    );
+    return {
+      ...decayed,
+      weights: decayed.weights.map((row, index) => (index < FIRST_DECAYED_ROW ? undecayed.weights[index] : row)),
+      gradients: mapEntries(gradients, () => 0),
+      progress: progressAfter(stepsTaken + 1),
+      verdict: [[norm, 0, factor]],
+    };
+  },
+});
+
+/** The last is finite, but its square is not. */
+const FAULTS = [Number.NaN, Number.POSITIVE_INFINITY, Number.NEGATIVE_INFINITY, 1e30];
+
+const refusedStep = defineCase({
+  name: "AdamW on a non-finite gradient",
+  ladders: ["loads"],
+  typical: { ...TYPICAL, fault: 0 },
+  ranges: { rows: [FIRST_DECAYED_ROW + 1, 300], width: [1, 70], clip: [0, 1], fault: [0, FAULTS.length - 1] },
+  examples: [1, 2, 3].map((fault) => ({ name: `a gradient of ${FAULTS[fault]}`, sizes: { fault } })),
+  tolerance: 0,
+  inputs(sizes, random) {
+    const inputs = optimizerInputs(sizes, random);
+    const [[row], [column]] = [random.integers(1, sizes.rows), random.integers(1, sizes.width)];
+    inputs.gradients[row][column] = FAULTS[sizes.fault];
+    return inputs;
+  },
+  trace: traceStep,
+  reference: (_, { weights, gradients, means, variances, progress }) => ({
+    weights,
+    means,
+    variances,
+    progress,
+    gradients: mapEntries(gradients, () => 0),
+    verdict: [[0, 1, 0]],
+  }),
+});
+
+export const ADAMW_CASES: Case[] = [step, refusedStep];

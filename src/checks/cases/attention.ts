@@ -1,0 +1,120 @@
+import {
+  type AttentionInputs,
+  attendTo,
+  attention,
+  attentionGradients,
+  Mask,
+  outputGradient,
+} from "../../graph/ops/attention.ts";
+import { slice, type Tensor } from "../../graph/tensor.ts";
+import * as reference from "../../kernels/attention/reference.ts";
+import { type Case, defineCase, MANY_ROWS, MANY_TERMS } from "../case.ts";
+import { keepGradient, seedGradient } from "../gradients.ts";
+import {
+  type AttentionData,
+  type AttentionSizes,
+  attentionInputs,
+  operandsOf,
+  specOf,
+  TYPICAL_ATTENTION,
+} from "./attention-inputs.ts";
+
+function inputsOf(sizes: AttentionSizes, tensors: Record<keyof AttentionData, Tensor>): AttentionInputs {
+  const { sequences, causal, headDim, scale } = specOf(sizes);
+  const queries = { segments: tensors.querySegments, positions: tensors.queryPositions };
+  const keys = { segments: tensors.keySegments, positions: tensors.keyPositions };
+  return { q: tensors.q, kv: tensors.kv, mask: new Mask(sequences, causal, queries, keys), headDim, scale };
+}
+
+const ONE_SMALL_HEAD = { sequences: 1, kvHeads: 1, groupSize: 1, headDim: 4, segments: 0, causal: 0 };
+
+const flashAttention = defineCase({
+  name: "attention",
+  ladders: ["attention"],
+  typical: TYPICAL_ATTENTION,
+  // Each head size is a pipeline of its own, so those are examples.
+  ranges: {
+    sequences: [1, 3],
+    queryLength: [1, 140],
+    keyLength: [1, 140],
+    kvHeads: [1, 2],
+    groupSize: [1, 3],
+    causal: [0, 1],
+    segments: [0, 4],
+  },
+  examples: [
+    { name: "plain causal sequences", sizes: { keyLength: 71, segments: 0 } },
+    { name: "full attention", sizes: { causal: 0 } },
+    { name: "one query, as in decoding", sizes: { queryLength: 1, segments: 0 } },
+    { name: "queries that see no key", sizes: { queryLength: 80, keyLength: 3, segments: 0 } },
+    { name: "scores that would overflow exp", sizes: { sharpness: 32 } },
+    { name: "head size 32", sizes: { headDim: 32 }, only: ["registers-2"], isSlow: true },
+    { name: "head size 128", sizes: { headDim: 128, sequences: 1, kvHeads: 1 }, only: ["staged"], isSlow: true },
+    {
+      name: "200,000 keys",
+      sizes: { ...ONE_SMALL_HEAD, queryLength: 2, keyLength: MANY_TERMS },
+      only: ["registers-4", "staged"],
+      isSlow: true,
+    },
+    {
+      name: "200,000 queries",
+      sizes: { ...ONE_SMALL_HEAD, queryLength: MANY_TERMS / 2, groupSize: 2, keyLength: 3 },
+      only: ["registers-4", "staged"],
+      isSlow: true,
+    },
+    {
+      name: "70,000 rows",
+      sizes: { ...ONE_SMALL_HEAD, sequences: MANY_ROWS / 7, queryLength: 7, keyLength: 7, causal: 1 },
+      only: ["registers-4"],
+      isSlow: true,
+    },
+  ],
+  inputs: attentionInputs,
+  trace(sizes, tensors, results) {
+    keepGradient(tensors.q, results, "dQ");
+    keepGradient(tensors.kv, results, "dKv");
+    const inputs = inputsOf(sizes, tensors);
+    results.out = attention(inputs);
+    seedGradient(results.out, tensors.dOut);
+  },
+  reference(sizes, data) {
+    const [spec, operands] = [specOf(sizes), operandsOf(data)];
+    return { out: reference.attention(spec, operands).out, ...reference.attentionGradients(spec, operands, data.dOut) };
+  },
+});
+
+/** Where the keys are cut: the least that keeps the second range aligned for binding. */
+const CUT = 64;
+
+/** Two ranges of the keys, attended to in turn, must give what all of them give at once. */
+const mergedAttention = defineCase({
+  name: "attention by key ranges",
+  ladders: ["loads"],
+  typical: { ...TYPICAL_ATTENTION, sequences: 1, keyLength: 101, headDim: 4 },
+  ranges: { queryLength: [1, 140], keyLength: [CUT + 1, 140], groupSize: [1, 3], causal: [0, 1], segments: [0, 4] },
+  examples: [{ name: "queries that see no key in either range", sizes: { queryLength: 130, segments: 0 } }],
+  inputs: attentionInputs,
+  trace(sizes, tensors, results) {
+    const [first, second] = [
+      [0, CUT],
+      [CUT, sizes.keyLength - CUT],
+    ].map(([start, count]) => {
+      const [kv, keySegments, keyPositions] = [tensors.kv, tensors.keySegments, tensors.keyPositions].map((tensor) =>
+        slice(tensor, start, count),
+      );
+      return inputsOf(sizes, { ...tensors, kv, keySegments, keyPositions });
+    });
+    const attended = attendTo(second, attendTo(first));
+    const gradient = outputGradient(attended, tensors.dOut);
+    const { dQ, dKv: dFirstKv } = attentionGradients(first, gradient);
+    const { dKv: dSecondKv } = attentionGradients(second, gradient, { dQ });
+    Object.assign(results, attended, { dQ, dFirstKv, dSecondKv });
+  },
+  reference(sizes, data) {
+    const [spec, operands] = [specOf(sizes), operandsOf(data)];
+    const { dQ, dKv } = reference.attentionGradients(spec, operands, data.dOut);
+    return { ...reference.attention(spec, operands), dQ, dFirstKv: dKv.slice(0, CUT), dSecondKv: dKv.slice(CUT) };
+  },
+});
+
+export const ATTENTION_CASES: Case[] = [flashAttention, mergedAttention];

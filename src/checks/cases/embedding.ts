@@ -1,0 +1,38 @@
+import { embedding } from "../../graph/ops/vocabulary.ts";
+import * as reference from "../../kernels/embedding/reference.ts";
+import { NONE } from "../../kernels/kernel.ts";
+import { plus } from "../../kernels/matrix.ts";
+import { type Case, defineCase, MANY_TERMS } from "../case.ts";
+import { seedGradient } from "../gradients.ts";
+import { blocksOf } from "./vocabulary-blocks.ts";
+
+const lookup = defineCase({
+  name: "embedding",
+  ladders: ["loads"],
+  typical: { tokens: 150, vocab: 61, width: 13, blocks: 3, percentOutside: 10 },
+  ranges: { tokens: [1, 300], vocab: [1, 200], width: [1, 70], blocks: [1, 4] },
+  examples: [
+    { name: "repeats across several windows", sizes: { tokens: 4500, width: 3 } },
+    {
+      name: "one id 200,000 times",
+      sizes: { tokens: MANY_TERMS, vocab: 1, width: 2, percentOutside: 0 },
+      isSlow: true,
+    },
+  ],
+  inputs: ({ tokens, vocab, width, percentOutside }, random) => ({
+    ids: random.sprinkle(random.integers(tokens, vocab), NONE, percentOutside),
+    table: random.matrix(vocab, width),
+    dTable: random.matrix(vocab, width),
+    dY: random.matrix(tokens, width, { mean: 1 }),
+  }),
+  trace({ blocks }, { ids, table, dTable, dY }, results) {
+    Object.assign(results, { y: embedding(ids, blocksOf(table, dTable, blocks)), dTable });
+    seedGradient(results.y, dY);
+  },
+  reference: (_, { ids, table, dTable, dY }) => ({
+    y: reference.embedding(table, ids),
+    dTable: plus(dTable, reference.embeddingGradient(table, ids, dY)),
+  }),
+});
+
+export const EMBEDDING_CASES: Case[] = [lookup];

@@ -1,0 +1,27 @@
+import type { Case } from "./case.ts";
+import { ACTIVATION_CASES } from "./cases/activation.ts";
+import { ADAMW_CASES } from "./cases/adamw.ts";
+import { ATTENTION_CASES } from "./cases/attention.ts";
+import { COPY_CASES } from "./cases/copy.ts";
+import { CROSS_ENTROPY_CASES } from "./cases/cross-entropy.ts";
+import { EMBEDDING_CASES } from "./cases/embedding.ts";
+import { MATMUL_CASES } from "./cases/matmul.ts";
+import { MOE_CASES } from "./cases/moe.ts";
+import { NORM_CASES } from "./cases/norm.ts";
+import { REDUCE_CASES } from "./cases/reduce.ts";
+import { ROPE_CASES } from "./cases/rope.ts";
+
+/** The simplest come first, since the others are built on them. */
+export const CASES: readonly Case[] = [
+  ...COPY_CASES,
+  ...REDUCE_CASES,
+  ...MATMUL_CASES,
+  ...ACTIVATION_CASES,
+  ...NORM_CASES,
+  ...ROPE_CASES,
+  ...ATTENTION_CASES,
+  ...EMBEDDING_CASES,
+  ...CROSS_ENTROPY_CASES,
+  ...MOE_CASES,
+  ...ADAMW_CASES,
+];
