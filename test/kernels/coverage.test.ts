@@ -1,0 +1,62 @@
+// What the cases leave out, no kernel test can catch. Tracing shows what they launch, with no device.
+import { expect, test } from "vitest";
+import { MANY_ROWS, sizesOf } from "../../src/checks/case.ts";
+import { CASES } from "../../src/checks/catalog.ts";
+import { Random } from "../../src/checks/random.ts";
+import { traceProblem } from "../../src/checks/run.ts";
+import { variantsOf } from "../../src/checks/variants.ts";
+import type { Launch } from "../../src/graph/program.ts";
+import { ATTENTION_LADDER } from "../../src/kernels/attention/ladder.ts";
+import { MATMUL_LADDER } from "../../src/kernels/matmul/ladder.ts";
+import { ROW_LADDER, rowGrid } from "../../src/kernels/rows.ts";
+import { workgroupsOf } from "../../src/kernels/shader.ts";
+
+const launches: Launch[] = CASES.flatMap((definition) => {
+  const sizes = sizesOf(definition, {});
+  const problem = { definition, sizes, inputs: definition.inputs(sizes, new Random(0)) };
+  return variantsOf(definition).flatMap(({ tuning }) => traceProblem(problem, tuning).flat());
+}).filter((step) => step.kind === "launch");
+
+function withoutVariant({ kernel }: Launch): string {
+  return kernel.name.split("/")[0];
+}
+
+test("every rung of the matmul and attention ladders is launched, for each of its kernels", () => {
+  const matmuls = ["nt", "nn", "tn"].flatMap((layout) => [`matmul-${layout}`, `grouped-matmul-${layout}`]);
+  const wanted = [
+    ...MATMUL_LADDER.flatMap(({ name }) => matmuls.map((kernel) => `${kernel}/${name}`)),
+    ...ATTENTION_LADDER.flatMap(({ name }) => ["", "-dq", "-dkv"].map((part) => `attention${part}/${name}`)),
+  ];
+  expect(launches.map(({ kernel }) => kernel.name)).toEqual(expect.arrayContaining(wanted));
+});
+
+test("every row kernel is launched with every size of team", () => {
+  const rowKernels = launches.filter(({ kernel }) => kernel.grid.team > 1 && !kernel.name.includes("/"));
+  expect(rowKernels).not.toEqual([]);
+  for (const name of new Set(rowKernels.map(withoutVariant))) {
+    const teams = launches.filter(({ kernel }) => kernel.name === name).map(({ kernel }) => kernel.grid.team);
+    expect(new Set(teams), name).toEqual(new Set(ROW_LADDER.map(({ team }) => team)));
+  }
+});
+
+test("every kernel that can read through mirrors is launched with and without them", () => {
+  const dense = launches.filter(({ kernel }) => !kernel.sparseBytes);
+  const [mirrored, direct] = [true, false].map(
+    (wanted) => new Set(dense.filter(({ usesMirrors }) => usesMirrors === wanted).map(withoutVariant)),
+  );
+  expect(mirrored).toEqual(direct);
+});
+
+test("the examples with many rows overflow one axis of workgroups", () => {
+  const grid = rowGrid({ adapterClass: "gpu", pinned: { rows: "tree-32" } }, MANY_ROWS, 1);
+  expect(workgroupsOf(grid)[1]).toBeGreaterThan(1);
+});
+
+test("examples name only variants that exist", () => {
+  for (const definition of CASES) {
+    const names = variantsOf(definition).map(({ name }) => name);
+    expect(names, definition.name).toEqual(
+      expect.arrayContaining(definition.examples.flatMap(({ only }) => only ?? [])),
+    );
+  }
+});

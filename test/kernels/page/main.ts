@@ -1,0 +1,3 @@
+import { runTrials } from "../trials.ts";
+
+Object.assign(globalThis, { runTrials });

@@ -1,0 +1,35 @@
+import process from "node:process";
+import fc from "fast-check";
+import { type Case, sizesOf } from "../../src/checks/case.ts";
+import { appliesTo, examplesOf, variantsOf } from "../../src/checks/variants.ts";
+import type { Trial } from "./trials.ts";
+
+/** Set these to search further than the usual run does. */
+const SEED = Number(process.env.KERNEL_SEED ?? 1);
+const DRAWS = Number(process.env.KERNEL_DRAWS ?? 3);
+
+/** Every example, and for each variant some sizes of its own, drawn at random. */
+export function trialsOf(definition: Case): Trial[] {
+  const variants = variantsOf(definition);
+  const examples = examplesOf(definition).map((example) => ({
+    name: example.name,
+    sizes: sizesOf(definition, example.sizes),
+    seed: 0,
+    variants: variants.filter((variant) => appliesTo(example, variant)),
+  }));
+  const drawn = fc.sample(fc.record({ sizes: arbitrarySizes(definition), seed: fc.nat() }), {
+    seed: SEED,
+    numRuns: DRAWS * variants.length,
+  });
+  return [
+    ...examples,
+    ...drawn.map((draw, index) => ({ name: "drawn sizes", ...draw, variants: [variants[index % variants.length]] })),
+  ];
+}
+
+function arbitrarySizes(definition: Case): fc.Arbitrary<Trial["sizes"]> {
+  const fields = Object.entries(definition.ranges).flatMap(([name, range]) =>
+    range ? [[name, fc.integer({ min: range[0], max: range[1] })] as const] : [],
+  );
+  return fc.record(Object.fromEntries(fields)).map((sizes) => sizesOf(definition, sizes));
+}
