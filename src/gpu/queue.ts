@@ -92,8 +92,11 @@ export class Queue {
 
   private async wait(done: Promise<unknown>): Promise<void> {
     this.counts.waits++;
-    // The scopes know the cause of a failed wait, so their error replaces its own.
-    await done.finally(() => this.faults.check());
+    await done
+      .catch((error: Error) =>
+        Promise.reject(new Error(`The GPU device is lost, or failed its work: ${error.message}`)),
+      )
+      .finally(() => this.faults.check()); // If the scopes know the cause, their error replaces that one.
     this.inFlight = 0;
   }
 

@@ -1,8 +1,15 @@
 /** The workers of a run, seen from outside. */
 import { type Remote, wrap } from "comlink";
 import { InputError } from "../errors.ts";
+import { requestAdapter } from "../gpu/adapter.ts";
 import type { Rank, RankSetup, RankSummary } from "./rank.ts";
 import type { RankOpener } from "./rank-worker.ts";
+
+/**
+ * Held for good. Otherwise the last worker to end unloads the GPU's driver, and in Deno that crashes a process
+ * which is exiting at the same moment.
+ */
+let driverPin: GPUAdapter | undefined;
 
 export class Cluster {
   summary!: RankSummary;
@@ -16,6 +23,7 @@ export class Cluster {
   });
 
   static async open(setup: RankSetup): Promise<Cluster> {
+    driverPin ??= await requestAdapter();
     const cluster = new Cluster();
     try {
       cluster.rank = (await cluster.settle(wrap<RankOpener>(cluster.worker).open(setup))) as Remote<Rank>;

@@ -1,0 +1,87 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { stringify } from "yaml";
+import { FolderStore } from "../../src/index.ts";
+import { runCli, startCli } from "../support/cli.ts";
+import { readMetrics, TEXT, TINY } from "../support/runs.ts";
+
+let folder: string;
+let store: FolderStore;
+
+beforeAll(async () => {
+  folder = await Deno.makeTempDir({ prefix: "shardlab é " });
+  store = new FolderStore(folder);
+  const files = {
+    "text.txt": TEXT,
+    "tiny.yaml": stringify(TINY),
+    "empty.txt": "",
+    "ids.jsonl": '{"input_ids": [1, 2]}\n{"input_ids": [1, 999]}\n',
+    "typo.json": '{"optim": {"weightdecay": 0}}',
+    "broken.yaml": "optim:\n  lr: [1\n",
+    "mine/notes.txt": "Keep me.",
+  };
+  for (const [name, text] of Object.entries(files)) await store.write(name, new TextEncoder().encode(text));
+});
+afterAll(() => Deno.remove(folder, { recursive: true }));
+
+async function json(...args: string[]) {
+  const { code, stdout, stderr } = await runCli(folder, [...args, "--json"]);
+  expect(code, stderr).toBe(0);
+  return JSON.parse(stdout);
+}
+
+test("a run is trained, resumed, evaluated, exported and sampled", async () => {
+  const { stdout } = await runCli(folder, ["train", "tiny.yaml", "trainer.steps=4", "--out", "my run"]);
+  expect(stdout).toMatch(/A sample:\nThe .*layer 1( +\d+%){4}.*The run is in my run/s);
+  const resumed = await json("train", "trainer.steps=6", "--out", "my run");
+  expect((await readMetrics(store, "my run")).map(({ step }) => step)).toEqual([1, 2, 3, 4, 5, 6]);
+  expect((await json("eval", "my run")).loss).toBeCloseTo(resumed.valLoss, 6);
+
+  await json("export", "my run/checkpoints/step-6", "--out", "hf");
+  const prompt = ["--prompt", "%s It", "--tokens", "9", "--seed", "3"];
+  const { text } = await json("generate", "hf", ...prompt);
+  expect(text.startsWith("%s It")).toBe(true);
+  expect((await json("generate", "my run", ...prompt)).text).toBe(text);
+});
+
+test("Ctrl-C saves a checkpoint", async () => {
+  const child = startCli(folder, ["train", "tiny.yaml", "trainer.steps=100000", "--out", "stopped", "--json"]);
+  for await (const text of child.stderr.pipeThrough(new TextDecoderStream())) {
+    if (text.includes("step 1/")) child.kill("SIGINT");
+  }
+  const { step } = await new Response(child.stdout).json();
+  expect((await child.status).code).toBe(0);
+  expect(await store.list("stopped/checkpoints")).toEqual([`step-${step}`]);
+});
+
+test("recipes lists what train takes, and a dry run writes nothing", async () => {
+  for (const { name } of await json("recipes")) {
+    expect((await json("train", name, "data.path=text.txt", "--dry-run")).format).toBe(1);
+  }
+  expect(await store.stat("runs")).toBeUndefined();
+});
+
+test.each([
+  ["train data.path=missing.txt", "missing.txt does not exist"],
+  ["train data.path=empty.txt", "empty.txt is empty"],
+  ["train data.path=ids.jsonl", /ids\.jsonl.*2.*999/],
+  ["train typo.json", 'typo.json: "optim.weightdecay" is not a recipe field. Did you mean "optim.weightDecay"?'],
+  ["train broken.yaml", /broken\.yaml: .*line 3/],
+  ["train mini-mixtrel", 'Did you mean "mini-mixtral"?'],
+  ["train llama-shakespeare", "data.path is not set"],
+  ["train --out mine", "mine exists and is not a run folder"],
+  ["eval mine", "mine has no recipe.json"],
+  ["generate mine", "--prompt"],
+])("%s is bad input", async (line, message) => {
+  const { code, stdout, stderr } = await runCli(folder, line.split(" "));
+  expect({ code, stdout }).toEqual({ code: 2, stdout: "" });
+  expect(stderr).toMatch(message);
+  expect(stderr.trim().split("\n")).toHaveLength(1);
+});
+
+test("with no adapter, the run fails and says what to install", async () => {
+  // Deno is held to Vulkan, and Vulkan is given no driver.
+  const env = { DENO_WEBGPU_BACKEND: "vulkan", VK_ICD_FILENAMES: "/nonexistent", VK_DRIVER_FILES: "/nonexistent" };
+  const { code, stderr } = await runCli(folder, ["train", "tiny.yaml"], env);
+  expect(code).toBe(1);
+  expect(stderr).toMatch(/^error: No WebGPU adapter was found.*npm run setup/m);
+});

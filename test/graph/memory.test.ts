@@ -1,0 +1,55 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { MemoryPlan } from "../../src/graph/memory.ts";
+import { tensorsOf } from "../../src/graph/program.ts";
+import { Programs } from "../../src/train/programs.ts";
+import { resolveRecipe } from "../../src/train/recipe.ts";
+
+function plan(overrides) {
+  const programs = new Programs(resolveRecipe({}, overrides), { adapterClass: "gpu" }).training();
+  const memory = new MemoryPlan();
+  return { programs, memory, placement: memory.place(programs, 1) };
+}
+
+test("no tensor is overwritten while it is still needed", () => {
+  const overrides = fc.record({
+    "model.type": fc.constantFrom("llama", "mixtral"),
+    "model.layers": fc.integer({ min: 1, max: 4 }),
+    "model.ffn": fc.integer({ min: 1, max: 300 }),
+    "model.vocab": fc.integer({ min: 2, max: 70_000 }),
+    "data.seqLength": fc.integer({ min: 1, max: 300 }),
+  });
+  const isSound = (drawn) => {
+    const { programs, placement } = plan(drawn);
+    const holder = new Map();
+    const seen = new Set();
+    for (const step of programs.flat()) {
+      const storages = tensorsOf(step).map(({ storage }) => storage);
+      for (const storage of storages) {
+        if (!seen.has(storage)) holder.set(placement.blocks.get(storage), storage);
+        seen.add(storage);
+      }
+      const isIntact = (storage) => {
+        const block = placement.blocks.get(storage);
+        return holder.get(block) === storage && block.bytes >= storage.bytes;
+      };
+      if (!storages.every(isIntact)) return false;
+    }
+    return true;
+  };
+  fc.assert(fc.property(overrides, isSound), { numRuns: 30, seed: 1 });
+});
+
+test("scratch memory does not grow with depth", () => {
+  expect(plan({ "model.layers": 16 }).memory.bytes.scratch).toBeLessThanOrEqual(
+    plan({ "model.layers": 2 }).memory.bytes.scratch,
+  );
+});
+
+test("activations grow in proportion to the sequence, not to its square", () => {
+  const bytes = (length) => {
+    const { saved, scratch } = plan({ "data.seqLength": length, "data.microBatch": 1 }).memory.bytes;
+    return saved + scratch;
+  };
+  expect(bytes(16_384) / bytes(1024)).toBeLessThan(17);
+});

@@ -1,0 +1,165 @@
+import { expect, test } from "vitest";
+import { InputError, TrainedModel, Trainer } from "../../src/index.ts";
+import { openSafetensors, writeSafetensors } from "../../src/io/safetensors.ts";
+import { readJson } from "../../src/io/text.ts";
+import { flatten } from "../../src/train/recipe.ts";
+import { relativeError } from "../support/numbers.ts";
+import { withProbe } from "../support/probe.ts";
+import { readMetrics, storeWithText, TINY, train } from "../support/runs.ts";
+
+test("a resumed run ends on the same bits, with each step logged once", async () => {
+  const store = storeWithText();
+  const overrides = { "trainer.checkpointEvery": 3, "trainer.keep": 2 };
+  await train({ store, overrides, out: "whole" });
+  await train({ store, overrides, out: "broken" }, { stopAfter: 6 });
+  // As if it had been killed while saving step 6, and in the middle of a line of metrics.
+  await store.remove("broken/checkpoints/step-6/manifest.json");
+  await store.append("broken/metrics.jsonl", new TextEncoder().encode('{"step":7,"lo'));
+  const resumed = await train({ store, overrides, out: "broken" });
+
+  expect(resumed[0].step).toBe(4);
+  for (const file of ["model.safetensors", "optimizer.safetensors", "manifest.json"]) {
+    expect(await store.read(`broken/checkpoints/step-8/${file}`)).toEqual(
+      await store.read(`whole/checkpoints/step-8/${file}`),
+    );
+  }
+  const losses = async (run) => (await readMetrics(store, run)).map(({ step, loss }) => [step, loss]);
+  expect(await losses("broken")).toEqual(await losses("whole"));
+  expect(await store.list("whole/checkpoints")).toEqual(["step-6", "step-8"]);
+
+  const changed = train({ store, overrides: { "optim.lr": 0.5, "trainer.steps": 9 }, out: "whole" });
+  await expect(changed).rejects.toThrow("optim.lr was 0.01 and is now 0.5");
+});
+
+test("the size of a micro-batch does not change the run", async () => {
+  const [whole, accumulated] = [await train({}), await train({ overrides: { "data.microBatch": 1 } })];
+  for (const key of ["loss", "gradNorm", "auxLoss"]) {
+    expect(
+      relativeError(
+        accumulated.map((step) => step[key]),
+        whole.map((step) => step[key]),
+      ),
+    ).toBeLessThan(1e-5);
+  }
+  expect(whole[7].loss).toBeLessThan(whole[0].loss - 1);
+  expect(accumulated[0].peakBytes).toBeLessThan(whole[0].peakBytes);
+});
+
+test.each(["rmsnorm", "layernorm-zero-centred"])(
+  "with %s, validation, eval and an export give one loss",
+  async (norm) => {
+    const store = storeWithText();
+    const steps = await train({ store, out: "run", overrides: { "trainer.evalBatches": 0, "model.norm": norm } });
+    const model = await TrainedModel.open(store, "run");
+    expect((await model.evaluate()).loss).toBeCloseTo(steps[7].valLoss, 6);
+    if (norm !== "rmsnorm") return await expect(model.export("hf")).rejects.toThrow("RMSNorm only");
+
+    await model.export("hf");
+    await expect(model.export("hf")).rejects.toThrow("not empty");
+    expect(await readJson(store, "hf/config.json")).toMatchObject({
+      num_local_experts: 4,
+      head_dim: 8,
+      rope_theta: 1e6,
+    });
+    const exported = await TrainedModel.open(store, "hf");
+    const onText = { "data.path": "text.txt" };
+    expect((await exported.evaluate(onText)).loss).toBeCloseTo((await model.evaluate(onText)).loss, 6);
+    // Forty tokens outrun the context of sixteen.
+    const greedy = { tokens: 40, temperature: 0 };
+    expect(await exported.generate("It is", greedy)).toBe(await model.generate("It is", greedy));
+  },
+);
+
+test("a prompt taken in chunks gives the logits that it gives token by token", async () => {
+  await withProbe(
+    { ...flatten(TINY), "model.initStd": 0.2 },
+    async ({ cluster }) => {
+      const prompt = Array.from({ length: 75 }, (_, index) => (index * 37) % 256);
+      let single = new Float32Array();
+      for (const [at, token] of prompt.entries()) single = await cluster.call((rank) => rank.feed([token], at, 80));
+      await cluster.call((rank) => rank.feed(prompt.toReversed(), 0, 80)); // Leaves the cache full of something else.
+      expect(relativeError(await cluster.call((rank) => rank.feed(prompt, 0, 80)), single)).toBeLessThan(1e-5);
+    },
+    { store: storeWithText() },
+  );
+});
+
+test("after the first step nothing is created, and more layers need no more pipelines", async () => {
+  const counts = (layers) =>
+    withProbe(
+      { ...flatten(TINY), "model.layers": layers },
+      async ({ cluster, batch }) => {
+        const after = async (steps) => {
+          await cluster.call((rank) => rank.train(Array(steps).fill({ batch, lr: 0.01 })));
+          return cluster.call((rank) => rank.counts());
+        };
+        const [first, later] = [await after(1), await after(5)];
+        expect(later).toMatchObject({
+          buffers: first.buffers,
+          bindGroups: first.bindGroups,
+          pipelines: first.pipelines,
+        });
+        expect(later.waits - first.waits).toBe(1);
+        return later;
+      },
+      { store: storeWithText() },
+    );
+  expect((await counts(6)).pipelines).toBe((await counts(2)).pipelines);
+});
+
+/** A Hugging Face folder in which the embedding of token 7 is NaN. */
+async function poisonedModel(store) {
+  await train({ store, out: "run", overrides: { "trainer.steps": 1 } });
+  await (await TrainedModel.open(store, "run")).export("poisoned");
+  const file = await openSafetensors(store, "poisoned/model.safetensors");
+  const tensors = [...file.shapes].map(([name, shape]) => ({ name, shape }));
+  const values = await Promise.all(tensors.map(({ name }) => file.read(name)));
+  values[0][7 * 32] = Number.NaN;
+  await writeSafetensors(store, "poisoned/model.safetensors", tensors, ReadableStream.from(values));
+}
+
+test("a step whose gradient is not finite changes nothing, and a string of them stops the run", async () => {
+  const store = storeWithText();
+  await poisonedModel(store);
+  const run = async (out, rows) => {
+    await store.write(`${out}.jsonl`, new TextEncoder().encode(rows.map((ids) => `{"input_ids":[${ids}]}\n`).join("")));
+    const overrides = {
+      "model.from": "poisoned",
+      "data.path": `${out}.jsonl`,
+      "data.globalBatch": 1,
+      "data.split": "100",
+      "data.shuffle": false,
+      "optim.schedule": "constant",
+      "trainer.steps": rows.length,
+    };
+    return train({ store, out, overrides });
+  };
+  const [good, bad] = [
+    [1, 2, 3],
+    [1, 7, 3],
+  ];
+  const steps = await run("skipping", [good, bad, good]);
+  await run("clean", [good, good]);
+  expect(steps.map(({ skipped }) => skipped)).toEqual([undefined, true, undefined]);
+  for (const file of ["model.safetensors", "optimizer.safetensors"]) {
+    expect(await store.read(`skipping/checkpoints/step-3/${file}`)).toEqual(
+      await store.read(`clean/checkpoints/step-2/${file}`),
+    );
+  }
+  await expect(run("lost", [good, ...Array(9).fill(bad)])).rejects.toThrow("not finite for 5 steps in a row");
+});
+
+test.each([
+  [
+    { "model.ffn": 2 ** 22, "model.hidden": 4096, "model.headDim": 8 },
+    {},
+    /too big for this device: .*experts\.0\.w1\.weight/,
+  ],
+  [{ "model.layers": 64 }, { hostMemory: 2 ** 20 }, /too big for this device: it needs at least \d+ MiB/],
+])("a model that is too big is refused by name, and leaves no folder", async (overrides, device, message) => {
+  const store = storeWithText();
+  const error = await Trainer.open(TINY, { store, overrides, out: "run", ...device }).catch((thrown) => thrown);
+  expect(error).toBeInstanceOf(InputError);
+  expect(error.message).toMatch(message);
+  expect(await store.stat("run")).toBeUndefined();
+});
