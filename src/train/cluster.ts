@@ -9,7 +9,7 @@ import type { RankOpener } from "./rank-worker.ts";
  * Held for good. Otherwise the last worker to end unloads the GPU's driver, and in Deno that crashes a process
  * which is exiting at the same moment.
  */
-let driverPin: GPUAdapter | undefined;
+const pinned: { adapter?: GPUAdapter } = {};
 
 export class Cluster {
   summary!: RankSummary;
@@ -23,7 +23,7 @@ export class Cluster {
   });
 
   static async open(setup: RankSetup): Promise<Cluster> {
-    driverPin ??= await requestAdapter();
+    pinned.adapter ??= await requestAdapter();
     const cluster = new Cluster();
     try {
       cluster.rank = (await cluster.settle(wrap<RankOpener>(cluster.worker).open(setup))) as Remote<Rank>;
