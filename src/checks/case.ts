@@ -28,6 +28,8 @@ export interface Case<Size extends string = string, Inputs extends Named<Values>
   /** Bounds, both included, for the sizes that may be drawn at random. */
   ranges: Partial<Record<NoInfer<Size>, readonly [number, number]>>;
   examples: readonly Example<Record<NoInfer<Size>, number>>[];
+  /** Variants that `doctor` leaves to another case on a software adapter, where each takes seconds to compile. */
+  slowVariants?: readonly string[];
   /** The most that ‖actual − expected‖ / ‖expected‖ may be, if not the default. */
   tolerance?: number;
   inputs(sizes: Record<NoInfer<Size>, number>, random: Random): Inputs;

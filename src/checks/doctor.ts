@@ -17,6 +17,7 @@ export interface QuickCheck {
 export async function* quickChecks(gpu: Gpu, cases: readonly Case[] = CASES): AsyncGenerator<QuickCheck> {
   for (const definition of cases) {
     for (const variant of variantsOf(definition)) {
+      if (gpu.adapter.class === "software" && definition.slowVariants?.includes(variant.name)) continue;
       yield { name: definition.name, variant: variant.name, ...(await checkVariant(gpu, definition, variant)) };
     }
   }

@@ -49,6 +49,7 @@ function groupedCase(layout: Layout): Case {
   return defineCase({
     name: `grouped matmul ${layout}`,
     ladders: ["matmul"],
+    slowVariants: ["staged-128", "registers-16x16"],
     // `width` is that of a.
     typical: { rows: 290, spare: 5, n: 21, width: 35, groups: 4 },
     ranges: { rows: [1, 200], spare: [0, 20], n: [1, 140], width: [1, 70], groups: [1, 7] },
