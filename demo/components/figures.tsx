@@ -1,0 +1,44 @@
+import type { ComponentChildren, VNode } from "preact";
+import type { StepMetrics } from "../../src/index.ts";
+import type { Run } from "../run/run.ts";
+import { formatCount, UNKNOWN } from "./format.ts";
+
+const SPEED_WINDOW = 15;
+
+export function Figures({ run }: { run: Run }): VNode {
+  const setup = run.setup.value;
+  const history = run.history.value;
+  const step = history.at(-1)?.step ?? 0;
+  return (
+    <>
+      <progress aria-label="Steps done" value={step} max={setup?.steps} />
+      <dl class="figures">
+        <Figure label="Step">{setup ? `${formatCount(step)} of ${formatCount(setup.steps)}` : UNKNOWN}</Figure>
+        <Figure label="Tokens a second">{formatCount(recentSpeed(history))}</Figure>
+        <Figure label="Parameters">{formatCount(setup?.parameters)}</Figure>
+        <Figure label="Adapter">{setup?.adapter.name ?? UNKNOWN}</Figure>
+      </dl>
+      {setup?.adapter.class === "software" && (
+        <p class="note">
+          This is a software adapter: the CPU is standing in for a GPU, so training is far slower. If you have a GPU,
+          turn on the browser's graphics acceleration.
+        </p>
+      )}
+    </>
+  );
+}
+
+function Figure({ label, children }: { label: string; children: ComponentChildren }): VNode {
+  return (
+    <div>
+      <dt>{label}</dt>
+      <dd>{children}</dd>
+    </div>
+  );
+}
+
+/** A median holds still enough to read, and soon forgets the first step, which also compiles kernels. */
+function recentSpeed(history: readonly StepMetrics[]): number | undefined {
+  const speeds = history.slice(-SPEED_WINDOW).map((metrics) => metrics.tokensPerSecond);
+  return speeds.sort((a, b) => a - b).at(Math.floor(speeds.length / 2));
+}
