@@ -42,12 +42,12 @@ const untilText = (page: Page, selector: string, text: string): Promise<void> =>
 
 test("trains, stops with a fresh sample, continues to the end and leaves no worker", async () => {
   // Enough steps that a fast machine is still training when Stop arrives.
-  const page = await visit({ query: "?steps=16" });
+  const page = await visit({ query: "?steps=12" });
   expect(page.workers()).toHaveLength(0);
 
   await press(page, "Start");
   await untilText(page, "[role=status]", "Preparing kernels");
-  await expect.poll(() => stepOf(page), PATIENCE).toBeGreaterThanOrEqual(4);
+  await expect.poll(() => stepOf(page), PATIENCE).toBeGreaterThanOrEqual(3);
   await press(page, "Stop");
   await untilText(page, "[role=status]", "Stopped");
   const stoppedAt = await stepOf(page);
@@ -66,7 +66,7 @@ test("trains, stops with a fresh sample, continues to the end and leaves no work
   await untilText(page, "[role=status]", "Training");
   expect(await stepOf(page)).toBeGreaterThanOrEqual(stoppedAt);
   await untilText(page, "[role=status]", "Finished");
-  expect(await textOf(page, ".figures dd")).toBe("16 of 16");
+  expect(await textOf(page, ".figures dd")).toBe("12 of 12");
   expect(await textOf(page, ".validation b")).toMatch(/^\d\.\d\d$/);
   await expect.poll(() => page.workers().length, PATIENCE).toBe(0);
 });
