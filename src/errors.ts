@@ -1,17 +1,30 @@
-import { closest } from "fastest-levenshtein";
+import { closest, distance } from "fastest-levenshtein";
 
 /** A fault in what the user gave us. Its message names the cause and the fix, so it needs no stack trace. */
 export class InputError extends Error {
   override readonly name = "InputError";
+
+  /** `field` is the recipe field at fault, if one is. */
+  constructor(
+    message: string,
+    readonly field?: string,
+  ) {
+    super(message);
+  }
 }
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-/** The sentence that follows an unknown name. */
-export function didYouMean(typed: string, known: readonly string[]): string {
-  return `Did you mean "${closest(typed, known)}"?`;
+/** The sentence that follows an unknown name: the nearest known one if that is near, and otherwise `fallback`. */
+export function didYouMean(
+  typed: string,
+  known: readonly string[],
+  fallback = `Use one of ${known.join(", ")}.`,
+): string {
+  const nearest = closest(typed, known);
+  return distance(typed, nearest) <= Math.max(2, 0.4 * typed.length) ? `Did you mean "${nearest}"?` : fallback;
 }
 
 /** Runs `work`, and says which file any bad input that it finds was in. */

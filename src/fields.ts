@@ -1,6 +1,6 @@
 /** The kinds of value that recipe fields hold. Each also accepts its value as text, as a command line gives it. */
 import { z } from "zod";
-import { InputError } from "./errors.ts";
+import { didYouMean, InputError } from "./errors.ts";
 
 function fromText(value: unknown): unknown {
   const isNumeral = typeof value === "string" && /^[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(value.trim());
@@ -36,6 +36,8 @@ export function text(wanted: string): z.ZodType<string> {
 
 /** Checks the options of a function or command, and fills in their defaults. */
 export function parseOptions<Shape extends z.ZodRawShape>(shape: Shape, options: object): z.infer<z.ZodObject<Shape>> {
+  const unknown = Object.keys(options).find((name) => !(name in shape));
+  if (unknown) throw new InputError(`There is no option ${unknown}. ${didYouMean(unknown, Object.keys(shape))}`);
   const result = z.object(shape).safeParse(options);
   if (result.success) return result.data;
   const [{ path, message }] = result.error.issues;

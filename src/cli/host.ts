@@ -1,5 +1,5 @@
 /** What the commands need from the machine that they run on. */
-import { tmpdir } from "node:os";
+import { homedir, tmpdir } from "node:os";
 import { isAbsolute, relative, resolve } from "node:path";
 import { FolderStore } from "../io/folder-store.ts";
 import type { DeviceOptions } from "../train/rank.ts";
@@ -12,7 +12,8 @@ const ECHO_MS = 500;
 export const store = new FolderStore(USER_FOLDER);
 
 export function absolutePath(path: string): string {
-  return resolve(USER_FOLDER, path);
+  // Shells leave the ~ in key=~/file alone.
+  return resolve(USER_FOLDER, path.replace(/^~(?=[\\/])/, homedir));
 }
 
 /** A path as the user would type it. */

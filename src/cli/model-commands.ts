@@ -41,7 +41,8 @@ export function addModelCommands(program: Command): void {
     .option("--top-p <p>", "draw only from the likeliest tokens that reach this probability (default: 1)")
     .option("--seed <n>", "the same seed gives the same text (default: 0)")
     .option("--raw", "give the prompt to the model as it is, with no chat template")
-    .action(async (source: string, { prompt, ...options }: GenerateOptions & { prompt: string }, command: Command) => {
+    .action(async (source: string, flags: GenerateOptions & { prompt: string; raw?: true }, command: Command) => {
+      const { prompt, raw: _, ...options } = flags; // No tokenizer that we read has a chat template.
       const completion = await withModel(source, (model) => model.generate(prompt, options));
       printResult(command, { prompt, completion, text: prompt + completion }, prompt + completion);
     });

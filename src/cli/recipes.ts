@@ -1,13 +1,11 @@
 /** Recipes as the command line gives them: a name or a file, and then key=value changes. */
 import type { Command } from "commander";
-import { parse, YAMLError } from "yaml";
-import { didYouMean, InputError, withContext } from "../errors.ts";
-import { readText } from "../io/text.ts";
+import { didYouMean, InputError } from "../errors.ts";
 import { type NamedRecipe, recipes } from "../recipes/recipes.ts";
-import { checkFieldNames } from "../train/recipe.ts";
-import type { Overrides, RecipeInput } from "../train/recipe-fields.ts";
+import type { Overrides } from "../train/recipe-fields.ts";
 import { absolutePath, store } from "./host.ts";
 import { printResult, table } from "./output.ts";
+import { type GivenRecipe, readRecipeFile } from "./recipe-file.ts";
 
 const NAMED = new Map<string, NamedRecipe>(Object.entries(recipes));
 
@@ -35,32 +33,19 @@ export function parseOverrides(words: readonly string[]): Overrides {
   return Object.fromEntries(entries);
 }
 
-export async function readRecipe(nameOrPath: string): Promise<RecipeInput> {
+export async function readRecipe(nameOrPath: string): Promise<GivenRecipe> {
   const named = NAMED.get(nameOrPath);
-  if (named) return named.recipe;
-  if (!/[./\\]/.test(nameOrPath) && !(await store.stat(nameOrPath))) {
+  if (named) return named;
+  const entry = await store.stat(nameOrPath);
+  if (entry?.kind === "folder") throw new InputError(`${nameOrPath} is a folder. To resume a run, give it to --out.`);
+  if (!entry && !/[./\\]/.test(nameOrPath)) {
     throw new InputError(`There is no recipe "${nameOrPath}". ${didYouMean(nameOrPath, [...NAMED.keys()])}`);
   }
-  const text = await readText(store, nameOrPath);
-  const recipe = withContext(nameOrPath, () => parseRecipe(text));
-  if (recipe.data?.path) recipe.data.path = anchored("data.path", recipe.data.path);
-  if (recipe.model?.from) recipe.model.from = anchored("model.from", recipe.model.from);
-  return recipe;
-}
-
-/** JSON is YAML too. */
-function parseRecipe(text: string): RecipeInput {
-  try {
-    const recipe: unknown = parse(text, { logLevel: "error" });
-    if (typeof recipe !== "object" || recipe === null || Array.isArray(recipe)) {
-      throw new InputError('This is not a recipe. It should hold sections such as "model" and "data".');
-    }
-    checkFieldNames(recipe);
-    return recipe;
-  } catch (error) {
-    if (error instanceof YAMLError) throw new InputError(`${error.message.split("\n")[0].replace(/:$/, "")}.`);
-    throw error;
-  }
+  const given = await readRecipeFile(nameOrPath);
+  const { data, model } = given.recipe;
+  if (data?.path) data.path = anchored("data.path", data.path);
+  if (model?.from) model.from = anchored("model.from", model.from);
+  return given;
 }
 
 /** A run records absolute paths, so that it can be resumed and evaluated from any folder. */

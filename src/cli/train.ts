@@ -1,7 +1,8 @@
 import { basename, extname } from "node:path";
 import type { Command } from "commander";
+import { InputError } from "../errors.ts";
 import { prepareRun, tokenizerOf } from "../train/prepare.ts";
-import type { RecipeInput } from "../train/recipe-fields.ts";
+import type { Overrides, RecipeInput } from "../train/recipe-fields.ts";
 import { RunFolder } from "../train/run-folder.ts";
 import { type StepMetrics, Trainer } from "../train/trainer.ts";
 import { absolutePath, deviceOptions, displayPath, interruptSignal, store } from "./host.ts";
@@ -32,7 +33,8 @@ export function addTrainCommand(program: Command): void {
     .argument("[recipe]", `a recipe's name, or a JSON or YAML file (default: ${DEFAULT_RECIPE}, or the run's own)`)
     .argument("[key=value...]", "changes to the recipe, such as trainer.steps=100")
     .option("--out <dir>", "the run folder; the run resumes if it has a checkpoint (default: a new one under runs/)")
-    .option("--dry-run", "check everything, print the resolved recipe and stop")
+    .option("--dry-run", "check the recipe and the data, print the resolved recipe and stop")
+    .showHelpAfterError("Recipe fields are set as key=value, such as trainer.steps=100.")
     .action((_recipe, _overrides, flags: TrainFlags, command: Command) => train(command, flags));
 }
 
@@ -41,10 +43,24 @@ async function train(command: Command, flags: TrainFlags): Promise<void> {
   const name = words.length > 0 && !isOverride(words[0]) ? words.shift() : undefined;
   const overrides = parseOverrides(words);
   const out = flags.out ?? (await newRunPath(name ?? DEFAULT_RECIPE));
-  const folder = new RunFolder(store, out);
-  const base: RecipeInput = (name ? undefined : await folder.recipe()) ?? (await readRecipe(name ?? DEFAULT_RECIPE));
+  const ownRecipe = name ? undefined : await new RunFolder(store, out).recipe();
+  const { recipe, placeOf } = ownRecipe ? { recipe: ownRecipe } : await readRecipe(name ?? DEFAULT_RECIPE);
+  await start(command, recipe, overrides, { ...flags, out }).catch((error: unknown) => {
+    const field = error instanceof InputError ? error.field : undefined;
+    const place = field && !(field in overrides) && placeOf?.(field);
+    throw place ? new InputError(`${place}: ${(error as Error).message}`) : error;
+  });
+}
+
+async function start(
+  command: Command,
+  base: RecipeInput,
+  overrides: Overrides,
+  flags: TrainFlags & { out: string },
+): Promise<void> {
+  const { out } = flags;
   if (flags.dryRun) {
-    const { recipe, warnings } = await prepareRun(store, base, overrides, folder);
+    const { recipe, warnings } = await prepareRun(store, base, overrides, new RunFolder(store, out));
     warn(warnings);
     return printResult(command, recipe, JSON.stringify(recipe, null, 2));
   }
@@ -77,6 +93,7 @@ async function runToEnd(trainer: Trainer, out: string): Promise<Outcome> {
   if (last) note(`${signal.aborted ? "Stopped" : "Finished"} after ${clock(performance.now() - started)}.`);
 
   const canSample = !signal.aborted && tokenizerOf(recipe)?.vocab === recipe.model.vocab;
+  if (!canSample && !signal.aborted) note("There is no sample, since this model's vocabulary is not just the bytes.");
   const sample = canSample ? SAMPLE.prompt + (await trainer.generate(SAMPLE.prompt, { ...SAMPLE, seed })) : undefined;
   return { out: absolutePath(out), ...last, step: trainer.step, steps, parameters, sample };
 }

@@ -13,7 +13,7 @@ export async function readDefaultCorpus(): Promise<string> {
     return decodeText(new Uint8Array(await response.arrayBuffer()), DEFAULT_CORPUS);
   } catch (error) {
     throw new Error(
-      `Cannot load ${DEFAULT_CORPUS} from ${url} (${messageOf(error)}). Run "npm install", or set data.path to a file.`,
+      `Cannot load ${DEFAULT_CORPUS} from ${url} (${messageOf(error)}). In a clone, run "npm install"; or set data.path to a file.`,
       { cause: error },
     );
   }

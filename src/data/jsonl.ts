@@ -68,7 +68,7 @@ function warningsAbout(rows: readonly Row[], { path, seqLength }: DataOptions): 
       (row) => row.truncated,
       `had to be truncated to ${seqLength + 1} tokens. Raise data.seqLength to keep more.`,
     ),
-    ...warn((row) => !row.hasTarget, "had no target, and will teach nothing."),
+    ...warn((row) => !row.hasTarget, "had no target, and will not count."),
     ...warn((row) => row.masked, 'had zeros in "attention_mask", which is ignored. Save the rows without padding.'),
   ];
 }

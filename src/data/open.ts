@@ -12,16 +12,26 @@ const ROW_EXTENSIONS = [".jsonl", ".ndjson"];
 /** Read as text, these would train the model on their syntax. */
 const UNREAD_EXTENSIONS = [".json", ".csv", ".tsv", ".parquet", ".gz", ".bin", ".idx"];
 
+export interface FingerprintedData extends OpenedData {
+  /** Of the contents, so that a resumed run can tell that they are the same. */
+  fingerprint: string;
+}
+
 /** Whether the file holds token ids, and so needs no tokenizer. */
 export function isTokenized(path: string): boolean {
   return ROW_EXTENSIONS.some((extension) => path.toLowerCase().endsWith(extension));
 }
 
 /** The train and validation sets of a file. Its extension decides how it is read. */
-export async function openData(store: Store, options: DataOptions): Promise<OpenedData> {
+export async function openData(store: Store, options: DataOptions): Promise<FingerprintedData> {
   const { path } = options;
-  if (path === DEFAULT_CORPUS) return openTextWindows(await readDefaultCorpus(), options);
+  const text = path === DEFAULT_CORPUS ? await readDefaultCorpus() : await readDataFile(store, path);
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", new TextEncoder().encode(text)));
+  const fingerprint = `sha256:${[...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+  return { ...(isTokenized(path) ? openJsonl(text, options) : openTextWindows(text, options)), fingerprint };
+}
 
+async function readDataFile(store: Store, path: string): Promise<string> {
   const entry = await store.stat(path);
   if (!entry) {
     const fix = path.startsWith("builtin:") ? didYouMean(path, [DEFAULT_CORPUS]) : "Check data.path.";
@@ -34,5 +44,5 @@ export async function openData(store: Store, options: DataOptions): Promise<Open
 
   const text = await readText(store, path);
   if (text.trim() === "") throw new InputError(`${path} is empty. ${USE_A_KNOWN_FORMAT}`);
-  return isTokenized(path) ? openJsonl(text, options) : openTextWindows(text, options);
+  return text;
 }

@@ -57,7 +57,9 @@ export class Bucket {
 
   /** Made on first use, so a model that only generates has no gradients. Declare every weight before that. */
   state(kind: StateKind): Tensor {
-    const tensor = this.tensors.get(kind) ?? state(`${this.first.name} (${kind})`, [this.rows, BUCKET_WIDTH]);
+    const tensor =
+      this.tensors.get(kind) ??
+      state(`the ${kind} of ${this.first.name} and those stacked with it`, [this.rows, BUCKET_WIDTH]);
     this.tensors.set(kind, tensor);
     return tensor;
   }

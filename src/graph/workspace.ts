@@ -31,7 +31,7 @@ export class Workspace {
   /** Loads programs that run in turn on one micro-batch, with room for `slots` micro-batches at once. */
   load(programs: readonly Program[], slots = 1): Replay[] {
     const placement = this.memory.place(programs, slots);
-    this.checkFit([...placement.blocks.keys()]);
+    this.checkFit([...placement.blocks.keys()], "Lower data.microBatch or data.seqLength, or make the model smaller.");
     const mirrors = placement.mirrors.map((block) => this.texture(block));
     return programs.map((program) => {
       const bind = this.lower(program, mirrors);
@@ -49,7 +49,7 @@ export class Workspace {
   reserve(tensors: readonly Tensor[]): void {
     const storages = tensors.map(({ storage }) => storage);
     for (const storage of storages) this.memory.hold(storage);
-    this.checkFit(storages);
+    this.checkFit(storages, "Make the model smaller.");
   }
 
   /** Reads state back, in one wait. */
@@ -83,13 +83,12 @@ export class Workspace {
     }
   }
 
-  private checkFit(storages: readonly Storage[]): void {
+  private checkFit(storages: readonly Storage[], advice: string): void {
     const { name, maxBindingBytes } = this.gpu.adapter;
-    const advice = "Make the model smaller, or lower data.microBatch or data.seqLength.";
     const largest = storages.reduce((a, b) => (b.bytes > a.bytes ? b : a), { name: "", bytes: 0 } as Storage);
     if (largest.bytes > maxBindingBytes) {
       throw new InputError(
-        `The model is too big for this device: ${largest.name} needs ${mebibytes(largest.bytes)} in one buffer, ` +
+        `The model is too big for this device: it needs ${mebibytes(largest.bytes)} in one buffer for ${largest.name}, ` +
           `and ${name} allows ${mebibytes(maxBindingBytes)}. ${advice}`,
       );
     }

@@ -20,3 +20,9 @@ export interface Store {
   /** Deletes a file or a whole folder, if it is there. */
   remove(path: string): Promise<void>;
 }
+
+/** Whether making a folder at `path` would mix with, or replace, something that is there. */
+export async function isOccupied(store: Store, path: string): Promise<boolean> {
+  const entry = await store.stat(path);
+  return entry !== undefined && (entry.kind === "file" || (await store.list(path)).length > 0);
+}

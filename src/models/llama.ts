@@ -1,3 +1,4 @@
+import { InputError } from "../errors.ts";
 import { oneOf } from "../fields.ts";
 import { swiglu } from "../graph/ops/activation.ts";
 import type { Scope } from "../graph/scope.ts";
@@ -31,6 +32,13 @@ export const llama: Family<DecoderConfig, TokenBatch> = {
   output: decoderOutput,
   huggingFace: {
     readConfig: (json) => readDecoderConfig(json, {}, { normEps: 1e-6, ropeTheta: 10_000, context: 2048 }),
-    writeConfig: (config) => writeDecoderConfig(config, "LlamaForCausalLM"),
+    writeConfig(config) {
+      if (config.hidden % config.heads !== 0) {
+        throw new InputError(
+          `Transformers needs a Llama's heads (${config.heads}) to divide its width (${config.hidden}).`,
+        );
+      }
+      return writeDecoderConfig(config, "LlamaForCausalLM");
+    },
   },
 };

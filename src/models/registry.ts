@@ -13,7 +13,5 @@ export function familyOf(type: unknown): Family {
   const family = FAMILIES.get(String(type));
   if (family) return family;
   const known = [...FAMILIES.keys()];
-  throw new InputError(
-    `The model type "${type}" is not one of ${known.join(", ")}. ${didYouMean(String(type), known)}`,
-  );
+  throw new InputError(`The model type "${type}" is not implemented. ${didYouMean(String(type), known)}`, "model.type");
 }

@@ -22,6 +22,8 @@ const manifestSchema = z.object({
   step: z.int().nonnegative(),
   /** The updates made, which leaves out refused steps, and AdamW's two bias corrections. */
   progress: z.array(z.number()).length(3),
+  /** The data's fingerprint. */
+  data: z.string(),
   recipe: z.record(z.string(), z.unknown()),
 });
 
@@ -29,6 +31,7 @@ export interface Checkpoint {
   folder: string;
   step: number;
   progress: number[];
+  data: string;
   recipe: Recipe;
   weights: TensorSource;
 }
@@ -37,8 +40,7 @@ export async function saveCheckpoint(
   store: Store,
   folder: string,
   cluster: Cluster,
-  recipe: Recipe,
-  step: number,
+  run: Pick<Checkpoint, "step" | "data" | "recipe">,
 ): Promise<void> {
   const specs = specsOf(cluster.summary.pieces);
   const moments = MOMENTS.flatMap((kind) => specs.map(({ name, shape }) => ({ name: `${kind}.${name}`, shape })));
@@ -48,7 +50,7 @@ export async function saveCheckpoint(
   await writeSafetensors(store, `${folder}/model.safetensors`, specs, gather(cluster, "weights"));
   await writeSafetensors(store, `${folder}/optimizer.safetensors`, moments, momentValues());
   const progress = await cluster.call((rank) => rank.readProgress());
-  await writeJson(store, `${folder}/${MANIFEST}`, { format: CHECKPOINT_FORMAT, step, progress, recipe });
+  await writeJson(store, `${folder}/${MANIFEST}`, { format: CHECKPOINT_FORMAT, progress, ...run });
 }
 
 export async function openCheckpoint(store: Store, folder: string): Promise<Checkpoint> {

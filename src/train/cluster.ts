@@ -13,12 +13,13 @@ const pinned: { adapter?: GPUAdapter } = {};
 
 export class Cluster {
   summary!: RankSummary;
+  private isClosed = false;
   private rank!: Remote<Rank>;
   private readonly worker = new Worker(new URL("./rank-worker.ts", import.meta.url), { type: "module" });
   private readonly crashed = new Promise<never>((_, reject) => {
     this.worker.onerror = (event) => {
       event.preventDefault();
-      reject(new Error(`The worker failed: ${event.message}`));
+      reject(new Error(`The worker failed: ${event.message ?? "its script could not be loaded"}`));
     };
   });
 
@@ -36,11 +37,13 @@ export class Cluster {
   }
 
   call<T>(request: (rank: Remote<Rank>) => Promise<T>): Promise<T> {
-    return this.settle(request(this.rank));
+    return this.isClosed ? Promise.reject(new Error("This model has been closed.")) : this.settle(request(this.rank));
   }
 
   async close(): Promise<void> {
-    await this.call((rank) => rank.close()).finally(() => this.worker.terminate());
+    if (this.isClosed) return;
+    this.isClosed = true;
+    await this.settle(this.rank.close()).finally(() => this.worker.terminate());
   }
 
   private settle<T>(reply: Promise<T>): Promise<T> {

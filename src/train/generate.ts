@@ -1,8 +1,10 @@
 import { randomKey, uniformAt } from "../data/random.ts";
-import type { Tokenizer } from "../data/tokenizer.ts";
 import { InputError } from "../errors.ts";
 import { nonNegative, parseOptions, real, whole } from "../fields.ts";
 import type { CommonConfig } from "../models/family.ts";
+import type { Cluster } from "./cluster.ts";
+import { tokenizerOf } from "./prepare.ts";
+import type { Recipe } from "./recipe-fields.ts";
 
 export interface GenerateOptions {
   /** How many to add. The default is 200. */
@@ -24,12 +26,9 @@ const OPTIONS = {
 /** Caches come in powers of two from this size up, so that prompts of any length need few programs. */
 const MIN_CACHE = 256;
 
-/** See `Decoder.feed`. */
-export type Feed = (tokens: number[], start: number, capacity: number) => Promise<Float32Array>;
-
 /** The tokens that follow the prompt. */
 export async function generateTokens(
-  feed: Feed,
+  cluster: Cluster,
   { context, vocab }: CommonConfig,
   prompt: readonly number[],
   options: GenerateOptions,
@@ -50,7 +49,7 @@ export async function generateTokens(
       // The model has never seen a later position, so it starts again from the newer half of its context.
       windowStart = fed = tokens.length - Math.ceil(capacity / 2);
     }
-    const logits = await feed(tokens.slice(fed), fed - windowStart, capacity);
+    const logits = await cluster.call((rank) => rank.feed(tokens.slice(fed), fed - windowStart, capacity));
     fed = tokens.length;
     tokens.push(drawToken(logits, temperature, topP, uniformAt(key, index)));
   }
@@ -58,19 +57,19 @@ export async function generateTokens(
 }
 
 export async function generateText(
-  feed: Feed,
-  config: CommonConfig,
-  tokenizer: Tokenizer | undefined,
+  cluster: Cluster,
+  recipe: Recipe,
   prompt: string,
   options: GenerateOptions,
 ): Promise<string> {
+  const tokenizer = tokenizerOf(recipe);
   if (!tokenizer) {
     throw new InputError(
       "This model has no tokenizer that Shardlab can read, so it cannot take a prompt. " +
         "If its tokens are bytes, train it with data.tokenizer=bytes.",
     );
   }
-  return tokenizer.decode(await generateTokens(feed, config, [...tokenizer.encode(prompt)], options));
+  return tokenizer.decode(await generateTokens(cluster, recipe.model, [...tokenizer.encode(prompt)], options));
 }
 
 /** `chance` is uniform in (0, 1). */

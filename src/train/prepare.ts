@@ -1,18 +1,18 @@
 /** All that can be checked before a run starts, checked with no GPU and without writing anything. */
-import type { OpenedData } from "../data/dataset.ts";
-import { isTokenized, openData } from "../data/open.ts";
+import { type FingerprintedData, isTokenized, openData } from "../data/open.ts";
 import { byteTokenizer, type Tokenizer } from "../data/tokenizer.ts";
 import { InputError } from "../errors.ts";
 import type { Store } from "../io/store.ts";
 import type { Checkpoint } from "./checkpoint.ts";
-import { type Fields, flatten, isArchitecture, resolveRecipe } from "./recipe.ts";
+import { resolveRecipe } from "./recipe.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
+import { flatten, roleOf } from "./recipe-merge.ts";
 import type { RunFolder } from "./run-folder.ts";
 import { openSource, type Source, sourceOf } from "./source.ts";
 
 export interface PreparedRun {
   recipe: Recipe;
-  data: OpenedData;
+  data: FingerprintedData;
   /** Where the weights come from, unless they are random. */
   source?: Source;
   /** Where the run stopped, if it is resumed. */
@@ -32,30 +32,42 @@ export async function prepareRun(
   const from = given["model.from"] ? String(given["model.from"]) : undefined;
   const source = checkpoint ? sourceOf(checkpoint) : from ? await openSource(store, from) : undefined;
   const origin = from ? source?.recipe : undefined;
-  const recipe = resolveRecipe(base, overrides, origin && architectureOf(origin));
-
-  const warnings = [...(source?.warnings ?? [])];
-  if (!("data.tokenizer" in given)) recipe.data.tokenizer = defaultTokenizer(recipe, origin, warnings);
-  const data = await openRecipeData(store, recipe);
-  const { epochs, ...trainer } = recipe.trainer;
-  recipe.trainer = epochs
-    ? { ...trainer, steps: Math.ceil((epochs * data.train.size) / recipe.data.globalBatch) }
-    : trainer;
-  if (checkpoint) checkResumable(recipe, checkpoint);
-  return { recipe, data, source, checkpoint, warnings: [...warnings, ...data.warnings] };
+  const { recipe, data, warnings } = await resolveWithData(store, base, overrides, origin);
+  if (checkpoint) checkResumable(recipe, data, checkpoint);
+  else if (await folder?.recipe()) warnings.push(`${folder?.path} has no checkpoint, so its run starts again.`);
+  return { recipe, data, source, checkpoint, warnings: [...(source?.warnings ?? []), ...warnings] };
 }
 
-export function architectureOf({ model }: Recipe): Fields {
-  const fields = Object.entries(flatten({ model }));
-  return Object.fromEntries(fields.filter(([key]) => isArchitecture(key) || key === "model.context"));
+/** Resolves a recipe, opens its data, and settles the two fields that depend on the data. */
+export async function resolveWithData(
+  store: Store,
+  base: RecipeInput,
+  overrides: Overrides,
+  origin: Recipe | undefined,
+): Promise<Pick<PreparedRun, "recipe" | "data" | "warnings">> {
+  const draft = resolveRecipe(base, overrides, origin);
+  const warnings: string[] = [];
+  const isTokenizerSet = "data.tokenizer" in { ...flatten(base), ...overrides };
+  const dataFields = {
+    ...draft.data,
+    tokenizer: isTokenizerSet ? draft.data.tokenizer : defaultTokenizer(draft, origin, warnings),
+  };
+  const data = await openData(store, {
+    ...dataFields,
+    vocab: draft.model.vocab,
+    tokenizer: tokenizerOf({ data: dataFields }),
+  });
+  const { epochs, ...trainer } = draft.trainer;
+  const steps = epochs ? Math.ceil((epochs * data.train.size) / dataFields.globalBatch) : trainer.steps;
+  if (draft.optim.schedule === "cosine" && draft.optim.minLr > draft.optim.lr) {
+    warnings.push(`optim.minLr (${draft.optim.minLr}) is above optim.lr, so the rate will not decay.`);
+  }
+  const recipe = { ...draft, data: dataFields, trainer: { ...trainer, steps } };
+  return { recipe, data, warnings: [...warnings, ...data.warnings] };
 }
 
-export function tokenizerOf({ data }: Recipe): Tokenizer | undefined {
+export function tokenizerOf({ data }: Pick<Recipe, "data">): Tokenizer | undefined {
   return data.tokenizer === "bytes" ? byteTokenizer : undefined;
-}
-
-export function openRecipeData(store: Store, recipe: Recipe): Promise<OpenedData> {
-  return openData(store, { ...recipe.data, vocab: recipe.model.vocab, tokenizer: tokenizerOf(recipe) });
 }
 
 function defaultTokenizer(
@@ -66,22 +78,18 @@ function defaultTokenizer(
   // Ids that come ready made could mean anything, unless there are exactly as many as there are bytes.
   if (isTokenized(data.path)) return origin?.data.tokenizer ?? (model.vocab === byteTokenizer.vocab ? "bytes" : "none");
   if (origin?.data.tokenizer === "none") {
-    warnings.push(`${model.from} has no tokenizer that Shardlab can read, so the text is taken as bytes.`);
+    warnings.push("The model has no tokenizer that Shardlab can read, so the text is taken as bytes.");
   }
   return "bytes";
 }
 
-/** How a run is computed, watched and saved may change when it resumes. What it computes may not. */
-function changesMathematics(key: string): boolean {
-  if (["model.from", "model.attention", "data.microBatch"].includes(key)) return false;
-  return /^(model|data|optim)\./.test(key) || key === "trainer.seed";
-}
-
-function checkResumable(recipe: Recipe, { recipe: saved, folder, step }: Checkpoint): void {
-  const [now, before] = [flatten(recipe), flatten(saved)];
+function checkResumable(recipe: Recipe, data: FingerprintedData, checkpoint: Checkpoint): void {
+  const { folder, step } = checkpoint;
+  const [now, before] = [flatten(recipe), flatten(checkpoint.recipe)];
   const changes = Object.keys({ ...before, ...now })
-    .filter((key) => changesMathematics(key) && now[key] !== before[key])
+    .filter((key) => roleOf(key) !== "means" && now[key] !== before[key])
     .map((key) => `${key} was ${before[key] ?? "not set"} and is now ${now[key] ?? "not set"}`);
+  if (data.fingerprint !== checkpoint.data) changes.push(`${recipe.data.path} is not the data that it was trained on`);
   if (changes.length > 0) {
     throw new InputError(
       `Cannot resume from ${folder}: ${changes.join("; ")}. ` +

@@ -45,7 +45,7 @@ export class Rank {
   private readonly tuning: Tuning;
   private readonly workspace: Workspace;
   private readonly programs: Programs;
-  private readonly training: Replay[] = [];
+  private readonly training: Record<"forward" | "backward" | "update", Replay> | undefined;
   private evaluation: Replay | undefined;
   private decoder: Decoder | undefined;
 
@@ -61,10 +61,9 @@ export class Rank {
     const kinds: StateKind[] = setup.trains ? ["weights", "gradients", "means", "variances"] : ["weights"];
     this.workspace.reserve(buckets.flatMap((bucket) => kinds.map((kind) => bucket.state(kind))));
     if (setup.trains) {
-      this.training = [
-        ...this.workspace.load(this.programs.training()),
-        ...this.workspace.load([this.programs.update()]),
-      ];
+      const [forward, backward] = this.workspace.load(this.programs.training());
+      const [update] = this.workspace.load([this.programs.update()]);
+      this.training = { forward, backward, update };
     }
     this.summary = { adapter, pieces, peakBytes: this.workspace.memory.bytes.total };
   }
@@ -82,10 +81,9 @@ export class Rank {
   }
 
   train(steps: readonly { batch: Batch; lr: number }[]): Promise<Totals[]> {
-    const update = this.training[2];
     return this.programs.tallies.collect(this.workspace, steps, async ({ batch, lr }) => {
       await this.accumulate(batch);
-      await update({ inputs: { lr: Float32Array.of(lr) }, outputs: {} });
+      await this.training?.update({ inputs: { lr: Float32Array.of(lr) }, outputs: {} });
     });
   }
 
@@ -138,10 +136,9 @@ export class Rank {
   }
 
   private async accumulate(batch: Batch): Promise<void> {
-    const [forward, backward] = this.training;
     for (const io of this.microBatches(batch)) {
-      await forward(io);
-      await backward(io);
+      await this.training?.forward(io);
+      await this.training?.backward(io);
     }
   }
 

@@ -9,7 +9,12 @@ import type { CommonConfig } from "../models/family.ts";
 export const RECIPE_FORMAT = 1;
 
 const beta = real("a number from 0 to just under 1", (value) => value >= 0 && value < 1);
-const SPLIT = 'shares for training, validation and test, such as "99,1,0"';
+const SPLIT = 'shares for training (above 0), validation and test, such as "99,1,0"';
+// YAML reads 100 as a number and [90, 10] as a list.
+const split = z.preprocess(
+  (value) => (Array.isArray(value) || typeof value === "number" ? String(value) : value),
+  text(SPLIT).refine((shares) => splitShares(shares) !== undefined, { error: SPLIT }),
+);
 
 export const SECTIONS = {
   data: z.object({
@@ -18,9 +23,7 @@ export const SECTIONS = {
     seqLength: whole(1, 2 ** 20).default(64),
     globalBatch: whole(1, 2 ** 20).default(8),
     microBatch: whole(1).optional(),
-    split: text(SPLIT)
-      .refine((split) => splitShares(split) !== undefined, { error: SPLIT })
-      .default("99,1,0"),
+    split: split.default("99,1,0"),
     shuffle: flag.default(true),
     packing: flag.refine((packs) => !packs, { error: "false, since rows cannot be packed yet" }).default(false),
   }),

@@ -1,5 +1,5 @@
 import { InputError } from "../errors.ts";
-import type { Store } from "../io/store.ts";
+import { isOccupied, type Store } from "../io/store.ts";
 import { readJson, writeJson } from "../io/text.ts";
 import { type Checkpoint, MANIFEST, openCheckpoint } from "./checkpoint.ts";
 import type { Recipe, RecipeInput } from "./recipe-fields.ts";
@@ -13,7 +13,9 @@ export class RunFolder {
   constructor(
     private readonly store: Store,
     readonly path: string,
-  ) {}
+  ) {
+    if (path === "") throw new InputError("The run folder's path is empty. Give a folder's name.");
+  }
 
   /** The recipe of the run that is here, if one is. A resolved recipe is told from a user's own by its format. */
   async recipe(): Promise<RecipeInput | undefined> {
@@ -25,9 +27,7 @@ export class RunFolder {
 
   /** Throws unless a run may be written here. */
   async checkUsable(): Promise<void> {
-    if (await this.recipe()) return;
-    const entry = await this.store.stat(this.path);
-    if (entry?.kind === "file" || (entry && (await this.store.list(this.path)).length > 0)) {
+    if (!(await this.recipe()) && (await isOccupied(this.store, this.path))) {
       throw new InputError(`${this.path} exists and is not a run folder. Choose a new or empty folder.`);
     }
   }

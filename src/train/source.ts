@@ -5,7 +5,7 @@ import { Tallies } from "../graph/tallies.ts";
 import { type WeightSpec, Weights } from "../graph/weights.ts";
 import { openModelWeights } from "../io/model-folder.ts";
 import { type TensorSource, writeSafetensors } from "../io/safetensors.ts";
-import type { Store } from "../io/store.ts";
+import { isOccupied, type Store } from "../io/store.ts";
 import { readJson, writeJson } from "../io/text.ts";
 import type { CommonConfig } from "../models/family.ts";
 import { familyOf } from "../models/registry.ts";
@@ -75,8 +75,8 @@ async function openHuggingFace(store: Store, folder: string): Promise<Source> {
 /** Writes a folder that transformers loads. It needs no GPU. */
 export async function exportHuggingFace(store: Store, { recipe, weights }: Source, folder: string): Promise<void> {
   const config = familyOf(recipe.model.type).huggingFace.writeConfig(recipe.model);
-  const entry = await store.stat(folder);
-  if (entry?.kind === "file" || (entry && (await store.list(folder)).length > 0)) {
+  if (folder === "") throw new InputError("The folder's path is empty. Give a folder's name.");
+  if (await isOccupied(store, folder)) {
     throw new InputError(`${folder} exists and is not empty. Choose a new folder, or delete that one.`);
   }
   const specs = weightSpecs(recipe.model);

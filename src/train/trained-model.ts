@@ -1,11 +1,11 @@
 import { InputError } from "../errors.ts";
+import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import { Cluster } from "./cluster.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
-import { type Feed, type GenerateOptions, generateText } from "./generate.ts";
-import { architectureOf, openRecipeData, tokenizerOf } from "./prepare.ts";
+import { type GenerateOptions, generateText } from "./generate.ts";
+import { resolveWithData } from "./prepare.ts";
 import type { DeviceOptions } from "./rank.ts";
-import { resolveRecipe } from "./recipe.ts";
 import type { Overrides, Recipe } from "./recipe-fields.ts";
 import { exportHuggingFace, openSource, type Source } from "./source.ts";
 import { scatter } from "./whole-tensors.ts";
@@ -24,36 +24,33 @@ export class TrainedModel {
   }
 
   /** `path` is a run folder, a checkpoint folder or a Hugging Face model folder. */
-  static async open(store: Store, path: string, device: DeviceOptions = {}): Promise<TrainedModel> {
+  static async open(store: Store, path: string, device: Pick<DeviceOptions, "hostMemory"> = {}): Promise<TrainedModel> {
     return new TrainedModel(store, await openSource(store, path), device);
   }
 
   /** Over all of `data.path` if the overrides give one, and otherwise over the run's validation split. */
   async evaluate(overrides: Overrides = {}): Promise<Evaluation> {
+    const stray = Object.keys(overrides).find((key) => !key.startsWith("data."));
+    if (stray) throw new InputError(`${stray} has no bearing on an evaluation. Only data fields do.`);
     const { recipe: saved, isFromRun } = this.source;
     const isOtherData = "data.path" in overrides;
     if (!isOtherData && !isFromRun)
       throw new InputError("This model has no validation split of its own. Give data.path.");
-    const recipe = resolveRecipe(
-      saved,
-      { ...(isOtherData && { "data.split": "100" }), ...overrides },
-      architectureOf(saved),
-    );
-    const data = await openRecipeData(this.store, recipe);
-    this.warnings.push(...data.warnings);
-    const dataset = isOtherData && !("data.split" in overrides) ? data.train : data.validation;
+    const base = { ...saved, data: { ...saved.data, tokenizer: undefined } };
+    const asked = isOtherData ? { ...overrides, "data.split": "100" } : overrides;
+    const { recipe, data, warnings } = await resolveWithData(this.store, base, asked, saved);
+    this.warnings.push(...warnings);
+    const dataset = isOtherData ? data.train : data.validation;
     const result = dataset.size > 0 && (await this.onDevice(recipe, (cluster) => evaluate(cluster, recipe, dataset)));
     if (!result) throw new InputError(`The validation split of ${recipe.data.path} has no targets. Give data.path.`);
+    if (!Number.isFinite(result.loss)) throw new Error("The loss is not finite: this model's weights have diverged.");
     return result;
   }
 
   /** The text that the model adds to the prompt. */
   generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
     const { recipe } = this.source;
-    return this.onDevice(recipe, (cluster) => {
-      const feed: Feed = (...request) => cluster.call((rank) => rank.feed(...request));
-      return generateText(feed, recipe.model, tokenizerOf(recipe), prompt, options);
-    });
+    return this.onDevice(recipe, (cluster) => generateText(cluster, recipe, prompt, options));
   }
 
   /** Writes a Hugging Face folder. */
@@ -64,10 +61,20 @@ export class TrainedModel {
   private async onDevice<T>(recipe: Recipe, use: (cluster: Cluster) => Promise<T>): Promise<T> {
     const cluster = await Cluster.open({ ...this.device, recipe, trains: false });
     try {
-      await scatter(cluster, "weights", this.source.weights);
+      await scatter(cluster, "weights", allFinite(this.source.weights));
       return await use(cluster);
     } finally {
       await cluster.close();
     }
   }
+}
+
+/** A NaN need not show in the output: in a router, it would just hide an expert. */
+function allFinite(source: TensorSource): TensorSource {
+  const read = async (name: string): Promise<Float32Array> => {
+    const values = await source.read(name);
+    if (values.every(Number.isFinite)) return values;
+    throw new InputError(`${source.path} has values that are not finite in ${name}. Use an earlier checkpoint.`);
+  };
+  return { ...source, read };
 }

@@ -10,11 +10,12 @@ import { restoreOptimizer, saveCheckpoint } from "./checkpoint.ts";
 import { Cluster } from "./cluster.ts";
 import { batchOf, evaluate } from "./evaluate.ts";
 import { type GenerateOptions, generateText } from "./generate.ts";
-import { type PreparedRun, prepareRun, tokenizerOf } from "./prepare.ts";
+import { type PreparedRun, prepareRun } from "./prepare.ts";
 import type { DeviceOptions } from "./rank.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
 import { RunFolder } from "./run-folder.ts";
 import { learningRate } from "./schedule.ts";
+import { Turns } from "./turns.ts";
 import { initialWeights, scatter, sizeOf, specsOf } from "./whole-tensors.ts";
 
 /** Steps are sent to the GPU in bursts of about this long: short enough to watch, long enough to hide the wait. */
@@ -22,7 +23,7 @@ const BURST_MS = 500;
 /** One bad batch is survivable. This many in a row mean that the weights themselves are lost. */
 const MAX_SKIPPED_IN_A_ROW = 5;
 
-export interface TrainerOptions extends DeviceOptions {
+export interface TrainerOptions extends Pick<DeviceOptions, "hostMemory"> {
   overrides?: Overrides;
   /** Where the data, `model.from` and `out` are. The default is an empty store in memory. */
   store?: Store;
@@ -47,6 +48,7 @@ export interface StepMetrics extends FamilyMetrics {
 export interface RunOptions {
   /** Stops the run after the steps under way, with a checkpoint. */
   signal?: AbortSignal;
+  /** Steps run in bursts, so the model may be a few steps further on than the one reported. */
   onStep?(metrics: StepMetrics): void | Promise<void>;
 }
 
@@ -54,6 +56,9 @@ export class Trainer {
   private completed: number;
   private savedStep: number;
   private skippedInARow = 0;
+  /** A burst of steps, a save and a sample each need the device to themselves. */
+  private readonly device = new Turns();
+  private readonly runs = new Turns();
 
   private constructor(
     private readonly prepared: PreparedRun,
@@ -106,42 +111,43 @@ export class Trainer {
   }
 
   /** Trains up to `trainer.steps`. After a stop it can be called again. */
-  async run({ signal, onStep }: RunOptions = {}): Promise<void> {
-    const { steps, evalEvery, evalBatches, checkpointEvery } = this.recipe.trainer;
-    const stepsUntil = (every: number): number => (every ? every - (this.completed % every) : steps);
-    const isDue = (every: number): boolean => this.completed === steps || this.completed % every === 0;
-    let burst = 1;
-    while (this.completed < steps && !signal?.aborted) {
-      const count = Math.min(burst, steps - this.completed, stepsUntil(evalEvery), stepsUntil(checkpointEvery));
-      const lines = await this.takeSteps(count);
-      const last = lines[count - 1];
-      burst = Math.max(1, Math.min(TALLY_STEPS, Math.floor(BURST_MS / last.stepMs)));
-      if (isDue(evalEvery)) {
-        last.valLoss = (await evaluate(this.cluster, this.recipe, this.prepared.data.validation, evalBatches))?.loss;
-      }
-      await this.folder?.appendMetrics(lines);
-      for (const line of lines) await onStep?.(line);
-      this.checkProgress(lines);
-      if (isDue(checkpointEvery)) await this.save();
-    }
-    await this.save();
+  run(options: RunOptions = {}): Promise<void> {
+    return this.runs.during(() => this.loop(options));
   }
 
-  /** The text that the model, as it is now, adds to the prompt. Call it between runs or from `onStep`. */
+  /** The text that the model, as it is now, adds to the prompt. During a run, it waits for the steps under way. */
   generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
-    const { recipe, cluster } = this;
-    return generateText(
-      (...feed) => cluster.call((rank) => rank.feed(...feed)),
-      recipe.model,
-      tokenizerOf(recipe),
-      prompt,
-      options,
-    );
+    return this.device.during(() => generateText(this.cluster, this.recipe, prompt, options));
   }
 
   /** Frees the device and ends the worker. */
   close(): Promise<void> {
-    return this.cluster.close();
+    return this.device.during(() => this.cluster.close());
+  }
+
+  private async loop({ signal, onStep }: RunOptions): Promise<void> {
+    const { steps, evalEvery, evalBatches, checkpointEvery } = this.recipe.trainer;
+    const stepsUntil = (every: number): number => (every > 0 ? every - (this.completed % every) : steps);
+    const isDue = (every: number): boolean => this.completed === steps || (every > 0 && this.completed % every === 0);
+    let burst = 1;
+    while (this.completed < steps && !signal?.aborted) {
+      const count = Math.min(burst, steps - this.completed, stepsUntil(evalEvery), stepsUntil(checkpointEvery));
+      const lines = await this.device.during(() => this.takeSteps(count));
+      const last = lines[count - 1];
+      burst = Math.max(1, Math.min(TALLY_STEPS, Math.floor(BURST_MS / last.stepMs)));
+      if (isDue(evalEvery)) {
+        const { validation } = this.prepared.data;
+        last.valLoss = (
+          await this.device.during(() => evaluate(this.cluster, this.recipe, validation, evalBatches))
+        )?.loss;
+      }
+      await this.folder?.appendMetrics(lines);
+      for (const line of lines) await onStep?.(line);
+      this.checkProgress(lines);
+      // While steps are being skipped the weights are in doubt, and saving them would push out good checkpoints.
+      if (isDue(checkpointEvery) && this.skippedInARow === 0) await this.save();
+    }
+    await this.save();
   }
 
   private async takeSteps(count: number): Promise<StepMetrics[]> {
@@ -181,27 +187,25 @@ export class Trainer {
   }
 
   private checkProgress(lines: readonly StepMetrics[]): void {
+    const { steps } = this.recipe.trainer;
     for (const { step, skipped } of lines) {
       this.skippedInARow = skipped ? this.skippedInARow + 1 : 0;
-      if (this.skippedInARow >= Math.min(MAX_SKIPPED_IN_A_ROW, this.recipe.trainer.steps)) {
+      // A run must not end as a success in the middle of a streak.
+      if (this.skippedInARow >= (step === steps ? Math.min(2, steps) : MAX_SKIPPED_IN_A_ROW)) {
         throw new Error(
-          `The gradient was not finite for ${this.skippedInARow} steps in a row, up to step ${step}, so the run ` +
-            "has stopped. Those steps changed nothing. Lower optim.lr, or check the weights that the run started from.",
+          `The gradient was not finite for ${this.skippedInARow} steps in a row, up to step ${step}, so the run has ` +
+            "stopped. Those steps changed nothing. Start a new run with a lower optim.lr, from sound weights.",
         );
       }
     }
   }
 
   private async save(): Promise<void> {
-    if (!this.folder || this.savedStep === this.completed) return;
-    await saveCheckpoint(
-      this.store,
-      this.folder.checkpointPath(this.completed),
-      this.cluster,
-      this.recipe,
-      this.completed,
-    );
-    this.savedStep = this.completed;
-    await this.folder.keepNewest(this.recipe.trainer.keep);
+    const { folder, store, cluster, recipe, completed: step } = this;
+    if (!folder || this.savedStep === step) return;
+    const run = { step, data: this.prepared.data.fingerprint, recipe };
+    await this.device.during(() => saveCheckpoint(store, folder.checkpointPath(step), cluster, run));
+    this.savedStep = step;
+    await folder.keepNewest(recipe.trainer.keep);
   }
 }

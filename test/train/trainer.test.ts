@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { InputError, TrainedModel, Trainer } from "../../src/index.ts";
 import { openSafetensors, writeSafetensors } from "../../src/io/safetensors.ts";
 import { readJson } from "../../src/io/text.ts";
-import { flatten } from "../../src/train/recipe.ts";
+import { flatten } from "../../src/train/recipe-merge.ts";
 import { relativeError } from "../support/numbers.ts";
 import { withProbe } from "../support/probe.ts";
 import { readMetrics, storeWithText, TINY, train } from "../support/runs.ts";
@@ -29,6 +29,22 @@ test("a resumed run ends on the same bits, with each step logged once", async ()
 
   const changed = train({ store, overrides: { "optim.lr": 0.5, "trainer.steps": 9 }, out: "whole" });
   await expect(changed).rejects.toThrow("optim.lr was 0.01 and is now 0.5");
+
+  await store.write("moved.txt", await store.read("text.txt"));
+  await store.append("text.txt", Uint8Array.of(33));
+  const further = (path) => train({ store, overrides: { "data.path": path, "trainer.steps": 9 }, out: "whole" });
+  await expect(further("text.txt")).rejects.toThrow("text.txt is not the data that it was trained on");
+  expect(await further("moved.txt")).toHaveLength(1);
+});
+
+test("calls that overlap take turns, and a closed trainer says so", async () => {
+  const trainer = await Trainer.open(TINY, { store: storeWithText() });
+  const sample = () => trainer.generate("It", { tokens: 5 });
+  await Promise.all([trainer.run(), sample(), trainer.run()]);
+  const [first, second] = await Promise.all([sample(), sample()]);
+  expect([trainer.step, first]).toEqual([8, second]);
+  await Promise.all([trainer.close(), trainer.close()]);
+  await expect(sample()).rejects.toThrow("closed");
 });
 
 test("the size of a micro-batch does not change the run", async () => {
@@ -147,6 +163,10 @@ test("a step whose gradient is not finite changes nothing, and a string of them 
     );
   }
   await expect(run("lost", [good, ...Array(9).fill(bad)])).rejects.toThrow("not finite for 5 steps in a row");
+  await expect(run("short", [good, bad, bad])).rejects.toThrow("not finite for 2 steps in a row");
+  await expect((await TrainedModel.open(store, "poisoned")).generate("a")).rejects.toThrow(
+    "in model.embed_tokens.weight",
+  );
 });
 
 test.each([

@@ -45,7 +45,7 @@ describe.each(["llama", "llama-tied", "mixtral", "mixtral-balanced"])("%s agrees
       expectClose("logits", relativeError(logits, expected.logits));
 
       const { prompt, tokens } = expected.greedy;
-      expect(await generateTokens(feed, recipe.model, prompt, { tokens: tokens.length, temperature: 0 })).toEqual(
+      expect(await generateTokens(cluster, recipe.model, prompt, { tokens: tokens.length, temperature: 0 })).toEqual(
         tokens,
       );
     });

@@ -13,7 +13,7 @@ export interface MatmulSpec {
   k: number;
   /**
    * Makes it a grouped matmul: `offsets[g]` to `offsets[g + 1]` are the rows of `a` in group g. In nt and nn each
-   * group has its own b, and in tn its own c. Rows past the last offset are neither read nor written.
+   * group has its own b, and in tn its own c. Rows past the last offset are not read, and hold garbage in c.
    */
   groups?: number;
 }

@@ -38,13 +38,15 @@ export function ropeKernel(
   const allHeads = heads + 2 * kvHeads;
   /** The loop over one head, between its place in `qkv` and its place in `part`. */
   const moveHead = (part: string, isTurned: boolean): string => {
-    const ends = [(quad: string) => `qkv(stacked + ${quad}`, (quad: string) => `${part}(cut + ${quad}`];
-    const [from, to] = isForward ? ends : ends.toReversed();
-    if (!isTurned) return `for (var j = 0u; j < QUADS; j++) { store_${to("j")}, load_${from("j")})); }`;
-    return (headDim % 8 === 0 ? turnWholeQuads : turnStraddlingQuads)(
-      (quad) => `load_${from(quad)})`,
-      (quad, value) => `store_${to(quad)}, ${value});`,
-    );
+    const [inStack, inPart] = [
+      ["qkv", "stacked"],
+      [part, "cut"],
+    ];
+    const [[from, fromStart], [to, toStart]] = isForward ? [inStack, inPart] : [inPart, inStack];
+    const load: Load = (quad) => `load_${from}(${fromStart} + ${quad})`;
+    const store: Store = (quad, value) => `store_${to}(${toStart} + ${quad}, ${value});`;
+    if (!isTurned) return `for (var j = 0u; j < QUADS; j++) { ${store("j", load("j"))} }`;
+    return (headDim % 8 === 0 ? turnWholeQuads : turnStraddlingQuads)(load, store);
   };
   return {
     name: isForward ? "rope" : "rope-dx",

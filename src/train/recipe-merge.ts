@@ -1,0 +1,81 @@
+/** Lays a recipe, the architecture of the model that it starts from, and the user's overrides over one another. */
+import type { z } from "zod";
+import { didYouMean, InputError } from "../errors.ts";
+import { FAMILIES, familyOf } from "../models/registry.ts";
+import { type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS } from "./recipe-fields.ts";
+
+/** A recipe's fields by their dotted names. */
+export type Fields = Record<string, unknown>;
+
+/**
+ * "architecture" belongs to the weights, so `model.from` dictates it. "mathematics" decides what a run computes, so a
+ * resume may not change it. "means" is how the run is computed, watched and saved.
+ */
+export function roleOf(key: string): "architecture" | "mathematics" | "means" {
+  if (/^(model\.(from|auxLoss|initStd|context)|trainer\.seed)$/.test(key)) return "mathematics";
+  // The data is known by its contents, so its file may move.
+  if (/^(model\.attention|data\.(path|microBatch))$/.test(key)) return "means";
+  if (key.startsWith("model.")) return "architecture";
+  return /^(data|optim)\./.test(key) ? "mathematics" : "means";
+}
+
+export function flatten(recipe: RecipeInput): Fields {
+  if (typeof recipe !== "object" || recipe === null || Array.isArray(recipe)) {
+    throw new InputError('This is not a recipe. A recipe is an object with sections such as "model" and "data".');
+  }
+  const { format = RECIPE_FORMAT, ...sections } = recipe;
+  if (format !== RECIPE_FORMAT) {
+    throw new InputError(
+      `This recipe has format ${JSON.stringify(format)}, and we read ${RECIPE_FORMAT}. Update Shardlab.`,
+    );
+  }
+  const entries = Object.entries(sections).flatMap(([section, fields]): [string, unknown][] => {
+    if (fields !== null && (typeof fields !== "object" || Array.isArray(fields))) return [[section, fields]];
+    return Object.entries(fields ?? {}).map(([name, value]) => [`${section}.${name}`, value]);
+  });
+  return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
+}
+
+export function keysOf(section: string, schema: z.ZodObject): string[] {
+  return Object.keys(schema.shape).map((name) => `${section}.${name}`);
+}
+
+/** `origin` is the recipe of the model that `model.from` names. */
+export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Recipe): Fields {
+  const inherited = flatten(base);
+  checkKeys(Object.keys({ ...inherited, ...overrides }));
+  const keep = (fields: Fields, isKept: (key: string) => boolean): Fields =>
+    Object.fromEntries(Object.entries(fields).filter(([key]) => isKept(key)));
+
+  let fields = inherited;
+  if (origin) {
+    const architecture = keep(flatten(origin), (key) => roleOf(key) === "architecture" || key === "model.context");
+    fields = { ...keep(fields, (key) => roleOf(key) !== "architecture"), ...architecture };
+  }
+  const type = overrides["model.type"] ?? fields["model.type"] ?? "llama";
+  if (type !== (inherited["model.type"] ?? type)) {
+    const ofNewFamily = ["model.from", ...keysOf("model", familyOf(type).fields)];
+    fields = keep(fields, (key) => !key.startsWith("model.") || ofNewFamily.includes(key));
+  }
+  const lengths = ["trainer.steps", "trainer.epochs"];
+  if (lengths.some((key) => key in overrides)) fields = keep(fields, (key) => !lengths.includes(key));
+  fields = { ...fields, ...overrides, "model.type": type };
+  if (lengths.every((key) => key in fields)) throw new InputError(`${lengths.join(" and ")} are both set. Keep one.`);
+  return fields;
+}
+
+function checkKeys(keys: readonly string[]): void {
+  const known = [
+    "model.from",
+    ...[...FAMILIES.values()].flatMap(({ fields }) => keysOf("model", fields)),
+    ...Object.entries(SECTIONS).flatMap(([section, schema]) => keysOf(section, schema)),
+  ];
+  const unknown = keys.find((key) => !known.includes(key));
+  if (unknown === undefined) return;
+  // The right field in the wrong section, or in none, is nearer than any misspelling.
+  const misplaced = known.find((key) => key.split(".")[1].toLowerCase() === unknown.split(".").at(-1)?.toLowerCase());
+  const hint = misplaced
+    ? `Did you mean "${misplaced}"?`
+    : didYouMean(unknown, known, "docs/recipes.md lists them all.");
+  throw new InputError(`"${unknown}" is not a recipe field. ${hint}`, unknown);
+}
