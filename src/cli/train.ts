@@ -94,7 +94,9 @@ async function runToEnd(trainer: Trainer, out: string): Promise<Outcome> {
 
   const canSample = !signal.aborted && tokenizerOf(recipe)?.vocab === recipe.model.vocab;
   if (!canSample && !signal.aborted) note("There is no sample, since this model's vocabulary is not just the bytes.");
-  const sample = canSample ? SAMPLE.prompt + (await trainer.generate(SAMPLE.prompt, { ...SAMPLE, seed })) : undefined;
+  const sample = canSample
+    ? SAMPLE.prompt + (await trainer.generate(SAMPLE.prompt, { tokens: SAMPLE.tokens, seed }))
+    : undefined;
   return { out: absolutePath(out), ...last, step: trainer.step, steps, parameters, sample };
 }
 
