@@ -5,7 +5,7 @@ import { range } from "../../src/kernels/kernel.ts";
 import { recipes } from "../../src/recipes/recipes.ts";
 import { Cluster } from "../../src/train/cluster.ts";
 import { resolveRecipe } from "../../src/train/recipe.ts";
-import { initialWeights, scatter, specsOf } from "../../src/train/whole-tensors.ts";
+import { initialWeights, scatter } from "../../src/train/whole-tensors.ts";
 import { type DecoderConfig, jaxDecoder } from "./jax-decoder.ts";
 
 const ROUNDS = 5;
@@ -19,7 +19,7 @@ const samples = range(globalBatch).map((row) => {
 const batch = collate(samples, globalBatch, seqLength);
 
 const cluster = await Cluster.open({ recipe, trains: true });
-const specs = specsOf(cluster.summary.pieces);
+const { specs } = cluster;
 const source = initialWeights(specs, 0);
 await scatter(cluster, "weights", source);
 const weights = new Map(await Promise.all(specs.map(async ({ name }) => [name, await source.read(name)] as const)));
@@ -28,7 +28,8 @@ const jax = await jaxDecoder(config, weights, { ...batch.fields, sequences: glob
 
 const contenders = {
   // A rate of zero does all the optimizer's work, yet leaves both sides with the same weights.
-  shardlab: async () => (await cluster.call((rank) => rank.train([{ batch, lr: 0 }])))[0].loss[0] / batch.targetCount,
+  shardlab: async () =>
+    (await cluster.steps((rank) => rank.train([{ batch, lr: 0 }])))[0].totals.loss[0] / batch.targetCount,
   "jax-js": () => jax.step(),
 };
 const [ours, theirs] = [await contenders.shardlab(), await contenders["jax-js"]()];
@@ -43,7 +44,7 @@ for (let round = 0; round < ROUNDS; round++) {
   }
 }
 const [ourMs, theirMs] = times.map((all) => all.sort((a, b) => a - b)[ROUNDS >> 1]);
-console.log(`${cluster.summary.adapter.name}, medians of ${ROUNDS}`);
+console.log(`${cluster.summaries[0].adapter.name}, medians of ${ROUNDS}`);
 console.log(`Shardlab, whole step: ${ourMs.toFixed(0)} ms`);
 console.log(`jax-js, gradient only: ${theirMs.toFixed(0)} ms, ${(theirMs / ourMs).toFixed(1)} times as long`);
 await cluster.close();

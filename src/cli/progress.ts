@@ -1,4 +1,4 @@
-import type { StepMetrics } from "../train/trainer.ts";
+import type { StepMetrics } from "../train/metrics.ts";
 import { count, note } from "./output.ts";
 
 const BAR_WIDTH = 20;

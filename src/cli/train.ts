@@ -1,21 +1,28 @@
 import { basename, extname } from "node:path";
 import type { Command } from "commander";
 import { InputError } from "../errors.ts";
+import { countWorkers } from "../parallel/layout.ts";
+import type { RankEvent } from "../parallel/recorder.ts";
+import type { StepMetrics } from "../train/metrics.ts";
 import { prepareRun, tokenizerOf } from "../train/prepare.ts";
 import type { Overrides, RecipeInput } from "../train/recipe-fields.ts";
 import { RunFolder } from "../train/run-folder.ts";
-import { type StepMetrics, Trainer } from "../train/trainer.ts";
+import { Trainer } from "../train/trainer.ts";
 import { absolutePath, deviceOptions, displayPath, interruptSignal, store } from "./host.ts";
 import { count, describeAdapter, note, printResult, table, warn } from "./output.ts";
 import { clock, Progress } from "./progress.ts";
 import { isOverride, parseOverrides, readRecipe } from "./recipes.ts";
+import { chromeTrace } from "./trace-file.ts";
 
 const DEFAULT_RECIPE = "mini-mixtral";
 const SAMPLE = { prompt: "The ", tokens: 200 };
+/** Recording slows a step, and a longer trace shows nothing new. */
+const TRACED_STEPS = 10;
 
 interface TrainFlags {
   out?: string;
   dryRun?: boolean;
+  trace?: string;
 }
 
 interface Outcome extends Partial<StepMetrics> {
@@ -34,6 +41,7 @@ export function addTrainCommand(program: Command): void {
     .argument("[key=value...]", "changes to the recipe, such as trainer.steps=100")
     .option("--out <dir>", "the run folder; the run resumes if it has a checkpoint (default: a new one under runs/)")
     .option("--dry-run", "check the recipe and the data, print the resolved recipe and stop")
+    .option("--trace <file>", `write what each rank did in the first ${TRACED_STEPS} steps, for ui.perfetto.dev`)
     .showHelpAfterError("Recipe fields are set as key=value, such as trainer.steps=100.")
     .action((_recipe, _overrides, flags: TrainFlags, command: Command) => train(command, flags));
 }
@@ -58,7 +66,10 @@ async function start(
   overrides: Overrides,
   flags: TrainFlags & { out: string },
 ): Promise<void> {
-  const { out } = flags;
+  const { out, trace } = flags;
+  if (trace !== undefined && (await store.stat(trace))?.kind === "folder") {
+    throw new InputError(`--trace needs a file's name, and "${trace}" is a folder.`);
+  }
   if (flags.dryRun) {
     const { recipe, warnings } = await prepareRun(store, base, overrides, new RunFolder(store, out));
     warn(warnings);
@@ -66,18 +77,20 @@ async function start(
   }
   const trainer = await Trainer.open(base, { overrides, store, out, ...deviceOptions() });
   try {
-    const outcome = await runToEnd(trainer, out);
+    const outcome = await runToEnd(trainer, out, trace);
     printResult(command, outcome, describeOutcome(outcome));
   } finally {
     await trainer.close();
   }
 }
 
-async function runToEnd(trainer: Trainer, out: string): Promise<Outcome> {
+async function runToEnd(trainer: Trainer, out: string, trace?: string): Promise<Outcome> {
   const { recipe, parameters } = trainer;
-  const { steps, logEvery, seed } = recipe.trainer;
+  const { steps, logEvery } = recipe.trainer;
   warn(trainer.warnings);
   note(`Training a ${recipe.model.type} of ${count(parameters)} parameters on ${describeAdapter(trainer.adapter)}.`);
+  const workers = countWorkers(recipe.parallel);
+  if (workers > 1) note(`Its ${workers} workers share that adapter, so sharding will not make it faster.`);
   if (trainer.step === steps) note(`All ${steps} steps are done already. Raise trainer.steps to go on.`);
   else if (trainer.step > 0) note(`Resuming after step ${trainer.step}.`);
 
@@ -89,15 +102,41 @@ async function runToEnd(trainer: Trainer, out: string): Promise<Outcome> {
     last = metrics;
     progress.update(metrics);
   };
-  await trainer.run({ signal, onStep }).finally(() => progress.clear());
+  const events: RankEvent[] = [];
+  const onEvents = trace === undefined ? undefined : (ofStep: RankEvent[]) => events.push(...ofStep);
+  await trainer.run({ signal, onStep, onEvents, eventSteps: TRACED_STEPS }).finally(() => progress.clear());
   if (last) note(`${signal.aborted ? "Stopped" : "Finished"} after ${clock(performance.now() - started)}.`);
 
-  const canSample = !signal.aborted && tokenizerOf(recipe)?.vocab === recipe.model.vocab;
-  if (!canSample && !signal.aborted) note("There is no sample, since this model's vocabulary is not just the bytes.");
-  const sample = canSample
-    ? SAMPLE.prompt + (await trainer.generate(SAMPLE.prompt, { tokens: SAMPLE.tokens, seed }))
-    : undefined;
+  if (trace !== undefined) await writeTrace(trainer, events, trace);
+
+  const sample = signal.aborted ? undefined : await sampleOf(trainer);
   return { out: absolutePath(out), ...last, step: trainer.step, steps, parameters, sample };
+}
+
+async function writeTrace(trainer: Trainer, measured: readonly RankEvent[], path: string): Promise<void> {
+  const replayed = await trainer.replayTimeline();
+  await store.write(
+    path,
+    new TextEncoder().encode(JSON.stringify(chromeTrace(trainer.recipe.parallel, measured, replayed))),
+  );
+  note(
+    `The trace is in ${displayPath(path)}. With a device for each rank, the bubble would be ${replayed.bubble.toFixed(2)}.`,
+  );
+}
+
+/** The run is done and saved, so a model that cannot give a sample is no failure. */
+async function sampleOf(trainer: Trainer): Promise<string | undefined> {
+  const { recipe } = trainer;
+  try {
+    if (tokenizerOf(recipe)?.vocab !== recipe.model.vocab)
+      throw new InputError("Its vocabulary is not just the bytes.");
+    return (
+      SAMPLE.prompt + (await trainer.generate(SAMPLE.prompt, { tokens: SAMPLE.tokens, seed: recipe.trainer.seed }))
+    );
+  } catch (error) {
+    if (!(error instanceof InputError)) throw error;
+    note(`This model gives no sample. ${error.message}`);
+  }
 }
 
 function describeOutcome({ out, step, steps, loss, valLoss, expertShares, sample }: Outcome): string {

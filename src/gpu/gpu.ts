@@ -1,6 +1,6 @@
 import { type AdapterSummary, requestAdapter, summarize } from "./adapter.ts";
 import { Faults } from "./faults.ts";
-import { MIRROR_FORMAT, MIRROR_WIDTH, mirrorHeight } from "./mirror.ts";
+import { MIRROR_FORMAT, MIRROR_ROW_BYTES, MIRROR_WIDTH } from "./mirror.ts";
 import { type BufferRange, Queue } from "./queue.ts";
 
 /** WebGPU's default alignment for the offset of a binding. */
@@ -24,10 +24,11 @@ export interface Pipeline {
 /** One device and what has been created on it. */
 export class Gpu {
   readonly queue: Queue;
-  readonly created = { buffers: 0, bindGroups: 0, pipelines: 0 };
+  /** `bytes` counts what holds tensors, and leaves out uniforms and staging. */
+  readonly created = { bytes: 0, buffers: 0, bindGroups: 0, pipelines: 0 };
   private readonly faults: Faults;
   private readonly pipelines = new Map<string, Pipeline>();
-  private staging: GPUBuffer | undefined;
+  private readonly staging: GPUBuffer[] = [];
 
   private constructor(
     readonly device: GPUDevice,
@@ -50,6 +51,7 @@ export class Gpu {
   createBuffer(label: string, size: number, kind: "storage" | "uniform" | "staging" = "storage"): GPUBuffer {
     const { STORAGE, UNIFORM, MAP_READ, COPY_SRC, COPY_DST } = GPUBufferUsage;
     const usage = { storage: STORAGE | COPY_SRC, uniform: UNIFORM, staging: MAP_READ }[kind] | COPY_DST;
+    if (kind === "storage") this.created.bytes += size;
     this.created.buffers++;
     return this.faults.watch(
       () => `the buffer for ${label}`,
@@ -57,9 +59,11 @@ export class Gpu {
     );
   }
 
+  /** `bytes` must come from `mirrorBytes`. */
   createMirror(bytes: number): GPUTexture {
     const usage = GPUTextureUsage.STORAGE_BINDING | GPUTextureUsage.COPY_DST;
-    const size = [MIRROR_WIDTH, mirrorHeight(bytes)];
+    const size = [MIRROR_WIDTH, bytes / MIRROR_ROW_BYTES];
+    this.created.bytes += bytes;
     this.created.buffers++;
     return this.faults.watch(
       () => "a mirror texture",
@@ -102,13 +106,22 @@ export class Gpu {
   }
 
   /** Reads all the ranges in one wait. Only one read may be under way at a time. */
-  read(ranges: readonly BufferRange[]): Promise<ArrayBuffer[]> {
-    const bytes = ranges.reduce((sum, { size }) => sum + size, 0);
-    if (!this.staging || this.staging.size < bytes) {
-      this.staging?.destroy();
-      this.staging = this.createBuffer("readbacks", bytes, "staging");
+  async read(ranges: readonly BufferRange[]): Promise<ArrayBuffer[]> {
+    if (ranges.length === 0) return [];
+    // Together the ranges may be more than one buffer can hold.
+    const pages = [{ ranges: [] as BufferRange[], bytes: 0 }];
+    for (const range of ranges) {
+      if (pages[pages.length - 1].bytes + range.size > this.adapter.maxBindingBytes)
+        pages.push({ ranges: [], bytes: 0 });
+      pages[pages.length - 1].ranges.push(range);
+      pages[pages.length - 1].bytes += range.size;
     }
-    return this.queue.read(ranges, this.staging);
+    for (const [index, { bytes }] of pages.entries()) {
+      if (this.staging[index]?.size >= bytes) continue;
+      this.staging[index]?.destroy();
+      this.staging[index] = this.createBuffer("readbacks", bytes, "staging");
+    }
+    return await this.queue.read(pages.map((page, index) => ({ ...page, staging: this.staging[index] })));
   }
 
   /** Throws if anything created or submitted so far has failed. It does not wait for the GPU. */
@@ -119,7 +132,7 @@ export class Gpu {
   /** Makes a failed device usable for unrelated work. What its buffers hold can no longer be trusted. */
   async recover(): Promise<void> {
     await this.queue.drain().catch(() => {});
-    this.staging?.unmap();
+    for (const buffer of this.staging) buffer.unmap();
     this.faults.forget();
   }
 

@@ -13,10 +13,10 @@ export const MIRROR_ROW_BYTES = 16 * MIRROR_WIDTH;
 export const MAX_MIRRORS = 4;
 export const MAX_MIRROR_BYTES = 8192 * MIRROR_ROW_BYTES;
 
-/** Lavapipe compiles a kernel again for each pattern of heights that are powers of two, so these are odd. */
-export function mirrorHeight(bytes: number): number {
-  const odd = Math.max(3, (bytes / MIRROR_ROW_BYTES) | 1);
-  return Math.min(odd, MAX_MIRROR_BYTES / MIRROR_ROW_BYTES);
+/** The size of a mirror that can hold this much. Its height is odd, or lavapipe would compile its kernels again. */
+export function mirrorBytes(bytes: number): number {
+  const height = Math.max(3, Math.ceil(bytes / MIRROR_ROW_BYTES) | 1);
+  return Math.min(height * MIRROR_ROW_BYTES, MAX_MIRROR_BYTES);
 }
 
 export interface MirrorCopy {

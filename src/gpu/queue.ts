@@ -21,6 +21,8 @@ export interface BufferRange {
 
 /** About 100 ms of work on a slow member of each class. Windows resets a GPU that is busy for 2 s. */
 const SUBMIT_FLOPS: Record<AdapterClass, number> = { software: 2e9, apple: 5e10, gpu: 2e10 };
+/** Even the slowest adapter should finish a full submit in this time. */
+const SUBMIT_SECONDS_AT_WORST = 5;
 /** Moving a byte takes about as long as this many operations. */
 const FLOPS_PER_BYTE = 8;
 const MAX_DISPATCHES_PER_SUBMIT = 256;
@@ -29,7 +31,10 @@ export const MAX_SUBMITS_IN_FLIGHT = 64;
 
 /** Orders dispatches, uploads and readbacks, and cuts them into submits of bounded length and number. */
 export class Queue {
-  readonly counts = { submits: 0, waits: 0 };
+  readonly counts = { dispatches: 0, submits: 0, waits: 0 };
+  /** Hears before each wait of a generous bound on the work queued, and of the pipelines in it. */
+  onWait?: (work: { seconds: number; pipelines: ReadonlySet<GPUComputePipeline> }) => void;
+  private queued = { seconds: 0, pipelines: new Set<GPUComputePipeline>() };
   private batch: Dispatch[] = [];
   private batchFlops = 0;
   private inFlight = 0;
@@ -45,15 +50,24 @@ export class Queue {
     return this.inFlight >= MAX_SUBMITS_IN_FLIGHT;
   }
 
+  /** Whether anything has been dispatched since the last wait. */
+  get isBusy(): boolean {
+    return this.queued.pipelines.size > 0;
+  }
+
   dispatch(dispatch: Dispatch): void {
     const flops = dispatch.flops + FLOPS_PER_BYTE * dispatch.bytes;
     const isLong = this.batchFlops + flops > SUBMIT_FLOPS[this.adapterClass];
     if (isLong || this.batch.length === MAX_DISPATCHES_PER_SUBMIT) this.flush();
     this.batch.push(dispatch);
     this.batchFlops += flops;
+    this.counts.dispatches++;
+    this.queued.seconds += (SUBMIT_SECONDS_AT_WORST * flops) / SUBMIT_FLOPS[this.adapterClass];
+    this.queued.pipelines.add(dispatch.pipeline);
   }
 
   write({ buffer, offset }: BufferRange, data: ArrayBufferView): void {
+    if (data.byteLength === 0) return; // Deno panics on an empty upload.
     this.flush(); // An upload would overtake work that is not submitted yet.
     const bytes = new Uint8Array(data.buffer as ArrayBuffer, data.byteOffset, data.byteLength);
     this.faults.watch(
@@ -62,22 +76,29 @@ export class Queue {
     );
   }
 
-  /** Copies the ranges back to the host through `staging`, in one wait. */
-  async read(ranges: readonly BufferRange[], staging: GPUBuffer): Promise<ArrayBuffer[]> {
-    const starts: number[] = [];
-    let end = 0;
+  /** Copies each page's ranges back to the host through its staging buffer, all in one wait. */
+  async read(pages: readonly { ranges: readonly BufferRange[]; staging: GPUBuffer }[]): Promise<ArrayBuffer[]> {
+    const laidOut = pages.map(({ ranges, staging }) => {
+      let end = 0;
+      const copies = ranges.map((range) => {
+        end += range.size;
+        return { ...range, start: end - range.size };
+      });
+      return { staging, copies, end };
+    });
     this.submit((encoder) => {
-      for (const { buffer, offset, size } of ranges) {
-        encoder.copyBufferToBuffer(buffer, offset, staging, end, size);
-        starts.push(end);
-        end += size;
+      for (const { staging, copies } of laidOut) {
+        for (const { buffer, offset, start, size } of copies)
+          encoder.copyBufferToBuffer(buffer, offset, staging, start, size);
       }
     });
-    await this.wait(staging.mapAsync(GPUMapMode.READ, 0, end));
-    const mapped = staging.getMappedRange(0, end);
-    const copies = ranges.map(({ size }, index) => mapped.slice(starts[index], starts[index] + size));
-    staging.unmap();
-    return copies;
+    await this.wait(() => Promise.all(laidOut.map(({ staging, end }) => staging.mapAsync(GPUMapMode.READ, 0, end))));
+    return laidOut.flatMap(({ staging, copies, end }) => {
+      const mapped = staging.getMappedRange(0, end);
+      const data = copies.map(({ start, size }) => mapped.slice(start, start + size));
+      staging.unmap();
+      return data;
+    });
   }
 
   flush(): void {
@@ -87,12 +108,14 @@ export class Queue {
   /** Resolves when the GPU has finished everything, and rejects if any of it failed. */
   async drain(): Promise<void> {
     this.flush();
-    await this.wait(this.device.queue.onSubmittedWorkDone());
+    await this.wait(() => this.device.queue.onSubmittedWorkDone());
   }
 
-  private async wait(done: Promise<unknown>): Promise<void> {
+  private async wait(start: () => Promise<unknown>): Promise<void> {
     this.counts.waits++;
-    await done
+    this.onWait?.(this.queued); // First, since Deno blocks the whole thread while it waits.
+    this.queued = { seconds: 0, pipelines: new Set() };
+    await start()
       .catch((error: Error) =>
         Promise.reject(new Error(`The GPU device is lost, or failed its work: ${error.message}`)),
       )

@@ -1,9 +1,10 @@
 /** Reverse-mode differentiation. Each op leaves a rule on a tape; running the rules backwards traces the backward pass. */
 import { copyKernel, zeroKernel } from "../kernels/copy/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
-import type { Program } from "./program.ts";
-import { quadsOf, type Shape, type Tensor } from "./tensor.ts";
-import { currentLabel, empty, labelled, launch, trace } from "./trace.ts";
+import { type Program, writesOf } from "./program.ts";
+import { withRecomputation } from "./recompute.ts";
+import { quadsOf, type Shape, type Storage, type Tensor } from "./tensor.ts";
+import { currentLabel, empty, labelled, launch, trace, withSteps } from "./trace.ts";
 
 /** A tensor that the optimizer owns. Its gradient is state too, which backward passes accumulate into. */
 export interface Weight {
@@ -22,17 +23,20 @@ interface Tape {
   rules: Rule[];
   /** Each tensor that depends on a weight, with its gradient so far. */
   gradients: Map<Tensor, Tensor | undefined>;
+  /** What the backward pass must make again rather than find saved. */
+  forgotten: Set<Storage>;
 }
 
 let tape: Tape | undefined;
 
 /** Traces `build`, and then its gradient. Whatever the second program reads of the first is saved between them. */
 export function traceWithGradients(tuning: Tuning, build: () => void): [forward: Program, backward: Program] {
-  const active: Tape = { rules: [], gradients: new Map() };
+  const active: Tape = { rules: [], gradients: new Map(), forgotten: new Set() };
   tape = active;
   try {
     const forward = trace(tuning, build);
-    return [forward, trace(tuning, () => unwind(active))];
+    const backward = trace(tuning, () => unwind(active));
+    return [forward, withRecomputation(forward, backward, active.forgotten)];
   } finally {
     tape = undefined;
   }
@@ -44,6 +48,16 @@ function unwind({ rules, gradients }: Tape): void {
     if (isUnused) continue;
     labelled(label, () => backward(outputs.map((tensor) => gradients.get(tensor) ?? zeros(tensor.shape))));
   }
+}
+
+/** Traces `build`, and saves none of what it makes but `kept(result)`. The backward pass runs again what it needs. */
+export function forget<T>(build: () => T, kept: (result: T) => readonly Tensor[] = () => []): T {
+  const [result, steps] = withSteps(build);
+  const keep = new Set(kept(result).map(({ storage }) => storage));
+  for (const { storage } of steps.flatMap(writesOf)) {
+    if (!storage.isState && !keep.has(storage)) tape?.forgotten.add(storage);
+  }
+  return result;
 }
 
 export function isTraining(): boolean {

@@ -1,6 +1,5 @@
 /** Gives every tensor a block of memory by its lifetime. It needs no device, so it also sizes runs that fit on none. */
-import { MIRROR_ROW_BYTES } from "../gpu/mirror.ts";
-import { roundUp } from "../kernels/kernel.ts";
+import { mirrorBytes } from "../gpu/mirror.ts";
 import { mirroredBy, type Program, tensorsOf } from "./program.ts";
 import { bytesOf, type Storage } from "./tensor.ts";
 
@@ -76,7 +75,7 @@ export class MemoryPlan {
     const needs: number[] = [];
     for (const step of programs.flat()) {
       for (const [index, { source }] of mirroredBy(step).entries()) {
-        needs[index] = Math.max(needs[index] ?? 0, roundUp(bytesOf(source), MIRROR_ROW_BYTES));
+        needs[index] = Math.max(needs[index] ?? 0, mirrorBytes(bytesOf(source)));
       }
     }
     const free = this.mirrors.toSorted((a, b) => a.bytes - b.bytes);

@@ -2,20 +2,20 @@
  * The parts of a model that something outside it may want to change. These plain ones are the one-device case.
  * A KV cache or a kind of sharding is a function from primitives to primitives, and the model never knows.
  */
-import { ceilDiv, range } from "../kernels/kernel.ts";
+import { ceilDiv, evenPart, range } from "../kernels/kernel.ts";
 import type { Weight } from "./autodiff.ts";
 import { type AttentionInputs, attention } from "./ops/attention.ts";
 import { linear } from "./ops/linear.ts";
-import { type Experts, mixExperts, type Routing } from "./ops/moe.ts";
-import { crossEntropy, embedding, type Targets, type VocabularyBlock } from "./ops/vocabulary.ts";
+import { balanceLoss, type Experts, mixExperts, type Routing } from "./ops/moe.ts";
+import { crossEntropy, embedding, type Targets, type VocabularyBlock, type VocabularyShare } from "./ops/vocabulary.ts";
 import type { Tallies } from "./tallies.ts";
-import { bytesOf, type Tensor, widthOf } from "./tensor.ts";
+import { bytesOf, rowsOf, type Tensor, widthOf } from "./tensor.ts";
 import { partOf, type WeightSpec, type Weights } from "./weights.ts";
 
 /** The output projection. */
 export interface Head {
   /** Makes the cross-entropy the objective, and returns each row's. */
-  loss(x: Tensor, targets: Targets): Tensor;
+  loss(x: Tensor, targets: Targets, share?: VocabularyShare): Tensor;
   /** A tensor for each block of the vocabulary. */
   logits(x: Tensor): Tensor[];
 }
@@ -31,6 +31,8 @@ export interface Primitives {
   expertLinear(stacks: readonly (readonly WeightSpec[])[]): Experts;
   /** `build` makes the experts with the given numbers. */
   mixture(count: number, build: (ids: readonly number[]) => Experts): Mixture;
+  /** See ops/moe.ts. */
+  balanceLoss(routing: Routing, loads: Tensor, weight: number): Tensor;
   embedding(spec: WeightSpec): (ids: Tensor) => Tensor;
   head(spec: WeightSpec): Head;
   attention(name: string): (inputs: AttentionInputs) => Tensor;
@@ -58,6 +60,7 @@ export function plainPrimitives(weights: Weights, tallies: Tallies): Primitives 
       const experts = build(range(count));
       return (x, route) => mixExperts(x, route(x), experts);
     },
+    balanceLoss,
     embedding(spec) {
       const blocks = vocabularyBlocks(weights, spec);
       return (ids) => embedding(ids, blocks);
@@ -65,7 +68,7 @@ export function plainPrimitives(weights: Weights, tallies: Tallies): Primitives 
     head(spec) {
       const blocks = vocabularyBlocks(weights, spec);
       return {
-        loss: (x, targets) => crossEntropy(x, blocks, targets),
+        loss: (x, targets, share) => crossEntropy(x, blocks, targets, { share }),
         logits: (x) => blocks.map(({ weight }) => linear(x, weight)),
       };
     },
@@ -78,8 +81,11 @@ function vocabularyBlocks(weights: Weights, spec: WeightSpec): VocabularyBlock[]
   const { rows } = partOf(spec);
   const rowsThatFit = Math.floor(MAX_BLOCK_BYTES / bytesOf({ shape: [widthOf(spec)] }));
   const size = Math.max(1, Math.min(MAX_BLOCK_IDS, rowsThatFit));
-  return range(ceilDiv(rows.count, size)).map((block) => {
-    const part = { start: rows.start + block * size, count: Math.min(size, rows.count - block * size) };
+  // Every rank gets as many blocks as the one with the most ids needs.
+  const blocks = ceilDiv(ceilDiv(rowsOf(spec), spec.shards ?? 1), size);
+  return range(blocks).map((block) => {
+    const { start, count } = evenPart(rows.count, blocks, block);
+    const part = { start: rows.start + start, count };
     return { firstId: part.start, weight: weights.declare([[{ ...spec, rows: part }]]) };
   });
 }

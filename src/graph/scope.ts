@@ -1,6 +1,6 @@
 import type { Weight } from "./autodiff.ts";
 import type { AttentionInputs } from "./ops/attention.ts";
-import type { Experts } from "./ops/moe.ts";
+import type { Experts, Routing } from "./ops/moe.ts";
 import type { Head, Mixture, Primitives } from "./primitives.ts";
 import type { Tensor } from "./tensor.ts";
 import type { WeightSpec } from "./weights.ts";
@@ -39,6 +39,10 @@ export class Scope {
 
   mixture(count: number, build: (ids: readonly number[]) => Experts): Mixture {
     return this.primitives.mixture(count, build);
+  }
+
+  balanceLoss(routing: Routing, loads: Tensor, weight: number): Tensor {
+    return this.primitives.balanceLoss(routing, loads, weight);
   }
 
   embedding(vocab: number, width: number, std: number): (ids: Tensor) => Tensor {

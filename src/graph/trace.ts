@@ -47,6 +47,14 @@ export function labelled<T>(label: string, build: () => T): T {
   return result;
 }
 
+/** Runs `build`, and also returns the steps that it added. */
+export function withSteps<T>(build: () => T): [result: T, steps: Program] {
+  const { steps } = currentTrace();
+  const start = steps.length;
+  const result = build();
+  return [result, steps.slice(start)];
+}
+
 /** A new tensor, which holds garbage until a step writes it. */
 export function empty(name: string, shape: Shape, dtype: DType = "f32"): Tensor {
   const label = currentLabel();

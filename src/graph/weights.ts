@@ -3,7 +3,7 @@
  * So the optimizer takes a few launches, whatever the number of layers.
  */
 import { BINDING_ALIGNMENT } from "../gpu/gpu.ts";
-import { ceilDiv, roundUp } from "../kernels/kernel.ts";
+import { ceilDiv, type Range, roundUp } from "../kernels/kernel.ts";
 import type { Weight } from "./autodiff.ts";
 import { bytesOf, rowsOf, type Shape, state, type Tensor, view, widthOf } from "./tensor.ts";
 
@@ -11,11 +11,6 @@ import { bytesOf, rowsOf, type Shape, state, type Tensor, view, widthOf } from "
 export const BUCKET_WIDTH = BINDING_ALIGNMENT / 4;
 /** A larger weight has a bucket to itself. */
 const MAX_BUCKET_ROWS = 2 ** 25 / BINDING_ALIGNMENT;
-
-export interface Range {
-  start: number;
-  count: number;
-}
 
 export interface WeightSpec {
   name: string;
@@ -25,6 +20,14 @@ export interface WeightSpec {
   /** The part to hold, if not all. A vector is one row. */
   rows?: Range;
   columns?: Range;
+  /** Among how many ranks it is cut. */
+  shards?: number;
+  /** Notes from whoever wraps the primitives. Weights with different tags never share a bucket. */
+  tags?: readonly string[];
+}
+
+export function tagged(spec: WeightSpec, tag: string): WeightSpec {
+  return { ...spec, tags: [...(spec.tags ?? []), tag] };
 }
 
 export function partOf(spec: WeightSpec): { rows: Range; columns: Range } {
@@ -42,7 +45,9 @@ export interface Piece {
 }
 
 /** What a bucket keeps for each weight. The last two are AdamW's moments. */
-export type StateKind = "weights" | "gradients" | "means" | "variances";
+export const STATE_KINDS = ["weights", "gradients", "means", "variances"] as const;
+
+export type StateKind = (typeof STATE_KINDS)[number];
 
 export class Bucket {
   rows = 0;
@@ -55,21 +60,38 @@ export class Bucket {
     return this.first.shape.length > 1;
   }
 
+  /** Weights may share a bucket if each alone would make one with this key. */
+  get key(): string {
+    return `${this.decays} ${this.first.tags ?? ""}`;
+  }
+
+  /** The rows that this device keeps. */
+  held(_kind: StateKind): Range {
+    return { start: 0, count: this.rows };
+  }
+
+  /** All the rows, for an op to use. */
+  whole(kind: "weights" | "gradients"): Tensor {
+    return this.state(kind);
+  }
+
   /** Made on first use, so a model that only generates has no gradients. Declare every weight before that. */
   state(kind: StateKind): Tensor {
     const tensor =
       this.tensors.get(kind) ??
-      state(`the ${kind} of ${this.first.name} and those stacked with it`, [this.rows, BUCKET_WIDTH]);
+      state(`the ${kind} of ${this.first.name} and those stacked with it`, [this.held(kind).count, BUCKET_WIDTH]);
     this.tensors.set(kind, tensor);
     return tensor;
   }
 }
 
-export class Weights {
-  readonly buckets: Bucket[] = [];
+export class Weights<Kind extends Bucket = Bucket> {
+  readonly buckets: Kind[] = [];
   readonly pieces: Piece[] = [];
   private readonly declared = new Map<string, Weight>();
-  private readonly open = new Map<string, Bucket>();
+  private readonly open = new Map<string, Kind>();
+
+  constructor(private readonly makeBucket: (first: WeightSpec) => Kind) {}
 
   /**
    * Declares one matrix made of `groups`, one under another: a group for each expert, or just one.
@@ -104,14 +126,14 @@ export class Weights {
     }
     return {
       shape,
-      value: () => view(bucket.state("weights"), shape, start),
-      gradient: () => view(bucket.state("gradients"), shape, start),
+      value: () => view(bucket.whole("weights"), shape, start),
+      gradient: () => view(bucket.whole("gradients"), shape, start),
     };
   }
 
-  private bucketWithRoom(spec: WeightSpec, rows: number): Bucket {
-    const fresh = new Bucket(spec);
-    const key = String(fresh.decays);
+  private bucketWithRoom(spec: WeightSpec, rows: number): Kind {
+    const fresh = this.makeBucket(spec);
+    const { key } = fresh;
     const open = this.open.get(key);
     if (open && open.rows + rows <= MAX_BUCKET_ROWS) return open;
     this.buckets.push(fresh);

@@ -71,3 +71,14 @@ export function range(count: number): number[] {
 export function unroll(count: number, piece: (index: number) => string, separator = "\n"): string {
   return range(count).map(piece).join(separator);
 }
+
+export interface Range {
+  start: number;
+  count: number;
+}
+
+/** Part `index` of `total` things cut into `parts`. What does not divide goes to the first parts. */
+export function evenPart(total: number, parts: number, index: number): Range {
+  const [size, rest] = [Math.floor(total / parts), total % parts];
+  return { start: index * size + Math.min(index, rest), count: size + Number(index < rest) };
+}

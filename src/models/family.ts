@@ -1,5 +1,6 @@
 import type { z } from "zod";
 import type { Scope } from "../graph/scope.ts";
+import type { ShardingTable } from "../graph/sharding.ts";
 import type { Totals } from "../graph/tallies.ts";
 import type { Tensor } from "../graph/tensor.ts";
 import type { TensorSource } from "../io/safetensors.ts";
@@ -62,5 +63,6 @@ export interface Family<Config extends CommonConfig = CommonConfig, Batch = unkn
   layer(scope: Scope, config: Config, index: number): (activations: Activations, batch: Batch) => Activations;
   output(scope: Scope, config: Config): OutputStage<Batch>;
   metrics?(totals: Totals, config: Config, globalSequences: number): FamilyMetrics;
+  sharding(config: Config): ShardingTable;
   huggingFace: HuggingFaceFormat<Config>;
 }

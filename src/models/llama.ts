@@ -12,6 +12,7 @@ import {
   tokenBatch,
 } from "./decoder/decoder.ts";
 import { readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
+import { decoderSharding } from "./decoder/sharding.ts";
 import type { Family } from "./family.ts";
 
 const fields = decoderFields.extend({ type: oneOf("llama") });
@@ -30,6 +31,7 @@ export const llama: Family<DecoderConfig, TokenBatch> = {
   input: decoderInput,
   layer: (scope, config, index) => decoderLayer(scope, config, index, (layer) => gatedMlp(layer.at("mlp"), config)),
   output: decoderOutput,
+  sharding: (config) => decoderSharding(config, { gate_proj: "output", up_proj: "output", down_proj: "input" }),
   huggingFace: {
     readConfig: (json) => readDecoderConfig(json, {}, { normEps: 1e-6, ropeTheta: 10_000, context: 2048 }),
     writeConfig(config) {

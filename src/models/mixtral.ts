@@ -2,7 +2,7 @@ import type { z } from "zod";
 import { InputError } from "../errors.ts";
 import { nonNegative, oneOf, positive, whole } from "../fields.ts";
 import { swiglu } from "../graph/ops/activation.ts";
-import { balanceLoss, expertLoads, routeTopK } from "../graph/ops/moe.ts";
+import { expertLoads, routeTopK } from "../graph/ops/moe.ts";
 import type { Scope } from "../graph/scope.ts";
 import type { Totals } from "../graph/tallies.ts";
 import { range } from "../kernels/kernel.ts";
@@ -17,6 +17,7 @@ import {
 } from "./decoder/decoder.ts";
 import { unfuseExperts } from "./decoder/fused-experts.ts";
 import { readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
+import { decoderSharding } from "./decoder/sharding.ts";
 import type { Family, FamilyMetrics } from "./family.ts";
 
 const fields = decoderFields.extend({
@@ -43,7 +44,7 @@ function sparseMixture(scope: Scope, config: MixtralConfig, layer: number): Bloc
       const routing = routeTopK(router(tokens), segments, topK);
       const loads = expertLoads(routing, shape.sequences); // [sequences, experts]
       scope.report(`loads ${layer}`, loads);
-      scope.report("balance", balanceLoss(routing, loads, auxLoss / shape.globalSequences));
+      scope.report("balance", scope.balanceLoss(routing, loads, auxLoss / shape.globalSequences));
       return routing;
     });
 }
@@ -75,6 +76,8 @@ export const mixtral: Family<MixtralConfig, TokenBatch> = {
     decoderLayer(scope, config, index, (layer) => sparseMixture(layer.at("block_sparse_moe"), config, index)),
   output: decoderOutput,
   metrics,
+  sharding: (config) =>
+    decoderSharding(config, { gate: "partial", w1: "output", w3: "output", w2: "input" }, config.experts),
   huggingFace: {
     readConfig: (json) => readDecoderConfig(json, KEYS, DEFAULTS, { sliding_window: null, router_jitter_noise: 0 }),
     writeConfig: (config) =>

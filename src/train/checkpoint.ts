@@ -12,7 +12,7 @@ import { readJson, writeJson } from "../io/text.ts";
 import type { Cluster } from "./cluster.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
-import { checkSource, gather, scatter, specsOf } from "./whole-tensors.ts";
+import { checkSource, gather, scatter } from "./whole-tensors.ts";
 
 export const MANIFEST = "manifest.json";
 const CHECKPOINT_FORMAT = 1;
@@ -42,14 +42,14 @@ export async function saveCheckpoint(
   cluster: Cluster,
   run: Pick<Checkpoint, "step" | "data" | "recipe">,
 ): Promise<void> {
-  const specs = specsOf(cluster.summary.pieces);
+  const { specs } = cluster;
   const moments = MOMENTS.flatMap((kind) => specs.map(({ name, shape }) => ({ name: `${kind}.${name}`, shape })));
   async function* momentValues(): AsyncGenerator<Float32Array> {
     for (const kind of MOMENTS) yield* gather(cluster, kind);
   }
   await writeSafetensors(store, `${folder}/model.safetensors`, specs, gather(cluster, "weights"));
   await writeSafetensors(store, `${folder}/optimizer.safetensors`, moments, momentValues());
-  const progress = await cluster.call((rank) => rank.readProgress());
+  const [progress] = await cluster.all((rank) => rank.readProgress());
   await writeJson(store, `${folder}/${MANIFEST}`, { format: CHECKPOINT_FORMAT, progress, ...run });
 }
 
@@ -76,13 +76,13 @@ export async function restoreOptimizer(
   cluster: Cluster,
 ): Promise<void> {
   const file = await openSafetensors(store, `${folder}/optimizer.safetensors`);
-  const specs = specsOf(cluster.summary.pieces);
+  const { specs } = cluster;
   for (const kind of MOMENTS) {
     checkSource(
       specs.map((spec) => ({ ...spec, name: `${kind}.${spec.name}` })),
       file,
     );
-    await scatter(cluster, kind, { ...file, read: (name) => file.read(`${kind}.${name}`) });
+    await scatter(cluster, kind, { read: (name) => file.read(`${kind}.${name}`) });
   }
-  await cluster.call((rank) => rank.writeProgress(progress));
+  await cluster.all((rank) => rank.writeProgress(progress));
 }

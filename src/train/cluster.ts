@@ -1,9 +1,20 @@
-/** The workers of a run, seen from outside. */
-import { type Remote, wrap } from "comlink";
-import { InputError } from "../errors.ts";
+/** The workers of a run, seen from outside. Requests go through Comlink; tensors go straight from rank to rank. */
+import { type Remote, transfer, wrap } from "comlink";
+import { InputError, messageOf } from "../errors.ts";
 import { requestAdapter } from "../gpu/adapter.ts";
-import type { Rank, RankSetup, RankSummary } from "./rank.ts";
+import type { Totals } from "../graph/tallies.ts";
+import type { WeightSpec } from "../graph/weights.ts";
+import { range } from "../kernels/kernel.ts";
+import { countWorkers, type Layout } from "../parallel/layout.ts";
+import { nameOf, peersOf } from "../parallel/mesh.ts";
+import type { Recording } from "../parallel/recorder.ts";
+import type { Rank, RankSetup, RankSummary, StepReport } from "./rank.ts";
 import type { RankOpener } from "./rank-worker.ts";
+import { weightSpecs } from "./stages.ts";
+import { Watchdog } from "./watchdog.ts";
+
+/** How long ranks get to put their devices down before their workers are ended anyway. */
+const CLOSING_MS = 3000;
 
 /**
  * Held for good. Otherwise the last worker to end unloads the GPU's driver, and in Deno that crashes a process
@@ -11,45 +22,132 @@ import type { RankOpener } from "./rank-worker.ts";
  */
 const pinned: { adapter?: GPUAdapter } = {};
 
+/** One step, over all the ranks. */
+export interface StepResult {
+  totals: Totals;
+  /** By the rank that sent the most. */
+  bytesSent: number;
+  recordings: Recording[];
+}
+
 export class Cluster {
-  summary!: RankSummary;
-  private isClosed = false;
-  private rank!: Remote<Rank>;
-  private readonly worker = new Worker(new URL("./rank-worker.ts", import.meta.url), { type: "module" });
-  private readonly crashed = new Promise<never>((_, reject) => {
-    this.worker.onerror = (event) => {
-      event.preventDefault();
-      reject(new Error(`The worker failed: ${event.message ?? "its script could not be loaded"}`));
-    };
-  });
+  summaries: RankSummary[] = [];
+  /** The whole model's tensors, in the order that files hold them. */
+  readonly specs: WeightSpec[];
+  private readonly layout: Layout;
+  private readonly watchdog: Watchdog;
+  private readonly workers: Worker[];
+  private readonly ranks: Remote<Rank>[] = [];
+  /** Rejects at the first failure, or on closing. One rank's failure leaves the others waiting for it, so it ends all. */
+  private readonly ended = Promise.withResolvers<never>();
+  private closing: Promise<void> | undefined;
+
+  private constructor({ recipe }: RankSetup) {
+    this.layout = recipe.parallel;
+    this.specs = weightSpecs(recipe.model);
+    this.watchdog = new Watchdog(recipe.trainer.stallSeconds);
+    this.ended.promise.catch(() => {});
+    this.workers = range(countWorkers(this.layout)).map((rank) => {
+      const worker = new Worker(new URL("./rank-worker.ts", import.meta.url), { type: "module" });
+      worker.onerror = (event) => {
+        event.preventDefault();
+        this.fail(rank, new Error(event.message ?? "Its worker's script could not be loaded."));
+      };
+      return worker;
+    });
+  }
 
   static async open(setup: RankSetup): Promise<Cluster> {
     pinned.adapter ??= await requestAdapter();
-    const cluster = new Cluster();
+    const cluster = new Cluster(setup);
+    const { workers, ranks, watchdog } = cluster;
+    const share = { ...setup, hostMemory: setup.hostMemory && setup.hostMemory / workers.length };
+    const allPeers = connect(cluster.layout);
+    await cluster.settle(
+      workers.map(async (worker, rank) => {
+        const lines = { rank, peers: allPeers[rank], watchdog: watchdog.connect() };
+        const ports = [lines.watchdog, ...lines.peers.values()];
+        ranks[rank] = (await wrap<RankOpener>(worker).open(share, transfer(lines, ports))) as Remote<Rank>;
+      }),
+    );
+    cluster.summaries = await cluster.all((rank) => rank.summary);
+    return cluster;
+  }
+
+  /** Asks every rank at once. */
+  all<T>(request: (rank: Remote<Rank>, index: number) => Promise<T>): Promise<T[]> {
+    return this.closing ? this.ended.promise : this.settle(this.ranks.map(request));
+  }
+
+  /** Has every rank take some steps, and adds up their reports on each. */
+  async steps(request: (rank: Remote<Rank>) => Promise<StepReport[]>): Promise<StepResult[]> {
+    const byRank = await this.all(request);
+    return byRank[0].map((_, step) => {
+      const reports = byRank.map((ofRank) => ofRank[step]);
+      const totals: Totals = {};
+      for (const [name, values] of reports.flatMap((report) => Object.entries(report.totals))) {
+        totals[name] = values.map((value, index) => value + (totals[name]?.[index] ?? 0));
+      }
+      const bytesSent = Math.max(...reports.map((report) => report.bytesSent));
+      return { totals, bytesSent, recordings: reports.flatMap(({ recording }) => recording ?? []) };
+    });
+  }
+
+  close(): Promise<void> {
+    this.ended.reject(new Error("This model has been closed."));
+    this.closing ??= this.endWorkers();
+    return this.closing;
+  }
+
+  private async settle<T>(replies: readonly Promise<T>[]): Promise<T[]> {
+    const pending = new Set(replies.keys());
+    for (const [rank, reply] of replies.entries()) {
+      reply.then(
+        () => pending.delete(rank),
+        (error) => this.fail(rank, error),
+      );
+    }
+    const stopWatching = this.watchdog.watch(pending, (rank, seconds) => {
+      const advice = "If it is only slow, raise trainer.stallSeconds.";
+      this.fail(rank, new Error(`It has made no progress for ${Math.round(seconds)} s. ${advice}`));
+    });
     try {
-      cluster.rank = (await cluster.settle(wrap<RankOpener>(cluster.worker).open(setup))) as Remote<Rank>;
-      cluster.summary = await cluster.call((rank) => rank.summary);
-      return cluster;
+      // `ended` is first, and hears of a failure first, so its error is the one that names the rank.
+      return await Promise.race([this.ended.promise, Promise.all(replies)]);
     } catch (error) {
-      cluster.worker.terminate();
+      await this.close();
       throw error;
+    } finally {
+      stopWatching();
     }
   }
 
-  call<T>(request: (rank: Remote<Rank>) => Promise<T>): Promise<T> {
-    return this.isClosed ? Promise.reject(new Error("This model has been closed.")) : this.settle(request(this.rank));
+  private fail(rank: number, error: unknown): void {
+    // An error keeps its name between workers, but not its class.
+    const Kind = (error as Error | undefined)?.name === "InputError" ? InputError : Error;
+    const where = this.workers.length > 1 ? `The run failed on ${nameOf(this.layout, rank)}. ` : "";
+    this.ended.reject(Object.assign(new Kind(where + messageOf(error)), { cause: error }));
   }
 
-  async close(): Promise<void> {
-    if (this.isClosed) return;
-    this.isClosed = true;
-    await this.settle(this.rank.close()).finally(() => this.worker.terminate());
+  private async endWorkers(): Promise<void> {
+    const deadline = Promise.withResolvers<void>();
+    const timer = setTimeout(deadline.resolve, CLOSING_MS);
+    await Promise.race([Promise.allSettled(this.ranks.map((rank) => rank.close())), deadline.promise]);
+    clearTimeout(timer);
+    for (const worker of this.workers) worker.terminate();
+    this.watchdog.close();
   }
+}
 
-  private settle<T>(reply: Promise<T>): Promise<T> {
-    return Promise.race([reply, this.crashed]).catch((error: Error) => {
-      // An error keeps its name between workers, but not its class.
-      throw error.name === "InputError" ? new InputError(error.message) : error;
-    });
+/** For each rank, its end of a channel to each of its peers. */
+function connect(layout: Layout): Map<number, MessagePort>[] {
+  const ports = range(countWorkers(layout)).map(() => new Map<number, MessagePort>());
+  for (const [rank, own] of ports.entries()) {
+    for (const peer of peersOf(layout, rank).filter((other) => other > rank)) {
+      const { port1, port2 } = new MessageChannel();
+      own.set(peer, port1);
+      ports[peer].set(rank, port2);
+    }
   }
+  return ports;
 }

@@ -11,7 +11,7 @@ import { placeRowsKernel } from "../kernels/copy/kernel.ts";
 import { range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
 import type { BatchShape, CommonConfig } from "../models/family.ts";
-import { buildModel } from "./stages.ts";
+import { Stage } from "./stages.ts";
 
 const PROMPT_CHUNK = 32;
 
@@ -52,7 +52,7 @@ export class Decoder {
     tuning: Tuning,
     readonly capacity: number,
   ) {
-    const model = buildModel(config, withKvCache(plainPrimitives(weights, new Tallies()), capacity));
+    const model = new Stage(config, withKvCache(plainPrimitives(weights, new Tallies()), capacity));
     const shape = (length: number): BatchShape => ({
       sequences: 1,
       globalSequences: 1,
@@ -62,7 +62,7 @@ export class Decoder {
     [this.prefill] = workspace.load([trace(tuning, () => model.body(shape(PROMPT_CHUNK)))]);
     [this.decode] = workspace.load([
       trace(tuning, () => {
-        const blocks = model.output.logits(model.body(shape(1)).activations);
+        const blocks = model.output?.logits(model.body(shape(1)).activations) ?? [];
         this.blockWidths = blocks.map(widthOf);
         output(Object.fromEntries(blocks.entries()));
       }),

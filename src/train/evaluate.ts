@@ -37,7 +37,7 @@ export async function evaluate(
         );
       }),
     );
-    for (const totals of await cluster.call((rank) => rank.evaluate(batches))) sum += totals.loss[0];
+    for (const { totals } of await cluster.steps((rank) => rank.evaluate(batches))) sum += totals.loss[0];
     for (const { targetCount } of batches) targets += targetCount;
   }
   return targets > 0 ? { loss: sum / targets, perplexity: Math.exp(sum / targets), targets } : undefined;

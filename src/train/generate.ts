@@ -49,7 +49,7 @@ export async function generateTokens(
       // The model has never seen a later position, so it starts again from the newer half of its context.
       windowStart = fed = tokens.length - Math.ceil(capacity / 2);
     }
-    const logits = await cluster.call((rank) => rank.feed(tokens.slice(fed), fed - windowStart, capacity));
+    const [logits] = await cluster.all((rank) => rank.feed(tokens.slice(fed), fed - windowStart, capacity));
     fed = tokens.length;
     tokens.push(drawToken(logits, temperature, topP, uniformAt(key, index)));
   }

@@ -1,64 +1,134 @@
-/** The programs of a training run. Tracing them needs no device. */
-import { traceWithGradients } from "../graph/autodiff.ts";
+/** One rank's programs. This is where a model meets its layout. Tracing needs no device and no peers. */
+import { forget, traceWithGradients } from "../graph/autodiff.ts";
 import { adamw, sumSquares } from "../graph/ops/adamw.ts";
-import { plainPrimitives } from "../graph/primitives.ts";
+import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
 import type { Program } from "../graph/program.ts";
 import { Tallies } from "../graph/tallies.ts";
 import { state } from "../graph/tensor.ts";
 import { input, labelled, trace } from "../graph/trace.ts";
-import { BUCKET_WIDTH, Weights } from "../graph/weights.ts";
+import { BUCKET_WIDTH, Bucket, Weights } from "../graph/weights.ts";
+import { evenPart, type Range, range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
+import type { Activations, BatchShape } from "../models/family.ts";
+import { familyOf } from "../models/registry.ts";
+import { withContextParallelism } from "../parallel/context.ts";
+import {
+  borrowing,
+  ShardedBucket,
+  shareWeights,
+  sumEverywhere,
+  sumGradients,
+  zeroGradients,
+} from "../parallel/data.ts";
+import { withExpertParallelism } from "../parallel/expert.ts";
+import type { Mesh } from "../parallel/mesh.ts";
+import { receiveActivations, sendActivations, withPipelineParallelism } from "../parallel/pipeline.ts";
+import { withTensorParallelism } from "../parallel/tensor.ts";
 import type { Recipe } from "./recipe-fields.ts";
-import { type BuiltModel, buildModel } from "./stages.ts";
+import { Stage } from "./stages.ts";
+
+const WRAPPERS = [withPipelineParallelism, withExpertParallelism, withContextParallelism, withTensorParallelism];
 
 export class Programs {
-  readonly weights = new Weights();
+  readonly weights: Weights<ShardedBucket>;
   readonly tallies = new Tallies();
   /** See kernels/adamw. */
   readonly progress = state("the optimizer's progress", [3]);
-  private readonly model: BuiltModel;
+  /** The chunks of the model that this rank runs. Without a pipeline, chunk 0 is all of it. */
+  readonly chunks: { number: number; stage: Stage; arriving?: Activations }[];
+  private readonly shape: BatchShape;
 
   constructor(
     private readonly recipe: Recipe,
+    private readonly mesh: Mesh,
     private readonly tuning: Tuning,
   ) {
-    this.model = buildModel(recipe.model, plainPrimitives(this.weights, this.tallies));
+    const { model, parallel, data } = recipe;
+    const length = data.seqLength / parallel.cp;
+    this.shape = { sequences: data.microBatch, globalSequences: data.globalBatch, length, positions: data.seqLength };
+    this.weights = new Weights((spec) => new ShardedBucket(spec, mesh));
+    const primitives = this.primitives(this.weights, this.tallies);
+    this.chunks = range(parallel.virtualStages).map((visit) => {
+      const number = visit * parallel.pp + mesh.along("pp").index;
+      const layers = evenPart(model.layers, parallel.pp * parallel.virtualStages, number);
+      const arriving = number > 0 ? this.outputOf({ start: 0, count: layers.start }) : undefined;
+      return { number, stage: new Stage(model, primitives, layers), arriving };
+    });
   }
 
-  /** One micro-batch. It adds to the gradients. */
-  training(): [forward: Program, backward: Program] {
-    return traceWithGradients(this.tuning, () => this.loss());
+  /** One micro-batch through one chunk. It adds to the gradients. */
+  training(chunk: Chunk): [forward: Program, backward: Program] {
+    return traceWithGradients(this.tuning, () => this.run(chunk));
   }
 
-  evaluation(): Program {
-    return trace(this.tuning, () => this.loss());
+  evaluation(chunk: Chunk): Program {
+    return trace(this.tuning, () => this.run(chunk));
+  }
+
+  /** After the last micro-batch. */
+  reduction(): Program {
+    return trace(this.tuning, () => sumGradients(this.weights.buckets));
   }
 
   update(): Program {
     const { optim } = this.recipe;
-    const groups = this.weights.buckets.map((bucket) => ({
-      weights: bucket.state("weights"),
-      gradients: bucket.state("gradients"),
-      means: bucket.state("means"),
-      variances: bucket.state("variances"),
+    const { buckets } = this.weights;
+    const groups = buckets.map((bucket) => ({
+      weights: bucket.ownedState("weights"),
+      gradients: bucket.ownedState("gradients"),
+      means: bucket.ownedState("means"),
+      variances: bucket.ownedState("variances"),
       weightDecay: bucket.decays ? optim.weightDecay : 0,
     }));
+    // Each weight counts once in the norm, however many ranks hold it.
+    const counted = buckets.filter(({ isPrimary }) => isPrimary).map((bucket) => bucket.ownedState("gradients"));
     return trace(this.tuning, () =>
       labelled("the optimizer", () => {
         const lr = input("lr", [1], "f32");
-        const squares = sumSquares(
-          groups.map(({ gradients }) => gradients),
-          BUCKET_WIDTH,
-        );
+        const squares = sumSquares(counted, BUCKET_WIDTH);
+        sumEverywhere(this.mesh, squares);
         this.tallies.add("verdict", adamw(groups, { squares, lr, progress: this.progress }, optim));
+        shareWeights(buckets);
       }),
     );
   }
 
-  private loss(): void {
-    const { microBatch, globalBatch, seqLength } = this.recipe.data;
-    const shape = { sequences: microBatch, globalSequences: globalBatch, length: seqLength, positions: seqLength };
-    const { activations, batch } = this.model.body(shape);
-    labelled("the output", () => this.model.output.loss(activations, batch));
+  /** Instead of the update, to undo a step. */
+  discard(): Program {
+    return trace(this.tuning, () => zeroGradients(this.weights.buckets));
+  }
+
+  private run({ number, stage, arriving }: Chunk): void {
+    const stages = this.mesh.along("pp");
+    const { buckets } = this.weights;
+    const { activations, batch } = stage.body(this.shape, {
+      receive: arriving && (() => receiveActivations(stages, number, arriving)),
+      around: (run, isLayer) =>
+        borrowing(buckets, isLayer && this.recipe.trainer.recompute ? () => forget(run, Object.values) : run),
+    });
+    const { output } = stage;
+    if (output) labelled("the output", () => borrowing(buckets, () => output.loss(activations, batch)));
+    else sendActivations(stages, number, activations);
+  }
+
+  private primitives(weights: Weights, tallies: Tallies): Primitives {
+    const table = familyOf(this.recipe.model.type).sharding(this.recipe.model);
+    return WRAPPERS.reduce((inner, wrap) => wrap(inner, this.mesh, table), plainPrimitives(weights, tallies));
+  }
+
+  /** The shapes that these layers hand on, from a trace that is thrown away. So no family has to declare them. */
+  private outputOf(layers: Range): Activations {
+    const stage = new Stage(
+      this.recipe.model,
+      this.primitives(new Weights((spec) => new Bucket(spec)), new Tallies()),
+      layers,
+    );
+    let shapes: Activations = {};
+    trace(this.tuning, () => {
+      shapes = stage.body(this.shape).activations;
+    });
+    return shapes;
   }
 }
+
+type Chunk = Programs["chunks"][number];

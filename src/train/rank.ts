@@ -2,16 +2,21 @@
 import type { Batch } from "../data/batch.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { Gpu } from "../gpu/gpu.ts";
-import type { Io } from "../graph/program.ts";
+import type { MemoryPlan } from "../graph/memory.ts";
 import type { Totals } from "../graph/tallies.ts";
 import { type Tensor, view } from "../graph/tensor.ts";
-import type { Piece, StateKind } from "../graph/weights.ts";
+import { BUCKET_WIDTH, type Piece, STATE_KINDS, type StateKind } from "../graph/weights.ts";
 import { type Replay, Workspace } from "../graph/workspace.ts";
-import { range } from "../kernels/kernel.ts";
+import type { Range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
+import { Mailbox } from "../parallel/mailbox.ts";
+import { Mesh } from "../parallel/mesh.ts";
+import { Recorder, type Recording, type TurnTaking } from "../parallel/recorder.ts";
 import { Decoder } from "./decoding.ts";
 import { Programs } from "./programs.ts";
 import type { Recipe } from "./recipe-fields.ts";
+import { microBatchesOf, StepRunner } from "./step-runner.ts";
+import { reportStatus } from "./watchdog.ts";
 
 export interface DeviceOptions {
   /** The bytes that a software adapter may use. It has no limit of its own short of the machine's memory. */
@@ -26,11 +31,27 @@ export interface RankSetup extends DeviceOptions {
   trains: boolean;
 }
 
+export interface RankLines {
+  rank: number;
+  peers: Map<number, MessagePort>;
+  watchdog: MessagePort;
+}
+
 export interface RankSummary {
   adapter: AdapterSummary;
   pieces: Piece[];
-  /** The GPU memory of a training step. */
-  peakBytes: number;
+  /** For each bucket, the rows that this rank holds, and those that it is the one to save. */
+  buckets: { held: Record<StateKind, Range>; saved?: Range }[];
+  /** In a training step. */
+  memory: MemoryPlan["bytes"];
+}
+
+/** What one rank has to say of one step. */
+export interface StepReport {
+  /** Its share of the step's totals. */
+  totals: Totals;
+  bytesSent: number;
+  recording?: Recording;
 }
 
 /** Some elements of a bucket. */
@@ -43,35 +64,47 @@ export interface Extent {
 export class Rank {
   readonly summary: RankSummary;
   private readonly tuning: Tuning;
+  private readonly mailbox: Mailbox;
+  private readonly mesh: Mesh;
   private readonly workspace: Workspace;
   private readonly programs: Programs;
-  private readonly training: Record<"forward" | "backward" | "update", Replay> | undefined;
-  private evaluation: Replay | undefined;
+  private readonly runner: StepRunner | undefined;
+  private evaluation: Replay[] | undefined;
   private decoder: Decoder | undefined;
 
   private constructor(
     private readonly gpu: Gpu,
     private readonly setup: RankSetup,
+    lines: RankLines,
   ) {
     const { adapter } = gpu;
+    const { recipe, trains } = setup;
     this.tuning = { adapterClass: adapter.class, pinned: setup.pinned };
+    this.mailbox = new Mailbox(lines.peers);
+    this.mesh = new Mesh(recipe.parallel, lines.rank, this.mailbox);
+    reportStatus(lines.watchdog, gpu, this.mailbox);
     this.workspace = new Workspace(gpu, adapter.class === "software" ? setup.hostMemory : undefined);
-    this.programs = new Programs(setup.recipe, this.tuning);
+    this.programs = new Programs(recipe, this.mesh, this.tuning);
+
     const { buckets, pieces } = this.programs.weights;
-    const kinds: StateKind[] = setup.trains ? ["weights", "gradients", "means", "variances"] : ["weights"];
+    const kinds = trains ? STATE_KINDS : (["weights"] as const);
     this.workspace.reserve(buckets.flatMap((bucket) => kinds.map((kind) => bucket.state(kind))));
-    if (setup.trains) {
-      const [forward, backward] = this.workspace.load(this.programs.training());
-      const [update] = this.workspace.load([this.programs.update()]);
-      this.training = { forward, backward, update };
-    }
-    this.summary = { adapter, pieces, peakBytes: this.workspace.memory.bytes.total };
+    if (trains) this.runner = new StepRunner(recipe, this.mesh, this.programs, this.workspace);
+    this.summary = {
+      adapter,
+      pieces,
+      buckets: buckets.map((bucket) => ({
+        held: Object.fromEntries(STATE_KINDS.map((kind) => [kind, bucket.held(kind)])) as Record<StateKind, Range>,
+        saved: bucket.isPrimary ? bucket.owned : undefined,
+      })),
+      memory: this.workspace.memory.bytes,
+    };
   }
 
-  static async open(setup: RankSetup): Promise<Rank> {
+  static async open(setup: RankSetup, lines: RankLines): Promise<Rank> {
     const gpu = await Gpu.open("largest");
     try {
-      const rank = new Rank(gpu, setup);
+      const rank = new Rank(gpu, setup, lines);
       await gpu.check();
       return rank;
     } catch (error) {
@@ -80,26 +113,42 @@ export class Rank {
     }
   }
 
-  train(steps: readonly { batch: Batch; lr: number }[]): Promise<Totals[]> {
-    return this.programs.tallies.collect(this.workspace, steps, async ({ batch, lr }) => {
-      await this.accumulate(batch);
-      await this.training?.update({ inputs: { lr: Float32Array.of(lr) }, outputs: {} });
-    });
+  train(steps: readonly { batch: Batch; lr: number; isRecorded?: boolean }[]): Promise<StepReport[]> {
+    return this.report(steps, ({ batch, lr, isRecorded }) =>
+      this.record(isRecorded ? new Recorder(this.mesh.rank, this.gpu.queue) : undefined, async (recorder) => {
+        await this.runner?.accumulate(batch, recorder);
+        await this.runner?.update(lr, recorder);
+      }),
+    );
   }
 
   /** A step without its update, which leaves the raw gradients to be read. */
-  async gradients(batch: Batch): Promise<Totals[]> {
-    return await this.programs.tallies.collect(this.workspace, [batch], () => this.accumulate(batch));
+  gradients(batch: Batch): Promise<StepReport[]> {
+    return this.report([batch], async () => void (await this.runner?.accumulate(batch)));
   }
 
-  evaluate(batches: readonly Batch[]): Promise<Totals[]> {
-    this.evaluation ??= this.workspace.load([this.programs.evaluation()])[0];
-    const { evaluation } = this;
-    return this.programs.tallies.collect(this.workspace, batches, async (batch) => {
-      for (const io of this.microBatches(batch)) await evaluation(io);
+  /** Times a step's gradient while the ranks take turns on the GPU, and then throws the gradient away. */
+  async rehearse(batch: Batch, turns: TurnTaking): Promise<StepReport[]> {
+    const recorder = await Recorder.alone(this.mesh.rank, this.gpu.queue, turns);
+    return this.report([batch], async () => {
+      const recording = await this.record(recorder, async () => this.runner?.accumulate(batch, recorder));
+      await this.runner?.discardGradients();
+      return recording;
     });
   }
 
+  evaluate(batches: readonly Batch[]): Promise<StepReport[]> {
+    const { programs, workspace } = this;
+    this.evaluation ??= programs.chunks.flatMap((chunk) => workspace.load([programs.evaluation(chunk)]));
+    const { evaluation } = this;
+    return this.report(batches, async (batch) => {
+      const ios = microBatchesOf(batch, this.setup.recipe, this.mesh);
+      for (const replay of evaluation) for (const io of ios) await replay(io);
+      return undefined;
+    });
+  }
+
+  /** For a rank that holds the whole model. See `Decoder.feed`. */
   feed(tokens: number[], start: number, capacity: number): Promise<Float32Array> {
     if (!this.decoder || this.decoder.capacity < capacity) {
       this.decoder = new Decoder(this.setup.recipe.model, this.programs.weights, this.workspace, this.tuning, capacity);
@@ -132,31 +181,39 @@ export class Rank {
   }
 
   close(): Promise<void> {
+    this.mailbox.close();
     return this.gpu.close();
   }
 
-  private async accumulate(batch: Batch): Promise<void> {
-    for (const io of this.microBatches(batch)) {
-      await this.training?.forward(io);
-      await this.training?.backward(io);
-    }
+  private async report<T>(
+    steps: readonly T[],
+    run: (step: T) => Promise<Recording | undefined>,
+  ): Promise<StepReport[]> {
+    const reports: Omit<StepReport, "totals">[] = [];
+    const allTotals = await this.programs.tallies.collect(this.workspace, steps, async (step) => {
+      const before = this.mailbox.bytesSent;
+      const recording = await run(step);
+      reports.push({ recording, bytesSent: this.mailbox.bytesSent - before });
+    });
+    // Tensor-parallel ranks tally the same tokens, and all ranks reach the same verdict. One speaks for each.
+    return allTotals.map(({ verdict, ...sums }, index) => ({
+      ...reports[index],
+      totals: { ...(this.mesh.along("tp").index === 0 && sums), ...(this.mesh.rank === 0 && verdict && { verdict }) },
+    }));
   }
 
-  private microBatches({ fields, targetCount }: Batch): Io[] {
-    const { globalBatch, microBatch, seqLength } = this.setup.recipe.data;
-    const size = microBatch * seqLength;
-    // Dividing by the whole step's targets, not each micro-batch's, makes the split invisible to the mathematics.
-    const targetWeight = Float32Array.of(1 / Math.max(targetCount, 1));
-    return range(globalBatch / microBatch).map((index) => {
-      const cut = Object.entries(fields).map(([name, values]) => [
-        name,
-        values.subarray(index * size, (index + 1) * size),
-      ]);
-      return { inputs: { ...Object.fromEntries(cut), targetWeight }, outputs: {} };
-    });
+  private async record(
+    recorder: Recorder | undefined,
+    run: (recorder?: Recorder) => Promise<void>,
+  ): Promise<Recording | undefined> {
+    if (!recorder) return void (await run());
+    this.mailbox.listeners.add(recorder);
+    await run(recorder).finally(() => this.mailbox.listeners.delete(recorder));
+    return { events: recorder.events, deeds: recorder.deeds };
   }
 
   private locate(kind: StateKind, { bucket, start, length }: Extent): Tensor {
-    return view(this.programs.weights.buckets[bucket].state(kind), [length], start);
+    const holder = this.programs.weights.buckets[bucket];
+    return view(holder.state(kind), [length], start - holder.held(kind).start * BUCKET_WIDTH);
   }
 }

@@ -3,6 +3,7 @@ import type { z } from "zod";
 import { InputError } from "../errors.ts";
 import { text } from "../fields.ts";
 import { familyOf } from "../models/registry.ts";
+import { brokenRule, checkLayout, type Layout, type Workload } from "../parallel/layout.ts";
 import { type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS } from "./recipe-fields.ts";
 import { type Fields, flatten, keysOf, mergeFields, roleOf } from "./recipe-merge.ts";
 
@@ -19,15 +20,26 @@ export function resolveRecipe(base: RecipeInput, overrides: Overrides = {}, orig
   const model = { ...family.complete(modelFields, data.seqLength), from: from as string | undefined };
   if (origin) checkArchitecture(model, origin);
 
+  const parallel = parseSection("parallel", SECTIONS.parallel, fields);
+  const work = { ...family.sharding(model), ...data, layers: model.layers };
   // Only recipes that we resolved have a format. Their micro-batch was most likely our choice, so it may give way.
-  const isMicroBatchSet = "data.microBatch" in overrides || base.format === undefined;
+  const mayShrink =
+    !("data.microBatch" in overrides) &&
+    (data.microBatch === undefined ||
+      (base.format !== undefined && Object.keys(overrides).some((key) => /^(parallel\.|data\.globalBatch)/.test(key))));
+  checkLayout(parallel, mayShrink ? { ...work, microBatch: undefined } : work);
   return {
     format: RECIPE_FORMAT,
     model,
-    data: { ...data, microBatch: fitMicroBatch(data, isMicroBatchSet) },
+    data: { ...data, microBatch: mayShrink ? fitMicroBatch(parallel, work) : Number(data.microBatch) },
     optim: parseSection("optim", SECTIONS.optim, fields),
+    parallel,
     trainer: parseSection("trainer", SECTIONS.trainer, fields),
   };
+}
+
+export function onOneRank(recipe: Recipe): Recipe {
+  return { ...recipe, parallel: SECTIONS.parallel.parse({}) };
 }
 
 function parseSection<Schema extends z.ZodObject>(section: string, schema: Schema, fields: Fields): z.infer<Schema> {
@@ -52,13 +64,14 @@ function checkArchitecture(model: Recipe["model"], origin: Recipe): void {
     throw new InputError(`${key} is ${wanted[key]}, but the model to load has ${actual[key]}. Leave ${key} out.`);
 }
 
-function fitMicroBatch({ microBatch, globalBatch, seqLength }: z.infer<typeof SECTIONS.data>, isSet: boolean): number {
-  if (microBatch !== undefined && isSet && globalBatch % microBatch !== 0) {
-    throw new InputError(
-      `data.microBatch (${microBatch}) must divide data.globalBatch (${globalBatch}). Change it, or leave it out.`,
-    );
-  }
-  let size = Math.min(globalBatch, microBatch ?? Math.max(1, Math.floor(MICRO_BATCH_TOKENS / seqLength)));
-  while (globalBatch % size !== 0) size--;
-  return size;
+function fitMicroBatch(layout: Layout, work: Workload): number {
+  const { dp, pp } = layout;
+  // A pipeline needs several micro-batches a stage to stay busy.
+  const forPipeline = work.globalBatch / dp / (pp > 1 ? 2 * pp : 1);
+  let microBatch = Math.max(
+    1,
+    Math.floor(Math.min(forPipeline, work.microBatch ?? MICRO_BATCH_TOKENS / work.seqLength)),
+  );
+  while (brokenRule(layout, { ...work, microBatch })) microBatch--;
+  return microBatch;
 }

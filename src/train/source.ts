@@ -1,20 +1,16 @@
 /** A trained model, wherever it is kept: a run folder, a checkpoint or a Hugging Face folder. */
 import { InputError, withContext } from "../errors.ts";
-import { plainPrimitives } from "../graph/primitives.ts";
-import { Tallies } from "../graph/tallies.ts";
-import { type WeightSpec, Weights } from "../graph/weights.ts";
 import { openModelWeights } from "../io/model-folder.ts";
 import { type TensorSource, writeSafetensors } from "../io/safetensors.ts";
 import { isOccupied, type Store } from "../io/store.ts";
 import { readJson, writeJson } from "../io/text.ts";
-import type { CommonConfig } from "../models/family.ts";
 import { familyOf } from "../models/registry.ts";
 import { type Checkpoint, MANIFEST, openCheckpoint } from "./checkpoint.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
 import { RunFolder } from "./run-folder.ts";
-import { buildModel } from "./stages.ts";
-import { checkSource, specsOf } from "./whole-tensors.ts";
+import { weightSpecs } from "./stages.ts";
+import { checkSource } from "./whole-tensors.ts";
 
 const CONFIG = "config.json";
 /** The key by which an exported config.json says that its tokens are bytes. */
@@ -28,12 +24,6 @@ export interface Source {
   isFromRun: boolean;
   weights: TensorSource;
   warnings: string[];
-}
-
-export function weightSpecs(config: CommonConfig): WeightSpec[] {
-  const weights = new Weights();
-  buildModel(config, plainPrimitives(weights, new Tallies()));
-  return specsOf(weights.pieces);
 }
 
 export async function openSource(store: Store, path: string): Promise<Source> {

@@ -1,31 +1,66 @@
-import type { Primitives } from "../graph/primitives.ts";
+import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
 import { Scope } from "../graph/scope.ts";
+import { Tallies } from "../graph/tallies.ts";
 import { labelled } from "../graph/trace.ts";
-import { range } from "../kernels/kernel.ts";
-import type { Activations, BatchShape, CommonConfig, OutputStage } from "../models/family.ts";
+import { Bucket, type WeightSpec, Weights } from "../graph/weights.ts";
+import { type Range, range } from "../kernels/kernel.ts";
+import type { Activations, BatchShape, CommonConfig, Family, OutputStage } from "../models/family.ts";
 import { familyOf } from "../models/registry.ts";
 
-export interface BuiltModel {
-  /** Traces the upload of a batch, the input stage and the layers. */
-  body(shape: BatchShape): { activations: Activations; batch: unknown };
-  output: OutputStage<unknown>;
+interface Part {
+  label: string;
+  isLayer: boolean;
+  run(activations: Activations, batch: unknown): Activations;
 }
 
-/** Declares all of a model's weights, through `primitives`. */
-export function buildModel(config: CommonConfig, primitives: Primitives): BuiltModel {
-  const family = familyOf(config.type);
-  const scope = new Scope(primitives);
-  const input = family.input(scope, config);
-  const layers = range(config.layers).map((index) => family.layer(scope, config, index));
-  return {
-    body(shape) {
-      const batch = family.batch(config, shape);
-      let activations = labelled("the input", () => input(batch));
-      for (const [index, layer] of layers.entries()) {
-        activations = labelled(`layer ${index}`, () => layer(activations, batch));
-      }
-      return { activations, batch };
-    },
-    output: family.output(scope, config),
-  };
+export interface StageHooks {
+  /** Traces the arrival of what the layers before this stage have made. */
+  receive?(): Activations;
+  /** Wraps the tracing of the input stage and of each layer. */
+  around?(run: () => Activations, isLayer: boolean): Activations;
+}
+
+/** Some consecutive layers of a model, with its input stage if they are the first and its output if the last. */
+export class Stage {
+  readonly output: OutputStage<unknown> | undefined;
+  private readonly family: Family;
+  private readonly parts: Part[] = [];
+
+  /** Declares the stage's weights, through `primitives`. */
+  constructor(
+    private readonly config: CommonConfig,
+    primitives: Primitives,
+    { start, count }: Range = { start: 0, count: config.layers },
+  ) {
+    this.family = familyOf(config.type);
+    const scope = new Scope(primitives);
+    if (start === 0) {
+      const input = this.family.input(scope, config);
+      this.parts.push({ label: "the input", isLayer: false, run: (_, batch) => input(batch) });
+    }
+    for (const index of range(count).map((offset) => start + offset)) {
+      this.parts.push({ label: `layer ${index}`, isLayer: true, run: this.family.layer(scope, config, index) });
+    }
+    if (start + count === config.layers) this.output = this.family.output(scope, config);
+  }
+
+  /** Traces the upload of a batch, and everything up to the output stage. */
+  body(
+    shape: BatchShape,
+    { receive, around = (run) => run() }: StageHooks = {},
+  ): { activations: Activations; batch: unknown } {
+    const batch = this.family.batch(this.config, shape);
+    let activations = receive?.() ?? {};
+    for (const { label, isLayer, run } of this.parts) {
+      activations = labelled(label, () => around(() => run(activations, batch), isLayer));
+    }
+    return { activations, batch };
+  }
+}
+
+/** Each of a model's tensors once, in the order in which it declares them. */
+export function weightSpecs(config: CommonConfig): WeightSpec[] {
+  const weights = new Weights((spec) => new Bucket(spec));
+  new Stage(config, plainPrimitives(weights, new Tallies()));
+  return [...new Map(weights.pieces.map(({ spec: { name, shape, init } }) => [name, { name, shape, init }])).values()];
 }

@@ -6,6 +6,7 @@ import { type Evaluation, evaluate } from "./evaluate.ts";
 import { type GenerateOptions, generateText } from "./generate.ts";
 import { resolveWithData } from "./prepare.ts";
 import type { DeviceOptions } from "./rank.ts";
+import { onOneRank } from "./recipe.ts";
 import type { Overrides, Recipe } from "./recipe-fields.ts";
 import { exportHuggingFace, openSource, type Source } from "./source.ts";
 import { scatter } from "./whole-tensors.ts";
@@ -30,13 +31,13 @@ export class TrainedModel {
 
   /** Over all of `data.path` if the overrides give one, and otherwise over the run's validation split. */
   async evaluate(overrides: Overrides = {}): Promise<Evaluation> {
-    const stray = Object.keys(overrides).find((key) => !key.startsWith("data."));
-    if (stray) throw new InputError(`${stray} has no bearing on an evaluation. Only data fields do.`);
+    const stray = Object.keys(overrides).find((key) => !/^(data|parallel)\./.test(key));
+    if (stray) throw new InputError(`${stray} has no bearing on an evaluation. Only data and parallel fields do.`);
     const { recipe: saved, isFromRun } = this.source;
     const isOtherData = "data.path" in overrides;
     if (!isOtherData && !isFromRun)
       throw new InputError("This model has no validation split of its own. Give data.path.");
-    const base = { ...saved, data: { ...saved.data, tokenizer: undefined } };
+    const base = { ...onOneRank(saved), data: { ...saved.data, tokenizer: undefined } };
     const asked = isOtherData ? { ...overrides, "data.split": "100" } : overrides;
     const { recipe, data, warnings } = await resolveWithData(this.store, base, asked, saved);
     this.warnings.push(...warnings);
@@ -50,7 +51,7 @@ export class TrainedModel {
   /** The text that the model adds to the prompt. */
   generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
     const { recipe } = this.source;
-    return this.onDevice(recipe, (cluster) => generateText(cluster, recipe, prompt, options));
+    return this.onDevice(onOneRank(recipe), (cluster) => generateText(cluster, recipe, prompt, options));
   }
 
   /** Writes a Hugging Face folder. */

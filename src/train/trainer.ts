@@ -1,22 +1,27 @@
+import { proxy } from "comlink";
+import type { Batch } from "../data/batch.ts";
 import { sampleOrder } from "../data/order.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { TALLY_STEPS } from "../graph/tallies.ts";
 import { MemoryStore } from "../io/memory-store.ts";
 import type { Store } from "../io/store.ts";
 import { range } from "../kernels/kernel.ts";
-import type { FamilyMetrics } from "../models/family.ts";
-import { familyOf } from "../models/registry.ts";
+import { nameOf } from "../parallel/mesh.ts";
+import type { RankEvent } from "../parallel/recorder.ts";
+import { replayTimeline, type Timeline } from "../parallel/timeline.ts";
 import { restoreOptimizer, saveCheckpoint } from "./checkpoint.ts";
-import { Cluster } from "./cluster.ts";
+import { Cluster, type StepResult } from "./cluster.ts";
 import { batchOf, evaluate } from "./evaluate.ts";
-import { type GenerateOptions, generateText } from "./generate.ts";
+import type { GenerateOptions } from "./generate.ts";
+import { metricsOf, type StepMetrics } from "./metrics.ts";
 import { type PreparedRun, prepareRun } from "./prepare.ts";
-import type { DeviceOptions } from "./rank.ts";
+import type { DeviceOptions, RankSummary } from "./rank.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
 import { RunFolder } from "./run-folder.ts";
+import { Sampler } from "./sampler.ts";
 import { learningRate } from "./schedule.ts";
 import { Turns } from "./turns.ts";
-import { initialWeights, scatter, sizeOf, specsOf } from "./whole-tensors.ts";
+import { initialWeights, scatter, sizeOf } from "./whole-tensors.ts";
 
 /** Steps are sent to the GPU in bursts of about this long: short enough to watch, long enough to hide the wait. */
 const BURST_MS = 500;
@@ -31,31 +36,22 @@ export interface TrainerOptions extends Pick<DeviceOptions, "hostMemory"> {
   out?: string;
 }
 
-/** A line of metrics.jsonl. docs/runs.md says what each figure means. */
-export interface StepMetrics extends FamilyMetrics {
-  step: number;
-  loss: number;
-  gradNorm: number;
-  lr: number;
-  stepMs: number;
-  tokensPerSecond: number;
-  peakBytes: number;
-  valLoss?: number;
-  /** The gradient was not finite, so the weights and moments were left as they were. */
-  skipped?: true;
-}
-
 export interface RunOptions {
   /** Stops the run after the steps under way, with a checkpoint. */
   signal?: AbortSignal;
   /** Steps run in bursts, so the model may be a few steps further on than the one reported. */
   onStep?(metrics: StepMetrics): void | Promise<void>;
+  /** Hears what each rank did in a step. Timing that takes a wait after every pass, so it slows the run. */
+  onEvents?(events: RankEvent[], step: number): void;
+  /** How many steps `onEvents` hears of, from the start of this call. The default is all. */
+  eventSteps?: number;
 }
 
 export class Trainer {
   private completed: number;
   private savedStep: number;
   private skippedInARow = 0;
+  private isWarm = false;
   /** A burst of steps, a save and a sample each need the device to themselves. */
   private readonly device = new Turns();
   private readonly runs = new Turns();
@@ -63,6 +59,7 @@ export class Trainer {
   private constructor(
     private readonly prepared: PreparedRun,
     private readonly cluster: Cluster,
+    private readonly sampler: Sampler,
     private readonly store: Store,
     private readonly folder: RunFolder | undefined,
   ) {
@@ -77,11 +74,11 @@ export class Trainer {
     const { recipe, source, checkpoint } = prepared;
     const cluster = await Cluster.open({ ...device, recipe, trains: true });
     try {
-      const weights = source?.weights ?? initialWeights(specsOf(cluster.summary.pieces), recipe.trainer.seed);
+      const weights = source?.weights ?? initialWeights(cluster.specs, recipe.trainer.seed);
       await scatter(cluster, "weights", weights);
       if (checkpoint) await restoreOptimizer(store, checkpoint, cluster);
       await folder?.begin(recipe, checkpoint?.step ?? 0);
-      return new Trainer(prepared, cluster, store, folder);
+      return new Trainer(prepared, cluster, new Sampler(cluster, recipe, device), store, folder);
     } catch (error) {
       await cluster.close();
       throw error;
@@ -103,11 +100,16 @@ export class Trainer {
   }
 
   get adapter(): AdapterSummary {
-    return this.cluster.summary.adapter;
+    return this.cluster.summaries[0].adapter;
   }
 
   get parameters(): number {
-    return specsOf(this.cluster.summary.pieces).reduce((sum, spec) => sum + sizeOf(spec), 0);
+    return this.cluster.specs.reduce((sum, spec) => sum + sizeOf(spec), 0);
+  }
+
+  /** Each rank's name and its GPU memory in bytes: weights and optimizer, saved activations, and scratch. */
+  get ranks(): { name: string; memory: RankSummary["memory"] }[] {
+    return this.cluster.summaries.map(({ memory }, rank) => ({ name: nameOf(this.recipe.parallel, rank), memory }));
   }
 
   /** Trains up to `trainer.steps`. After a stop it can be called again. */
@@ -117,22 +119,36 @@ export class Trainer {
 
   /** The text that the model, as it is now, adds to the prompt. During a run, it waits for the steps under way. */
   generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
-    return this.device.during(() => generateText(this.cluster, this.recipe, prompt, options));
+    return this.device.during(() => this.sampler.generate(this.completed, prompt, options));
   }
 
-  /** Frees the device and ends the worker. */
-  close(): Promise<void> {
-    return this.device.during(() => this.cluster.close());
+  /** The next step's gradient as it would run with a device for each rank. It leaves the run as it was. */
+  replayTimeline(): Promise<Timeline> {
+    return this.device.during(async () => {
+      const batch = await this.batchAt(this.completed + 1);
+      const turns = proxy(new Turns());
+      const rehearse = (): Promise<StepResult[]> => this.cluster.steps((rank) => rank.rehearse(batch, turns));
+      if (!this.isWarm) await rehearse(); // The first pass compiles the kernels.
+      const [{ recordings }] = await rehearse();
+      return replayTimeline(recordings.map(({ deeds }) => deeds));
+    });
   }
 
-  private async loop({ signal, onStep }: RunOptions): Promise<void> {
+  /** Frees the devices and ends the workers. */
+  async close(): Promise<void> {
+    await this.device.during(() => Promise.all([this.cluster.close(), this.sampler.close()]));
+  }
+
+  private async loop({ signal, onStep, onEvents, eventSteps = Number.POSITIVE_INFINITY }: RunOptions): Promise<void> {
+    const lastRecorded = onEvents ? this.completed + eventSteps : 0;
     const { steps, evalEvery, evalBatches, checkpointEvery } = this.recipe.trainer;
     const stepsUntil = (every: number): number => (every > 0 ? every - (this.completed % every) : steps);
     const isDue = (every: number): boolean => this.completed === steps || (every > 0 && this.completed % every === 0);
     let burst = 1;
     while (this.completed < steps && !signal?.aborted) {
       const count = Math.min(burst, steps - this.completed, stepsUntil(evalEvery), stepsUntil(checkpointEvery));
-      const lines = await this.device.during(() => this.takeSteps(count));
+      const taken = await this.device.during(() => this.takeSteps(count, lastRecorded));
+      const lines = taken.map(({ metrics }) => metrics);
       const last = lines[count - 1];
       burst = Math.max(1, Math.min(TALLY_STEPS, Math.floor(BURST_MS / last.stepMs)));
       if (isDue(evalEvery)) {
@@ -142,7 +158,10 @@ export class Trainer {
         )?.loss;
       }
       await this.folder?.appendMetrics(lines);
-      for (const line of lines) await onStep?.(line);
+      for (const { metrics, events } of taken) {
+        if (metrics.step <= lastRecorded) onEvents?.(events, metrics.step);
+        await onStep?.(metrics);
+      }
       this.checkProgress(lines);
       // While steps are being skipped the weights are in doubt, and saving them would push out good checkpoints.
       if (isDue(checkpointEvery) && this.skippedInARow === 0) await this.save();
@@ -150,40 +169,38 @@ export class Trainer {
     await this.save();
   }
 
-  private async takeSteps(count: number): Promise<StepMetrics[]> {
-    const { recipe, cluster } = this;
-    const { globalBatch, seqLength, shuffle } = recipe.data;
+  private batchAt(step: number): Promise<Batch> {
+    const { data, trainer } = this.recipe;
     const { train } = this.prepared.data;
+    const order = { size: train.size, seed: trainer.seed, shuffle: data.shuffle };
+    return batchOf(train, sampleOrder(order, (step - 1) * data.globalBatch, data.globalBatch), this.recipe);
+  }
+
+  private async takeSteps(
+    count: number,
+    lastRecorded: number,
+  ): Promise<{ metrics: StepMetrics; events: RankEvent[] }[]> {
+    const { recipe, cluster } = this;
     const started = performance.now();
     const steps = await Promise.all(
       range(count).map(async (offset) => {
         const step = this.completed + offset + 1;
-        const indices = sampleOrder(
-          { size: train.size, seed: recipe.trainer.seed, shuffle },
-          (step - 1) * globalBatch,
-          globalBatch,
-        );
-        return { step, batch: await batchOf(train, indices, recipe), lr: learningRate(recipe, step) };
+        return {
+          step,
+          batch: await this.batchAt(step),
+          lr: learningRate(recipe, step),
+          isRecorded: step <= lastRecorded,
+        };
       }),
     );
-    const allTotals = await cluster.call((rank) => rank.train(steps));
+    const results = await cluster.steps((rank) => rank.train(steps));
     const stepMs = (performance.now() - started) / count;
     this.completed += count;
-    return steps.map(({ step, batch, lr }, index) => {
-      const totals = allTotals[index];
-      const [gradNorm, isSkipped] = totals.verdict;
-      return {
-        step,
-        loss: totals.loss[0] / Math.max(batch.targetCount, 1),
-        gradNorm: isSkipped ? Number.NaN : gradNorm,
-        lr,
-        stepMs,
-        tokensPerSecond: (globalBatch * seqLength * 1000) / stepMs,
-        peakBytes: cluster.summary.peakBytes,
-        ...familyOf(recipe.model.type).metrics?.(totals, recipe.model, globalBatch),
-        ...(isSkipped ? { skipped: true as const } : {}),
-      };
-    });
+    this.isWarm = true;
+    return results.map((result, index) => ({
+      metrics: metricsOf(recipe, cluster.summaries, { ...steps[index], stepMs }, result),
+      events: result.recordings.flatMap(({ events }) => events),
+    }));
   }
 
   private checkProgress(lines: readonly StepMetrics[]): void {

@@ -1,23 +1,18 @@
-/** Files hold whole, dense tensors, and ranks hold padded pieces in buckets. This moves state between the two. */
+/** Files hold whole, dense tensors, and ranks hold padded shards in buckets. This moves state between the two. */
 import { normals, randomKey } from "../data/random.ts";
 import { InputError } from "../errors.ts";
 import { rowsOf, widthOf } from "../graph/tensor.ts";
-import { type Piece, partOf, type StateKind, type WeightSpec } from "../graph/weights.ts";
+import { BUCKET_WIDTH, type Piece, partOf, type StateKind, type WeightSpec } from "../graph/weights.ts";
 import type { TensorSource } from "../io/safetensors.ts";
-import { roundUp } from "../kernels/kernel.ts";
+import { type Range, roundUp } from "../kernels/kernel.ts";
 import type { Cluster } from "./cluster.ts";
-import type { Extent } from "./rank.ts";
+import type { Extent, RankSummary } from "./rank.ts";
 
 /** Each exchange with a rank costs a wait, so small tensors travel together, up to this many values. */
 const VALUES_PER_EXCHANGE = 2 ** 22;
 
 export function sizeOf(spec: WeightSpec): number {
   return rowsOf(spec) * widthOf(spec);
-}
-
-/** Each named tensor once, in the model's order. */
-export function specsOf(pieces: readonly Piece[]): WeightSpec[] {
-  return [...new Map(pieces.map(({ spec }) => [spec.name, spec])).values()];
 }
 
 /** A value depends only on the seed, the tensor's name and its index in the whole tensor. */
@@ -50,40 +45,46 @@ export function checkSource(specs: readonly WeightSpec[], { path, shapes }: Tens
   return [...shapes.keys()].filter((name) => !wanted.has(name));
 }
 
-export async function scatter(cluster: Cluster, kind: StateKind, source: TensorSource): Promise<void> {
-  for (const pieces of exchanges(cluster.summary.pieces)) {
+/** Gives each rank just the values that it holds. */
+export async function scatter(cluster: Cluster, kind: StateKind, source: Pick<TensorSource, "read">): Promise<void> {
+  for (const specs of exchanges(cluster.specs)) {
     const wholes = new Map<string, Float32Array>();
-    for (const { name } of specsOf(pieces)) wholes.set(name, await source.read(name));
-    const parts = pieces.map((piece) => {
-      const whole = wholes.get(piece.spec.name) as Float32Array;
-      const values = new Float32Array(extentOf(piece).length);
-      forEachRow(piece, (at, wholeAt, count) => values.set(whole.subarray(wholeAt, wholeAt + count), at));
-      return { ...extentOf(piece), values };
+    for (const { name } of specs) wholes.set(name, await source.read(name));
+    await cluster.all((rank, index) => {
+      const parts = sharesOf(cluster.summaries[index], wholes, ({ held }) => held[kind]).map((share) => {
+        const values = new Float32Array(share.extent.length);
+        forEachRun(share, (at, wholeAt, count) => values.set(share.whole.subarray(wholeAt, wholeAt + count), at));
+        return { ...share.extent, values };
+      });
+      return rank.write(kind, parts);
     });
-    await cluster.call((rank) => rank.write(kind, parts));
   }
 }
 
-/** Yields the tensors of `specsOf`, in that order. */
+/** Yields the tensors of `cluster.specs`, in that order. */
 export async function* gather(cluster: Cluster, kind: StateKind): AsyncGenerator<Float32Array> {
-  for (const pieces of exchanges(cluster.summary.pieces)) {
-    const parts = await cluster.call((rank) => rank.read(kind, pieces.map(extentOf)));
-    const wholes = new Map(specsOf(pieces).map((spec) => [spec.name, new Float32Array(sizeOf(spec))]));
-    for (const [index, piece] of pieces.entries()) {
-      const whole = wholes.get(piece.spec.name) as Float32Array;
-      forEachRow(piece, (at, wholeAt, count) => whole.set(parts[index].subarray(at, at + count), wholeAt));
-    }
+  for (const specs of exchanges(cluster.specs)) {
+    const wholes = new Map(specs.map((spec) => [spec.name, new Float32Array(sizeOf(spec))]));
+    await cluster.all(async (rank, index) => {
+      const shares = sharesOf(cluster.summaries[index], wholes, ({ saved }) => saved);
+      const parts = await rank.read(
+        kind,
+        shares.map(({ extent }) => extent),
+      );
+      for (const [place, share] of shares.entries()) {
+        forEachRun(share, (at, wholeAt, count) => share.whole.set(parts[place].subarray(at, at + count), wholeAt));
+      }
+    });
     yield* wholes.values();
   }
 }
 
-/** Groups the pieces, keeping each tensor's together. */
-function* exchanges(pieces: readonly Piece[]): Generator<Piece[]> {
-  let group: Piece[] = [];
+function* exchanges(specs: readonly WeightSpec[]): Generator<WeightSpec[]> {
+  let group: WeightSpec[] = [];
   let size = 0;
-  for (const ofOneTensor of Map.groupBy(pieces, ({ spec }) => spec.name).values()) {
-    group.push(...ofOneTensor);
-    size += sizeOf(ofOneTensor[0].spec);
+  for (const spec of specs) {
+    group.push(spec);
+    size += sizeOf(spec);
     if (size < VALUES_PER_EXCHANGE) continue;
     yield group;
     [group, size] = [[], 0];
@@ -91,15 +92,37 @@ function* exchanges(pieces: readonly Piece[]): Generator<Piece[]> {
   if (group.length > 0) yield group;
 }
 
-function extentOf({ spec, bucket, start }: Piece): Extent {
-  const { rows, columns } = partOf(spec);
-  return { bucket, start, length: rows.count * roundUp(columns.count, 4) };
+/** The part of a piece that lies within some rows of its bucket. A sharded optimizer cuts pieces anywhere. */
+interface Share {
+  piece: Piece;
+  extent: Extent;
+  whole: Float32Array;
 }
 
-/** Visits each row of a piece, with where it starts in the piece and in the whole tensor. */
-function forEachRow({ spec }: Piece, visit: (at: number, wholeAt: number, count: number) => void): void {
-  const { rows, columns } = partOf(spec);
+function sharesOf(
+  { pieces, buckets }: RankSummary,
+  wholes: ReadonlyMap<string, Float32Array>,
+  rowsIn: (bucket: RankSummary["buckets"][number]) => Range | undefined,
+): Share[] {
+  return pieces.flatMap((piece) => {
+    const [whole, within] = [wholes.get(piece.spec.name), rowsIn(buckets[piece.bucket])];
+    if (!whole || !within) return [];
+    const { rows, columns } = partOf(piece.spec);
+    const start = Math.max(piece.start, within.start * BUCKET_WIDTH);
+    const end = Math.min(
+      piece.start + rows.count * roundUp(columns.count, 4),
+      (within.start + within.count) * BUCKET_WIDTH,
+    );
+    return start < end ? { piece, whole, extent: { bucket: piece.bucket, start, length: end - start } } : [];
+  });
+}
+
+/** Visits each run of consecutive values, with where it starts in the extent and in the whole tensor. */
+function forEachRun({ piece, extent }: Share, visit: (at: number, wholeAt: number, count: number) => void): void {
+  const { rows, columns } = partOf(piece.spec);
   for (let row = 0; row < rows.count; row++) {
-    visit(row * roundUp(columns.count, 4), (rows.start + row) * widthOf(spec) + columns.start, columns.count);
+    const rowAt = piece.start + row * roundUp(columns.count, 4) - extent.start;
+    const [from, to] = [Math.max(rowAt, 0), Math.min(rowAt + columns.count, extent.length)];
+    if (from < to) visit(from, (rows.start + row) * widthOf(piece.spec) + columns.start + from - rowAt, to - from);
   }
 }

@@ -2,11 +2,15 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { MemoryPlan } from "../../src/graph/memory.ts";
 import { tensorsOf } from "../../src/graph/program.ts";
+import { Mailbox } from "../../src/parallel/mailbox.ts";
+import { Mesh } from "../../src/parallel/mesh.ts";
 import { Programs } from "../../src/train/programs.ts";
 import { resolveRecipe } from "../../src/train/recipe.ts";
 
 function plan(overrides) {
-  const programs = new Programs(resolveRecipe({}, overrides), { adapterClass: "gpu" }).training();
+  const recipe = resolveRecipe({}, overrides);
+  const traced = new Programs(recipe, new Mesh(recipe.parallel, 0, new Mailbox()), { adapterClass: "gpu" });
+  const programs = traced.training(traced.chunks[0]);
   const memory = new MemoryPlan();
   return { programs, memory, placement: memory.place(programs, 1) };
 }
@@ -17,6 +21,7 @@ test("no tensor is overwritten while it is still needed", () => {
     "model.layers": fc.integer({ min: 1, max: 4 }),
     "model.ffn": fc.integer({ min: 1, max: 300 }),
     "model.vocab": fc.integer({ min: 2, max: 70_000 }),
+    "trainer.recompute": fc.boolean(),
     "data.seqLength": fc.integer({ min: 1, max: 300 }),
   });
   const isSound = (drawn) => {

@@ -4,7 +4,7 @@ import { range } from "../../src/kernels/kernel.ts";
 import { Cluster } from "../../src/train/cluster.ts";
 import { batchOf } from "../../src/train/evaluate.ts";
 import { prepareRun } from "../../src/train/prepare.ts";
-import { gather, initialWeights, scatter, specsOf } from "../../src/train/whole-tensors.ts";
+import { gather, initialWeights, scatter } from "../../src/train/whole-tensors.ts";
 
 export const fixtures = new FolderStore(fileURLToPath(new URL("../fixtures", import.meta.url)));
 
@@ -13,7 +13,7 @@ export async function withProbe(overrides, use, { store = fixtures, ...device } 
   const { recipe, source, data } = await prepareRun(store, {}, overrides);
   const cluster = await Cluster.open({ ...device, recipe, trains: true });
   try {
-    const specs = specsOf(cluster.summary.pieces);
+    const { specs } = cluster;
     await scatter(cluster, "weights", source?.weights ?? initialWeights(specs, recipe.trainer.seed));
     const batch = await batchOf(data.train, range(recipe.data.globalBatch), recipe);
     const read = async (kind) => {

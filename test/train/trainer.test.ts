@@ -91,10 +91,11 @@ test("a prompt taken in chunks gives the logits that it gives token by token", a
     { ...flatten(TINY), "model.initStd": 0.2 },
     async ({ cluster }) => {
       const prompt = Array.from({ length: 75 }, (_, index) => (index * 37) % 256);
+      const feed = async (tokens, at) => (await cluster.all((rank) => rank.feed(tokens, at, 80)))[0];
       let single = new Float32Array();
-      for (const [at, token] of prompt.entries()) single = await cluster.call((rank) => rank.feed([token], at, 80));
-      await cluster.call((rank) => rank.feed(prompt.toReversed(), 0, 80)); // Leaves the cache full of something else.
-      expect(relativeError(await cluster.call((rank) => rank.feed(prompt, 0, 80)), single)).toBeLessThan(1e-5);
+      for (const [at, token] of prompt.entries()) single = await feed([token], at);
+      await feed(prompt.toReversed(), 0); // Leaves the cache full of something else.
+      expect(relativeError(await feed(prompt, 0), single)).toBeLessThan(1e-5);
     },
     { store: storeWithText() },
   );
@@ -106,8 +107,8 @@ test("after the first step nothing is created, and more layers need no more pipe
       { ...flatten(TINY), "model.layers": layers },
       async ({ cluster, batch }) => {
         const after = async (steps) => {
-          await cluster.call((rank) => rank.train(Array(steps).fill({ batch, lr: 0.01 })));
-          return cluster.call((rank) => rank.counts());
+          await cluster.steps((rank) => rank.train(Array(steps).fill({ batch, lr: 0.01 })));
+          return (await cluster.all((rank) => rank.counts()))[0];
         };
         const [first, later] = [await after(1), await after(5)];
         expect(later).toMatchObject({

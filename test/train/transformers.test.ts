@@ -25,7 +25,7 @@ function expectClose(what: string, error: number) {
 }
 
 async function expectGradients({ cluster, batch, read }, expected) {
-  const [totals] = await cluster.call((rank) => rank.gradients(batch));
+  const [{ totals }] = await cluster.steps((rank) => rank.gradients(batch));
   expectClose("loss", relativeError([totals.loss[0] / batch.targetCount], [expected.losses[0]]));
   expectClose("gradients", worstGradientError(await read("gradients"), expected.gradients));
 }
@@ -37,7 +37,7 @@ describe.each(["llama", "llama-tied", "mixtral", "mixtral-balanced"])("%s agrees
       await expectGradients(probe, expected);
 
       const { cluster, recipe, data } = probe;
-      const feed = (...request) => cluster.call((rank) => rank.feed(...request));
+      const feed = async (...request) => (await cluster.all((rank) => rank.feed(...request)))[0];
       const logits = [];
       for (const [position, id] of Array.from((await data.train.sample(0)).ids).entries()) {
         logits.push(...(await feed([id], position, recipe.model.context)));

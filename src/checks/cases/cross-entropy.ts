@@ -43,7 +43,12 @@ const fusedLoss = defineCase({
   }),
   trace({ blocks, vocab, chunkRows }, { x, table, dTable, ids, weight }, results) {
     keepGradient(x, results, "dX");
-    const losses = crossEntropy(x, blocksOf(table, dTable, blocks), { ids, weight }, chunkRows * vocab);
+    const losses = crossEntropy(
+      x,
+      blocksOf(table, dTable, blocks),
+      { ids, weight },
+      { logitsPerChunk: chunkRows * vocab },
+    );
     Object.assign(results, { losses, dTable });
   },
   reference(_, { x, table, dTable, ids }) {

@@ -49,6 +49,14 @@ export interface Targets {
   weight: Tensor;
 }
 
+/** For blocks that are one rank's share of the vocabulary. */
+export interface VocabularyShare {
+  /** The most that any rank has, so that all cut their rows into the same chunks. */
+  ids: number;
+  /** Every rank's rows of statistics, one under another. */
+  gather(stats: Tensor): Tensor;
+}
+
 /**
  * Each row's cross-entropy, [tokens, 1], fused with the output projection and taken a chunk of rows at a time.
  * It is the objective, so its gradient is known at once: each chunk's is taken while its logits are still there.
@@ -57,10 +65,10 @@ export function crossEntropy(
   x: Tensor,
   blocks: readonly VocabularyBlock[],
   targets: Targets,
-  logitsPerChunk = LOGITS_PER_CHUNK,
+  { share, logitsPerChunk = LOGITS_PER_CHUNK }: { share?: VocabularyShare; logitsPerChunk?: number } = {},
 ): Tensor {
   const [tokens, width] = x.shape;
-  const vocab = blocks.reduce((sum, { weight }) => sum + rowsOf(weight), 0);
+  const vocab = share?.ids ?? blocks.reduce((sum, { weight }) => sum + rowsOf(weight), 0);
   const chunkRows = ALIGNED_ROWS * Math.max(1, Math.floor(logitsPerChunk / vocab / ALIGNED_ROWS));
   const losses = empty("the losses", [tokens, 1]);
   const dX = empty("the loss's gradient", x.shape);
@@ -76,7 +84,8 @@ export function crossEntropy(
       return { block, logits, weight };
     });
     const softmax = empty("the softmax's totals", [rows, 2]);
-    launch(lossKernel(rows, blocks.length), { stats, targets: ids, losses: cut(losses), softmax });
+    const allStats = share?.gather(stats) ?? stats;
+    launch(lossKernel(rows, rowsOf(allStats) / rows), { stats: allStats, targets: ids, losses: cut(losses), softmax });
     if (!isTraining()) continue;
 
     for (const [part, { block, logits, weight }] of parts.entries()) {

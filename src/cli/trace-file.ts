@@ -1,0 +1,44 @@
+/** Chrome's trace format, which ui.perfetto.dev opens. */
+import { range } from "../kernels/kernel.ts";
+import { countWorkers, type Layout } from "../parallel/layout.ts";
+import { nameOf } from "../parallel/mesh.ts";
+import type { RankEvent } from "../parallel/recorder.ts";
+import type { Timeline } from "../parallel/timeline.ts";
+
+/** Each timeline is a process, and each rank a thread in it. */
+export function chromeTrace(layout: Layout, measured: readonly RankEvent[], replayed: Timeline): object {
+  const processes = [
+    { name: "Measured: all ranks share one adapter", events: measured },
+    { name: "Replayed, not measured: a device for each rank, and free links", events: replayed.events },
+  ];
+  const traceEvents = processes.flatMap(({ name, events }, index) => {
+    const pid = index + 1;
+    const origin = events.reduce((first, { start }) => Math.min(first, start), Number.POSITIVE_INFINITY);
+    const ranks = range(countWorkers(layout));
+    // Threads of different processes need different ids, and 0 is not one.
+    const tidOf = (rank: number): number => 100 * pid + rank;
+    return [
+      { ph: "M", pid, name: "process_name", args: { name } },
+      ...ranks.map((rank) => ({
+        ph: "M",
+        pid,
+        tid: tidOf(rank),
+        name: "thread_name",
+        args: { name: nameOf(layout, rank) },
+      })),
+      ...events.map((event) => {
+        const { rank, kind, start, duration, pass, microBatch, chunk, bytes } = event;
+        // Both ends are rounded alike, so that neighbours never seem to overlap.
+        const [ts, end] = [start, start + duration].map((ms) => Math.round(1000 * (ms - origin)));
+        const args = { rank, pass, microBatch, chunk, bytes };
+        return { ph: "X", pid, tid: tidOf(rank), cat: kind, name: titleOf(event), ts, dur: end - ts, args };
+      }),
+    ];
+  });
+  return { traceEvents, displayTimeUnit: "ms", otherData: { layout, replayedBubble: replayed.bubble } };
+}
+
+function titleOf({ kind, name, microBatch }: RankEvent): string {
+  if (kind === "wait") return `wait: ${name}`;
+  return kind === "compute" && microBatch !== undefined ? `${name} ${microBatch}` : name;
+}

@@ -1,0 +1,25 @@
+import type { WeightSpec } from "./weights.ts";
+
+/**
+ * How tensor parallelism treats a weight. Megatron writes matrices the other way up, so its column-parallel layer is
+ * cut by "output" here, and its row-parallel layer by "input". A "partial" weight is whole on every rank but sits
+ * inside a block that is cut, so its gradients need summing. Weights that the table leaves out are simply replicated.
+ */
+export type Split = "output" | "input" | "vocabulary" | "partial";
+
+/** All that a family says about sharding. It is data: models import nothing parallel. */
+export interface ShardingTable {
+  /** By the module that owns the weight, such as "q_proj". */
+  splits: Readonly<Record<string, Split | undefined>>;
+  /** The weights that both the input and the output stage use. */
+  sharedByEnds: readonly string[];
+  /** By recipe field: the sizes that tp must divide, and those that it may cut unevenly. */
+  equalUnderTp: Record<string, number>;
+  unevenUnderTp: Record<string, number>;
+  /** What ep must divide. Zero for a dense model. */
+  experts: number;
+}
+
+export function moduleOf({ name }: WeightSpec): string {
+  return name.split(".").at(-2) ?? "";
+}

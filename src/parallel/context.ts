@@ -1,0 +1,79 @@
+/**
+ * Context parallelism: each rank holds some of the tokens of every sequence. Only attention looks across tokens,
+ * so keys and values go around a ring, and each rank merges what it learns from each visitor.
+ */
+import { addGradient, onBackward } from "../graph/autodiff.ts";
+import {
+  type Attended,
+  type AttentionInputs,
+  attendTo,
+  attentionGradients,
+  Mask,
+  outputGradient,
+} from "../graph/ops/attention.ts";
+import type { Primitives } from "../graph/primitives.ts";
+import type { Tensor } from "../graph/tensor.ts";
+import { empty } from "../graph/trace.ts";
+import { evenPart, type Range } from "../kernels/kernel.ts";
+import { shift } from "./collectives.ts";
+import { exchange, summed } from "./exchange.ts";
+import type { Group, Mesh } from "./mesh.ts";
+
+/**
+ * The tokens of a sequence that this rank holds. Under a causal mask late tokens cost more than early ones, so the
+ * sequence is cut into 2 · cp chunks, and each rank takes one from either end.
+ */
+export function ownChunks({ size, index }: Group, length: number): Range[] {
+  if (size === 1) return [{ start: 0, count: length }];
+  return [evenPart(length, 2 * size, index), evenPart(length, 2 * size, 2 * size - 1 - index)];
+}
+
+export function withContextParallelism(inner: Primitives, mesh: Mesh): Primitives {
+  const group = mesh.along("cp");
+  if (group.size === 1) return inner;
+  return {
+    ...inner,
+    attention: () => (inputs) => ringAttention(group, inputs),
+    // The loss is a product of sums over a whole sequence, so the sums come first.
+    balanceLoss: (routing, loads, weight) => inner.balanceLoss(routing, summed(group, loads), weight),
+  };
+}
+
+function ringAttention(group: Group, home: AttentionInputs): Tensor {
+  let visitor = home;
+  let attended: Attended = attendTo(home);
+  for (let hop = 1; hop < group.size; hop++) {
+    [visitor] = nextVisitor(group, visitor);
+    attended = attendTo(visitor, attended);
+  }
+
+  // No visitor is kept. They go round again, each with its gradient so far, which takes one more hop to get home.
+  onBackward([attended.out], ([dOut]) => {
+    const gradient = outputGradient(attended, dOut);
+    let { dQ, dKv } = attentionGradients(home, gradient);
+    visitor = home;
+    for (let hop = 1; hop < group.size; hop++) {
+      [visitor, dKv] = nextVisitor(group, visitor, dKv);
+      attentionGradients(visitor, gradient, { dQ, dKv });
+    }
+    addGradient(home.q, () => dQ);
+    addGradient(home.kv, () => passOn(group, [dKv])[0]);
+  });
+  return attended.out;
+}
+
+/** The same queries with the keys of the rank before. Keys bring their places along, for the mask. */
+function nextVisitor(group: Group, inputs: AttentionInputs, ...luggage: Tensor[]): [AttentionInputs, ...Tensor[]] {
+  const { shape, queries, keys } = inputs.mask;
+  const [kv, segments, positions, ...arrived] = passOn(group, [inputs.kv, keys.segments, keys.positions, ...luggage]);
+  return [
+    { ...inputs, kv, mask: new Mask(shape.sequences, shape.causal, queries, { segments, positions }) },
+    ...arrived,
+  ];
+}
+
+function passOn(group: Group, reads: readonly Tensor[]): Tensor[] {
+  const writes = reads.map(({ shape, dtype }) => empty("a visitor on the ring", shape, dtype));
+  exchange(group, { name: "ring", reads, writes }, (data) => shift(group, data));
+  return writes;
+}

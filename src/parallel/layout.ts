@@ -1,0 +1,102 @@
+/** How a run is cut among workers, and which cuts are possible. */
+import { InputError } from "../errors.ts";
+import type { ShardingTable } from "../graph/sharding.ts";
+import { range } from "../kernels/kernel.ts";
+
+export interface Layout {
+  tp: number;
+  cp: number;
+  dp: number;
+  pp: number;
+  /** Divides dp: the same workers that share the batch also share the experts. */
+  ep: number;
+  sp: boolean;
+  schedule: "1f1b" | "gpipe";
+  virtualStages: number;
+  shard: "none" | "optimizer" | "full";
+}
+
+/** The sizes that a layout has to divide. */
+export interface Workload extends Pick<ShardingTable, "equalUnderTp" | "unevenUnderTp" | "experts"> {
+  layers: number;
+  seqLength: number;
+  globalBatch: number;
+  /** Undefined if it is free to shrink. */
+  microBatch?: number;
+}
+
+export const MAX_WORKERS = 64;
+const DEGREES = ["tp", "cp", "dp", "pp", "ep", "virtualStages"] as const;
+const SUGGESTIONS = 3;
+
+export function countWorkers({ tp, cp, dp, pp }: Layout): number {
+  return tp * cp * dp * pp;
+}
+
+/** The first rule that the layout breaks, if it breaks one. */
+export function brokenRule(layout: Layout, work: Workload): string | undefined {
+  const { tp, cp, dp, pp, ep, sp, virtualStages } = layout;
+  const { layers, experts, seqLength, globalBatch, microBatch = 1 } = work;
+  const microBatches = globalBatch / dp / microBatch;
+  const divides = (part: string, size: number, whole: string, total: number): Rule => [
+    total % size === 0,
+    `${part} (${size}) must divide ${whole} (${total})`,
+  ];
+  const atMost = (part: string, size: number, whole: string, total: number): Rule => [
+    size <= total,
+    `${part} (${size}) cannot exceed ${whole} (${total})`,
+  ];
+  const rules: (Rule | false)[] = [
+    atMost("the number of workers, tp × cp × dp × pp", countWorkers(layout), "the limit", MAX_WORKERS),
+    ...Object.entries(work.equalUnderTp).map(([field, size]) => divides("parallel.tp", tp, field, size)),
+    ...Object.entries(work.unevenUnderTp).map(([field, size]) => atMost("parallel.tp", tp, field, size)),
+    cp > 1 && divides("2 × parallel.cp", 2 * cp, "data.seqLength", seqLength),
+    sp && divides("with parallel.sp, tp × cp", tp * cp, "data.seqLength", seqLength),
+    divides("parallel.dp", dp, "data.globalBatch", globalBatch),
+    divides(
+      "data.microBatch",
+      microBatch,
+      dp > 1 ? "data.globalBatch / parallel.dp" : "data.globalBatch",
+      globalBatch / dp,
+    ),
+    [ep === 1 || experts > 0, `parallel.ep (${ep}) needs a model with experts`],
+    divides("parallel.ep", ep, "model.experts", experts),
+    divides("parallel.ep", ep, "parallel.dp", dp),
+    atMost(virtualStages > 1 ? "pp × virtualStages" : "parallel.pp", pp * virtualStages, "model.layers", layers),
+    virtualStages > 1 && [pp > 1, "parallel.virtualStages needs parallel.pp of 2 or more"],
+    virtualStages > 1 && divides("with virtual stages, parallel.pp", pp, "the number of micro-batches", microBatches),
+  ];
+  return rules.filter((rule) => rule !== false).find(([holds]) => !holds)?.[1];
+}
+
+type Rule = [holds: boolean, statement: string];
+
+export function checkLayout(layout: Layout, work: Workload): void {
+  const rule = brokenRule(layout, work);
+  if (!rule) return;
+  const nearest = nearestLayouts(layout, work).map((other) => {
+    const shown = DEGREES.filter((degree) => other[degree] > 1 || layout[degree] > 1);
+    return shown.map((degree) => `parallel.${degree}=${other[degree]}`).join(" ");
+  });
+  const advice =
+    nearest.length > 0 ? `The nearest layouts that work: ${nearest.join("; ")}.` : "Change it, or leave it out.";
+  throw new InputError(`This layout is impossible: ${rule}. ${advice}`);
+}
+
+/** Varies only the degrees that were asked for, and dp where ep needs it. */
+export function nearestLayouts(layout: Layout, work: Workload): Layout[] {
+  let candidates = [layout];
+  for (const degree of DEGREES.filter((name) => layout[name] > 1 || (name === "dp" && layout.ep > 1))) {
+    const later = DEGREES.slice(DEGREES.indexOf(degree) + 1);
+    const unsplit = Object.fromEntries(later.map((name) => [name, 1]));
+    candidates = candidates
+      .flatMap((candidate) => range(MAX_WORKERS).map((index) => ({ ...candidate, [degree]: index + 1 })))
+      .filter((candidate) => !brokenRule({ ...candidate, ...unsplit }, work));
+  }
+  const distance = (other: Layout): number =>
+    DEGREES.reduce((sum, degree) => sum + Math.abs(Math.log(other[degree] / layout[degree])), 0);
+  return candidates
+    .filter((candidate) => !brokenRule(candidate, work))
+    .sort((a, b) => distance(a) - distance(b))
+    .slice(0, SUGGESTIONS);
+}

@@ -1,0 +1,61 @@
+/**
+ * Pipeline parallelism: the layers are cut into pp · virtualStages chunks, and chunk j runs on stage j mod pp.
+ * Sending and receiving are each other's gradient, so autodiff builds the backward pipeline by itself.
+ */
+import { addGradient, onBackward } from "../graph/autodiff.ts";
+import type { Primitives } from "../graph/primitives.ts";
+import type { ShardingTable } from "../graph/sharding.ts";
+import type { Tensor } from "../graph/tensor.ts";
+import { empty } from "../graph/trace.ts";
+import { tagged, type WeightSpec } from "../graph/weights.ts";
+import { exchange } from "./exchange.ts";
+import type { Group, Mesh } from "./mesh.ts";
+import { TAGS } from "./tags.ts";
+
+type Tensors = Record<string, Tensor>;
+
+export function pipelineEnds(mesh: Mesh): Group {
+  const { ranks } = mesh.along("pp");
+  return mesh.group([ranks[0], ranks[ranks.length - 1]]);
+}
+
+/** With tied embeddings both ends hold the matrix. They start equal and sum their gradients, so they stay equal. */
+export function withPipelineParallelism(inner: Primitives, mesh: Mesh, { sharedByEnds }: ShardingTable): Primitives {
+  if (mesh.layout.pp === 1) return inner;
+  const mark = (spec: WeightSpec): WeightSpec =>
+    sharedByEnds.includes(spec.name) ? tagged(spec, TAGS.sharedByEnds) : spec;
+  return { ...inner, embedding: (spec) => inner.embedding(mark(spec)), head: (spec) => inner.head(mark(spec)) };
+}
+
+/** At the start of a chunk: tensors like those of `like`, from the chunk before. */
+export function receiveActivations(stages: Group, chunk: number, like: Tensors): Tensors {
+  const tensors = receive(stages, chunk - 1, `activations ${chunk}`, Object.values(like));
+  onBackward(tensors, (gradients) => send(stages, chunk - 1, `gradients ${chunk}`, gradients));
+  return Object.fromEntries(Object.keys(like).map((name, index) => [name, tensors[index]]));
+}
+
+export function sendActivations(stages: Group, chunk: number, activations: Tensors): void {
+  const tensors = Object.values(activations);
+  send(stages, chunk + 1, `activations ${chunk + 1}`, tensors);
+  onBackward([], () => {
+    const gradients = receive(stages, chunk + 1, `gradients ${chunk + 1}`, tensors);
+    for (const [index, tensor] of tensors.entries()) addGradient(tensor, () => gradients[index]);
+  });
+}
+
+function send(stages: Group, toChunk: number, channel: string, reads: readonly Tensor[]): void {
+  exchange(stages, { name: "send", reads, writes: [] }, async (data) => {
+    for (const bytes of data) stages.mailbox.send(stages.ranks[toChunk % stages.size], channel, bytes);
+    return [];
+  });
+}
+
+function receive(stages: Group, fromChunk: number, channel: string, like: readonly Tensor[]): Tensor[] {
+  const writes = like.map(({ shape, dtype }) => empty("what another stage sent", shape, dtype));
+  exchange(stages, { name: "receive", reads: [], writes }, async () => {
+    const data: ArrayBuffer[] = [];
+    for (const _ of writes) data.push(await stages.mailbox.receive(stages.ranks[fromChunk % stages.size], channel));
+    return data;
+  });
+  return writes;
+}

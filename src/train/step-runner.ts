@@ -1,0 +1,84 @@
+/** Loads a rank's programs, and replays them in the order that the schedule gives. */
+import type { Batch } from "../data/batch.ts";
+import type { Io } from "../graph/program.ts";
+import type { Replay, Workspace } from "../graph/workspace.ts";
+import { range } from "../kernels/kernel.ts";
+import { ownChunks } from "../parallel/context.ts";
+import { DATA_AXES, type Mesh } from "../parallel/mesh.ts";
+import type { Activity, Recorder } from "../parallel/recorder.ts";
+import { type Action, scheduleOf, slotsOf } from "../parallel/schedule.ts";
+import type { Programs } from "./programs.ts";
+import type { Recipe } from "./recipe-fields.ts";
+
+export class StepRunner {
+  private readonly actions: Action[];
+  private readonly passes = new Map<number, { forward: Replay; backward: Replay; slots: number }>();
+  private readonly reduction: Replay;
+  private readonly updating: Replay;
+  private discarding: Replay | undefined;
+
+  constructor(
+    private readonly recipe: Recipe,
+    private readonly mesh: Mesh,
+    private readonly programs: Programs,
+    private readonly workspace: Workspace,
+  ) {
+    this.actions = scheduleOf(recipe.parallel, mesh.along("pp").index, countMicroBatches(recipe));
+    for (const chunk of programs.chunks) {
+      const slots = slotsOf(this.actions, chunk.number);
+      const [forward, backward] = workspace.load(programs.training(chunk), slots);
+      this.passes.set(chunk.number, { forward, backward, slots });
+    }
+    [this.reduction] = workspace.load([programs.reduction()]);
+    [this.updating] = workspace.load([programs.update()]);
+  }
+
+  /** Leaves the gradient of the whole batch with the ranks that will apply it. */
+  async accumulate(batch: Batch, recorder?: Recorder): Promise<void> {
+    const ios = microBatchesOf(batch, this.recipe, this.mesh);
+    for (const action of this.actions) {
+      const passes = this.passes.get(action.chunk);
+      const run = async (): Promise<void> =>
+        passes?.[action.pass](ios[action.microBatch], action.microBatch % passes.slots);
+      await timed(recorder, action, run);
+    }
+    await timed(recorder, { pass: "update" }, this.reduction);
+  }
+
+  update(lr: number, recorder?: Recorder): Promise<void> {
+    return timed(recorder, { pass: "update" }, () =>
+      this.updating({ inputs: { lr: Float32Array.of(lr) }, outputs: {} }),
+    );
+  }
+
+  discardGradients(): Promise<void> {
+    this.discarding ??= this.workspace.load([this.programs.discard()])[0];
+    return this.discarding();
+  }
+}
+
+function timed(recorder: Recorder | undefined, activity: Activity, run: () => Promise<void>): Promise<void> {
+  return recorder ? recorder.during(activity, run) : run();
+}
+
+function countMicroBatches({ data, parallel }: Recipe): number {
+  return data.globalBatch / parallel.dp / data.microBatch;
+}
+
+/** This rank's share of a global batch: its replica's sequences, and of those its own tokens. */
+export function microBatchesOf({ fields, targetCount }: Batch, recipe: Recipe, mesh: Mesh): Io[] {
+  const { microBatch, seqLength } = recipe.data;
+  const count = countMicroBatches(recipe);
+  const firstSequence = mesh.along(...DATA_AXES).index * count * microBatch;
+  const positions = ownChunks(mesh.along("cp"), seqLength).flatMap((chunk) =>
+    range(chunk.count).map((i) => chunk.start + i),
+  );
+  // Dividing by the whole step's targets, not each micro-batch's, makes the split invisible to the mathematics.
+  const targetWeight = Float32Array.of(1 / Math.max(targetCount, 1));
+  return range(count).map((index) => {
+    const sequences = range(microBatch).map((row) => firstSequence + index * microBatch + row);
+    const tokens = Uint32Array.from(sequences.flatMap((sequence) => positions.map((at) => sequence * seqLength + at)));
+    const own = Object.entries(fields).map(([name, values]) => [name, tokens.map((token) => values[token])]);
+    return { inputs: { ...Object.fromEntries(own), targetWeight }, outputs: {} };
+  });
+}
