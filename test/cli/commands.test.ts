@@ -44,6 +44,30 @@ test("a run is trained, resumed, evaluated, exported and sampled", async () => {
   expect((await json("generate", "my run", ...prompt)).text).toBe(text);
 });
 
+test("--trace writes a measured and a replayed row for each rank", async () => {
+  const { bytesSent } = await json(
+    "train",
+    "tiny.yaml",
+    "parallel.pp=2",
+    "trainer.steps=2",
+    "--out",
+    "piped",
+    "--trace",
+    "t.json",
+  );
+  const { traceEvents } = JSON.parse(new TextDecoder().decode(await store.read("t.json")));
+  const names = traceEvents.filter(({ ph }) => ph === "M").map(({ args }) => args.name.split(/[:,]/)[0]);
+  expect(names).toEqual(["Measured", "Replayed"].flatMap((title) => [title, "rank 0 (pp 0)", "rank 1 (pp 1)"]));
+  const slices = traceEvents.filter(({ ph }) => ph === "X");
+  for (const row of Map.groupBy(slices, ({ tid }) => tid).values()) {
+    expect(row.some(({ name }) => name === "backward 3")).toBe(true);
+    for (const [index, { ts }] of row.slice(1).entries())
+      expect(ts).toBeGreaterThanOrEqual(row[index].ts + row[index].dur);
+  }
+  const sentByFirst = slices.filter(({ pid, args }) => pid === 1 && args.rank === 0).map(({ args }) => args.bytes);
+  expect(sentByFirst.reduce((sum, bytes) => sum + bytes)).toBe(2 * bytesSent);
+});
+
 test("Ctrl-C saves a checkpoint", async () => {
   const child = startCli(folder, ["train", "tiny.yaml", "trainer.steps=100000", "--out", "stopped", "--json"]);
   for await (const text of child.stderr.pipeThrough(new TextDecoderStream())) {

@@ -4,7 +4,10 @@ const MAIN = fileURLToPath(new URL("../../src/cli/main.ts", import.meta.url));
 
 /** Starts the command as a user in `folder` would. */
 export function startCli(folder: string, args: string[], env = {}) {
-  const options = { args: ["run", "-A", MAIN, ...args], env: { INIT_CWD: folder, NO_COLOR: "1", ...env } };
+  const options = {
+    args: ["run", "-A", MAIN, ...args],
+    env: { INIT_CWD: folder, NO_COLOR: "1", SHARDLAB_DEBUG: "", ...env },
+  };
   return new Deno.Command(Deno.execPath(), { ...options, stdin: "null", stdout: "piped", stderr: "piped" }).spawn();
 }
 
