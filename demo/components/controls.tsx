@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import type { Phase, Run } from "../run/run.ts";
+import { LayoutPicker } from "./layout-picker.tsx";
 
 /** No numbers here: a screen reader announces every change to this line. */
 const STATUS: Record<Phase, string> = {
@@ -22,6 +23,7 @@ export function Controls({ run }: { run: Run }): VNode {
       <button type="button" aria-disabled={!run.canStop.value} onClick={() => run.stop()}>
         Stop
       </button>
+      <LayoutPicker run={run} />
       <p role="status">{STATUS[run.phase.value]}</p>
     </div>
   );

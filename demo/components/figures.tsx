@@ -18,6 +18,13 @@ export function Figures({ run }: { run: Run }): VNode {
         <Figure label="Parameters">{formatCount(setup?.parameters)}</Figure>
         <Figure label="Adapter">{setup?.adapter.name ?? UNKNOWN}</Figure>
       </dl>
+      {setup && setup.workers > 1 && (
+        <p class="note sharding">
+          Each of {setup.workers} workers holds a shard of this run, and the busiest sends{" "}
+          {formatCount(history.at(-1)?.bytesSent)} bytes a step. They share one adapter, so the loss is the same as with
+          one worker but comes no sooner.
+        </p>
+      )}
       {setup?.adapter.class === "software" && (
         <p class="note">
           This is a software adapter: the CPU is standing in for a GPU, so training is far slower. If you have a GPU,

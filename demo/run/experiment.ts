@@ -1,5 +1,6 @@
 /** What the page trains. */
 import { recipes, Trainer } from "../../src/index.ts";
+import { layoutOverrides } from "./layouts.ts";
 
 /** Every sample continues the story's first words. */
 export const PROMPT = "Call me ";
@@ -11,5 +12,7 @@ const VALIDATION = { "trainer.evalEvery": 25, "trainer.evalBatches": 4 };
 export function openTrainer(query: URLSearchParams): Promise<Trainer> {
   const steps = query.get("steps");
   const length = steps ? { "trainer.steps": /^\d+$/.test(steps) ? Number(steps) : steps } : {};
-  return Trainer.open(recipes["mini-mixtral"].recipe, { overrides: { ...VALIDATION, ...length } });
+  return Trainer.open(recipes["mini-mixtral"].recipe, {
+    overrides: { ...VALIDATION, ...length, ...layoutOverrides(query) },
+  });
 }

@@ -7,7 +7,7 @@ import { type Sample, Sampler } from "./sampler.ts";
 export type Phase = "idle" | "preparing" | "training" | "stopping" | "stopped" | "finished" | "failed";
 
 /** What is known once the model is on the GPU. */
-export type Setup = Pick<Trainer, "adapter" | "parameters"> & { steps: number };
+export type Setup = Pick<Trainer, "adapter" | "parameters"> & { steps: number; workers: number };
 
 interface Model {
   trainer: Trainer;
@@ -49,6 +49,13 @@ export class Run {
     this.stopper.abort();
   }
 
+  /** Puts a stopped run aside, so that the next Start begins a new one. */
+  reset(): void {
+    if (this.phase.value !== "stopped") return;
+    this.phase.value = "idle";
+    this.work = this.work.then(() => this.close()).catch((error: unknown) => this.fail(error));
+  }
+
   private async train(signal: AbortSignal): Promise<void> {
     // The sample that this Start waited for has failed, and the visitor should get to read why.
     if (this.phase.value === "failed") return;
@@ -85,6 +92,7 @@ export class Run {
       adapter: trainer.adapter,
       parameters: trainer.parameters,
       steps: trainer.recipe.trainer.steps,
+      workers: trainer.ranks.length,
     };
     return { trainer, sampler: new Sampler(trainer) };
   }

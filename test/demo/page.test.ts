@@ -37,6 +37,8 @@ async function visit({ query = "", script = "" } = {}): Promise<Page> {
 const textOf = (page: Page, selector: string): Promise<string> => page.$eval(selector, (node) => node.textContent);
 const press = (page: Page, name: string): Promise<void> => page.click(`::-p-aria(${name}[role="button"])`);
 const stepOf = async (page: Page): Promise<number> => Number.parseInt(await textOf(page, ".figures dd"), 10);
+const lossesOf = async (page: Page): Promise<number[]> =>
+  (await page.$eval(".chart", (chart) => chart.ariaLabel ?? "")).match(/\d+\.\d+/g)?.map(Number) ?? [];
 const untilText = (page: Page, selector: string, text: string): Promise<void> =>
   expect.poll(() => textOf(page, selector), PATIENCE).toContain(text);
 
@@ -54,8 +56,7 @@ test("trains, stops with a fresh sample, continues to the end and leaves no work
   await untilText(page, ".sample-age", `After step ${stoppedAt}`);
   expect(await textOf(page, "samp")).not.toBe("");
   expect(await textOf(page, "main")).toContain("This is a software adapter");
-  const summary = await page.$eval(".chart", (chart) => chart.ariaLabel ?? "");
-  const [firstLoss, lastLoss] = summary.match(/\d+\.\d+/g)?.map(Number) ?? [];
+  const [firstLoss, lastLoss] = await lossesOf(page);
   expect(lastLoss).toBeLessThan(firstLoss - 0.2);
 
   // The rest is by keyboard. Stop has kept the focus, and Start comes just before it.
@@ -69,6 +70,22 @@ test("trains, stops with a fresh sample, continues to the end and leaves no work
   expect(await textOf(page, ".figures dd")).toBe("12 of 12");
   expect(await textOf(page, ".validation b")).toMatch(/^\d\.\d\d$/);
   await expect.poll(() => page.workers().length, PATIENCE).toBe(0);
+});
+
+test("trains on four workers at tp=2, pp=2, and ends them all", async () => {
+  const page = await visit({ query: "?steps=5" });
+  await page.select("select", "tp=2&pp=2");
+  expect(page.url()).toContain("?steps=5&tp=2&pp=2");
+  await press(page, "Start");
+  await expect.poll(() => page.workers().length, PATIENCE).toBe(4);
+  await untilText(page, "[role=status]", "Finished");
+  expect(await page.evaluate("crossOriginIsolated")).toBe(false);
+  expect(await textOf(page, ".sharding")).toMatch(/Each of 4 workers.* sends [\d,]+ bytes/);
+  const [firstLoss, lastLoss] = await lossesOf(page);
+  expect(lastLoss).toBeLessThan(firstLoss - 0.4);
+  expect(await textOf(page, "samp")).not.toBe("");
+  await expect.poll(() => page.workers().length, PATIENCE).toBe(0);
+  if (process.env.SHARDLAB_SCREENSHOT) await page.screenshot({ path: process.env.SHARDLAB_SCREENSHOT, fullPage: true });
 });
 
 test.each([
