@@ -47,17 +47,17 @@ export function replayTimeline(deedsByRank: readonly (readonly Deed[])[]): Timel
   return { events, bubble: bubbleOf(events, ranks.length) };
 }
 
-/** Every micro-batch replays the same program, so each stretch of it is given its median time. */
+/** Every micro-batch replays the same program, and noise only adds time, so each stretch is given its shortest. */
 function steadied(deeds: readonly Deed[]): Deed[] {
   const computes = deeds.filter((deed) => deed.kind === "compute");
   const byAction = Map.groupBy(computes, ({ pass, chunk, microBatch }) => `${pass} ${chunk} ${microBatch}`);
   const stretches = [...byAction.values()].flatMap((ofAction) => ofAction.map((deed, index) => ({ deed, index })));
-  const medians = new Map<Deed, number>();
+  const shortest = new Map<Deed, number>();
   for (const alike of Map.groupBy(stretches, ({ deed, index }) => `${deed.pass} ${deed.chunk} ${index}`).values()) {
-    const durations = alike.map(({ deed }) => deed.duration).sort((a, b) => a - b);
-    for (const { deed } of alike) medians.set(deed, durations[(durations.length - 1) >> 1]);
+    const duration = Math.min(...alike.map(({ deed }) => deed.duration));
+    for (const { deed } of alike) shortest.set(deed, duration);
   }
-  return deeds.map((deed) => (deed.kind === "compute" ? { ...deed, duration: medians.get(deed) ?? 0 } : deed));
+  return deeds.map((deed) => (deed.kind === "compute" ? { ...deed, duration: shortest.get(deed) ?? 0 } : deed));
 }
 
 function bubbleOf(events: readonly RankEvent[], ranks: number): number {

@@ -8,6 +8,7 @@ const STEPS = 5;
 
 class FakeTrainer {
   readonly recipe = { trainer: { steps: STEPS } };
+  readonly ranks = [{}];
   step = 0;
   isClosed = false;
   fault: Error | undefined;
