@@ -10,9 +10,14 @@ export interface Timeline {
   bubble: number;
 }
 
-export function replayTimeline(deedsByRank: readonly (readonly Deed[])[]): Timeline {
+/** `rehearsals` holds, for each time that the same step was taken, each rank's deeds. */
+export function replayTimeline(rehearsals: readonly (readonly Deed[][])[]): Timeline {
   const events: RankEvent[] = [];
-  const ranks = deedsByRank.map((deeds) => ({ deeds: steadied(deeds), next: 0, clock: 0 }));
+  const ranks = rehearsals[0].map((_, rank) => ({
+    deeds: steadied(rehearsals.map((byRank) => byRank[rank])),
+    next: 0,
+    clock: 0,
+  }));
   const sentAt = new Map<string, number[]>();
   const line = (from: number, to: number, channel: string): number[] => {
     const key = `${from} ${to} ${channel}`;
@@ -48,16 +53,18 @@ export function replayTimeline(deedsByRank: readonly (readonly Deed[])[]): Timel
 }
 
 /** Every micro-batch replays the same program, and noise only adds time, so each stretch is given its shortest. */
-function steadied(deeds: readonly Deed[]): Deed[] {
-  const computes = deeds.filter((deed) => deed.kind === "compute");
-  const byAction = Map.groupBy(computes, ({ pass, chunk, microBatch }) => `${pass} ${chunk} ${microBatch}`);
-  const stretches = [...byAction.values()].flatMap((ofAction) => ofAction.map((deed, index) => ({ deed, index })));
+function steadied(rehearsals: readonly Deed[][]): Deed[] {
+  const stretches = rehearsals.flatMap((deeds) => {
+    const computes = deeds.filter((deed) => deed.kind === "compute");
+    const byAction = Map.groupBy(computes, ({ pass, chunk, microBatch }) => `${pass} ${chunk} ${microBatch}`);
+    return [...byAction.values()].flatMap((ofAction) => ofAction.map((deed, index) => ({ deed, index })));
+  });
   const shortest = new Map<Deed, number>();
   for (const alike of Map.groupBy(stretches, ({ deed, index }) => `${deed.pass} ${deed.chunk} ${index}`).values()) {
     const duration = Math.min(...alike.map(({ deed }) => deed.duration));
     for (const { deed } of alike) shortest.set(deed, duration);
   }
-  return deeds.map((deed) => (deed.kind === "compute" ? { ...deed, duration: shortest.get(deed) ?? 0 } : deed));
+  return rehearsals[0].map((deed) => (deed.kind === "compute" ? { ...deed, duration: shortest.get(deed) ?? 0 } : deed));
 }
 
 function bubbleOf(events: readonly RankEvent[], ranks: number): number {

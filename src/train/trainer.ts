@@ -1,4 +1,3 @@
-import { proxy } from "comlink";
 import type { Batch } from "../data/batch.ts";
 import { sampleOrder } from "../data/order.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
@@ -8,15 +7,16 @@ import type { Store } from "../io/store.ts";
 import { range } from "../kernels/kernel.ts";
 import { nameOf } from "../parallel/mesh.ts";
 import type { RankEvent } from "../parallel/recorder.ts";
-import { replayTimeline, type Timeline } from "../parallel/timeline.ts";
+import type { Timeline } from "../parallel/timeline.ts";
 import { restoreOptimizer, saveCheckpoint } from "./checkpoint.ts";
-import { Cluster, type StepResult } from "./cluster.ts";
+import { Cluster } from "./cluster.ts";
 import { batchOf, evaluate } from "./evaluate.ts";
 import type { GenerateOptions } from "./generate.ts";
 import { metricsOf, type StepMetrics } from "./metrics.ts";
 import { type PreparedRun, prepareRun } from "./prepare.ts";
 import type { DeviceOptions, RankSummary } from "./rank.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
+import { rehearse } from "./rehearse.ts";
 import { RunFolder } from "./run-folder.ts";
 import { Sampler } from "./sampler.ts";
 import { learningRate } from "./schedule.ts";
@@ -51,7 +51,6 @@ export class Trainer {
   private completed: number;
   private savedStep: number;
   private skippedInARow = 0;
-  private isWarm = false;
   /** A burst of steps, a save and a sample each need the device to themselves. */
   private readonly device = new Turns();
   private readonly runs = new Turns();
@@ -124,14 +123,7 @@ export class Trainer {
 
   /** The next step's gradient as it would run with a device for each rank. It leaves the run as it was. */
   replayTimeline(): Promise<Timeline> {
-    return this.device.during(async () => {
-      const batch = await this.batchAt(this.completed + 1);
-      const turns = proxy(new Turns());
-      const rehearse = (): Promise<StepResult[]> => this.cluster.steps((rank) => rank.rehearse(batch, turns));
-      if (!this.isWarm) await rehearse(); // The first pass compiles the kernels.
-      const [{ recordings }] = await rehearse();
-      return replayTimeline(recordings.map(({ deeds }) => deeds));
-    });
+    return this.device.during(async () => rehearse(this.cluster, await this.batchAt(this.completed + 1)));
   }
 
   /** Frees the devices and ends the workers. */
@@ -196,7 +188,6 @@ export class Trainer {
     const results = await cluster.steps((rank) => rank.train(steps));
     const stepMs = (performance.now() - started) / count;
     this.completed += count;
-    this.isWarm = true;
     return results.map((result, index) => ({
       metrics: metricsOf(recipe, cluster.summaries, { ...steps[index], stepMs }, result),
       events: result.recordings.flatMap(({ events }) => events),

@@ -37,7 +37,7 @@ test("every schedule finishes, with the closed form's bubble and the activations
   const property = fc.property(pipelines, fc.integer({ min: 1, max: 9 }), (pipeline, count) => {
     const { pp, virtualStages, schedule } = pipeline;
     const microBatches = virtualStages > 1 ? count * pp : count;
-    const { bubble } = replayTimeline(range(pp).map((stage) => deedsOf(pipeline, stage, microBatches)));
+    const { bubble } = replayTimeline([range(pp).map((stage) => deedsOf(pipeline, stage, microBatches))]);
     expect(bubble).toBeCloseTo((pp - 1) / (virtualStages * microBatches), 9);
     for (const stage of virtualStages === 1 ? range(pp) : []) {
       const held = schedule === "gpipe" ? microBatches : Math.min(pp - stage, microBatches);

@@ -1,0 +1,20 @@
+import { proxy } from "comlink";
+import type { Batch } from "../data/batch.ts";
+import type { Deed } from "../parallel/recorder.ts";
+import { replayTimeline, type Timeline } from "../parallel/timeline.ts";
+import type { Cluster } from "./cluster.ts";
+import { Turns } from "./turns.ts";
+
+/** The first may have to compile the kernels, and a busy machine can spoil another. */
+const REHEARSALS = 3;
+
+/** Takes a batch's gradient with the ranks on the GPU one at a time, and replays it as if each had a GPU of its own. */
+export async function rehearse(cluster: Cluster, batch: Batch, rounds = REHEARSALS): Promise<Timeline> {
+  const turns = proxy(new Turns());
+  const rehearsals: Deed[][][] = [];
+  while (rehearsals.length < rounds) {
+    const [{ recordings }] = await cluster.steps((rank) => rank.rehearse(batch, turns));
+    rehearsals.push(recordings.map(({ deeds }) => deeds));
+  }
+  return replayTimeline(rehearsals);
+}
