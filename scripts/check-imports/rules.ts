@@ -20,7 +20,7 @@ const LAYERS = [
   ["src/kernels/"],
   ["src/gpu/"],
   ["src/fields.ts"],
-  ["src/errors.ts"],
+  ["src/errors.ts", "src/version.ts"],
 ];
 
 /** Everything else must also run in a browser. */

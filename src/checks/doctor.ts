@@ -2,7 +2,7 @@ import type { Gpu } from "../gpu/gpu.ts";
 import { type Case, sizesOf } from "./case.ts";
 import { CASES } from "./catalog.ts";
 import { poseProblem, runProblem } from "./run.ts";
-import { appliesTo, examplesOf, type Variant, variantsOf } from "./variants.ts";
+import { appliesTo, canRun, examplesOf, type Variant, variantsOf } from "./variants.ts";
 
 export interface QuickCheck {
   name: string;
@@ -16,7 +16,7 @@ export interface QuickCheck {
 /** Every variant of every kernel, on all but the slow examples. A row is yielded as soon as it is known. */
 export async function* quickChecks(gpu: Gpu, cases: readonly Case[] = CASES): AsyncGenerator<QuickCheck> {
   for (const definition of cases) {
-    for (const variant of variantsOf(definition)) {
+    for (const variant of variantsOf(definition).filter((rung) => canRun(rung, gpu.adapter))) {
       if (gpu.adapter.class === "software" && definition.slowVariants?.includes(variant.name)) continue;
       yield { name: definition.name, variant: variant.name, ...(await checkVariant(gpu, definition, variant)) };
     }
@@ -36,6 +36,7 @@ async function checkVariant(
         gpu,
         poseProblem(definition, sizesOf(definition, sizes)),
         variant.tuning,
+        variant.lossyTolerance,
       );
       error = Math.max(error, ...Object.values(errors));
       if (failure) return { error, passed: false, message: `With ${name}, ${failure}.` };

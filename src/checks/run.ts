@@ -45,7 +45,11 @@ export function traceProblem(
   return [...passes, trace(tuning, () => output(results))];
 }
 
-export function judge({ definition, expected }: Problem, outputs: Io["outputs"]): Outcome {
+export function judge(
+  { definition, expected }: Problem,
+  outputs: Io["outputs"],
+  tolerance = definition.tolerance ?? DEFAULT_TOLERANCE,
+): Outcome {
   const errors: Named<number> = {};
   const faults: string[] = [];
   for (const name of Object.keys({ ...expected, ...outputs })) {
@@ -53,13 +57,12 @@ export function judge({ definition, expected }: Problem, outputs: Io["outputs"])
     const error = relativeError(outputs[name], expected[name]);
     errors[name] = error;
     if (error === Number.POSITIVE_INFINITY) faults.push(`${name} has a NaN, a wrong integer or dirty padding`);
-    else if (error > (definition.tolerance ?? DEFAULT_TOLERANCE))
-      faults.push(`${name} is off by ${error.toExponential(1)}`);
+    else if (error > tolerance) faults.push(`${name} is off by ${error.toExponential(1)}`);
   }
   return { errors, failure: faults.join("; ") || undefined };
 }
 
-export async function runProblem(gpu: Gpu, problem: Problem, tuning: Tuning): Promise<Outcome> {
+export async function runProblem(gpu: Gpu, problem: Problem, tuning: Tuning, tolerance?: number): Promise<Outcome> {
   const workspace = new Workspace(gpu);
   const io: Io = { inputs: {}, outputs: {} };
   try {
@@ -70,7 +73,7 @@ export async function runProblem(gpu: Gpu, problem: Problem, tuning: Tuning): Pr
   } finally {
     workspace.dispose();
   }
-  return judge(problem, io.outputs);
+  return judge(problem, io.outputs, tolerance);
 }
 
 function stateOf(name: string, values: Values): Tensor {

@@ -1,21 +1,20 @@
+import type { AdapterSummary } from "../gpu/adapter.ts";
 import { ATTENTION_LADDER } from "../kernels/attention/ladder.ts";
 import { MATMUL_LADDER } from "../kernels/matmul/ladder.ts";
 import { ROW_LADDER } from "../kernels/rows.ts";
-import { type Ladder, LOADS_LADDER, type Tuning } from "../kernels/tuning.ts";
+import { type Ladder, LOADS_LADDER, type Rung, type Tuning } from "../kernels/tuning.ts";
 import type { Case, Example } from "./case.ts";
 
-export interface Variant {
-  /** Its name on its ladder. */
-  name: string;
+export interface Variant extends Rung {
   tuning: Tuning;
 }
 
 /** Each rung, and whether it is meant for a CPU. */
-const RUNGS: Record<Ladder, [name: string, isForCpu: boolean][]> = {
-  matmul: MATMUL_LADDER.map(({ name, source, threads }) => [name, source === "blocks" && threads[0] === 1]),
-  attention: ATTENTION_LADDER.map(({ name, staged }) => [name, !staged]),
-  rows: ROW_LADDER.map(({ name, team }) => [name, team === 1]),
-  loads: LOADS_LADDER.map(({ name }) => [name, name === "mirrors"]),
+const RUNGS: Record<Ladder, [rung: Rung, isForCpu: boolean][]> = {
+  matmul: MATMUL_LADDER.map((rung) => [rung, rung.source === "blocks" && rung.threads[0] === 1]),
+  attention: ATTENTION_LADDER.map((rung) => [rung, !rung.staged]),
+  rows: ROW_LADDER.map((rung) => [rung, rung.team === 1]),
+  loads: LOADS_LADDER.map((rung) => [rung, rung.name === "mirrors"]),
 };
 
 /**
@@ -24,11 +23,15 @@ const RUNGS: Record<Ladder, [name: string, isForCpu: boolean][]> = {
  */
 export function variantsOf({ ladders }: Case): Variant[] {
   return ladders.flatMap((ladder) =>
-    RUNGS[ladder].map(([name, isForCpu]): Variant => {
+    RUNGS[ladder].map(([{ name, needs, lossyTolerance }, isForCpu]): Variant => {
       const pinned = { loads: isForCpu ? "mirrors" : "buffers", [ladder]: name };
-      return { name, tuning: { adapterClass: isForCpu ? "software" : "gpu", pinned } };
+      return { name, needs, lossyTolerance, tuning: { adapterClass: isForCpu ? "software" : "gpu", pinned } };
     }),
   );
+}
+
+export function canRun({ needs }: Rung, { features }: AdapterSummary): boolean {
+  return needs === undefined || features.includes(needs);
 }
 
 export function examplesOf({ examples }: Case): Example[] {

@@ -25,7 +25,7 @@ async function doctor(command: Command): Promise<void> {
   const report = table([
     ["Adapter", describeAdapter(adapter)],
     ["Kernel defaults", adapter.class],
-    ["Features", adapter.features.filter((name) => /f16$|subgroups$|timestamp-query$/.test(name)).join(", ") || "none"],
+    ["Features", adapter.features.join(", ") || "none"],
     ["Checks", `passed ${count(checks.length - failures)} of ${count(checks.length)}`],
   ]);
   printResult(command, { adapter, passed: failures === 0, checks }, report);

@@ -2,7 +2,9 @@
 import { homedir, tmpdir } from "node:os";
 import { isAbsolute, relative, resolve } from "node:path";
 import { FolderStore } from "../io/folder-store.ts";
-import type { DeviceOptions } from "../train/rank.ts";
+import { readText } from "../io/text.ts";
+import type { HostOptions } from "../train/device.ts";
+import type { TuningCache } from "../train/tuning-cache.ts";
 
 /** npm and Deno run tasks in the project's root, and leave the folder that the user was in here. */
 const USER_FOLDER = Deno.env.get("INIT_CWD") ?? Deno.cwd();
@@ -22,9 +24,19 @@ export function displayPath(path: string): string {
   return near.startsWith("..") || isAbsolute(near) ? absolutePath(path) : near || ".";
 }
 
-export function deviceOptions(): DeviceOptions {
-  return { hostMemory: 0.75 * Deno.systemMemoryInfo().total };
+export function hostOptions(): HostOptions {
+  return { hostMemory: 0.75 * Deno.systemMemoryInfo().total, tuningCache };
 }
+
+function tuningPath(): string {
+  return resolve(Deno.env.get("XDG_CACHE_HOME") || resolve(homedir(), ".cache"), "shardlab", "tuning.json");
+}
+
+export const tuningCache: TuningCache & { path: () => string } = {
+  path: tuningPath,
+  read: async () => ((await store.stat(tuningPath())) ? readText(store, tuningPath()) : undefined),
+  write: (text) => store.write(tuningPath(), new TextEncoder().encode(text)),
+};
 
 /** Without this variable, as in most containers, Mesa prints an error that means nothing. */
 export function quietenDriver(): void {

@@ -2,14 +2,14 @@
 import { type Command, Option } from "commander";
 import type { GenerateOptions } from "../train/generate.ts";
 import { TrainedModel } from "../train/trained-model.ts";
-import { absolutePath, deviceOptions, displayPath, store } from "./host.ts";
+import { absolutePath, displayPath, hostOptions, store } from "./host.ts";
 import { count, printResult, warn } from "./output.ts";
 import { parseOverrides } from "./recipes.ts";
 
 const SOURCE = "a run folder, a checkpoint folder or a Hugging Face model folder";
 
 async function withModel<T>(source: string, use: (model: TrainedModel) => Promise<T>): Promise<T> {
-  const model = await TrainedModel.open(store, source, deviceOptions());
+  const model = await TrainedModel.open(store, source, hostOptions());
   const result = await use(model);
   warn(model.warnings);
   return result;

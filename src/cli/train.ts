@@ -1,15 +1,18 @@
 import { basename, extname } from "node:path";
 import type { Command } from "commander";
+import { type Profile, profileRun } from "../bench/profile.ts";
 import { InputError } from "../errors.ts";
 import { countWorkers } from "../parallel/layout.ts";
 import type { RankEvent } from "../parallel/recorder.ts";
+import { deviceFor } from "../train/device.ts";
 import type { StepMetrics } from "../train/metrics.ts";
 import { prepareRun, tokenizerOf } from "../train/prepare.ts";
 import type { Overrides, RecipeInput } from "../train/recipe-fields.ts";
 import { RunFolder } from "../train/run-folder.ts";
 import { Trainer } from "../train/trainer.ts";
-import { absolutePath, deviceOptions, displayPath, interruptSignal, store } from "./host.ts";
+import { absolutePath, displayPath, hostOptions, interruptSignal, store } from "./host.ts";
 import { count, describeAdapter, note, printResult, table, warn } from "./output.ts";
+import { describeProfile } from "./profile.ts";
 import { clock, Progress } from "./progress.ts";
 import { isOverride, parseOverrides, readRecipe } from "./recipes.ts";
 import { chromeTrace } from "./trace-file.ts";
@@ -23,6 +26,7 @@ interface TrainFlags {
   out?: string;
   dryRun?: boolean;
   trace?: string;
+  profile?: boolean;
 }
 
 interface Outcome extends Partial<StepMetrics> {
@@ -31,6 +35,7 @@ interface Outcome extends Partial<StepMetrics> {
   steps: number;
   parameters: number;
   sample?: string;
+  profile?: Profile;
 }
 
 export function addTrainCommand(program: Command): void {
@@ -42,6 +47,7 @@ export function addTrainCommand(program: Command): void {
     .option("--out <dir>", "the run folder; the run resumes if it has a checkpoint (default: a new one under runs/)")
     .option("--dry-run", "check the recipe and the data, print the resolved recipe and stop")
     .option("--trace <file>", `write what each rank did in the first ${TRACED_STEPS} steps, for ui.perfetto.dev`)
+    .option("--profile", "after the run, time each kernel and layer of a step, and list its largest tensors")
     .showHelpAfterError("Recipe fields are set as key=value, such as trainer.steps=100.")
     .action((_recipe, _overrides, flags: TrainFlags, command: Command) => train(command, flags));
 }
@@ -75,13 +81,13 @@ async function start(
     warn(warnings);
     return printResult(command, recipe, JSON.stringify(recipe, null, 2));
   }
-  const trainer = await Trainer.open(base, { overrides, store, out, ...deviceOptions() });
-  try {
-    const outcome = await runToEnd(trainer, out, trace);
-    printResult(command, outcome, describeOutcome(outcome));
-  } finally {
-    await trainer.close();
+  const trainer = await Trainer.open(base, { overrides, store, out, ...hostOptions() });
+  const outcome = await runToEnd(trainer, out, trace).finally(() => trainer.close());
+  if (flags.profile) {
+    const run = await prepareRun(store, base, overrides, new RunFolder(store, out));
+    outcome.profile = await profileRun(run, await deviceFor(hostOptions(), run.checkpoint));
   }
+  printResult(command, outcome, describeOutcome(outcome));
 }
 
 async function runToEnd(trainer: Trainer, out: string, trace?: string): Promise<Outcome> {
@@ -139,11 +145,12 @@ async function sampleOf(trainer: Trainer): Promise<string | undefined> {
   }
 }
 
-function describeOutcome({ out, step, steps, loss, valLoss, expertShares, sample }: Outcome): string {
+function describeOutcome({ out, step, steps, loss, valLoss, expertShares, sample, profile }: Outcome): string {
   const validation = valLoss === undefined ? "" : `, validation loss ${valLoss.toFixed(3)}`;
   const paragraphs = [
     sample && `A sample:\n${sample}`,
     expertShares && `Each expert's share of the tokens in the last step:\n${shareTable(expertShares)}`,
+    profile && describeProfile(profile),
     loss !== undefined && `Step ${step}: loss ${loss.toFixed(3)}${validation} (nats a token).`,
     `The run is in ${displayPath(out)}${step < steps ? "\nGive that to --out to resume it." : ""}`,
   ];

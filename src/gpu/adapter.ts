@@ -4,6 +4,7 @@ export type AdapterClass = "software" | "apple" | "gpu";
 export interface AdapterSummary {
   name: string;
   class: AdapterClass;
+  /** Those of the optional features that Shardlab can use. */
   features: string[];
   /** The most that one kernel operand may hold, in bytes. */
   maxBindingBytes: number;
@@ -27,14 +28,25 @@ export async function requestAdapter(): Promise<GPUAdapter> {
   return adapter;
 }
 
+export function nameOf({ info: { description, vendor, architecture } }: GPUAdapter): string {
+  return description || `${vendor} ${architecture}`.trim() || "unnamed adapter";
+}
+
+/** Training by default needs none of these. They serve some rungs of the ladders, and the profiler. */
+export function optionalFeatures({ features }: GPUAdapter): GPUFeatureName[] {
+  const wanted: GPUFeatureName[] = ["shader-f16", "timestamp-query"];
+  // Without subgroup_id, a kernel would have to guess how invocations are dealt into subgroups.
+  if (navigator.gpu.wgslLanguageFeatures?.has("subgroup_id")) wanted.push("subgroups");
+  return wanted.filter((feature) => features.has(feature));
+}
+
 export function summarize(adapter: GPUAdapter, device: GPUDevice): AdapterSummary {
-  const { description, vendor, architecture, isFallbackAdapter } = adapter.info;
-  const name = description || `${vendor} ${architecture}`.trim() || "unnamed adapter";
-  const isSoftware = isFallbackAdapter || SOFTWARE_NAMES.test(name);
+  const name = nameOf(adapter);
+  const isSoftware = adapter.info.isFallbackAdapter || SOFTWARE_NAMES.test(name);
   return {
     name,
     class: isSoftware ? "software" : /apple/i.test(name) ? "apple" : "gpu",
-    features: [...adapter.features].sort(),
+    features: optionalFeatures(adapter),
     maxBindingBytes: Math.min(device.limits.maxStorageBufferBindingSize, device.limits.maxBufferSize),
   };
 }

@@ -1,4 +1,4 @@
-import { type AdapterSummary, requestAdapter, summarize } from "./adapter.ts";
+import { type AdapterSummary, optionalFeatures, requestAdapter, summarize } from "./adapter.ts";
 import { Faults } from "./faults.ts";
 import { MIRROR_FORMAT, MIRROR_ROW_BYTES, MIRROR_WIDTH } from "./mirror.ts";
 import { type BufferRange, Queue } from "./queue.ts";
@@ -43,7 +43,7 @@ export class Gpu {
     const adapter = await requestAdapter();
     const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
     const requiredLimits = buffers === "largest" ? { maxBufferSize, maxStorageBufferBindingSize } : undefined;
-    const device = await adapter.requestDevice({ requiredLimits });
+    const device = await adapter.requestDevice({ requiredLimits, requiredFeatures: optionalFeatures(adapter) });
     return new Gpu(device, summarize(adapter, device));
   }
 

@@ -1,16 +1,20 @@
 import type { AdapterClass } from "./adapter.ts";
 import type { Faults } from "./faults.ts";
 import { encodeMirrorCopy, type MirrorCopy } from "./mirror.ts";
+import type { Stopwatch } from "./stopwatch.ts";
 
 /** One kernel launch with everything built, ready to be encoded any number of times. */
 export interface Dispatch {
   name: string;
+  /** The part of the model that it belongs to. */
+  label: string;
   pipeline: GPUComputePipeline;
   bindGroup: GPUBindGroup;
   grid: readonly [number, number];
   mirrors: readonly MirrorCopy[];
   flops: number;
   bytes: number;
+  timestampWrites?: GPUComputePassTimestampWrites;
 }
 
 export interface BufferRange {
@@ -31,9 +35,12 @@ export const MAX_SUBMITS_IN_FLIGHT = 64;
 
 /** Orders dispatches, uploads and readbacks, and cuts them into submits of bounded length and number. */
 export class Queue {
-  readonly counts = { dispatches: 0, submits: 0, waits: 0 };
+  /** `hostMs` is the time spent encoding and submitting. */
+  readonly counts = { dispatches: 0, submits: 0, waits: 0, hostMs: 0 };
   /** Hears before each wait of a generous bound on the work queued, and of the pipelines in it. */
   onWait?: (work: { seconds: number; pipelines: ReadonlySet<GPUComputePipeline> }) => void;
+  /** While one is set, it times every dispatch. */
+  stopwatch: Stopwatch | undefined;
   private queued = { seconds: 0, pipelines: new Set<GPUComputePipeline>() };
   private batch: Dispatch[] = [];
   private batchFlops = 0;
@@ -47,7 +54,7 @@ export class Queue {
 
   /** Whether the caller should `drain` before adding more. */
   get isFull(): boolean {
-    return this.inFlight >= MAX_SUBMITS_IN_FLIGHT;
+    return this.inFlight >= MAX_SUBMITS_IN_FLIGHT || this.stopwatch?.isFull === true;
   }
 
   /** Whether anything has been dispatched since the last wait. */
@@ -59,7 +66,7 @@ export class Queue {
     const flops = dispatch.flops + FLOPS_PER_BYTE * dispatch.bytes;
     const isLong = this.batchFlops + flops > SUBMIT_FLOPS[this.adapterClass];
     if (isLong || this.batch.length === MAX_DISPATCHES_PER_SUBMIT) this.flush();
-    this.batch.push(dispatch);
+    this.batch.push(this.stopwatch?.start(dispatch) ?? dispatch);
     this.batchFlops += flops;
     this.counts.dispatches++;
     this.queued.seconds += (SUBMIT_SECONDS_AT_WORST * flops) / SUBMIT_FLOPS[this.adapterClass];
@@ -121,6 +128,7 @@ export class Queue {
       )
       .finally(() => this.faults.check()); // If the scopes know the cause, their error replaces that one.
     this.inFlight = 0;
+    await this.stopwatch?.collect();
   }
 
   private submit(encodeCopies?: (encoder: GPUCommandEncoder) => void): void {
@@ -129,6 +137,7 @@ export class Queue {
     this.batchFlops = 0;
     this.inFlight++;
     this.counts.submits++;
+    const started = performance.now();
     this.faults.watch(
       () => `a submit of ${[...new Set(batch.map(({ name }) => name))].join(", ") || "copies"}`,
       () => {
@@ -138,17 +147,18 @@ export class Queue {
         this.device.queue.submit([encoder.finish()]);
       },
     );
+    this.counts.hostMs += performance.now() - started;
   }
 }
 
-/** A pass costs far more than a dispatch, so a new one begins only where a copy must come between two. */
+/** A pass costs far more than a dispatch, so a new one begins only where a copy or a timestamp needs it. */
 function encodeDispatches(encoder: GPUCommandEncoder, dispatches: readonly Dispatch[]): void {
   let pass: GPUComputePassEncoder | undefined;
-  for (const { pipeline, bindGroup, grid, mirrors } of dispatches) {
-    if (!pass || mirrors.length > 0) {
+  for (const { pipeline, bindGroup, grid, mirrors, timestampWrites } of dispatches) {
+    if (!pass || mirrors.length > 0 || timestampWrites) {
       pass?.end();
       for (const mirror of mirrors) encodeMirrorCopy(encoder, mirror);
-      pass = encoder.beginComputePass();
+      pass = encoder.beginComputePass({ timestampWrites });
     }
     pass.setPipeline(pipeline);
     pass.setBindGroup(0, bindGroup);

@@ -88,6 +88,23 @@ export class MemoryPlan {
   }
 }
 
+export interface LiveTensor {
+  name: string;
+  bytes: number;
+}
+
+/** What is live at the moment when these programs hold the most, with all the state that they use. */
+export function liveAtPeak(programs: readonly Program[]): LiveTensor[] {
+  const lifetimes = lifetimesIn(programs);
+  const liveAt = (time: number): Storage[] =>
+    lifetimes
+      .filter(({ storage, first, last }) => storage.isState || (first <= time && time <= last))
+      .map(({ storage }) => storage);
+  let peak: Storage[] = [];
+  for (const live of lifetimes.map(({ first }) => liveAt(first))) if (totalBytes(live) > totalBytes(peak)) peak = live;
+  return peak.map(({ name, bytes }) => ({ name, bytes }));
+}
+
 function totalBytes(blocks: Iterable<Block>): number {
   return [...blocks].reduce((sum, { bytes }) => sum + bytes, 0);
 }

@@ -155,6 +155,7 @@ export class Workspace {
       ]);
       return {
         name: kernel.name,
+        label: launch.label,
         pipeline,
         bindGroup: this.gpu.bindGroup({ name: kernel.name, pipeline, layout }, [params, ...resources]),
         grid: workgroupsOf(kernel.grid),

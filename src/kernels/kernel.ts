@@ -24,6 +24,8 @@ export interface Grid {
   tasks: number;
   team: number;
   workgroupSize: number;
+  /** Also gives the kernel its own `subgroup` and the count of `subgroups`. */
+  usesSubgroups?: boolean;
 }
 
 export interface Kernel<Name extends string = string> {
@@ -37,6 +39,8 @@ export interface Kernel<Name extends string = string> {
   grid: Grid;
   /** WGSL that defines `fn run(task: u32)`. It may use `TEAM` and its own `lane` in the team. Lazy, for planning. */
   code(): string;
+  /** An optional feature that the code uses. */
+  needs?: string;
   flops: number;
   /** The bytes moved by a kernel that touches only a few rows of a large operand. Others move their operands whole. */
   sparseBytes?: number;

@@ -1,9 +1,8 @@
 /** What the kernels that sum along a row share: how many invocations take a row, and how they combine their sums. */
 import { ceilDiv, type Grid, LOOP_BUDGET, oneThreadEach, oneWorkgroupEach } from "./kernel.ts";
-import { type Tuning, variantNamed } from "./tuning.ts";
+import { pinnedName, type Rung, type Tuning, variantNamed } from "./tuning.ts";
 
-export interface RowVariant {
-  name: string;
+export interface RowVariant extends Rung {
   team: number;
 }
 
@@ -12,15 +11,26 @@ export const ROW_LADDER: readonly RowVariant[] = [
   { name: "tree-32", team: 32 },
   { name: "tree-128", team: 128 },
   { name: "tree-256", team: 256 },
+  { name: "subgroups-128", team: 128, needs: "subgroups" },
 ];
+
+/** The tuner finds a winner for each of these. */
+export function rowSituation(items: number): string {
+  return items <= 32 ? "narrow" : items < 1024 ? "medium" : "wide";
+}
 
 /** One task a row, for rows that take `items` loop passes each. */
 export function rowGrid(tuning: Tuning, rows: number, items: number): Grid {
-  const wanted = variantNamed(ROW_LADDER, tuning.pinned?.rows ?? defaultVariant(tuning, items)).team;
-  const fits = ({ team }: RowVariant): boolean => team >= wanted && ceilDiv(items, team) <= LOOP_BUDGET;
-  const team = ROW_LADDER.find(fits)?.team;
-  if (team === undefined) throw new Error(`A row of ${items} quads is too long to sum.`);
-  return team === 1 ? oneThreadEach(rows) : oneWorkgroupEach(rows, team);
+  const wanted = chooseRows(tuning, items);
+  const fits = ({ team }: RowVariant): boolean => team >= wanted.team && ceilDiv(items, team) <= LOOP_BUDGET;
+  const variant = [wanted, ...ROW_LADDER].find(fits);
+  if (!variant) throw new Error(`A row of ${items} quads is too long to sum.`);
+  if (variant.team === 1) return oneThreadEach(rows);
+  return { ...oneWorkgroupEach(rows, variant.team), usesSubgroups: variant.needs === "subgroups" };
+}
+
+export function chooseRows(tuning: Tuning, items: number): RowVariant {
+  return variantNamed(ROW_LADDER, pinnedName(tuning, "rows", rowSituation(items)) ?? defaultVariant(tuning, items));
 }
 
 function defaultVariant({ adapterClass }: Tuning, items: number): string {
@@ -36,8 +46,30 @@ export function eachOf(item: string, count: string): string {
 const COMBINE = { sum: "left + right", max: "max(left, right)" };
 
 /** Defines `team_sum` or `team_max`, which gives every invocation the result over its team. */
-export function teamReduction({ team }: Grid, kind: "sum" | "max", type: "f32" | "vec4f" = "f32"): string {
+export function teamReduction(
+  { team, usesSubgroups }: Grid,
+  kind: "sum" | "max",
+  type: "f32" | "vec4f" = "f32",
+): string {
   if (team === 1) return `fn team_${kind}(value: ${type}) -> ${type} { return value; }`;
+  if (usesSubgroups) {
+    return /* wgsl */ `
+      var<workgroup> ${kind}_parts: array<${type}, TEAM>;
+
+      // Each subgroup combines its own without a barrier. Nothing here assumes a subgroup's size.
+      fn team_${kind}(value: ${type}) -> ${type} {
+        let part = ${kind === "sum" ? "subgroupAdd" : "subgroupMax"}(value);
+        workgroupBarrier(); // The last call's parts may still be being read.
+        if (subgroupElect()) { ${kind}_parts[subgroup] = part; }
+        workgroupBarrier();
+        var left = ${kind}_parts[0];
+        for (var index = 1u; index < subgroups; index++) {
+          let right = ${kind}_parts[index];
+          left = ${COMBINE[kind]};
+        }
+        return left;
+      }`;
+  }
   return /* wgsl */ `
     var<workgroup> ${kind}_tree: array<${type}, TEAM>;
 

@@ -33,7 +33,7 @@ const PRELUDE = /* wgsl */ `
 /** The whole shader. Binding 0 is `params`. Each wiring follows with its source and its target, if it has them. */
 export function shaderOf(kernel: Kernel, wirings: readonly Wiring[]): Shader {
   const bindings: BindingType[] = ["uniform"];
-  const lines = [paramsStruct(kernel), "@group(0) @binding(0) var<uniform> params: Params;"];
+  const lines = [...directives(kernel), paramsStruct(kernel), "@group(0) @binding(0) var<uniform> params: Params;"];
   const declare = (type: BindingType, variable: string): void => {
     lines.push(`@group(0) @binding(${bindings.length}) var${variable};`);
     bindings.push(type);
@@ -65,6 +65,10 @@ function accessors({ name, access, element, from }: Wiring): string[] {
   ];
 }
 
+function directives({ needs, grid }: Kernel): string[] {
+  return [...(needs === "shader-f16" ? ["enable f16;"] : []), ...(grid.usesSubgroups ? ["enable subgroups;"] : [])];
+}
+
 function paramsStruct({ sizes, scalars = {} }: Kernel): string {
   const integers = ["tasks", ...Object.keys(sizes)].map((name) => `${name}: u32`);
   const floats = Object.keys(scalars).map((name) => `${name}: f32`);
@@ -84,16 +88,19 @@ export function workgroupsOf({ tasks, team, workgroupSize }: Grid): [number, num
   return [ceilDiv(workgroups, rows), rows];
 }
 
-function entryPoint({ team, workgroupSize }: Grid): string {
+function entryPoint({ team, workgroupSize, usesSubgroups }: Grid): string {
+  const forSubgroups = (text: string): string => (usesSubgroups ? text : "");
   return /* wgsl */ `
     const TEAM = ${team}u;
-    var<private> lane = 0u;
+    var<private> lane = 0u;${forSubgroups("\nvar<private> subgroup = 0u;\nvar<private> subgroups = 0u;")}
 
     @compute @workgroup_size(${workgroupSize})
     fn main(
-      @builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) local: u32
+      @builtin(workgroup_id) id: vec3u,
+      @builtin(num_workgroups) grid: vec3u,
+      @builtin(local_invocation_index) local: u32,${forSubgroups("\n@builtin(subgroup_id) own: u32,\n@builtin(num_subgroups) count: u32,")}
     ) {
-      let workgroup = id.y * grid.x + id.x;
+      let workgroup = id.y * grid.x + id.x;${forSubgroups("\nsubgroup = own;\nsubgroups = count;")}
       ${team === 1 ? `let task = workgroup * ${workgroupSize} + local;` : "let task = workgroup;\nlane = local;"}
       if (task < params.tasks) { run(task); }
     }`;

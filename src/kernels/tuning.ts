@@ -3,20 +3,40 @@ import type { AdapterClass } from "../gpu/adapter.ts";
 /** What has a ladder of variants. "rows" covers every kernel that sums along a row, and "loads" every kernel. */
 export type Ladder = "matmul" | "attention" | "rows" | "loads";
 
+/** Variants by name. A key is a ladder, or a ladder and one of its situations, such as "matmul: nt, small". */
+export type Pinned = Readonly<Record<string, string>>;
+
 /** All that the choice of a variant depends on, besides the shape. The same tuning gives the same bits. */
 export interface Tuning {
   adapterClass: AdapterClass;
-  /** Variants, by name, to use whatever the defaults say. */
-  pinned?: Partial<Record<Ladder, string>>;
+  /** These overrule the defaults for the class. */
+  pinned?: Pinned;
 }
 
-export function variantNamed<Variant extends { name: string }>(ladder: readonly Variant[], name: string): Variant {
+export interface Rung {
+  name: string;
+  /** An optional feature of WebGPU. No default needs one. */
+  needs?: "shader-f16" | "subgroups";
+  /** The error of a rung that rounds more than f32 does. Such a rung is benchmarked, but never chosen. */
+  lossyTolerance?: number;
+}
+
+export function situationKey(ladder: Ladder, situation: string): string {
+  return `${ladder}: ${situation}`;
+}
+
+export function variantNamed<Variant extends Rung>(ladder: readonly Variant[], name: string): Variant {
   const variant = ladder.find((candidate) => candidate.name === name);
   if (!variant) throw new Error(`There is no kernel variant "${name}" among ${ladder.map((v) => v.name).join(", ")}.`);
   return variant;
 }
 
-export const LOADS_LADDER = [{ name: "buffers" }, { name: "mirrors" }] as const;
+/** The name pinned for the whole ladder, or else for this situation. */
+export function pinnedName({ pinned }: Tuning, ladder: Ladder, situation: string): string | undefined {
+  return pinned?.[ladder] ?? pinned?.[situationKey(ladder, situation)];
+}
+
+export const LOADS_LADDER: readonly Rung[] = [{ name: "buffers" }, { name: "mirrors" }];
 
 /** See gpu/mirror.ts. */
 export function usesMirrors({ adapterClass, pinned }: Tuning): boolean {

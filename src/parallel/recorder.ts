@@ -1,5 +1,6 @@
 /** Times one rank's step. */
 import type { Queue } from "../gpu/queue.ts";
+import { idleWaitMs } from "../gpu/stopwatch.ts";
 import type { Listener } from "./mailbox.ts";
 
 /** What a rank is busy with. The update, and the sums around it, belong to no micro-batch. */
@@ -59,13 +60,8 @@ export class Recorder implements Listener, Recording {
 
   /** For timing each stretch of work with the GPU to itself. */
   static async alone(rank: number, queue: Queue, turns: TurnTaking): Promise<Recorder> {
-    let waitMs = Number.POSITIVE_INFINITY;
     await turns.take();
-    for (let round = 0; round < 4; round++) {
-      const start = performance.now();
-      await queue.drain();
-      waitMs = Math.min(waitMs, performance.now() - start);
-    }
+    const waitMs = await idleWaitMs(queue);
     turns.give();
     return new Recorder(rank, queue, { turns, waitMs });
   }

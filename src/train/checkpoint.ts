@@ -9,6 +9,7 @@ import { InputError, withContext } from "../errors.ts";
 import { openSafetensors, type TensorSource, writeSafetensors } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import { readJson, writeJson } from "../io/text.ts";
+import type { Pinned } from "../kernels/tuning.ts";
 import type { Cluster } from "./cluster.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
@@ -24,6 +25,8 @@ const manifestSchema = z.object({
   progress: z.array(z.number()).length(3),
   /** The data's fingerprint. */
   data: z.string(),
+  /** The kernel variants that overruled the defaults, and the adapter that they were chosen for. */
+  tuning: z.object({ adapter: z.string(), pinned: z.record(z.string(), z.string()) }),
   recipe: z.record(z.string(), z.unknown()),
 });
 
@@ -32,6 +35,7 @@ export interface Checkpoint {
   step: number;
   progress: number[];
   data: string;
+  tuning: { adapter: string; pinned: Pinned };
   recipe: Recipe;
   weights: TensorSource;
 }
@@ -50,7 +54,8 @@ export async function saveCheckpoint(
   await writeSafetensors(store, `${folder}/model.safetensors`, specs, gather(cluster, "weights"));
   await writeSafetensors(store, `${folder}/optimizer.safetensors`, moments, momentValues());
   const [progress] = await cluster.all((rank) => rank.readProgress());
-  await writeJson(store, `${folder}/${MANIFEST}`, { format: CHECKPOINT_FORMAT, progress, ...run });
+  const tuning = { adapter: cluster.summaries[0].adapter.name, pinned: cluster.pinned };
+  await writeJson(store, `${folder}/${MANIFEST}`, { format: CHECKPOINT_FORMAT, progress, tuning, ...run });
 }
 
 export async function openCheckpoint(store: Store, folder: string): Promise<Checkpoint> {

@@ -1,10 +1,11 @@
 /** The workers of a run, seen from outside. Requests go through Comlink; tensors go straight from rank to rank. */
 import { type Remote, transfer, wrap } from "comlink";
 import { InputError, messageOf } from "../errors.ts";
-import { requestAdapter } from "../gpu/adapter.ts";
+import { nameOf as nameOfAdapter, requestAdapter } from "../gpu/adapter.ts";
 import type { Totals } from "../graph/tallies.ts";
 import type { WeightSpec } from "../graph/weights.ts";
 import { range } from "../kernels/kernel.ts";
+import type { Pinned } from "../kernels/tuning.ts";
 import { countWorkers, type Layout } from "../parallel/layout.ts";
 import { nameOf, peersOf } from "../parallel/mesh.ts";
 import type { Recording } from "../parallel/recorder.ts";
@@ -20,7 +21,12 @@ const CLOSING_MS = 3000;
  * Held for good. Otherwise the last worker to end unloads the GPU's driver, and in Deno that crashes a process
  * which is exiting at the same moment.
  */
-const pinned: { adapter?: GPUAdapter } = {};
+const held: { adapter?: GPUAdapter } = {};
+
+export async function adapterName(): Promise<string> {
+  held.adapter ??= await requestAdapter();
+  return nameOfAdapter(held.adapter);
+}
 
 /** One step, over all the ranks. */
 export interface StepResult {
@@ -34,6 +40,7 @@ export class Cluster {
   summaries: RankSummary[] = [];
   /** The whole model's tensors, in the order that files hold them. */
   readonly specs: WeightSpec[];
+  readonly pinned: Pinned;
   private readonly layout: Layout;
   private readonly watchdog: Watchdog;
   private readonly workers: Worker[];
@@ -42,7 +49,8 @@ export class Cluster {
   private readonly ended = Promise.withResolvers<never>();
   private closing: Promise<void> | undefined;
 
-  private constructor({ recipe }: RankSetup) {
+  private constructor({ recipe, pinned = {} }: RankSetup) {
+    this.pinned = pinned;
     this.layout = recipe.parallel;
     this.specs = weightSpecs(recipe.model);
     this.watchdog = new Watchdog(recipe.trainer.stallSeconds);
@@ -58,7 +66,7 @@ export class Cluster {
   }
 
   static async open(setup: RankSetup): Promise<Cluster> {
-    pinned.adapter ??= await requestAdapter();
+    await adapterName();
     const cluster = new Cluster(setup);
     const { workers, ranks, watchdog } = cluster;
     const share = { ...setup, hostMemory: setup.hostMemory && setup.hostMemory / workers.length };

@@ -1,6 +1,8 @@
 /** One rank's programs. This is where a model meets its layout. Tracing needs no device and no peers. */
 import { forget, traceWithGradients } from "../graph/autodiff.ts";
+import { fuseAdditions } from "../graph/fuse.ts";
 import { adamw, sumSquares } from "../graph/ops/adamw.ts";
+import { unfusedAttention } from "../graph/ops/unfused-attention.ts";
 import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
 import type { Program } from "../graph/program.ts";
 import { Tallies } from "../graph/tallies.ts";
@@ -56,13 +58,13 @@ export class Programs {
     });
   }
 
-  /** One micro-batch through one chunk. It adds to the gradients. */
-  training(chunk: Chunk): [forward: Program, backward: Program] {
-    return traceWithGradients(this.tuning, () => this.run(chunk));
+  /** One micro-batch's forward and backward pass through one chunk. They add to the gradients. */
+  training(chunk: Chunk): Program[] {
+    return fuseAdditions(traceWithGradients(this.tuning, () => this.run(chunk)));
   }
 
   evaluation(chunk: Chunk): Program {
-    return trace(this.tuning, () => this.run(chunk));
+    return fuseAdditions([trace(this.tuning, () => this.run(chunk))])[0];
   }
 
   /** After the last micro-batch. */
@@ -113,7 +115,9 @@ export class Programs {
 
   private primitives(weights: Weights, tallies: Tallies): Primitives {
     const table = familyOf(this.recipe.model.type).sharding(this.recipe.model);
-    return WRAPPERS.reduce((inner, wrap) => wrap(inner, this.mesh, table), plainPrimitives(weights, tallies));
+    const plain = plainPrimitives(weights, tallies);
+    if (this.recipe.model.attention === "unfused") plain.attention = () => unfusedAttention;
+    return WRAPPERS.reduce((inner, wrap) => wrap(inner, this.mesh, table), plain);
   }
 
   /** The shapes that these layers hand on, from a trace that is thrown away. So no family has to declare them. */

@@ -2,7 +2,8 @@
 import type { Batch } from "../data/batch.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { Gpu } from "../gpu/gpu.ts";
-import type { MemoryPlan } from "../graph/memory.ts";
+import { type Lap, stopwatchFor } from "../gpu/stopwatch.ts";
+import { type LiveTensor, liveAtPeak, type MemoryPlan } from "../graph/memory.ts";
 import type { Totals } from "../graph/tallies.ts";
 import { type Tensor, view } from "../graph/tensor.ts";
 import { BUCKET_WIDTH, type Piece, STATE_KINDS, type StateKind } from "../graph/weights.ts";
@@ -114,12 +115,10 @@ export class Rank {
   }
 
   train(steps: readonly { batch: Batch; lr: number; isRecorded?: boolean }[]): Promise<StepReport[]> {
-    return this.report(steps, ({ batch, lr, isRecorded }) =>
-      this.record(isRecorded ? new Recorder(this.mesh.rank, this.gpu.queue) : undefined, async (recorder) => {
-        await this.runner?.accumulate(batch, recorder);
-        await this.runner?.update(lr, recorder);
-      }),
-    );
+    return this.report(steps, ({ batch, lr, isRecorded }) => {
+      const recorder = isRecorded ? new Recorder(this.mesh.rank, this.gpu.queue) : undefined;
+      return this.record(recorder, () => this.step(batch, lr, recorder));
+    });
   }
 
   /** A step without its update, which leaves the raw gradients to be read. */
@@ -135,6 +134,23 @@ export class Rank {
       await this.runner?.discardGradients();
       return recording;
     });
+  }
+
+  /** Times every launch of some steps, with the ranks taking turns. A rate of zero leaves the weights alone. */
+  async profile(batches: readonly Batch[], turns: TurnTaking, useTimestamps: boolean): Promise<Lap[]> {
+    const { queue } = this.gpu;
+    const recorder = await Recorder.alone(this.mesh.rank, queue, turns);
+    const stopwatch = await stopwatchFor(this.gpu, useTimestamps);
+    queue.stopwatch = stopwatch;
+    await this.report(batches, (batch) => this.record(recorder, () => this.step(batch, 0, recorder)));
+    queue.stopwatch = undefined;
+    return stopwatch.laps;
+  }
+
+  /** For one micro-batch through this rank's first chunk. */
+  liveAtPeak(): LiveTensor[] {
+    const { programs } = this;
+    return liveAtPeak([...programs.training(programs.chunks[0]), programs.update()]);
   }
 
   evaluate(batches: readonly Batch[]): Promise<StepReport[]> {
@@ -185,6 +201,11 @@ export class Rank {
     return this.gpu.close();
   }
 
+  private async step(batch: Batch, lr: number, recorder?: Recorder): Promise<void> {
+    await this.runner?.accumulate(batch, recorder);
+    await this.runner?.update(lr, recorder);
+  }
+
   private async report<T>(
     steps: readonly T[],
     run: (step: T) => Promise<Recording | undefined>,
@@ -202,13 +223,10 @@ export class Rank {
     }));
   }
 
-  private async record(
-    recorder: Recorder | undefined,
-    run: (recorder?: Recorder) => Promise<void>,
-  ): Promise<Recording | undefined> {
+  private async record(recorder: Recorder | undefined, run: () => Promise<void>): Promise<Recording | undefined> {
     if (!recorder) return void (await run());
     this.mailbox.listeners.add(recorder);
-    await run(recorder).finally(() => this.mailbox.listeners.delete(recorder));
+    await run().finally(() => this.mailbox.listeners.delete(recorder));
     return { events: recorder.events, deeds: recorder.deeds };
   }
 

@@ -21,6 +21,9 @@ export function resolveRecipe(base: RecipeInput, overrides: Overrides = {}, orig
   if (origin) checkArchitecture(model, origin);
 
   const parallel = parseSection("parallel", SECTIONS.parallel, fields);
+  if (parallel.cp > 1 && fields["model.attention"] === "unfused") {
+    throw new InputError("parallel.cp merges partial softmaxes, which only model.attention=flash gives. Use that.");
+  }
   const work = { ...family.sharding(model), ...data, layers: model.layers };
   // Only recipes that we resolved have a format. Their micro-batch was most likely our choice, so it may give way.
   const mayShrink =

@@ -2,10 +2,10 @@ import { InputError } from "../errors.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import { Cluster } from "./cluster.ts";
+import { deviceFor, type HostOptions } from "./device.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
 import { type GenerateOptions, generateText } from "./generate.ts";
 import { resolveWithData } from "./prepare.ts";
-import type { DeviceOptions } from "./rank.ts";
 import { onOneRank } from "./recipe.ts";
 import type { Overrides, Recipe } from "./recipe-fields.ts";
 import { exportHuggingFace, openSource, type Source } from "./source.ts";
@@ -19,14 +19,14 @@ export class TrainedModel {
   private constructor(
     private readonly store: Store,
     private readonly source: Source,
-    private readonly device: DeviceOptions,
+    private readonly host: HostOptions,
   ) {
     this.warnings = [...source.warnings];
   }
 
   /** `path` is a run folder, a checkpoint folder or a Hugging Face model folder. */
-  static async open(store: Store, path: string, device: Pick<DeviceOptions, "hostMemory"> = {}): Promise<TrainedModel> {
-    return new TrainedModel(store, await openSource(store, path), device);
+  static async open(store: Store, path: string, host: HostOptions = {}): Promise<TrainedModel> {
+    return new TrainedModel(store, await openSource(store, path), host);
   }
 
   /** Over all of `data.path` if the overrides give one, and otherwise over the run's validation split. */
@@ -60,7 +60,7 @@ export class TrainedModel {
   }
 
   private async onDevice<T>(recipe: Recipe, use: (cluster: Cluster) => Promise<T>): Promise<T> {
-    const cluster = await Cluster.open({ ...this.device, recipe, trains: false });
+    const cluster = await Cluster.open({ ...(await deviceFor(this.host)), recipe, trains: false });
     try {
       await scatter(cluster, "weights", allFinite(this.source.weights));
       return await use(cluster);

@@ -10,11 +10,12 @@ import type { RankEvent } from "../parallel/recorder.ts";
 import type { Timeline } from "../parallel/timeline.ts";
 import { restoreOptimizer, saveCheckpoint } from "./checkpoint.ts";
 import { Cluster } from "./cluster.ts";
+import { deviceFor, type HostOptions } from "./device.ts";
 import { batchOf, evaluate } from "./evaluate.ts";
 import type { GenerateOptions } from "./generate.ts";
 import { metricsOf, type StepMetrics } from "./metrics.ts";
 import { type PreparedRun, prepareRun } from "./prepare.ts";
-import type { DeviceOptions, RankSummary } from "./rank.ts";
+import type { RankSummary } from "./rank.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
 import { rehearse } from "./rehearse.ts";
 import { RunFolder } from "./run-folder.ts";
@@ -28,7 +29,7 @@ const BURST_MS = 500;
 /** One bad batch is survivable. This many in a row mean that the weights themselves are lost. */
 const MAX_SKIPPED_IN_A_ROW = 5;
 
-export interface TrainerOptions extends Pick<DeviceOptions, "hostMemory"> {
+export interface TrainerOptions extends HostOptions {
   overrides?: Overrides;
   /** Where the data, `model.from` and `out` are. The default is an empty store in memory. */
   store?: Store;
@@ -67,10 +68,11 @@ export class Trainer {
 
   /** Checks the recipe and the data, and puts the model on the GPU. Call `close` when done. */
   static async open(base: RecipeInput, options: TrainerOptions = {}): Promise<Trainer> {
-    const { overrides = {}, store = new MemoryStore(), out, ...device } = options;
+    const { overrides = {}, store = new MemoryStore(), out } = options;
     const folder = out === undefined ? undefined : new RunFolder(store, out);
     const prepared = await prepareRun(store, base, overrides, folder);
     const { recipe, source, checkpoint } = prepared;
+    const device = await deviceFor(options, checkpoint);
     const cluster = await Cluster.open({ ...device, recipe, trains: true });
     try {
       const weights = source?.weights ?? initialWeights(cluster.specs, recipe.trainer.seed);

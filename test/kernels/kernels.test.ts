@@ -6,11 +6,13 @@ import { launchBrowser, type ServedPage, servePage } from "../support/browser.ts
 import { trialsOf } from "./plan.ts";
 import { closeDevice, type Report, runTrials } from "./trials.ts";
 
-function testEveryCase(run: typeof runTrials): void {
+/** No adapter here has both optional features, so each runtime answers for the rungs that need one of them. */
+function testEveryCase(feature: string, run: typeof runTrials): void {
   for (const definition of CASES) {
     test(definition.name, { concurrent: false }, async ({ expect, annotate }) => {
-      const { failures, runs, worstError } = await run(definition.name, trialsOf(definition));
+      const { failures, runs, worstError, missing } = await run(definition.name, trialsOf(definition));
       expect(failures).toEqual([]);
+      expect(missing).not.toContain(feature);
       await annotate(`${runs} runs, within ${worstError.toExponential(1)}`);
     });
   }
@@ -19,7 +21,7 @@ function testEveryCase(run: typeof runTrials): void {
 // Most of the time goes to compiling shaders, on one core, so the two run side by side.
 describe.concurrent("in Deno", () => {
   afterAll(closeDevice);
-  testEveryCase(runTrials);
+  testEveryCase("shader-f16", runTrials);
 });
 
 describe.concurrent("in Chromium", () => {
@@ -37,5 +39,5 @@ describe.concurrent("in Chromium", () => {
     await browser?.close();
     await site?.close();
   });
-  testEveryCase((...args) => page.evaluate(`runTrials(...${JSON.stringify(args)})`) as Promise<Report>);
+  testEveryCase("subgroups", (...args) => page.evaluate(`runTrials(...${JSON.stringify(args)})`) as Promise<Report>);
 });

@@ -6,7 +6,7 @@ const MAIN = fileURLToPath(new URL("../../src/cli/main.ts", import.meta.url));
 export function startCli(folder: string, args: string[], env = {}) {
   const options = {
     args: ["run", "-A", MAIN, ...args],
-    env: { INIT_CWD: folder, NO_COLOR: "1", SHARDLAB_DEBUG: "", ...env },
+    env: { INIT_CWD: folder, XDG_CACHE_HOME: folder, NO_COLOR: "1", SHARDLAB_DEBUG: "", ...env },
   };
   return new Deno.Command(Deno.execPath(), { ...options, stdin: "null", stdout: "piped", stderr: "piped" }).spawn();
 }

@@ -6,6 +6,7 @@ import {
   Mask,
   outputGradient,
 } from "../../graph/ops/attention.ts";
+import { unfusedAttention } from "../../graph/ops/unfused-attention.ts";
 import { slice, type Tensor } from "../../graph/tensor.ts";
 import * as reference from "../../kernels/attention/reference.ts";
 import { type Case, defineCase, MANY_ROWS, MANY_TERMS } from "../case.ts";
@@ -24,6 +25,15 @@ function inputsOf(sizes: AttentionSizes, tensors: Record<keyof AttentionData, Te
   const queries = { segments: tensors.querySegments, positions: tensors.queryPositions };
   const keys = { segments: tensors.keySegments, positions: tensors.keyPositions };
   return { q: tensors.q, kv: tensors.kv, mask: new Mask(sequences, causal, queries, keys), headDim, scale };
+}
+
+function tracing(attend: typeof attention): Case<keyof AttentionSizes, AttentionData>["trace"] {
+  return (sizes, tensors, results) => {
+    keepGradient(tensors.q, results, "dQ");
+    keepGradient(tensors.kv, results, "dKv");
+    results.out = attend(inputsOf(sizes, tensors));
+    seedGradient(results.out, tensors.dOut);
+  };
 }
 
 const ONE_SMALL_HEAD = { sequences: 1, kvHeads: 1, groupSize: 1, headDim: 4, segments: 0, causal: 0 };
@@ -70,18 +80,20 @@ const flashAttention = defineCase({
     },
   ],
   inputs: attentionInputs,
-  trace(sizes, tensors, results) {
-    keepGradient(tensors.q, results, "dQ");
-    keepGradient(tensors.kv, results, "dKv");
-    const inputs = inputsOf(sizes, tensors);
-    results.out = attention(inputs);
-    seedGradient(results.out, tensors.dOut);
-  },
+  trace: tracing(attention),
   reference(sizes, data) {
     const [spec, operands] = [specOf(sizes), operandsOf(data)];
     return { out: reference.attention(spec, operands).out, ...reference.attentionGradients(spec, operands, data.dOut) };
   },
 });
+
+const unfused: Case = {
+  ...flashAttention,
+  name: "unfused attention",
+  ladders: ["loads"],
+  examples: flashAttention.examples.filter(({ isSlow }) => !isSlow),
+  trace: tracing(unfusedAttention) as Case["trace"],
+};
 
 /** Where the keys are cut: the least that keeps the second range aligned for binding. */
 const CUT = 64;
@@ -117,4 +129,4 @@ const mergedAttention = defineCase({
   },
 });
 
-export const ATTENTION_CASES: Case[] = [flashAttention, mergedAttention];
+export const ATTENTION_CASES: Case[] = [flashAttention, unfused, mergedAttention];

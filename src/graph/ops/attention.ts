@@ -69,7 +69,7 @@ export function attention(inputs: AttentionInputs): Tensor {
   return attended.out;
 }
 
-function specOf({ q, kv, mask, headDim, scale }: AttentionInputs): AttentionSpec {
+export function specOf({ q, kv, mask, headDim, scale }: AttentionInputs): AttentionSpec {
   return { ...mask.shape, heads: widthOf(q) / headDim, kvHeads: widthOf(kv) / headDim / 2, headDim, scale };
 }
 

@@ -1,5 +1,5 @@
 import { LOOP_BUDGET, range } from "../kernel.ts";
-import { type Tuning, variantNamed } from "../tuning.ts";
+import { pinnedName, type Tuning, variantNamed } from "../tuning.ts";
 import type { AttentionSpec, AttentionVariant, Window } from "./spec.ts";
 
 export const ATTENTION_LADDER: readonly AttentionVariant[] = [
@@ -10,8 +10,16 @@ export const ATTENTION_LADDER: readonly AttentionVariant[] = [
   { name: "registers-4", rows: 4, staged: false },
 ];
 
+/** The tuner finds a winner for each of these. */
+export function attentionSituation({ queryLength, headDim }: AttentionSpec): string {
+  return queryLength === 1 ? "one query" : `heads up to ${[32, 64].find((size) => headDim <= size) ?? 128}`;
+}
+
 export function chooseAttention(tuning: Tuning, spec: AttentionSpec): AttentionVariant {
-  return variantNamed(ATTENTION_LADDER, tuning.pinned?.attention ?? defaultVariant(tuning, spec));
+  return variantNamed(
+    ATTENTION_LADDER,
+    pinnedName(tuning, "attention", attentionSituation(spec)) ?? defaultVariant(tuning, spec),
+  );
 }
 
 function defaultVariant({ adapterClass }: Tuning, { queryLength, headDim }: AttentionSpec): string {

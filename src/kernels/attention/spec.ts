@@ -1,3 +1,5 @@
+import type { Rung } from "../tuning.ts";
+
 /**
  * Attention over `sequences` sequences that lie end to end:
  *   q, out  [sequences · queryLength, heads · headDim]
@@ -16,8 +18,7 @@ export interface AttentionSpec {
   causal: boolean;
 }
 
-export interface AttentionVariant {
-  name: string;
+export interface AttentionVariant extends Rung {
   /** The rows that one invocation keeps in registers: queries, or keys in the kernel for their gradient. */
   rows: number;
   /** Whether a workgroup fetches the other side's rows once, into workgroup memory. */

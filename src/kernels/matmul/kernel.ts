@@ -39,6 +39,7 @@ export function matmulKernel(
         : // Lone tiles are few and heavy. Small workgroups spread them evenly over a CPU's cores.
           oneThreadEach(splits * tiles * threads, threads > 1 ? threads : variant.source === "blocks" ? 8 : 64),
     code: () => locateTile(spec, variant) + listing(spec, variant),
+    needs: variant.needs,
     flops: 2 * m * n * k,
   };
 }
@@ -97,8 +98,9 @@ function staged(spec: MatmulSpec, variant: MatmulVariant): string {
 
     const DEPTH = ${STAGED_TERMS / 4}u;
     const TILE_QUADS = TILE_COLUMNS / 4;
-    var<workgroup> a_stage: array<vec4f, DEPTH * TILE_ROWS>; // [quad of terms, row]
-    var<workgroup> b_stage: array<vec4f, 4 * DEPTH * TILE_QUADS>; // [term, quad of columns]
+    alias Staged = ${variant.needs === "shader-f16" ? "vec4h" : "vec4f"};
+    var<workgroup> a_stage: array<Staged, DEPTH * TILE_ROWS>; // [quad of terms, row]
+    var<workgroup> b_stage: array<Staged, 4 * DEPTH * TILE_QUADS>; // [term, quad of columns]
 
     // The tile is square. Its first invocations copy a block of a each, and the next as many a block of b.
     fn stage(tile: Tile, first_k: u32) {
@@ -108,10 +110,10 @@ function staged(spec: MatmulSpec, variant: MatmulVariant): string {
       var copied = mat4x4f();
       if (lane < DEPTH * TILE_QUADS) {
         if (k < tile.k_end) { copied = a_block(tile, tile.row + 4 * quad, k); }
-        ${unroll(4, (i) => `a_stage[depth * TILE_ROWS + 4 * quad + ${i}] = copied[${i}];`)}
+        ${unroll(4, (i) => `a_stage[depth * TILE_ROWS + 4 * quad + ${i}] = Staged(copied[${i}]);`)}
       } else if (lane < 2 * DEPTH * TILE_QUADS) {
         if (k < tile.k_end) { copied = b_block(tile, tile.column + 4 * quad, k); }
-        ${unroll(4, (i) => `b_stage[(4 * depth + ${i}) * TILE_QUADS + quad] = copied[${i}];`)}
+        ${unroll(4, (i) => `b_stage[(4 * depth + ${i}) * TILE_QUADS + quad] = Staged(copied[${i}]);`)}
       }
     }
 
@@ -125,8 +127,8 @@ function staged(spec: MatmulSpec, variant: MatmulVariant): string {
         workgroupBarrier();
         ${unroll(STAGED_TERMS / 4, (depth) => {
           const terms = sums.addFourTerms(
-            (row) => block((i) => `a_stage[${depth} * TILE_ROWS + ${row} + ${i}]`),
-            (quad) => block((i) => `b_stage[${4 * depth + i} * TILE_QUADS + ${quad}]`),
+            (row) => block((i) => `vec4f(a_stage[${depth} * TILE_ROWS + ${row} + ${i}])`),
+            (quad) => block((i) => `vec4f(b_stage[${4 * depth + i} * TILE_QUADS + ${quad}])`),
           );
           return `{\n${terms}\n}`;
         })}

@@ -1,5 +1,5 @@
 import { ceilDiv, LOOP_BUDGET } from "../kernel.ts";
-import { type Tuning, variantNamed } from "../tuning.ts";
+import { pinnedName, type Tuning, variantNamed } from "../tuning.ts";
 import { type MatmulSpec, type MatmulVariant, tileOf } from "./spec.ts";
 
 /** Each rung loads fewer numbers per multiply-add than the one before it, or loads them from somewhere nearer. */
@@ -9,6 +9,15 @@ export const MATMUL_LADDER: readonly MatmulVariant[] = [
   { name: "staged-32", registers: [4, 4], threads: [8, 8], source: "staged" },
   { name: "staged-64", registers: [4, 4], threads: [16, 16], source: "staged" },
   { name: "staged-128", registers: [8, 8], threads: [16, 16], source: "staged" },
+  // Half the workgroup memory and traffic, with sums still in f32.
+  {
+    name: "staged-64-f16",
+    registers: [4, 4],
+    threads: [16, 16],
+    source: "staged",
+    needs: "shader-f16",
+    lossyTolerance: 2e-3,
+  },
   // For CPUs, which have no fast shared memory and pay dearly for each load.
   { name: "registers-4x8", registers: [4, 8], threads: [1, 1], source: "blocks" },
   { name: "registers-8x8", registers: [8, 8], threads: [1, 1], source: "blocks" },
@@ -20,8 +29,16 @@ const ENOUGH_TILES = { software: 32, apple: 128, gpu: 128 };
 const MIN_SPLIT_LENGTH = 256;
 const MAX_SPLITS_FOR_SPEED = 32;
 
+/** The tuner finds a winner for each of these. A large output fills a GPU with the largest tile. */
+export function matmulSituation({ layout, m, n }: MatmulSpec): string {
+  return `${layout}, ${m === 1 ? "one row" : m * n >= 2 ** 19 ? "large" : "small"}`;
+}
+
 export function chooseMatmul(tuning: Tuning, spec: MatmulSpec): MatmulVariant {
-  return variantNamed(MATMUL_LADDER, tuning.pinned?.matmul ?? defaultVariant(tuning, spec));
+  return variantNamed(
+    MATMUL_LADDER,
+    pinnedName(tuning, "matmul", matmulSituation(spec)) ?? defaultVariant(tuning, spec),
+  );
 }
 
 function defaultVariant({ adapterClass }: Tuning, spec: MatmulSpec): string {

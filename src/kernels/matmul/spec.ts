@@ -1,3 +1,5 @@
+import type { Rung } from "../tuning.ts";
+
 /**
  * c[m, n] = Σ over k, with the operands stored as a linear layer meets them:
  *   nt  a[m, k] · b[n, k]ᵀ   the forward pass
@@ -18,8 +20,7 @@ export interface MatmulSpec {
   groups?: number;
 }
 
-export interface MatmulVariant {
-  name: string;
+export interface MatmulVariant extends Rung {
   /** The outputs that one invocation keeps in registers, as rows and columns. */
   registers: readonly [number, number];
   /** The invocations that share one tile of the output, as rows and columns. */

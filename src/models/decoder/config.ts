@@ -16,7 +16,7 @@ export const decoderFields = z.object({
   normEps: positive.default(1e-5),
   ropeTheta: positive.default(10_000),
   initStd: positive.default(0.02),
-  attention: oneOf("flash").default("flash"),
+  attention: oneOf("flash", "unfused").default("flash"),
 });
 
 type DecoderFields = z.infer<typeof decoderFields>;

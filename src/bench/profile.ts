@@ -1,0 +1,76 @@
+/** Where a training step's time and memory go. It runs on workers of its own, so it cannot disturb a run. */
+import { proxy } from "comlink";
+import type { Lap } from "../gpu/stopwatch.ts";
+import type { LiveTensor } from "../graph/memory.ts";
+import { range } from "../kernels/kernel.ts";
+import { Cluster } from "../train/cluster.ts";
+import { batchOf } from "../train/evaluate.ts";
+import type { PreparedRun } from "../train/prepare.ts";
+import type { DeviceOptions } from "../train/rank.ts";
+import { Turns } from "../train/turns.ts";
+import { initialWeights, scatter } from "../train/whole-tensors.ts";
+
+const STEPS = 3;
+const LARGEST_TENSORS = 10;
+
+export interface Share {
+  name: string;
+  launches: number;
+  ms: number;
+}
+
+/** Of one step, summed over the ranks. */
+export interface Profile {
+  /** Without timestamp queries each launch is waited for, which is far coarser. */
+  clock: "timestamps" | "waits";
+  kernelMs: number;
+  byKernel: Share[];
+  byLayer: Share[];
+  /** On the rank that needs the most memory, at the moment when the most is live. */
+  peakBytes: number;
+  largestTensors: LiveTensor[];
+}
+
+export async function profileRun(
+  { recipe, data, source }: PreparedRun,
+  device: DeviceOptions,
+  useTimestamps = true,
+): Promise<Profile> {
+  const cluster = await Cluster.open({ ...device, recipe, trains: true });
+  try {
+    await scatter(cluster, "weights", source?.weights ?? initialWeights(cluster.specs, recipe.trainer.seed));
+    const batch = await batchOf(
+      data.train,
+      range(recipe.data.globalBatch).map((row) => row % data.train.size),
+      recipe,
+    );
+    await cluster.steps((rank) => rank.train([{ batch, lr: 0 }])); // Compiles the kernels.
+    const hasTimestamps = useTimestamps && cluster.summaries[0].adapter.features.includes("timestamp-query");
+    const steps = hasTimestamps ? STEPS : 1;
+    const turns = proxy(new Turns());
+    const laps = (await cluster.all((rank) => rank.profile(Array(steps).fill(batch), turns, hasTimestamps))).flat();
+
+    const totals = cluster.summaries.map(({ memory }) => memory.total);
+    const peakBytes = Math.max(...totals);
+    const live = (await cluster.all((rank) => rank.liveAtPeak()))[totals.indexOf(peakBytes)];
+    const byKernel = sharesOf(laps, ({ name }) => name, steps).sort((a, b) => b.ms - a.ms);
+    return {
+      clock: hasTimestamps ? "timestamps" : "waits",
+      kernelMs: byKernel.reduce((sum, { ms }) => sum + ms, 0),
+      byKernel,
+      byLayer: sharesOf(laps, ({ label }) => label || "between the layers", steps),
+      peakBytes,
+      largestTensors: live.sort((a, b) => b.bytes - a.bytes).slice(0, LARGEST_TENSORS),
+    };
+  } finally {
+    await cluster.close();
+  }
+}
+
+function sharesOf(laps: readonly Lap[], nameOf: (lap: Lap) => string, steps: number): Share[] {
+  return [...Map.groupBy(laps, nameOf)].map(([name, own]) => ({
+    name,
+    launches: own.length / steps,
+    ms: own.reduce((sum, { ms }) => sum + ms, 0) / steps,
+  }));
+}

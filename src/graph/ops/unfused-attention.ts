@@ -1,0 +1,42 @@
+import { InputError } from "../../errors.ts";
+import {
+  maskedSoftmaxKernel,
+  productsKernel,
+  softmaxGradientKernel,
+  transposedSumKernel,
+  weightedSumKernel,
+} from "../../kernels/attention/unfused.ts";
+import { LOOP_BUDGET } from "../../kernels/kernel.ts";
+import { addGradient, onBackward } from "../autodiff.ts";
+import type { Tensor } from "../tensor.ts";
+import { currentTuning, empty, launch } from "../trace.ts";
+import { type AttentionInputs, specOf } from "./attention.ts";
+
+/** The same result as `attention`, but it saves every probability for the backward pass. */
+export function unfusedAttention(inputs: AttentionInputs): Tensor {
+  const { q, kv, mask } = inputs;
+  const spec = specOf(inputs);
+  if (Math.max((spec.queryLength * spec.heads) / spec.kvHeads, spec.keyLength / 4) > LOOP_BUDGET) {
+    throw new InputError("This sequence is too long for model.attention=unfused. Use flash.");
+  }
+  const matrix = (name: string): Tensor =>
+    empty(name, [spec.sequences * spec.queryLength * spec.heads, spec.keyLength]);
+  const [scores, probabilities] = [matrix("the attention scores"), matrix("the attention probabilities")];
+  const out = empty("attention", q.shape);
+  launch(productsKernel(spec, "keys"), { x: q, kv, products: scores });
+  launch(maskedSoftmaxKernel(spec, currentTuning()), { scores, spans: mask.spans("queries"), probabilities });
+  launch(weightedSumKernel(spec, "values"), { weights: probabilities, kv, y: out });
+
+  onBackward([out], ([dOut]) => {
+    const gradient = matrix("the attention scores' gradient");
+    const [dQ, dKv] = [empty("the queries' gradient", q.shape), empty("the keys' and values' gradient", kv.shape)];
+    launch(productsKernel(spec, "values"), { x: dOut, kv, products: gradient });
+    launch(softmaxGradientKernel(spec, currentTuning()), { probabilities, gradient });
+    launch(weightedSumKernel(spec, "keys"), { weights: gradient, kv, y: dQ });
+    launch(transposedSumKernel(spec, "keys"), { weights: gradient, x: q, d_kv: dKv });
+    launch(transposedSumKernel(spec, "values"), { weights: probabilities, x: dOut, d_kv: dKv });
+    addGradient(q, () => dQ);
+    addGradient(kv, () => dKv);
+  });
+  return out;
+}

@@ -1,0 +1,185 @@
+/**
+ * Attention as the paper writes it: all the scores, then their softmax, then the weighted sum. It is the bottom rung.
+ * Its [queries · heads, keyLength] matrix is what flash attention exists to avoid.
+ */
+import { type Kernel, oneThreadEach, quadsIn, unroll } from "../kernel.ts";
+import { eachOf, rowGrid, teamReduction } from "../rows.ts";
+import type { Tuning } from "../tuning.ts";
+import type { AttentionSpec } from "./spec.ts";
+
+/** Which half of kv. */
+type Half = "keys" | "values";
+
+function common(
+  { sequences, queryLength, keyLength, heads, kvHeads, headDim }: AttentionSpec,
+  half: Half = "keys",
+): { rows: number; sizes: Kernel["sizes"]; flops: number } {
+  const rows = sequences * queryLength * heads;
+  const sizes = {
+    heads,
+    kv_heads: kvHeads,
+    first_head: half === "keys" ? 0 : kvHeads,
+    query_length: queryLength,
+    key_length: keyLength,
+    key_quads: quadsIn(keyLength),
+    quads: headDim / 4,
+  };
+  return { rows, sizes, flops: 2 * rows * keyLength * headDim };
+}
+
+const KV_START = /* wgsl */ `
+  // Where a key's vector starts, for a row of the scores. Keys past the end repeat the last.
+  fn kv_start(row: u32, key: u32) -> u32 {
+    let token = row / params.heads / params.query_length * params.key_length + min(key, params.key_length - 1);
+    let kv_head = params.first_head + row % params.heads / (params.heads / params.kv_heads);
+    return (2 * token * params.kv_heads + kv_head) * params.quads;
+  }`;
+
+/** products[row, key] = x[row] · kv[key]: the scores, or with d_out and the values, the probabilities' gradient. */
+export function productsKernel(spec: AttentionSpec, half: Half): Kernel<"x" | "kv" | "products"> {
+  const { rows, sizes, flops } = common(spec, half);
+  return {
+    name: "unfused-products",
+    buffers: { x: "read quads", kv: "read quads", products: "write quads" },
+    sizes,
+    grid: oneThreadEach(rows * sizes.key_quads),
+    code: () => /* wgsl */ `
+      ${KV_START}
+
+      // One invocation owns four keys of one row.
+      fn run(task: u32) {
+        let row = task / params.key_quads;
+        let key_quad = task % params.key_quads;
+        let starts = vec4u(${unroll(4, (i) => `kv_start(row, 4 * key_quad + ${i})`, ", ")});
+        var sums = vec4f(0);
+        for (var quad = 0u; quad < params.quads; quad++) {
+          sums += load_x(row * params.quads + quad) * mat4x4f(${unroll(4, (i) => `load_kv(starts[${i}] + quad)`, ", ")});
+        }
+        store_products(task, trim(sums, key_quad, params.key_length));
+      }`,
+    flops,
+  };
+}
+
+export function maskedSoftmaxKernel(spec: AttentionSpec, tuning: Tuning): Kernel<"scores" | "spans" | "probabilities"> {
+  const { rows, sizes } = common(spec);
+  const grid = rowGrid(tuning, rows, sizes.key_quads);
+  return {
+    name: "unfused-softmax",
+    buffers: { scores: "read quads", spans: "read ints", probabilities: "write quads" },
+    sizes,
+    scalars: { scale: spec.scale },
+    grid,
+    code: () => /* wgsl */ `
+      ${teamReduction(grid, "max")}
+      ${teamReduction(grid, "sum")}
+
+      fn masked(row: u32, quad: u32, span: vec2u) -> vec4f {
+        let is_seen = (columns_of(quad) >= vec4u(span.x)) & (columns_of(quad) < vec4u(span.y));
+        return select(vec4f(FLOOR), params.scale * load_scores(row * params.key_quads + quad), is_seen);
+      }
+
+      // One team owns one row.
+      fn run(row: u32) {
+        let token = row / params.heads;
+        let span = vec2u(load_spans(2 * token), load_spans(2 * token + 1));
+        var peaks = vec4f(FLOOR / 2); // Above FLOOR, so that a row which sees nothing gets zeros.
+        ${eachOf("quad", "params.key_quads")} { peaks = max(peaks, masked(row, quad, span)); }
+        let peak = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+        var totals = vec4f(0);
+        ${eachOf("quad", "params.key_quads")} { totals += exp(masked(row, quad, span) - peak); }
+        let total = max(team_sum(sum4(totals)), 1);
+        ${eachOf("quad", "params.key_quads")} {
+          store_probabilities(row * params.key_quads + quad, exp(masked(row, quad, span) - peak) / total);
+        }
+      }`,
+    flops: 5 * rows * spec.keyLength,
+  };
+}
+
+/** In place, from the probabilities' gradient to that of the unscaled scores. */
+export function softmaxGradientKernel(spec: AttentionSpec, tuning: Tuning): Kernel<"probabilities" | "gradient"> {
+  const { rows, sizes } = common(spec);
+  const grid = rowGrid(tuning, rows, sizes.key_quads);
+  return {
+    name: "unfused-softmax-dx",
+    buffers: { probabilities: "read quads", gradient: "update quads" },
+    sizes,
+    scalars: { scale: spec.scale },
+    grid,
+    code: () => /* wgsl */ `
+      ${teamReduction(grid, "sum")}
+
+      // One team owns one row.
+      fn run(row: u32) {
+        let start = row * params.key_quads;
+        var sums = vec4f(0);
+        ${eachOf("quad", "params.key_quads")} { sums += load_probabilities(start + quad) * load_gradient(start + quad); }
+        let mean = team_sum(sum4(sums));
+        ${eachOf("quad", "params.key_quads")} {
+          store_gradient(start + quad, params.scale * load_probabilities(start + quad) * (load_gradient(start + quad) - mean));
+        }
+      }`,
+    flops: 5 * rows * spec.keyLength,
+  };
+}
+
+/** y[row] = Σ weights[row, key] · kv[key]: the output, or with the scores' gradient and the keys, the queries' gradient. */
+export function weightedSumKernel(spec: AttentionSpec, half: Half): Kernel<"weights" | "kv" | "y"> {
+  const { rows, sizes, flops } = common(spec, half);
+  return {
+    name: "unfused-weighted-sum",
+    buffers: { weights: "read quads", kv: "read quads", y: "write quads" },
+    sizes,
+    grid: oneThreadEach(rows * sizes.quads),
+    code: () => /* wgsl */ `
+      ${KV_START}
+
+      // One invocation owns one quad of y.
+      fn run(task: u32) {
+        let row = task / params.quads;
+        let first = kv_start(row, 0) + task % params.quads;
+        var sum = vec4f(0);
+        for (var key_quad = 0u; key_quad < params.key_quads; key_quad++) {
+          let at = first + min(columns_of(key_quad), vec4u(params.key_length - 1)) * 2 * params.kv_heads * params.quads;
+          sum += mat4x4f(${unroll(4, (i) => `load_kv(at[${i}])`, ", ")}) * load_weights(row * params.key_quads + key_quad);
+        }
+        store_y(task, sum);
+      }`,
+    flops,
+  };
+}
+
+/** One half of d_kv: for each key, Σ weights[row, key] · x[row] over the rows that share its head. */
+export function transposedSumKernel(spec: AttentionSpec, half: Half): Kernel<"weights" | "x" | "d_kv"> {
+  const { sizes, flops } = common(spec, half);
+  return {
+    name: "unfused-transposed-sum",
+    buffers: { weights: "read quads", x: "read quads", d_kv: "write quads" },
+    sizes,
+    grid: oneThreadEach(spec.sequences * spec.kvHeads * sizes.key_quads * sizes.quads),
+    code: () => /* wgsl */ `
+      ${KV_START}
+
+      // One invocation owns one quad of each of four keys.
+      fn run(task: u32) {
+        let quad = task % params.quads;
+        let key_quad = task / params.quads % params.key_quads;
+        let kv_head = task / params.quads / params.key_quads % params.kv_heads;
+        let sequence = task / params.quads / params.key_quads / params.kv_heads;
+        let group = params.heads / params.kv_heads;
+        let first_row = sequence * params.query_length * params.heads + kv_head * group;
+        ${unroll(4, (i) => `var sum_${i} = vec4f(0);`)}
+        for (var head = 0u; head < group; head++) {
+          for (var query = 0u; query < params.query_length; query++) {
+            let row = first_row + query * params.heads + head;
+            let weights = load_weights(row * params.key_quads + key_quad);
+            let x = load_x(row * params.quads + quad);
+            ${unroll(4, (i) => `sum_${i} += weights[${i}] * x;`)}
+          }
+        }
+        ${unroll(4, (i) => `if (4 * key_quad + ${i} < params.key_length) { store_d_kv(kv_start(first_row, 4 * key_quad + ${i}) + quad, sum_${i}); }`)}
+      }`,
+    flops,
+  };
+}
