@@ -2,6 +2,8 @@
 import type { Command } from "commander";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 
+export { count, table } from "../io/format.ts";
+
 /** Text from a file or a model must not be able to steer the terminal. */
 export function printable(text: string): string {
   return text.replace(/[^\P{Cc}\n\t]/gu, "\uFFFD");
@@ -22,19 +24,6 @@ export function wantsJson(command: Command): boolean {
 /** Prints `value` if the user asked for JSON, and `text` otherwise. */
 export function printResult(command: Command, value: unknown, text: string): void {
   console.log("%s", wantsJson(command) ? JSON.stringify(value, null, 2) : printable(text));
-}
-
-/** Aligns each column to the left, or to the right if it starts with a digit in its last row. */
-export function table(rows: readonly (readonly string[])[]): string {
-  const last = rows[rows.length - 1];
-  const widths = last.map((_, column) => Math.max(...rows.map((row) => row[column].length)));
-  const align = (cell: string, column: number): string =>
-    /^\d/.test(last[column]) ? cell.padStart(widths[column]) : cell.padEnd(widths[column]);
-  return rows.map((row) => row.map(align).join("  ").trimEnd()).join("\n");
-}
-
-export function count(value: number): string {
-  return Math.round(value).toLocaleString("en");
 }
 
 export function describeAdapter({ name, class: kind }: AdapterSummary): string {

@@ -1,0 +1,84 @@
+/** The columns of every table, whichever way it is then drawn. */
+import { count } from "../../io/format.ts";
+import { type Change, speedup } from "../compare.ts";
+import type { CollectiveResult, KernelResult, LayoutResult, ModelResult, Report, Timing } from "../report.ts";
+import { type Bound, boundOf } from "./bound.ts";
+import { byteSize, figure, gigaRate, NONE, percent } from "./units.ts";
+
+export interface Column<Result> {
+  heading: string;
+  isNumeric: boolean;
+  cell(result: Result): string;
+}
+
+function words<Result>(heading: string, cell: (result: Result) => string): Column<Result> {
+  return { heading, isNumeric: false, cell };
+}
+
+function numbers<Result>(heading: string, cell: (result: Result) => string): Column<Result> {
+  return { heading, isNumeric: true, cell };
+}
+
+const TIME: Column<{ time?: Timing }>[] = [
+  numbers("ms", ({ time }) => (time ? figure(time.ms) : NONE)),
+  numbers("spread", ({ time }) => (time ? `±${percent(time.spread)}` : NONE)),
+];
+
+export function kernelColumns(ceilings: Report["ceilings"]): Column<KernelResult>[] {
+  const ifTimed = (kernel: KernelResult, cell: (bound: Bound) => string): string =>
+    kernel.time ? cell(boundOf(kernel, kernel.time.ms, ceilings)) : NONE;
+  return [
+    words("variant", ({ variant, isDefault }) => (isDefault ? `${variant} (default)` : variant)),
+    ...TIME,
+    numbers("speed", (kernel) => ifTimed(kernel, ({ rate, unit }) => `${figure(rate)} ${unit}`)),
+    numbers("of ceiling", (kernel) => ifTimed(kernel, ({ share }) => percent(share))),
+    numbers("error", ({ error }) => (error === 0 ? "0" : (error?.toExponential(1) ?? NONE))),
+    words("check", ({ failure }) => (failure === undefined ? "ok" : "FAILED")),
+  ];
+}
+
+export function modelColumns(ceilings: Report["ceilings"]): Column<ModelResult>[] {
+  return [
+    words("size", ({ size }) => size),
+    numbers("parameters", ({ parameters }) => count(parameters)),
+    ...TIME,
+    numbers("tokens/s", ({ tokensPerStep, time }) => figure((1000 * tokensPerStep) / time.ms)),
+    numbers("MFU", ({ flopsPerStep, time }) => percent(gigaRate(flopsPerStep, time.ms) / ceilings.gflops)),
+    numbers("peak memory", ({ peakBytes }) => byteSize(peakBytes)),
+    numbers("first step", ({ firstStepMs }) => `${(firstStepMs / 1000).toFixed(2)} s`),
+    numbers("host µs/launch", ({ hostMicrosecondsPerLaunch }) => hostMicrosecondsPerLaunch.toFixed(1)),
+  ];
+}
+
+export const COLLECTIVE_COLUMNS: Column<CollectiveResult>[] = [
+  words("collective", ({ name }) => name),
+  numbers("ranks", ({ ranks }) => count(ranks)),
+  numbers("size", ({ bytes }) => byteSize(bytes)),
+  ...TIME,
+  numbers("MB/s", ({ bytes, time }) => figure(1000 * gigaRate(bytes, time.ms))),
+];
+
+export const LAYOUT_COLUMNS: Column<LayoutResult>[] = [
+  words("layout", ({ layout }) => layout),
+  numbers("workers", ({ workers }) => count(workers)),
+  ...TIME,
+  numbers("compute", ({ computeMs }) => computeMs.toFixed(1)),
+  numbers("transfer", ({ transferMs }) => transferMs.toFixed(1)),
+  numbers("wait", ({ waitMs }) => waitMs.toFixed(1)),
+  numbers("sent", ({ bytesSent }) => byteSize(bytesSent)),
+  numbers("peak memory", ({ peakBytes }) => byteSize(peakBytes)),
+  numbers("bubble (ideal)", ({ bubble }) => (bubble ? `${percent(bubble.replayed)} (${percent(bubble.ideal)})` : NONE)),
+];
+
+export const CHANGE_COLUMNS: Column<Change>[] = [
+  words("result", ({ id }) => id),
+  numbers("old ms", ({ oldMs }) => figure(oldMs)),
+  numbers("new ms", ({ newMs }) => (newMs === undefined ? NONE : figure(newMs))),
+  numbers("change", describeChange),
+];
+
+function describeChange(change: Change): string {
+  if (change.newMs === undefined) return "now FAILS";
+  const ratio = speedup(change);
+  return ratio > 1 ? `${ratio.toFixed(2)}× faster` : `${(1 / ratio).toFixed(2)}× slower`;
+}

@@ -1,0 +1,65 @@
+import { expect, test } from "vitest";
+import { compareReports } from "../../src/bench/compare.ts";
+import { renderHtml } from "../../src/bench/render/html.ts";
+import { renderText } from "../../src/bench/render/text.ts";
+import { kernel, report, timed } from "./render-fixture.ts";
+
+const EMPTY = { kernels: [], models: [], collectives: [], layouts: [] };
+
+test.each([
+  "tiled (default) 10.0 ±2.0% 20.0 GFLOP/s 50% 2.1e-7 ok",
+  "row 2.00 ±2.0% 4.00 GB/s 40% 2.1e-7 ok",
+  "f16 – – – – 3.0e-1 FAILED",
+  "FAILED: matmul, 512×512×512, f16: 3 of 64 values are wrong.",
+  "small 1,250,000 400 ±2.0% 1,280 25% 48.0 MiB 2.50 s 3.2",
+  "all-reduce 4 64.0 KiB 2.00 ±2.0% 32.8",
+  "pp=2 2 120 ±2.0% 80.0 10.0 30.0 512 KiB 8.00 MiB 23% (20%)",
+])("both forms say: %s", (row) => {
+  expect(renderText(report()).replace(/ +/g, " ")).toContain(row);
+  expect(renderHtml(report()).replace(/(<[^>]*>)+/g, " ")).toContain(row);
+});
+
+test("text keeps within 120 columns, and loses nothing of a long failure", () => {
+  const text = renderText(
+    report({ kernels: [kernel({ time: undefined, failure: "@ wrong ".repeat(50) + "@".repeat(300) })] }),
+  );
+  expect(Math.max(...text.split("\n").map((line) => line.length))).toBeLessThanOrEqual(120);
+  expect(text.match(/@/g)).toHaveLength(350);
+});
+
+test.each([renderText, renderHtml])("%o warns of a software adapter, and leaves out empty sections", (render) => {
+  expect(render(report())).toMatch(/software adapter.*Kernels.*Models.*Collectives.*Layouts/s);
+  const bare = report({ ...EMPTY, adapter: { name: "A GPU", class: "gpu", features: [] } });
+  expect(render(bare)).not.toMatch(/software|Roofline|Kernels|Models|Collectives|Layouts|Changes/);
+});
+
+test("a comparison counts what held still, and says when it is not like for like", () => {
+  const old = report({
+    kernels: [kernel({ time: timed(30) })],
+    adapter: { name: "A GPU", class: "gpu", features: [] },
+  });
+  const text = renderText(report(), compareReports(old, report()));
+  expect(text).toContain("The adapters differ: the old report is from A GPU");
+  expect(text).toContain("4 compared: 1 changed, 3 within the noise");
+  expect(text).toMatch(/tiled +30\.0 +10\.0 +3\.00× faster/);
+  expect(renderText(report(), compareReports(report(), report()))).not.toContain("differ");
+  expect(renderText(report(), compareReports(report(EMPTY), report()))).toContain("no timed result in common");
+});
+
+test("HTML escapes every text of a report, and refers to nothing outside itself", () => {
+  const marked = (ms: number) =>
+    JSON.parse(JSON.stringify(report({ kernels: [kernel({ time: timed(ms), failure: "" })] })), (_key, value) =>
+      typeof value === "string" ? `<i a="b">${value}` : value,
+    );
+  const page = renderHtml(marked(1), compareReports(marked(9), marked(1)));
+  expect(page).toContain("&#60;i a=&#34;b&#34;&#62;matmul");
+  expect(page).not.toMatch(/<i |<script|href=|src=|url\(/);
+});
+
+test("the roofline puts a kernel that reaches both ceilings at the ridge, and skips what has no logarithm", () => {
+  const kernels = [kernel({ flops: 4e8, bytes: 1e8 }), kernel({ flops: 0 }), kernel({ time: timed(0) })];
+  const page = renderHtml(report({ kernels }));
+  const ridge = page.match(/class="roof" d="M[^L]+L([^H]+)H/)?.[1];
+  expect([...page.matchAll(/<g transform="translate\(([^)]+)\)/g)].map(([, place]) => place)).toEqual([ridge]);
+  expect(page).not.toMatch(/NaN|Infinity/);
+});
