@@ -84,6 +84,6 @@ function roof({ gflops, gbPerSecond }: Report["ceilings"], x: LogAxis, y: LogAxi
   const degrees = (Math.atan2(ridgeY - startY, ridgeX - startX) * 180) / Math.PI;
   return html`<path class="attainable" d="M${startX} ${BOTTOM}V${startY}L${ridgeX} ${ridgeY}H${RIGHT}V${BOTTOM}z"/>
 <path class="roof" d="M${startX} ${startY}L${ridgeX} ${ridgeY}H${RIGHT}"/>
-<text class="ceiling end" x="${RIGHT - 8}" y="${ridgeY - 9}">Arithmetic: ${figure(gflops)} GFLOP/s</text>
+<text class="ceiling start" x="${ridgeX + 12}" y="${ridgeY - 9}">Arithmetic: ${figure(gflops)} GFLOP/s</text>
 <text class="ceiling end" x="-12" y="-9" transform="translate(${ridgeX} ${ridgeY}) rotate(${degrees})">Memory: ${figure(gbPerSecond)} GB/s</text>`;
 }

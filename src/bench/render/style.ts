@@ -38,9 +38,12 @@ thead th { border-bottom: 1px solid var(--line); color: var(--muted); font-weigh
 tbody tr:hover, .group { background: var(--paper); }
 .group th, .default { font-weight: 600; }
 .number { text-align: right; }
+.group ~ tr > td:first-child { padding-left: 1.5rem; }
+.number + .words { padding-left: 2rem; }
 
 .roofline { display: block; min-width: 44rem; }
 .roofline text { fill: var(--muted); font-size: 13px; text-anchor: middle; }
+.roofline .start { text-anchor: start; }
 .roofline .end { text-anchor: end; }
 .roofline .ceiling { fill: var(--ink); font-weight: 600; }
 .grid { stroke: var(--line); }
