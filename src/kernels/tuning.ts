@@ -1,4 +1,4 @@
-import type { AdapterClass } from "../gpu/adapter.ts";
+import type { AdapterClass, AdapterSummary } from "../gpu/adapter.ts";
 
 /** What has a ladder of variants. "rows" covers every kernel that sums along a row, and "loads" every kernel. */
 export type Ladder = "matmul" | "attention" | "rows" | "loads";
@@ -11,6 +11,11 @@ export interface Tuning {
   adapterClass: AdapterClass;
   /** These overrule the defaults for the class. */
   pinned?: Pinned;
+}
+
+export function tuningFor({ name, class: adapterClass }: AdapterSummary, pinned: Pinned = {}): Tuning {
+  // Of the software adapters, SwiftShader alone loads from a texture no faster than from a buffer.
+  return { adapterClass, pinned: { ...(/swiftshader/i.test(name) && { loads: "buffers" }), ...pinned } };
 }
 
 export interface Rung {

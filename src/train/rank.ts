@@ -9,7 +9,7 @@ import { type Tensor, view } from "../graph/tensor.ts";
 import { BUCKET_WIDTH, type Piece, STATE_KINDS, type StateKind } from "../graph/weights.ts";
 import { type Replay, Workspace } from "../graph/workspace.ts";
 import type { Range } from "../kernels/kernel.ts";
-import type { Tuning } from "../kernels/tuning.ts";
+import { type Tuning, tuningFor } from "../kernels/tuning.ts";
 import { Mailbox } from "../parallel/mailbox.ts";
 import { Mesh } from "../parallel/mesh.ts";
 import { Recorder, type Recording, type TurnTaking } from "../parallel/recorder.ts";
@@ -80,7 +80,7 @@ export class Rank {
   ) {
     const { adapter } = gpu;
     const { recipe, trains } = setup;
-    this.tuning = { adapterClass: adapter.class, pinned: setup.pinned };
+    this.tuning = tuningFor(adapter, setup.pinned);
     this.mailbox = new Mailbox(lines.peers);
     this.mesh = new Mesh(recipe.parallel, lines.rank, this.mailbox);
     reportStatus(lines.watchdog, gpu, this.mailbox);

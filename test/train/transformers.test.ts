@@ -75,6 +75,11 @@ test.each([
   await withProbe(expected.overrides, (probe) => expectGradients(probe, expected), { pinned });
 });
 
+test("unfused attention gives the same gradients", async () => {
+  const expected = await fixture("llama");
+  await withProbe({ ...expected.overrides, "model.attention": "unfused" }, (probe) => expectGradients(probe, expected));
+});
+
 test.each([
   ["llama", "llama"],
   ["mixtral-fused", "mixtral"],

@@ -1,5 +1,5 @@
 import { LOOP_BUDGET, range } from "../kernel.ts";
-import { pinnedName, type Tuning, variantNamed } from "../tuning.ts";
+import { pinnedName, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
 import type { AttentionSpec, AttentionVariant, Window } from "./spec.ts";
 
 export const ATTENTION_LADDER: readonly AttentionVariant[] = [
@@ -22,11 +22,11 @@ export function chooseAttention(tuning: Tuning, spec: AttentionSpec): AttentionV
   );
 }
 
-function defaultVariant({ adapterClass }: Tuning, { queryLength, headDim }: AttentionSpec): string {
+function defaultVariant(tuning: Tuning, { queryLength, headDim }: AttentionSpec): string {
   if (queryLength === 1) return "registers-1"; // Decoding has no second query to share a load with.
-  if (adapterClass !== "software") return "staged";
-  // Compile time grows with rows × head size, and only long sequences repay more of it.
-  const affordable = queryLength >= 512 ? 128 : 64;
+  if (tuning.adapterClass !== "software") return "staged";
+  // Compile time grows with rows × head size, and only long sequences and dear loads repay more of it.
+  const affordable = (queryLength >= 512 ? 64 : 32) * (usesMirrors(tuning) ? 1 : 2);
   return `registers-${[4, 2].find((rows) => rows * headDim <= affordable) ?? 1}`;
 }
 

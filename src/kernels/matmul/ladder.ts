@@ -1,5 +1,5 @@
 import { ceilDiv, LOOP_BUDGET } from "../kernel.ts";
-import { pinnedName, type Tuning, variantNamed } from "../tuning.ts";
+import { pinnedName, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
 import { type MatmulSpec, type MatmulVariant, tileOf } from "./spec.ts";
 
 /** Each rung loads fewer numbers per multiply-add than the one before it, or loads them from somewhere nearer. */
@@ -41,8 +41,13 @@ export function chooseMatmul(tuning: Tuning, spec: MatmulSpec): MatmulVariant {
   );
 }
 
-function defaultVariant({ adapterClass }: Tuning, spec: MatmulSpec): string {
-  if (adapterClass === "software") return spec.m === 1 ? "registers-4x8" : "registers-8x8";
+function defaultVariant(tuning: Tuning, spec: MatmulSpec): string {
+  const { adapterClass } = tuning;
+  if (adapterClass === "software") {
+    if (spec.m === 1) return "registers-4x8";
+    // The larger tile takes four times as long to compile. It pays only where loads are dear and few tiles are ragged.
+    return !usesMirrors(tuning) && Math.min(spec.m, spec.n, spec.k) >= 96 ? "registers-16x16" : "registers-8x8";
+  }
   if (adapterClass === "apple") return "registers-4x4"; // Its caches do what workgroup memory would.
   const fillsTheGpu = (name: string): boolean => {
     const variant = variantNamed(MATMUL_LADDER, name);

@@ -1,0 +1,39 @@
+// Whole models, fused, are checked against transformers. These are the cases in which fusing would be wrong.
+import { expect, test } from "vitest";
+import { add } from "../../src/graph/autodiff.ts";
+import { fuseAdditions } from "../../src/graph/fuse.ts";
+import { gelu } from "../../src/graph/ops/activation.ts";
+import { state } from "../../src/graph/tensor.ts";
+import { output, trace } from "../../src/graph/trace.ts";
+import { Mailbox } from "../../src/parallel/mailbox.ts";
+import { Mesh } from "../../src/parallel/mesh.ts";
+import { Programs } from "../../src/train/programs.ts";
+import { resolveRecipe } from "../../src/train/recipe.ts";
+
+const tuning = { adapterClass: "gpu" };
+const x = state("x", [2, 4]);
+const countAdds = (programs) => programs.flat().filter((step) => step.kernel?.name === "add").length;
+const addsLeft = (build) => countAdds(fuseAdditions([trace(tuning, build)]));
+
+test.each(["llama", "mixtral"])("no addition is left in a %s's training step", (type) => {
+  const recipe = resolveRecipe({ model: { type } });
+  const programs = new Programs(recipe, new Mesh(recipe.parallel, 0, new Mailbox()), tuning);
+  expect(countAdds(programs.training(programs.chunks[0]))).toBe(0);
+});
+
+test("a term that is read again keeps its addition", () => {
+  expect(addsLeft(() => output({ sum: add(x, gelu(x, "erf")) }))).toBe(0);
+  const build = () => {
+    const term = gelu(x, "erf");
+    output({ sum: add(x, term), term });
+  };
+  expect(addsLeft(build)).toBe(1);
+});
+
+test("a term cannot add one that is made after it", () => {
+  const build = () => {
+    const [early, late] = [gelu(x, "erf"), gelu(x, "tanh")];
+    output({ sum: add(early, late), late });
+  };
+  expect(addsLeft(build)).toBe(1);
+});
