@@ -90,8 +90,13 @@ const flashAttention = defineCase({
 const unfused: Case = {
   ...flashAttention,
   name: "unfused attention",
-  ladders: ["loads"],
-  examples: flashAttention.examples.filter(({ isSlow }) => !isSlow),
+  ladders: ["rows"],
+  // Each row of its scores is a workgroup, and those are slow on a software adapter.
+  typical: { ...TYPICAL_ATTENTION, queryLength: 19 },
+  ranges: { ...flashAttention.ranges, queryLength: [1, 20] },
+  examples: flashAttention.examples
+    .filter(({ isSlow }) => !isSlow)
+    .map((example) => ({ ...example, only: ["thread"] })),
   trace: tracing(unfusedAttention) as Case["trace"],
 };
 
