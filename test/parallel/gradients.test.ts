@@ -1,5 +1,5 @@
 // The layout never changes the mathematics. The one-rank run is itself checked against transformers.
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { countWorkers } from "../../src/parallel/layout.ts";
 import { resolveRecipe } from "../../src/train/recipe.ts";
 import { scatter } from "../../src/train/whole-tensors.ts";
@@ -9,6 +9,9 @@ import { withProbe } from "../support/probe.ts";
 import { layout, MODELS, raggedStore } from "../support/sharded.ts";
 
 const TOLERANCE = 1e-5;
+
+// Ranks spend much of their time waiting for readbacks, so two layouts fit side by side.
+vi.setConfig({ maxConcurrency: 2 });
 
 function overridesOf(words: string) {
   const [family, ...rest] = words.split(" ");
@@ -36,8 +39,8 @@ async function expectOneRankResults(words: string) {
     .split(" ")
     .filter((word) => /llama|mixtral|tieEmbeddings/.test(word))
     .join(" ");
-  if (!references.has(model)) references.set(model, await measure(model));
-  const [expected, actual] = [references.get(model), await measure(words)];
+  if (!references.has(model)) references.set(model, measure(model));
+  const [expected, actual] = [await references.get(model), await measure(words)];
   const errors = {
     gradients: worstGradientError(actual.gradients, expected.gradients),
     figures: Math.max(...actual.figures.map((figure, index) => relativeError([figure], [expected.figures[index]]))),
@@ -60,7 +63,7 @@ const ALONE = [
   "recompute",
 ];
 
-test.each([...ALONE.flatMap((kind) => [`llama ${kind}`, `mixtral ${kind}`]), "mixtral dp=3 ep=3"])(
+test.concurrent.each([...ALONE.flatMap((kind) => [`llama ${kind}`, `mixtral ${kind}`]), "mixtral dp=3 ep=3"])(
   "%s",
   expectOneRankResults,
 );
@@ -85,7 +88,7 @@ function isWorthRunning(choices: string[]): boolean {
   return countWorkers(parallel) <= 8 && (parallel.shard === "none" || parallel.dp * parallel.cp > 1);
 }
 
-test.each([
+test.concurrent.each([
   ...pairwise(FACTORS, isWorthRunning, 1).map(wordsOf),
   "mixtral dp=4 ep=2 shard=optimizer", // Experts that are both split and replicated.
   ...(process.env.SHARDLAB_LAYOUT ? [process.env.SHARDLAB_LAYOUT] : []),
