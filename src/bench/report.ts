@@ -24,6 +24,8 @@ const kernelResult = z.object({
   /** Against float64. A result that fails its check has a `failure` and is not timed. */
   error: z.number().nullable(),
   failure: z.string().optional(),
+  /** Where float64 would take too long, the timed size is compared with the default variant instead. */
+  checkedAt: z.enum(["this size", "a smaller size"]).optional(),
   time: timing.optional(),
   /** What the operation needs, whichever variant does it. */
   flops: z.number(),
@@ -52,7 +54,7 @@ const layoutResult = z.object({
   layout: z.string(),
   workers: z.int(),
   time: timing,
-  /** The mean over the ranks, in a step. */
+  /** The mean over the ranks, in the median step. */
   computeMs: z.number(),
   transferMs: z.number(),
   waitMs: z.number(),

@@ -1,5 +1,7 @@
 import { Command, CommanderError } from "commander";
 import { InputError, messageOf } from "../errors.ts";
+import { workersGone } from "../train/cluster.ts";
+import { addBenchCommand } from "./bench.ts";
 import { addDoctorCommand } from "./doctor.ts";
 import { quietenDriver } from "./host.ts";
 import { addModelCommands } from "./model-commands.ts";
@@ -17,6 +19,7 @@ async function main(args: string[]): Promise<number> {
     .exitOverride();
   addTrainCommand(program);
   addModelCommands(program);
+  addBenchCommand(program);
   addRecipesCommand(program);
   addDoctorCommand(program);
   try {
@@ -31,4 +34,6 @@ async function main(args: string[]): Promise<number> {
 }
 
 quietenDriver();
-Deno.exit(await main(Deno.args));
+const status = await main(Deno.args);
+await workersGone();
+Deno.exit(status);

@@ -1,0 +1,12 @@
+import { expose, proxy } from "comlink";
+import { Gpu } from "../gpu/gpu.ts";
+import { CollectiveRank } from "./collective-rank.ts";
+
+const opener = {
+  open: async (index: number, peers: Map<number, MessagePort>) =>
+    proxy(new CollectiveRank(await Gpu.open(), index, peers)),
+};
+
+export type CollectiveOpener = typeof opener;
+
+expose(opener);

@@ -1,0 +1,82 @@
+/** `bench parallel`, first half: each collective from device to device, as a readback, messages and an upload. */
+import { type Remote, transfer, wrap } from "comlink";
+import { range } from "../kernels/kernel.ts";
+import { adapterName } from "../train/cluster.ts";
+import { COLLECTIVES, type CollectiveName, type CollectiveRank } from "./collective-rank.ts";
+import type { CollectiveOpener } from "./collective-worker.ts";
+import { isWanted, type Job, type Plan } from "./plan.ts";
+import type { CollectiveResult } from "./report.ts";
+import type { Rig } from "./rig.ts";
+import { elapsedSince, takeTurns, timingOf, type Work } from "./timing.ts";
+
+type Trial = Omit<CollectiveResult, "time"> & { name: CollectiveName };
+
+const KIBIBYTES = { quick: [64], plain: [64, 4096], complete: [4, 64, 1024, 4096, 16_384] };
+
+export function collectiveJobs(plan: Plan): Job[] {
+  return (plan.depth === "complete" ? [2, 4] : [2]).flatMap((ranks) => {
+    const trials = (Object.keys(COLLECTIVES) as CollectiveName[])
+      .flatMap((name) =>
+        KIBIBYTES[plan.depth].map((size) => ({
+          id: `${name}, ${ranks} ranks, ${size} KiB`,
+          name,
+          ranks,
+          bytes: 1024 * size,
+        })),
+      )
+      .filter(({ id }) => isWanted(plan, id));
+    if (trials.length === 0) return [];
+    const run = async (rig: Rig) => ({ collectives: await timeCollectives(rig, ranks, trials) });
+    return { title: `collectives among ${ranks} ranks`, run };
+  });
+}
+
+async function timeCollectives(rig: Rig, count: number, trials: readonly Trial[]): Promise<CollectiveResult[]> {
+  await adapterName(); // Keeps the driver loaded when the last worker ends.
+  const crashed = Promise.withResolvers<never>();
+  const workers = range(count).map(() => {
+    const worker = new Worker(new URL("./collective-worker.ts", import.meta.url), { type: "module" });
+    worker.onerror = (event) => {
+      event.preventDefault();
+      crashed.reject(new Error(event.message ?? "A worker's script could not be loaded."));
+    };
+    return worker;
+  });
+  const all = <T>(replies: Promise<T>[]): Promise<T[]> => Promise.race([crashed.promise, Promise.all(replies)]);
+  let ranks: Remote<CollectiveRank>[] = [];
+  try {
+    const opening = connectAll(count).map((peers, index) =>
+      wrap<CollectiveOpener>(workers[index]).open(index, transfer(peers, [...peers.values()])),
+    );
+    ranks = (await all(opening)) as Remote<CollectiveRank>[];
+    const work: Work = async (repeats) => {
+      const start = performance.now();
+      await all(ranks.map((rank) => rank.repeat(repeats)));
+      // Each readback's wait is a true cost of the collective. Only the last wait, for the last upload, is not.
+      return elapsedSince(start, rig.waitMs);
+    };
+    const results: CollectiveResult[] = [];
+    for (const trial of trials) {
+      await all(ranks.map((rank) => rank.prepare(trial.name, trial.bytes)));
+      const [samples] = await takeTurns([work], rig.effort);
+      results.push({ ...trial, time: timingOf(samples) });
+    }
+    return results;
+  } finally {
+    await all(ranks.map((rank) => rank.close())).catch(() => {}); // The first fault is the one to report.
+    for (const worker of workers) worker.terminate();
+  }
+}
+
+/** For each rank, its end of a channel to every other. */
+function connectAll(count: number): Map<number, MessagePort>[] {
+  const ports = range(count).map(() => new Map<number, MessagePort>());
+  for (const rank of range(count)) {
+    for (const peer of range(rank)) {
+      const { port1, port2 } = new MessageChannel();
+      ports[rank].set(peer, port1);
+      ports[peer].set(rank, port2);
+    }
+  }
+  return ports;
+}

@@ -1,0 +1,127 @@
+/** Sets the variants of one operation against each other. None is timed until it has given the right answer. */
+import { type Case, type Named, sizesOf, type Values } from "../checks/case.ts";
+import { Random } from "../checks/random.ts";
+import { type Problem, poseProblem, runProblem, traceProblem } from "../checks/run.ts";
+import { canRun } from "../checks/variants.ts";
+import { messageOf } from "../errors.ts";
+import type { AdapterSummary } from "../gpu/adapter.ts";
+import { type Io, type Program, readsOf, writesOf } from "../graph/program.ts";
+import { rowsOf, type Tensor, widthOf } from "../graph/tensor.ts";
+import { Workspace } from "../graph/workspace.ts";
+import { quadsIn, range } from "../kernels/kernel.ts";
+import type { Tuning } from "../kernels/tuning.ts";
+import type { Operation, Pass } from "./operations.ts";
+import type { Rig } from "./rig.ts";
+import { replaying, type Work } from "./timing.ts";
+
+/** The float64 references get through about this much in a second, with a byte counted as ten operations. */
+const REFERENCE_BUDGET = 2e8;
+
+export interface Entrant {
+  name: string;
+  tuning: Tuning;
+  /** If it is not the operation's own. */
+  definition?: Case;
+  lossyTolerance?: number;
+}
+
+export interface Verdict {
+  /** Against float64, or null if there is no finite one. */
+  error: number | null;
+  failure?: string;
+}
+
+/** Every rung that this adapter can run, with all other choices left as they are. */
+export function entrantsOf({ choice }: Operation, adapter: AdapterSummary, tuning: Tuning): Entrant[] {
+  return choice.rungs
+    .filter((rung) => canRun(rung, adapter))
+    .map(({ name, lossyTolerance }) => ({ name, lossyTolerance, tuning: pinning(tuning, choice.ladder, name) }));
+}
+
+export function pinning(tuning: Tuning, key: string, name: string): Tuning {
+  return { ...tuning, pinned: { ...tuning.pinned, [key]: name } };
+}
+
+export class Contest {
+  /** Whether the float64 reference is taken at the very size that is timed. */
+  readonly isExact: boolean;
+  private readonly timed: Omit<Problem, "expected">;
+  private readonly inFloat64: Problem;
+  private byDefault: Promise<Problem> | undefined;
+  private readonly workspaces: Workspace[] = [];
+
+  /** `tuning` picks the default rung. */
+  constructor(
+    private readonly rig: Rig,
+    { definition, sizes, compiledIn = {}, passes }: Operation,
+    private readonly tuning: Tuning,
+  ) {
+    this.isExact = passes.reduce((sum, { flops, bytes }) => sum + flops + 10 * bytes, 0) <= REFERENCE_BUDGET;
+    this.inFloat64 = poseProblem(definition, this.isExact ? sizes : sizesOf(definition, compiledIn));
+    this.timed = this.isExact ? this.inFloat64 : { definition, sizes, inputs: definition.inputs(sizes, new Random(0)) };
+  }
+
+  async check({ definition = this.timed.definition, tuning, lossyTolerance }: Entrant): Promise<Verdict> {
+    const { gpu, effort } = this.rig;
+    effort.signal?.throwIfAborted();
+    try {
+      const { errors, failure } = await runProblem(gpu, { ...this.inFloat64, definition }, tuning, lossyTolerance);
+      const worst = Math.max(...Object.values(errors));
+      const error = Number.isFinite(worst) ? worst : null;
+      if (failure || this.isExact) return { error, failure };
+      this.byDefault ??= this.solveByDefault();
+      const large = await runProblem(gpu, { ...(await this.byDefault), definition }, tuning, lossyTolerance);
+      return { error, failure: large.failure && `against the default variant, ${large.failure}` };
+    } catch (thrown) {
+      await gpu.recover();
+      return { error: null, failure: messageOf(thrown) };
+    }
+  }
+
+  /** Each pass, ready to be timed on its own. */
+  async load({ definition = this.timed.definition, tuning }: Entrant): Promise<Record<Pass["name"], Work>> {
+    const { gpu, waitMs } = this.rig;
+    const [first, second] = traceProblem({ ...this.timed, definition }, tuning);
+    const [forward, backward] = this.newWorkspace().load([first, second, keepingResultsOf(first)]);
+    await forward();
+    await backward();
+    await gpu.queue.drain();
+    return { forward: replaying(gpu, waitMs, [forward]), backward: replaying(gpu, waitMs, [backward]) };
+  }
+
+  dispose(): void {
+    for (const workspace of this.workspaces) workspace.dispose();
+  }
+
+  /** The timed problem, with the default rung's results as its answers. */
+  private async solveByDefault(): Promise<Problem> {
+    const programs = traceProblem(this.timed, this.tuning);
+    const io: Io = { inputs: {}, outputs: {} };
+    for (const replay of this.newWorkspace().load(programs)) await replay(io);
+    const tensors = programs[2].flatMap(readsOf);
+    const expected: Named<Values> = Object.fromEntries(
+      Object.entries(io.outputs).map(([name, bytes], index) => [name, valuesOf(tensors[index], bytes)]),
+    );
+    return { ...this.timed, expected };
+  }
+
+  private newWorkspace(): Workspace {
+    const workspace = new Workspace(this.rig.gpu);
+    this.workspaces.push(workspace);
+    return workspace;
+  }
+}
+
+/** Never replayed. Without it a backward pass may recycle what the forward pass saved, and repeat on garbage. */
+function keepingResultsOf(forward: Program): Program {
+  return [{ kind: "transfer", label: "", name: "keep", reads: forward.flatMap(writesOf), writes: [], run: () => [] }];
+}
+
+function valuesOf(tensor: Tensor, bytes: ArrayBuffer): Values {
+  const width = widthOf(tensor);
+  if (tensor.dtype === "u32") return new Uint32Array(bytes, 0, width);
+  const rows = range(rowsOf(tensor)).map((row) =>
+    Array.from(new Float32Array(bytes, 16 * quadsIn(width) * row, width)),
+  );
+  return tensor.shape.length === 1 ? rows[0] : rows;
+}

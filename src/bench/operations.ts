@@ -1,0 +1,158 @@
+/** The operations that are timed: each is a case from src/checks at some sizes, with what it must cost at least. */
+import { type Case, type Named, sizesOf } from "../checks/case.ts";
+import { specOf, TYPICAL_ATTENTION } from "../checks/cases/attention-inputs.ts";
+import { CASES } from "../checks/catalog.ts";
+import { BUCKET_WIDTH } from "../graph/weights.ts";
+import { ATTENTION_LADDER, attentionSituation, chooseAttention } from "../kernels/attention/ladder.ts";
+import { quadsIn } from "../kernels/kernel.ts";
+import { chooseMatmul, MATMUL_LADDER, matmulSituation } from "../kernels/matmul/ladder.ts";
+import type { Layout, MatmulSpec } from "../kernels/matmul/spec.ts";
+import { chooseRows, ROW_LADDER, rowSituation } from "../kernels/rows.ts";
+import { type Ladder, LOADS_LADDER, type Rung, situationKey, type Tuning, usesMirrors } from "../kernels/tuning.ts";
+
+/** `bytes` counts each input and each result once, in f32. */
+export interface Pass {
+  name: "forward" | "backward";
+  flops: number;
+  bytes: number;
+}
+
+export interface Choice {
+  ladder: Ladder;
+  rungs: readonly Rung[];
+  /** What a winner at these sizes is pinned under. */
+  key: string;
+  chosenBy(tuning: Tuning): string;
+}
+
+export interface Operation {
+  definition: Case;
+  sizes: Named<number>;
+  /** The sizes in words. */
+  size: string;
+  /** What the case's typical sizes need changed, to run the same pipelines as `sizes`. */
+  compiledIn?: Named<number>;
+  passes: readonly Pass[];
+  choice: Choice;
+  /** Other ways to do it, which are no rung of its ladder. */
+  alternatives?: Named<Case>;
+}
+
+export const LAYOUTS: readonly Layout[] = ["nt", "nn", "tn"];
+
+export const LOADS: Choice = {
+  ladder: "loads",
+  rungs: LOADS_LADDER,
+  key: "loads",
+  chosenBy: (tuning) => (usesMirrors(tuning) ? "mirrors" : "buffers"),
+};
+
+function matmulChoice(spec: MatmulSpec): Choice {
+  const key = situationKey("matmul", matmulSituation(spec));
+  return { ladder: "matmul", rungs: MATMUL_LADDER, key, chosenBy: (tuning) => chooseMatmul(tuning, spec).name };
+}
+
+function rowChoice(width: number): Choice {
+  const key = situationKey("rows", rowSituation(quadsIn(width)));
+  return { ladder: "rows", rungs: ROW_LADDER, key, chosenBy: (tuning) => chooseRows(tuning, quadsIn(width)).name };
+}
+
+function caseNamed(name: string): Case {
+  const definition = CASES.find((candidate) => candidate.name === name);
+  if (!definition) throw new Error(`There is no case called "${name}".`);
+  return definition;
+}
+
+function caseAt(name: string, sizes: Named<number>): Pick<Operation, "definition" | "sizes"> {
+  const definition = caseNamed(name);
+  return { definition, sizes: sizesOf(definition, sizes) };
+}
+
+function pass(name: Pass["name"], flops: number, numbers: number): Pass {
+  return { name, flops, bytes: 4 * numbers };
+}
+
+export function matmul(layout: Layout, m: number, n: number, k: number): Operation {
+  return {
+    ...caseAt(`matmul ${layout}`, { m, n, k }),
+    size: `${m}x${n}x${k}`,
+    passes: [pass("forward", 2 * m * n * k, m * k + n * k + m * n)],
+    choice: matmulChoice({ layout, m, n, k }),
+  };
+}
+
+/** The groups are of random sizes, and one is empty. */
+export function groupedMatmul(layout: Layout, rows: number, width: number, groups: number): Operation {
+  const [m, k] = layout === "tn" ? [width, rows] : [rows, width];
+  return {
+    ...caseAt(`grouped matmul ${layout}`, { rows, spare: 0, n: width, width, groups }),
+    size: `${m}x${width}x${k}, ${groups} groups`,
+    passes: [pass("forward", 2 * rows * width ** 2, 2 * rows * width + groups * width ** 2)],
+    choice: matmulChoice({ layout, m, n: width, k, groups }),
+  };
+}
+
+/** Causal, so only half the scores count. The backward pass needs four products; making the scores again is extra. */
+export function attention(sequences: number, length: number, heads: number, headDim: number): Operation {
+  const shape = { sequences, queryLength: length, keyLength: length, kvHeads: heads, groupSize: 1, headDim };
+  const sizes = { ...TYPICAL_ATTENTION, ...shape, causal: 1, segments: 0 };
+  const numbers = sequences * length * heads * headDim;
+  const product = numbers * (length + 1);
+  return {
+    ...caseAt("attention", sizes),
+    size: `${sequences}x${length} tokens, ${heads} heads of ${headDim}`,
+    compiledIn: { headDim },
+    passes: [pass("forward", 2 * product, 4 * numbers), pass("backward", 4 * product, 8 * numbers)],
+    choice: {
+      ladder: "attention",
+      rungs: ATTENTION_LADDER,
+      key: situationKey("attention", attentionSituation(specOf(sizes))),
+      chosenBy: (tuning) => chooseAttention(tuning, specOf(sizes)).name,
+    },
+    alternatives: { unfused: caseNamed("unfused attention") },
+  };
+}
+
+export function rmsNorm(rows: number, width: number): Operation {
+  const numbers = rows * width;
+  return {
+    ...caseAt("RMSNorm", { rows, width }),
+    size: `${rows}x${width}`,
+    passes: [
+      pass("forward", 4 * numbers, 2 * numbers + width),
+      pass("backward", 10 * numbers, 3 * numbers + 2 * width),
+    ],
+    choice: rowChoice(width),
+  };
+}
+
+/** Picks two experts for each token, and sorts the picks by expert. */
+export function routing(tokens: number, experts: number): Operation {
+  const topK = 2;
+  return {
+    ...caseAt("MoE routing", { sequences: 1, length: tokens, topK, passedOver: experts - topK, percentPadding: 0 }),
+    size: `${tokens} tokens, ${topK} of ${experts} experts`,
+    passes: [pass("forward", tokens * experts * topK, tokens * (experts + 1 + 4 * topK))],
+    choice: LOADS,
+  };
+}
+
+/** The projection, the softmax and both gradients, which are one operation here. */
+export function crossEntropy(tokens: number, vocab: number, width: number): Operation {
+  return {
+    ...caseAt("cross-entropy", { tokens, vocab, width, blocks: 1, chunkRows: tokens, percentUntargeted: 0 }),
+    size: `${tokens} tokens, ${vocab} ids, width ${width}`,
+    passes: [pass("forward", tokens * vocab * (6 * width + 10), width * (2 * tokens + 3 * vocab) + 2 * tokens)],
+    choice: rowChoice(vocab),
+  };
+}
+
+/** With clipping, which reads the gradients once more. */
+export function adamw(parameters: number): Operation {
+  return {
+    ...caseAt("AdamW", { rows: parameters / BUCKET_WIDTH, width: BUCKET_WIDTH }),
+    size: `${parameters} parameters`,
+    passes: [pass("forward", 18 * parameters, 9 * parameters)],
+    choice: LOADS,
+  };
+}

@@ -1,0 +1,38 @@
+/** A suite first lists its jobs, so that a filter can be judged before anything is timed. */
+import type { AdapterSummary } from "../gpu/adapter.ts";
+import type { Tuning } from "../kernels/tuning.ts";
+import type { Report } from "./report.ts";
+import type { Rig } from "./rig.ts";
+
+/** Sizes come in a few fixed tiers, so that two reports from one adapter have the same ids. */
+export const TIERS = ["small", "medium", "large"] as const;
+
+export type Tier = (typeof TIERS)[number];
+
+/** A software adapter is always small: its ceiling moves with whatever else the CPU is doing. */
+export function tierOf(adapter: AdapterSummary, { gflops }: Report["ceilings"]): Tier {
+  if (adapter.class === "software" || gflops < 200) return "small";
+  return gflops < 4000 ? "medium" : "large";
+}
+
+export interface Plan {
+  adapter: AdapterSummary;
+  /** What training would use on this adapter. */
+  tuning: Tuning;
+  tier: Tier;
+  /** A smoke run, a selection that takes about a minute, or everything. */
+  depth: "quick" | "plain" | "complete";
+  filter?: string;
+  hostMemory?: number;
+}
+
+export type Results = Pick<Report, "kernels" | "models" | "collectives" | "layouts">;
+
+export interface Job {
+  title: string;
+  run(rig: Rig): Promise<Partial<Results>>;
+}
+
+export function isWanted({ filter = "" }: Plan, id: string): boolean {
+  return id.toLowerCase().includes(filter.toLowerCase());
+}

@@ -1,0 +1,51 @@
+import { Random } from "../checks/random.ts";
+import { type Batch, collate } from "../data/batch.ts";
+import { range } from "../kernels/kernel.ts";
+import { Cluster, type StepResult } from "../train/cluster.ts";
+import type { DeviceOptions } from "../train/rank.ts";
+import type { Recipe } from "../train/recipe-fields.ts";
+import { initialWeights, scatter } from "../train/whole-tensors.ts";
+
+/** Small, so that the routing stays about as it began. */
+const LEARNING_RATE = 1e-5;
+
+/** A real training run, on one batch of random tokens. */
+export class TrialRun {
+  readonly batch: Batch;
+
+  private constructor(
+    readonly cluster: Cluster,
+    { model, data: { globalBatch, seqLength } }: Recipe,
+  ) {
+    const random = new Random(0);
+    const rows = range(globalBatch).map(() => random.integers(seqLength + 1, model.vocab));
+    const samples = rows.map((ids) => ({ ids, labels: ids }));
+    this.batch = collate(samples, globalBatch, seqLength);
+  }
+
+  /** Close its `cluster` when done. One that fails closes itself. */
+  static async open(recipe: Recipe, device: DeviceOptions): Promise<TrialRun> {
+    const cluster = await Cluster.open({ ...device, recipe, trains: true });
+    await scatter(cluster, "weights", initialWeights(cluster.specs, recipe.trainer.seed));
+    return new TrialRun(cluster, recipe);
+  }
+
+  get peakBytes(): number {
+    return Math.max(...this.cluster.summaries.map(({ memory }) => memory.total));
+  }
+
+  async train(count: number, isRecorded = false): Promise<StepResult[]> {
+    const steps = range(count).map(() => ({ batch: this.batch, lr: LEARNING_RATE, isRecorded }));
+    return checked(await this.cluster.steps((rank) => rank.train(steps)));
+  }
+
+  async gradients(): Promise<StepResult[]> {
+    return checked(await this.cluster.steps((rank) => rank.gradients(this.batch)));
+  }
+}
+
+/** A step whose gradient is not finite skips its update, so its time would mean nothing. */
+function checked(results: StepResult[]): StepResult[] {
+  if (results.every(({ totals }) => Number.isFinite(totals.loss[0]) && !totals.verdict?.[1])) return results;
+  throw new Error("A model's loss or gradient is not finite. Run `shardlab doctor` to check the kernels.");
+}

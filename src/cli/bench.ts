@@ -1,0 +1,78 @@
+import { Argument, type Command } from "commander";
+import type { Report } from "../bench/report.ts";
+import type { BenchmarkOptions, Suite } from "../bench/run.ts";
+import { InputError, messageOf } from "../errors.ts";
+import { readJson, writeJson } from "../io/text.ts";
+import { absolutePath, displayPath, hostOptions, store, tuningCache } from "./host.ts";
+import { note, printResult } from "./output.ts";
+
+interface Flags {
+  quick?: boolean;
+  tune?: boolean;
+  filter?: string;
+  out?: string;
+  compare?: string;
+}
+
+export function addBenchCommand(program: Command): void {
+  const suites: Suite[] = ["kernels", "models", "parallel"];
+  program
+    .command("bench")
+    .description("check and time kernels, models and sharding on this adapter")
+    .addArgument(new Argument("[suite]", "one suite in full, instead of a minute of all three").choices(suites))
+    .option("--quick", "a smoke run, with few cases and short samples")
+    .option("--tune", "first find the fastest kernel variants on this adapter, and keep them for training")
+    .option("--filter <text>", "only the results whose ids contain this")
+    .option("--out <file>", "also write the report, as .html or .json")
+    .option("--compare <old.json>", "show what has changed since an earlier report, beyond the noise")
+    .action(bench);
+}
+
+async function bench(suite: Suite | undefined, flags: Flags, command: Command): Promise<void> {
+  // Other commands need not load the references.
+  const { checkFilter, runBenchmark } = await import("../bench/run.ts");
+  const { compareReports, readReport } = await import("../bench/compare.ts");
+  const { renderText } = await import("../bench/render/text.ts");
+  const { renderHtml } = await import("../bench/render/html.ts");
+
+  const { quick, filter, out, compare } = flags;
+  const old = compare === undefined ? undefined : readReport(await readJson(store, compare), compare);
+  if (out !== undefined) await checkWritable(out);
+  const options: BenchmarkOptions = { ...hostOptions(), suites: suite && [suite], quick, filter, onProgress: note };
+  if (flags.tune) {
+    await checkFilter(options);
+    const { tune } = await import("../bench/tune.ts");
+    await tune({ tuningCache, quick, onProgress: note });
+    note(`The winners are in ${displayPath(tuningCache.path())}. Training on this adapter will use them.`);
+  }
+
+  const report = await runBenchmark(options);
+  const changes = old && compareReports(old, report);
+  printResult(command, { ...report, changes }, renderText(report, changes));
+  if (out !== undefined) {
+    if (/\.json$/i.test(out)) await writeJson(store, absolutePath(out), report);
+    else await store.write(absolutePath(out), new TextEncoder().encode(renderHtml(report, changes)));
+    note(`The report is in ${displayPath(out)}.`);
+  }
+  refuseFailures(report);
+}
+
+/** A minute of timing should not end in finding that its report has nowhere to go. */
+async function checkWritable(out: string): Promise<void> {
+  if (!/\.(html|json)$/i.test(out)) throw new InputError(`--out is "${out}", but must end in .html or .json.`);
+  const path = absolutePath(out);
+  const entry = await store.stat(path);
+  if (entry?.kind === "folder") throw new InputError(`--out is "${out}", which is a folder. Name a file.`);
+  try {
+    await store.append(path, new Uint8Array());
+    if (!entry) await store.remove(path);
+  } catch (error) {
+    throw new InputError(`--out cannot be written. ${messageOf(error)}`);
+  }
+}
+
+function refuseFailures({ kernels }: Report): void {
+  const failed = kernels.filter(({ failure }) => failure !== undefined);
+  if (failed.length === 0) return;
+  throw new Error(`${failed.length} result(s) failed their check and were not timed, such as ${failed[0].id}.`);
+}
