@@ -1,50 +1,95 @@
-/** Times llama-shakespeare's whole step against jax-js's jitted gradient of the same model, taking turns. */
-import { collate } from "../../src/data/batch.ts";
-import { randomKey, uniformAt } from "../../src/data/random.ts";
-import { range } from "../../src/kernels/kernel.ts";
-import { recipes } from "../../src/recipes/recipes.ts";
-import { Cluster } from "../../src/train/cluster.ts";
-import { resolveRecipe } from "../../src/train/recipe.ts";
-import { initialWeights, scatter } from "../../src/train/whole-tensors.ts";
-import { type DecoderConfig, jaxDecoder } from "./jax-decoder.ts";
+/** The whole comparison, the same in Deno and in a page. */
+import { messageOf } from "../../src/errors.ts";
+import type { AdapterSummary } from "../../src/gpu/adapter.ts";
+import { Gpu } from "../../src/gpu/gpu.ts";
+import { type Contender, elapsed, median } from "./contender.ts";
+import type { AskPython } from "./pytorch.ts";
+import { type Race, race } from "./race.ts";
+import { shardlab } from "./shardlab.ts";
+import { type Suite, tasksOf } from "./tasks.ts";
 
-const ROUNDS = 5;
+/** Our rounds last at least this many times the wait that ends them. */
+const WAITS_PER_ROUND = 10;
+/** In Chromium, a wait after work costs some milliseconds more than one on an idle device. */
+const SHORTEST_ROUND_MS = 30;
 
-const recipe = resolveRecipe(recipes["llama-shakespeare"].recipe, { "data.path": "random tokens" });
-const { globalBatch, seqLength } = recipe.data;
-const samples = range(globalBatch).map((row) => {
-  const ids = range(seqLength + 1).map((at) => Math.floor(uniformAt(randomKey(0, row), at) * recipe.model.vocab));
-  return { ids, labels: ids };
-});
-const batch = collate(samples, globalBatch, seqLength);
+export interface Options {
+  suites: readonly Suite[];
+  smoke: boolean;
+}
 
-const cluster = await Cluster.open({ recipe, trains: true });
-const { specs } = cluster;
-const source = initialWeights(specs, 0);
-await scatter(cluster, "weights", source);
-const weights = new Map(await Promise.all(specs.map(async ({ name }) => [name, await source.read(name)] as const)));
-const config = { ...recipe.model, tied: recipe.model.tieEmbeddings } as unknown as DecoderConfig;
-const jax = await jaxDecoder(config, weights, { ...batch.fields, sequences: globalBatch, length: seqLength });
+/** What only the process outside a page can do. */
+export interface Host {
+  askPython: AskPython;
+  announce(title: string): void;
+}
 
-const contenders = {
-  // A rate of zero does all the optimizer's work, yet leaves both sides with the same weights.
-  shardlab: async () =>
-    (await cluster.steps((rank) => rank.train([{ batch, lr: 0 }])))[0].totals.loss[0] / batch.targetCount,
-  "jax-js": () => jax.step(),
-};
-const [ours, theirs] = [await contenders.shardlab(), await contenders["jax-js"]()];
-if (!(Math.abs(ours - theirs) < 1e-4 * theirs)) throw new Error(`The losses differ: ${ours} and ${theirs}.`);
+export interface Entrant extends Pick<Contender, "version" | "caveat"> {
+  name: string;
+  role: "ours" | "peer" | "reference";
+  /** Why it could not start. */
+  failure?: string;
+}
 
-const times: number[][] = [[], []];
-for (let round = 0; round < ROUNDS; round++) {
-  for (const [index, step] of Object.values(contenders).entries()) {
-    const started = performance.now();
-    await step();
-    times[index].push(performance.now() - started);
+export interface Comparison {
+  adapter: AdapterSummary;
+  smoke: boolean;
+  /** One readback on an idle device. */
+  waitMs: number;
+  entrants: Entrant[];
+  /** `ratio` is the fastest peer's median over ours. */
+  races: (Race & { ratio?: number })[];
+}
+
+export async function compare({ suites, smoke }: Options, host: Host): Promise<Comparison> {
+  const gpu = await Gpu.open();
+  try {
+    const { entrants, contenders } = await startAll(gpu, host);
+    const peers = new Set(entrants.filter(({ role }) => role === "peer").map(({ name }) => name));
+    const waitMs = await measureWait(gpu);
+    const roundMs = Math.max(WAITS_PER_ROUND * waitMs, SHORTEST_ROUND_MS);
+    const races: Comparison["races"] = [];
+    for (const suite of suites) {
+      for (const task of await tasksOf(suite, smoke)) {
+        host.announce(task.title);
+        const result = await race(task, contenders, smoke ? SHORTEST_ROUND_MS : roundMs);
+        const theirs = result.timings.filter(({ contender }) => peers.has(contender)).map(({ medianMs }) => medianMs);
+        const ratio = theirs.length > 0 ? Math.min(...theirs) / result.timings[0].medianMs : undefined;
+        races.push({ ...result, ratio });
+      }
+    }
+    return { adapter: gpu.adapter, smoke, waitMs, entrants, races };
+  } finally {
+    await gpu.close();
   }
 }
-const [ourMs, theirMs] = times.map((all) => all.sort((a, b) => a - b)[ROUNDS >> 1]);
-console.log(`${cluster.summaries[0].adapter.name}, medians of ${ROUNDS}`);
-console.log(`Shardlab, whole step: ${ourMs.toFixed(0)} ms`);
-console.log(`jax-js, gradient only: ${theirMs.toFixed(0)} ms, ${(theirMs / ourMs).toFixed(1)} times as long`);
-await cluster.close();
+
+async function startAll(gpu: Gpu, host: Host): Promise<{ entrants: Entrant[]; contenders: Map<string, Contender> }> {
+  // A library can fail as early as its import.
+  const field: [name: string, role: Entrant["role"], start: () => Promise<Contender>][] = [
+    ["Shardlab", "ours", async () => shardlab(gpu)],
+    ["jax-js", "peer", async () => (await import("./jax.ts")).start()],
+    ["TensorFlow.js", "peer", async () => (await import("./tfjs.ts")).start()],
+    ["ONNX Runtime Web", "peer", async () => (await import("./ort.ts")).start()],
+    ["PyTorch on the CPU", "reference", async () => (await import("./pytorch.ts")).start(host.askPython)],
+  ];
+  const entrants: Entrant[] = [];
+  const contenders = new Map<string, Contender>();
+  for (const [name, role, start] of field) {
+    try {
+      const contender = await start();
+      contenders.set(name, contender);
+      entrants.push({ name, role, version: contender.version, caveat: contender.caveat });
+    } catch (error) {
+      entrants.push({ name, role, failure: messageOf(error) });
+    }
+  }
+  return { entrants, contenders };
+}
+
+async function measureWait(gpu: Gpu): Promise<number> {
+  const range = { buffer: gpu.createBuffer("nothing", 16), offset: 0, size: 16 };
+  const times: number[] = [];
+  while (times.length < 9) times.push(await elapsed(() => gpu.read([range])));
+  return median(times);
+}

@@ -1,67 +1,41 @@
-/** A Llama or Mixtral forward and backward pass on jax-js's WebGPU backend, for Deno and browsers alike. */
-import { defaultDevice, init, jit, numpy as np, tree, valueAndGrad } from "@jax-js/jax";
+/** A Llama or Mixtral forward and backward pass in jax-js. */
+import { jit, numpy as np, tree, valueAndGrad } from "@jax-js/jax";
+import type { Results, Runner } from "./contender.ts";
+import type { ExpertForm } from "./jax-experts.ts";
 import { type DecoderConfig, decoderLoss, type Inputs, type Weights } from "./jax-model.ts";
+import { jaxRunner } from "./jax-runner.ts";
 import { downloadTensor, uploadWeights } from "./jax-weights.ts";
+import type { StepTask } from "./tasks.ts";
 
-export type { DecoderConfig };
-
-export interface DecoderBatch {
-  tokens: Uint32Array;
-  /** The token that each position should predict. An id outside the vocabulary means that it has no target. */
-  targets: Uint32Array;
-  sequences: number;
-  length: number;
-}
-
-export interface JaxDecoder {
-  /** Computes the loss and every gradient, and resolves to the loss once the device has finished. The first call compiles. */
-  step(): Promise<number>;
-  /** From the latest step, in Hugging Face's layout. */
-  gradient(name: string): Promise<Float32Array>;
-  dispose(): void;
-}
-
-/** `tensors` has Hugging Face's on-disk names and layouts. */
-export async function jaxDecoder(
-  config: DecoderConfig,
-  tensors: Map<string, Float32Array>,
-  batch: DecoderBatch,
-): Promise<JaxDecoder> {
-  if (!(await init("webgpu")).includes("webgpu")) throw new Error("jax-js found no WebGPU adapter.");
-  defaultDevice("webgpu");
-
+export function decoderRunner(task: StepTask, expertForm?: ExpertForm): Runner {
+  const model = task.recipe.model as unknown as DecoderConfig;
+  const config = { ...model, expertForm };
+  const tensors = new Map(Object.entries(task.inputs).map(([name, { values }]) => [name, values]));
   const weights = uploadWeights(config, tensors);
-  const inputs = uploadInputs(config, batch);
+  const inputs = uploadInputs(config, task);
   const lossAndGradients = jit(
     valueAndGrad((weights: Weights, inputs: Inputs) => decoderLoss(config, weights, inputs)),
   );
-  let gradients: Weights | undefined;
-
-  return {
-    async step() {
-      tree.dispose(gradients);
-      const [loss, latest] = lossAndGradients(tree.ref(weights), tree.ref(inputs));
-      gradients = latest;
-      // Reading one output submits the whole jitted program and queues the copy behind it. `blockUntilReady` on the
-      // gradients would add a readback for each of them.
-      return (await loss.data())[0];
+  return jaxRunner({
+    call() {
+      const [loss, gradients] = lossAndGradients(tree.ref(weights), tree.ref(inputs));
+      return { loss, ...gradients };
     },
-    async gradient(name) {
-      if (!gradients) throw new Error("There is no gradient before the first step.");
-      return await downloadTensor(gradients, name);
+    async download(outputs) {
+      const results: Results = {};
+      for (const name of ["loss", ...tensors.keys()]) results[name] = await downloadTensor(outputs, name);
+      return results;
     },
     dispose() {
       tree.dispose([weights, inputs]);
-      tree.dispose(gradients);
       lossAndGradients.dispose();
     },
-  };
+  });
 }
 
-function uploadInputs(
-  { headDim, ropeTheta }: DecoderConfig,
-  { tokens, targets, sequences, length }: DecoderBatch,
-): Inputs {
+function uploadInputs({ headDim, ropeTheta }: DecoderConfig, { batch, recipe }: StepTask): Inputs {
+  const { tokens, targets } = batch.fields;
+  const { globalBatch: sequences, seqLength: length } = recipe.data;
   const pairs = headDim / 2;
   const angles = Array.from(
     { length: length * pairs },

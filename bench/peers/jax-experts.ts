@@ -7,7 +7,7 @@
  * Dispatch with a fixed capacity is left out, since it drops tokens and so computes another model.
  */
 import { lax, nn, numpy as np } from "@jax-js/jax";
-import { canScatter, takeRows } from "./jax-rows.ts";
+import { takeRows } from "./jax-rows.ts";
 
 export type ExpertForm = "dense" | "sorted";
 
@@ -24,11 +24,6 @@ export interface ExpertWeights {
 
 /** Padding costs up to one block for each expert, while every block costs a copy of its expert's gradient. */
 const BLOCK_ROWS = 64;
-
-/** Sorting pays only where gathers work and it saves at least half of the arithmetic. */
-export function defaultExpertForm(experts: number, topK: number): ExpertForm {
-  return canScatter() && experts >= 2 * topK ? "sorted" : "dense";
-}
 
 export function mixtureOfExperts(x: np.Array, weights: ExpertWeights, topK: number, form: ExpertForm): np.Array {
   const logits = np.inner(x.ref, weights.router); // [tokens, experts]

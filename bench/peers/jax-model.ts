@@ -5,7 +5,7 @@
  * Projections keep Hugging Face's separate [out, in] matrices: fusing or transposing them was no faster.
  */
 import { nn, numpy as np, tree } from "@jax-js/jax";
-import { defaultExpertForm, type ExpertForm, mixtureOfExperts } from "./jax-experts.ts";
+import { type ExpertForm, mixtureOfExperts } from "./jax-experts.ts";
 import { takeRows } from "./jax-rows.ts";
 
 export interface DecoderConfig {
@@ -16,7 +16,7 @@ export interface DecoderConfig {
   headDim: number;
   ffn: number;
   vocab: number;
-  tied: boolean;
+  tieEmbeddings: boolean;
   ropeTheta: number;
   normEps: number;
   /** Makes the model a Mixtral, without the balance loss. */
@@ -55,7 +55,10 @@ export function decoderLoss(config: DecoderConfig, weights: Weights, inputs: Inp
     hidden = hidden.ref.add(selfAttention(config, layer, norm(hidden, layer("input_layernorm")), inputs));
     hidden = hidden.ref.add(feedForward(config, layer, norm(hidden, layer("post_attention_layernorm"))));
   }
-  const logits = np.inner(norm(hidden, weight("model.norm")), weight(config.tied ? "model.embed_tokens" : "lm_head"));
+  const logits = np.inner(
+    norm(hidden, weight("model.norm")),
+    weight(config.tieEmbeddings ? "model.embed_tokens" : "lm_head"),
+  );
   const loss = meanCrossEntropy(logits, inputs.targets.ref);
   tree.dispose([weights, inputs]);
   return loss;
@@ -89,7 +92,7 @@ function feedForward(config: DecoderConfig, layer: WeightLookup, x: np.Array): n
     up: layer("block_sparse_moe.experts.w3"),
     down: layer("block_sparse_moe.experts.w2"),
   };
-  return mixtureOfExperts(x, expertWeights, topK, config.expertForm ?? defaultExpertForm(experts, topK));
+  return mixtureOfExperts(x, expertWeights, topK, config.expertForm ?? "dense");
 }
 
 /** jit fuses the comparison into the sum, so no one-hot matrix is stored and the gradient needs no scatter. */

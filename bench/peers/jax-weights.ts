@@ -53,7 +53,7 @@ function weightShapes(config: DecoderConfig): Map<string, number[]> {
     ["model.embed_tokens.weight", [vocab, hidden]],
     ["model.norm.weight", [hidden]],
   ]);
-  if (!config.tied) shapes.set("lm_head.weight", [vocab, hidden]);
+  if (!config.tieEmbeddings) shapes.set("lm_head.weight", [vocab, hidden]);
   for (let index = 0; index < config.layers; index++) {
     for (const [name, shape] of Object.entries(layer)) shapes.set(`model.layers.${index}.${name}.weight`, shape);
   }
