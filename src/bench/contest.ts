@@ -73,7 +73,6 @@ export class Contest {
       const large = await runProblem(gpu, { ...(await this.byDefault), definition }, tuning, lossyTolerance);
       return { error, failure: large.failure && `against the default variant, ${large.failure}` };
     } catch (thrown) {
-      await gpu.recover();
       return { error: null, failure: messageOf(thrown) };
     }
   }
@@ -97,7 +96,12 @@ export class Contest {
   private async solveByDefault(): Promise<Problem> {
     const programs = traceProblem(this.timed, this.tuning);
     const io: Io = { inputs: {}, outputs: {} };
-    for (const replay of this.newWorkspace().load(programs)) await replay(io);
+    try {
+      for (const replay of this.newWorkspace().load(programs)) await replay(io);
+    } catch (error) {
+      await this.rig.gpu.recover();
+      throw error;
+    }
     const tensors = programs[2].flatMap(readsOf);
     const expected: Named<Values> = Object.fromEntries(
       Object.entries(io.outputs).map(([name, bytes], index) => [name, valuesOf(tensors[index], bytes)]),
