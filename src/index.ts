@@ -1,4 +1,8 @@
 /** The public API. Everything here is a promise, so it is small. */
+export { renderHtml } from "./bench/render/html.ts";
+export type { Report } from "./bench/report.ts";
+export { runBenchmark } from "./bench/run.ts";
+export { tune } from "./bench/tune.ts";
 export { InputError } from "./errors.ts";
 export { FolderStore } from "./io/folder-store.ts";
 export { MemoryStore } from "./io/memory-store.ts";
@@ -12,3 +16,4 @@ export type { StepMetrics } from "./train/metrics.ts";
 export type { Recipe, RecipeInput } from "./train/recipe-fields.ts";
 export { TrainedModel } from "./train/trained-model.ts";
 export { type RunOptions, Trainer, type TrainerOptions } from "./train/trainer.ts";
+export type { TuningCache } from "./train/tuning-cache.ts";

@@ -4,6 +4,7 @@ import type { Run } from "../run/run.ts";
 import { Controls } from "./controls.tsx";
 import { Figures } from "./figures.tsx";
 import { LossPanel } from "./loss-panel.tsx";
+import { Masthead } from "./masthead.tsx";
 import { Notice } from "./notice.tsx";
 import { SamplePanel } from "./sample-panel.tsx";
 
@@ -12,7 +13,7 @@ export function App({ run, obstacle }: { run: Run; obstacle?: Problem }): VNode 
   return (
     <>
       <header>
-        <p class="brand">Shardlab</p>
+        <Masthead current="Train" />
         <h1>Train a Mixtral in this tab</h1>
         <p class="lead">
           A small mixture-of-experts model starts from random weights and learns <cite>Moby-Dick</cite> byte by byte, on

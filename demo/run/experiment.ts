@@ -1,6 +1,7 @@
 /** What the page trains. */
 import { recipes, Trainer } from "../../src/index.ts";
 import { layoutOverrides } from "./layouts.ts";
+import { tuningCache } from "./tuning-cache.ts";
 
 /** Every sample continues the story's first words. */
 export const PROMPT = "Call me ";
@@ -14,5 +15,6 @@ export function openTrainer(query: URLSearchParams): Promise<Trainer> {
   const length = steps ? { "trainer.steps": /^\d+$/.test(steps) ? Number(steps) : steps } : {};
   return Trainer.open(recipes["mini-mixtral"].recipe, {
     overrides: { ...VALIDATION, ...length, ...layoutOverrides(query) },
+    tuningCache,
   });
 }

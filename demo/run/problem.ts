@@ -20,7 +20,7 @@ export async function findWebGpuProblem(): Promise<Problem | undefined> {
     return {
       title: "This browser has no WebGPU",
       advice:
-        "Training runs on WebGPU. Open this page in a current Chrome, Edge, Safari or Firefox. " +
+        "Shardlab runs on WebGPU. Open this page in a current Chrome, Edge, Safari or Firefox. " +
         "In Firefox you may also need to turn on dom.webgpu.enabled in about:config.",
     };
   }

@@ -19,6 +19,11 @@ test.each([
   expect(renderHtml(report()).replace(/(<[^>]*>)+/g, " ")).toContain(row);
 });
 
+test("a check at a smaller size is marked, and the mark explained", () => {
+  expect(renderText(report({ kernels: [kernel({ checkedAt: "a smaller size" })] }))).toMatch(/A \* means.*ok\*/s);
+  expect(renderText(report())).not.toContain("*");
+});
+
 test("text keeps within 120 columns, and loses nothing of a long failure", () => {
   const text = renderText(
     report({ kernels: [kernel({ time: undefined, failure: "@ wrong ".repeat(50) + "@".repeat(300) })] }),

@@ -33,8 +33,13 @@ export function kernelColumns(ceilings: Report["ceilings"]): Column<KernelResult
     numbers("speed", (kernel) => ifTimed(kernel, ({ rate, unit }) => `${figure(rate)} ${unit}`)),
     numbers("of ceiling", (kernel) => ifTimed(kernel, ({ share }) => percent(share))),
     numbers("error", ({ error }) => (error === 0 ? "0" : (error?.toExponential(1) ?? NONE))),
-    words("check", ({ failure }) => (failure === undefined ? "ok" : "FAILED")),
+    words("check", describeCheck),
   ];
+}
+
+function describeCheck({ failure, checkedAt }: KernelResult): string {
+  if (failure !== undefined) return "FAILED";
+  return checkedAt === "a smaller size" ? "ok*" : "ok";
 }
 
 export function modelColumns(ceilings: Report["ceilings"]): Column<ModelResult>[] {

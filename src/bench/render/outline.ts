@@ -84,10 +84,13 @@ function tabulate<Result>(
 }
 
 function resultSections({ ceilings, kernels, models, collectives, layouts }: Report): Section[] {
+  const footnote = kernels.some(({ checkedAt }) => checkedAt === "a smaller size")
+    ? " A * means checked against float64 at a smaller size, and against the default variant at this one."
+    : "";
   return [
     {
       title: "Kernels",
-      note: "Each is checked against float64 before it is timed. Speed is given against whichever ceiling binds.",
+      note: `Each is checked against float64 before it is timed. Speed is given against whichever ceiling binds.${footnote}`,
       ...tabulate(kernelColumns(ceilings), kernels, (kernel) => ({
         group: caseOf(kernel),
         tone: kernel.failure !== undefined ? "problem" : kernel.isDefault ? "default" : undefined,
