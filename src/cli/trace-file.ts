@@ -4,12 +4,39 @@ import { countWorkers, type Layout } from "../parallel/layout.ts";
 import { nameOf } from "../parallel/mesh.ts";
 import type { RankEvent } from "../parallel/recorder.ts";
 import type { Timeline } from "../parallel/timeline.ts";
+import type { Recipe } from "../train/recipe-fields.ts";
+import type { RunOptions } from "../train/trainer.ts";
+import { displayPath, store } from "./host.ts";
+import { note } from "./output.ts";
+
+/** Recording slows a step, and a longer trace shows nothing new. */
+export const TRACED_STEPS = 10;
+
+/** Collects a run's events, and writes them however the run ends. */
+export class TraceFile {
+  private readonly steps: RankEvent[][] = [];
+  readonly runOptions: RunOptions = { eventSteps: TRACED_STEPS, onEvents: (events) => this.steps.push(events) };
+
+  private constructor(private readonly path: string) {}
+
+  /** Finds out now, not after the run, whether the file can be written. */
+  static async open(path: string): Promise<TraceFile> {
+    await store.append(path, new Uint8Array());
+    return new TraceFile(path);
+  }
+
+  async write({ parallel }: Recipe, replayed?: Timeline): Promise<void> {
+    const trace = chromeTrace(parallel, this.steps.flat(), replayed);
+    await store.write(this.path, new TextEncoder().encode(JSON.stringify(trace)));
+    note(`The trace, of ${this.steps.length} measured step(s), is in ${displayPath(this.path)}`);
+  }
+}
 
 /** Each timeline is a process, and each rank a thread in it. */
-export function chromeTrace(layout: Layout, measured: readonly RankEvent[], replayed: Timeline): object {
+function chromeTrace(layout: Layout, measured: readonly RankEvent[], replayed?: Timeline): object {
   const processes = [
     { name: "Measured: all ranks share one adapter", events: measured },
-    { name: "Replayed, not measured: a device for each rank, and free links", events: replayed.events },
+    { name: "Replayed, not measured: a device for each rank, and free links", events: replayed?.events ?? [] },
   ];
   const traceEvents = processes.flatMap(({ name, events }, index) => {
     const pid = index + 1;
@@ -35,7 +62,7 @@ export function chromeTrace(layout: Layout, measured: readonly RankEvent[], repl
       }),
     ];
   });
-  return { traceEvents, displayTimeUnit: "ms", otherData: { layout, replayedBubble: replayed.bubble } };
+  return { traceEvents, displayTimeUnit: "ms", otherData: { layout, replayedBubble: replayed?.bubble } };
 }
 
 function titleOf({ kind, name, microBatch }: RankEvent): string {

@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import { type Profile, profileRun } from "../bench/profile.ts";
 import { InputError } from "../errors.ts";
 import { countWorkers } from "../parallel/layout.ts";
-import type { RankEvent } from "../parallel/recorder.ts";
+import type { Timeline } from "../parallel/timeline.ts";
 import { deviceFor } from "../train/device.ts";
 import type { StepMetrics } from "../train/metrics.ts";
 import { prepareRun, tokenizerOf } from "../train/prepare.ts";
@@ -15,12 +15,10 @@ import { count, describeAdapter, note, printResult, table, warn } from "./output
 import { describeProfile } from "./profile.ts";
 import { clock, Progress } from "./progress.ts";
 import { isOverride, parseOverrides, readRecipe } from "./recipes.ts";
-import { chromeTrace } from "./trace-file.ts";
+import { TRACED_STEPS, TraceFile } from "./trace-file.ts";
 
 const DEFAULT_RECIPE = "mini-mixtral";
 const SAMPLE = { prompt: "The ", tokens: 200 };
-/** Recording slows a step, and a longer trace shows nothing new. */
-const TRACED_STEPS = 10;
 
 interface TrainFlags {
   out?: string;
@@ -72,15 +70,13 @@ async function start(
   overrides: Overrides,
   flags: TrainFlags & { out: string },
 ): Promise<void> {
-  const { out, trace } = flags;
-  if (trace !== undefined && (await store.stat(trace))?.kind === "folder") {
-    throw new InputError(`--trace needs a file's name, and "${trace}" is a folder.`);
-  }
+  const { out } = flags;
   if (flags.dryRun) {
     const { recipe, warnings } = await prepareRun(store, base, overrides, new RunFolder(store, out));
     warn(warnings);
     return printResult(command, recipe, JSON.stringify(recipe, null, 2));
   }
+  const trace = flags.trace === undefined ? undefined : await TraceFile.open(flags.trace);
   const trainer = await Trainer.open(base, { overrides, store, out, ...hostOptions() });
   const outcome = await runToEnd(trainer, out, trace).finally(() => trainer.close());
   if (flags.profile) {
@@ -90,7 +86,7 @@ async function start(
   printResult(command, outcome, describeOutcome(outcome));
 }
 
-async function runToEnd(trainer: Trainer, out: string, trace?: string): Promise<Outcome> {
+async function runToEnd(trainer: Trainer, out: string, trace?: TraceFile): Promise<Outcome> {
   const { recipe, parameters } = trainer;
   const { steps, logEvery } = recipe.trainer;
   warn(trainer.warnings);
@@ -108,26 +104,31 @@ async function runToEnd(trainer: Trainer, out: string, trace?: string): Promise<
     last = metrics;
     progress.update(metrics);
   };
-  const events: RankEvent[] = [];
-  const onEvents = trace === undefined ? undefined : (ofStep: RankEvent[]) => events.push(...ofStep);
-  await trainer.run({ signal, onStep, onEvents, eventSteps: TRACED_STEPS }).finally(() => progress.clear());
-  if (last) note(`${signal.aborted ? "Stopped" : "Finished"} after ${clock(performance.now() - started)}.`);
-
-  if (trace !== undefined) await writeTrace(trainer, events, trace);
+  let replayed: Timeline | undefined;
+  try {
+    await trainer.run({ signal, onStep, ...trace?.runOptions }).finally(() => progress.clear());
+    if (last) note(`${signal.aborted ? "Stopped" : "Finished"} after ${clock(performance.now() - started)}.`);
+    if (trace && !signal.aborted) replayed = await replay(trainer);
+  } finally {
+    await trace?.write(recipe, replayed);
+  }
 
   const sample = signal.aborted ? undefined : await sampleOf(trainer);
   return { out: absolutePath(out), ...last, step: trainer.step, steps, parameters, sample };
 }
 
-async function writeTrace(trainer: Trainer, measured: readonly RankEvent[], path: string): Promise<void> {
-  const replayed = await trainer.replayTimeline();
-  await store.write(
-    path,
-    new TextEncoder().encode(JSON.stringify(chromeTrace(trainer.recipe.parallel, measured, replayed))),
-  );
-  note(
-    `The trace is in ${displayPath(path)}. With a device for each rank, the bubble would be ${replayed.bubble.toFixed(2)}.`,
-  );
+async function replay(trainer: Trainer): Promise<Timeline> {
+  const { parallel, data } = trainer.recipe;
+  note("Timing each rank alone, for the replayed timeline.");
+  const timeline = await trainer.replayTimeline();
+  const ideal = (parallel.pp - 1) / parallel.virtualStages / (data.globalBatch / parallel.dp / data.microBatch);
+  const [replayed, withEqualStages] = [timeline.bubble, ideal].map((share) => `${Math.round(100 * share)}%`);
+  if (parallel.pp > 1) {
+    note(
+      `With a device each, ranks would idle for ${replayed} of their working time (${withEqualStages} with equal stages).`,
+    );
+  }
+  return timeline;
 }
 
 /** The run is done and saved, so a model that cannot give a sample is no failure. */

@@ -37,8 +37,8 @@ export const MAX_SUBMITS_IN_FLIGHT = 64;
 export class Queue {
   /** `hostMs` is the time spent encoding and submitting. */
   readonly counts = { dispatches: 0, submits: 0, waits: 0, hostMs: 0 };
-  /** Hears before each wait of a generous bound on the work queued, and of the pipelines in it. */
-  onWait?: (work: { seconds: number; pipelines: ReadonlySet<GPUComputePipeline> }) => void;
+  /** Wraps each wait, and hears of a generous bound on the work queued and of the pipelines in it. */
+  aroundWait = (_work: Queue["queued"], wait: () => Promise<unknown>): Promise<unknown> => wait();
   /** While one is set, it times every dispatch. */
   stopwatch: Stopwatch | undefined;
   private queued = { seconds: 0, pipelines: new Set<GPUComputePipeline>() };
@@ -120,9 +120,9 @@ export class Queue {
 
   private async wait(start: () => Promise<unknown>): Promise<void> {
     this.counts.waits++;
-    this.onWait?.(this.queued); // First, since Deno blocks the whole thread while it waits.
+    const work = this.queued;
     this.queued = { seconds: 0, pipelines: new Set() };
-    await start()
+    await this.aroundWait(work, start)
       .catch((error: Error) =>
         Promise.reject(new Error(`The GPU device is lost, or failed its work: ${error.message}`)),
       )

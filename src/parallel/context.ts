@@ -63,9 +63,9 @@ function ringAttention(group: Group, home: AttentionInputs): Tensor {
 }
 
 /** The same queries with the keys of the rank before. Keys bring their places along, for the mask. */
-function nextVisitor(group: Group, inputs: AttentionInputs, ...luggage: Tensor[]): [AttentionInputs, ...Tensor[]] {
+function nextVisitor(group: Group, inputs: AttentionInputs, ...extras: Tensor[]): [AttentionInputs, ...Tensor[]] {
   const { shape, queries, keys } = inputs.mask;
-  const [kv, segments, positions, ...arrived] = passOn(group, [inputs.kv, keys.segments, keys.positions, ...luggage]);
+  const [kv, segments, positions, ...arrived] = passOn(group, [inputs.kv, keys.segments, keys.positions, ...extras]);
   return [
     { ...inputs, kv, mask: new Mask(shape.sequences, shape.causal, queries, { segments, positions }) },
     ...arrived,

@@ -22,15 +22,13 @@ export function withExpertParallelism(inner: Primitives, mesh: Mesh): Primitives
     expertLinear: (stacks) => inner.expertLinear(stacks.map((stack) => stack.map((spec) => tagged(spec, TAGS.expert)))),
     mixture(count, build) {
       const own = count / group.size;
-      return inner.mixture(count, () =>
-        atADistance(group, build(range(own).map((index) => group.index * own + index))),
-      );
+      return inner.mixture(count, () => asIfLocal(group, build(range(own).map((index) => group.index * own + index))));
     },
   };
 }
 
 /** Makes this rank's experts look like all of them. Each journey's gradient is the opposite journey. */
-function atADistance(group: Group, ownExperts: Experts): Experts {
+function asIfLocal(group: Group, ownExperts: Experts): Experts {
   return (rows, offsets) => {
     const arrived = toExperts(group, rows, offsets);
     onBackward([arrived.rows], ([gradient]) => addGradient(rows, () => toTokens(group, gradient, arrived.counts)));

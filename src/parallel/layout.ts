@@ -74,13 +74,22 @@ type Rule = [holds: boolean, statement: string];
 export function checkLayout(layout: Layout, work: Workload): void {
   const rule = brokenRule(layout, work);
   if (!rule) return;
-  const nearest = nearestLayouts(layout, work).map((other) => {
+  if (!brokenRule(layout, { ...work, microBatch: undefined })) {
+    throw new InputError(`data.microBatch does not fit: ${rule}. Change it, or leave it out to have one chosen.`);
+  }
+  const nearest = nearestLayouts(layout, { ...work, microBatch: undefined }).map((other) => {
     const shown = DEGREES.filter((degree) => other[degree] > 1 || layout[degree] > 1);
     return shown.map((degree) => `parallel.${degree}=${other[degree]}`).join(" ");
   });
-  const advice =
-    nearest.length > 0 ? `The nearest layouts that work: ${nearest.join("; ")}.` : "Change it, or leave it out.";
-  throw new InputError(`This layout is impossible: ${rule}. ${advice}`);
+  throw new InputError(`This layout is impossible: ${rule}. The nearest layouts that work: ${nearest.join("; ")}.`);
+}
+
+/** Settings that this layout gives nothing to act on. */
+export function idleSettings({ tp, cp, dp, sp, shard }: Layout): string[] {
+  return [
+    ...(sp && tp === 1 ? ["parallel.sp does nothing without parallel.tp."] : []),
+    ...(shard !== "none" && dp * cp === 1 ? ["parallel.shard does nothing without parallel.dp or parallel.cp."] : []),
+  ];
 }
 
 /** Varies only the degrees that were asked for, and dp where ep needs it. */
@@ -93,8 +102,11 @@ export function nearestLayouts(layout: Layout, work: Workload): Layout[] {
       .flatMap((candidate) => range(MAX_WORKERS).map((index) => ({ ...candidate, [degree]: index + 1 })))
       .filter((candidate) => !brokenRule({ ...candidate, ...unsplit }, work));
   }
+  // Giving up a kind of parallelism altogether is further than any change of its size.
+  const apart = (asked: number, offered: number): number =>
+    Math.abs(Math.log(offered / asked)) + (asked > 1 && offered === 1 ? 2 : 0);
   const distance = (other: Layout): number =>
-    DEGREES.reduce((sum, degree) => sum + Math.abs(Math.log(other[degree] / layout[degree])), 0);
+    DEGREES.reduce((sum, degree) => sum + apart(layout[degree], other[degree]), 0);
   return candidates
     .filter((candidate) => !brokenRule(candidate, work))
     .sort((a, b) => distance(a) - distance(b))

@@ -18,10 +18,16 @@ import { Watchdog } from "./watchdog.ts";
 const CLOSING_MS = 3000;
 
 /**
- * Held for good. Otherwise the last worker to end unloads the GPU's driver, and in Deno that crashes a process
- * which is exiting at the same moment.
+ * A worker lets go of the GPU's driver some time after it is terminated, and in Deno a process that exits meanwhile
+ * can crash. So we hold an adapter for good, which keeps the driver loaded, and a timer while workers wind down.
  */
-const held: { adapter?: GPUAdapter } = {};
+const held: { adapter?: GPUAdapter; windingDown?: Promise<unknown> } = {};
+const WIND_DOWN_MS = { base: 300, perWorker: 30 };
+
+/** Resolves when it is safe to exit. */
+export async function workersGone(): Promise<void> {
+  await held.windingDown;
+}
 
 export async function adapterName(): Promise<string> {
   held.adapter ??= await requestAdapter();
@@ -144,6 +150,8 @@ export class Cluster {
     clearTimeout(timer);
     for (const worker of this.workers) worker.terminate();
     this.watchdog.close();
+    const ms = WIND_DOWN_MS.base + WIND_DOWN_MS.perWorker * this.workers.length;
+    held.windingDown = Promise.all([held.windingDown, new Promise((resolve) => setTimeout(resolve, ms))]);
   }
 }
 

@@ -3,6 +3,7 @@ import { type FingerprintedData, isTokenized, openData } from "../data/open.ts";
 import { byteTokenizer, type Tokenizer } from "../data/tokenizer.ts";
 import { InputError } from "../errors.ts";
 import type { Store } from "../io/store.ts";
+import { idleSettings } from "../parallel/layout.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
@@ -46,7 +47,7 @@ export async function resolveWithData(
   origin: Recipe | undefined,
 ): Promise<Pick<PreparedRun, "recipe" | "data" | "warnings">> {
   const draft = resolveRecipe(base, overrides, origin);
-  const warnings: string[] = [];
+  const warnings = idleSettings(draft.parallel);
   const isTokenizerSet = "data.tokenizer" in { ...flatten(base), ...overrides };
   const dataFields = {
     ...draft.data,

@@ -17,7 +17,7 @@ import { Decoder } from "./decoding.ts";
 import { Programs } from "./programs.ts";
 import type { Recipe } from "./recipe-fields.ts";
 import { microBatchesOf, StepRunner } from "./step-runner.ts";
-import { reportStatus } from "./watchdog.ts";
+import { StatusReporter } from "./watchdog.ts";
 
 export interface DeviceOptions {
   /** The bytes that a software adapter may use. It has no limit of its own short of the machine's memory. */
@@ -69,7 +69,8 @@ export class Rank {
   private readonly mesh: Mesh;
   private readonly workspace: Workspace;
   private readonly programs: Programs;
-  private readonly runner: StepRunner | undefined;
+  private readonly status: StatusReporter;
+  private readonly training: StepRunner | undefined;
   private evaluation: Replay[] | undefined;
   private decoder: Decoder | undefined;
 
@@ -83,14 +84,14 @@ export class Rank {
     this.tuning = tuningFor(adapter, setup.pinned);
     this.mailbox = new Mailbox(lines.peers);
     this.mesh = new Mesh(recipe.parallel, lines.rank, this.mailbox);
-    reportStatus(lines.watchdog, gpu, this.mailbox);
+    this.status = new StatusReporter(lines.watchdog, gpu.queue, this.mailbox);
     this.workspace = new Workspace(gpu, adapter.class === "software" ? setup.hostMemory : undefined);
     this.programs = new Programs(recipe, this.mesh, this.tuning);
 
     const { buckets, pieces } = this.programs.weights;
     const kinds = trains ? STATE_KINDS : (["weights"] as const);
     this.workspace.reserve(buckets.flatMap((bucket) => kinds.map((kind) => bucket.state(kind))));
-    if (trains) this.runner = new StepRunner(recipe, this.mesh, this.programs, this.workspace);
+    if (trains) this.training = new StepRunner(recipe, this.mesh, this.programs, this.workspace);
     this.summary = {
       adapter,
       pieces,
@@ -123,15 +124,15 @@ export class Rank {
 
   /** A step without its update, which leaves the raw gradients to be read. */
   gradients(batch: Batch): Promise<StepReport[]> {
-    return this.report([batch], async () => void (await this.runner?.accumulate(batch)));
+    return this.report([batch], async () => void (await this.runner.accumulate(batch)));
   }
 
   /** Times a step's gradient while the ranks take turns on the GPU, and then throws the gradient away. */
   async rehearse(batch: Batch, turns: TurnTaking): Promise<StepReport[]> {
-    const recorder = await Recorder.alone(this.mesh.rank, this.gpu.queue, turns);
+    const recorder = await Recorder.alone(this.mesh.rank, this.gpu.queue, this.status.reporting(turns));
     return this.report([batch], async () => {
-      const recording = await this.record(recorder, async () => this.runner?.accumulate(batch, recorder));
-      await this.runner?.discardGradients();
+      const recording = await this.record(recorder, async () => this.runner.accumulate(batch, recorder));
+      await this.runner.discardGradients();
       return recording;
     });
   }
@@ -139,7 +140,7 @@ export class Rank {
   /** Times every launch of some steps, with the ranks taking turns. A rate of zero leaves the weights alone. */
   async profile(batches: readonly Batch[], turns: TurnTaking, useTimestamps: boolean): Promise<Lap[]> {
     const { queue } = this.gpu;
-    const recorder = await Recorder.alone(this.mesh.rank, queue, turns);
+    const recorder = await Recorder.alone(this.mesh.rank, queue, this.status.reporting(turns));
     const stopwatch = await stopwatchFor(this.gpu, useTimestamps);
     queue.stopwatch = stopwatch;
     await this.report(batches, (batch) => this.record(recorder, () => this.step(batch, 0, recorder)));
@@ -201,9 +202,14 @@ export class Rank {
     return this.gpu.close();
   }
 
+  private get runner(): StepRunner {
+    if (!this.training) throw new Error("This rank was not opened for training.");
+    return this.training;
+  }
+
   private async step(batch: Batch, lr: number, recorder?: Recorder): Promise<void> {
-    await this.runner?.accumulate(batch, recorder);
-    await this.runner?.update(lr, recorder);
+    await this.runner.accumulate(batch, recorder);
+    await this.runner.update(lr, recorder);
   }
 
   private async report<T>(

@@ -9,6 +9,8 @@ import type { CommonConfig } from "../models/family.ts";
 export const RECIPE_FORMAT = 1;
 
 const beta = real("a number from 0 to just under 1", (value) => value >= 0 && value < 1);
+// Too large a degree is the layout's fault to report, with the nearest that work.
+const degree = real("a whole number, 1 or more", (value) => Number.isInteger(value) && value >= 1);
 const SPLIT = 'shares for training (above 0), validation and test, such as "99,1,0"';
 // YAML reads 100 as a number and [90, 10] as a list.
 const split = z.preprocess(
@@ -23,6 +25,8 @@ export const SECTIONS = {
     seqLength: whole(1, 2 ** 20).default(64),
     globalBatch: whole(1, 2 ** 20).default(8),
     microBatch: whole(1).optional(),
+    /** Our own choice of microBatch, if it was ours. While the two are equal it may be made again. */
+    autoMicroBatch: whole(1).optional(),
     split: split.default("99,1,0"),
     shuffle: flag.default(true),
     packing: flag.refine((packs) => !packs, { error: "false, since rows cannot be packed yet" }).default(false),
@@ -41,11 +45,11 @@ export const SECTIONS = {
     clip: nonNegative.default(1),
   }),
   parallel: z.object({
-    tp: whole(1).default(1),
-    cp: whole(1).default(1),
-    dp: whole(1).default(1),
-    pp: whole(1).default(1),
-    ep: whole(1).default(1),
+    tp: degree.default(1),
+    cp: degree.default(1),
+    dp: degree.default(1),
+    pp: degree.default(1),
+    ep: degree.default(1),
     sp: flag.default(false),
     schedule: oneOf("1f1b", "gpipe").default("1f1b"),
     virtualStages: whole(1).default(1),
@@ -72,7 +76,7 @@ type Sections = { [Name in keyof typeof SECTIONS]: z.infer<(typeof SECTIONS)[Nam
 export interface Recipe extends Sections {
   format: number;
   model: CommonConfig & { from?: string } & Record<string, unknown>;
-  data: Required<Sections["data"]>;
+  data: Sections["data"] & { microBatch: number };
 }
 
 /** A recipe as people write it: any of the sections, each with any of its fields. */

@@ -14,7 +14,7 @@ export type Fields = Record<string, unknown>;
 export function roleOf(key: string): "architecture" | "mathematics" | "means" {
   if (/^(model\.(from|auxLoss|initStd|context)|trainer\.seed)$/.test(key)) return "mathematics";
   // The data is known by its contents, so its file may move.
-  if (/^(model\.attention|data\.(path|microBatch))$/.test(key)) return "means";
+  if (/^(model\.attention|data\.(path|microBatch|autoMicroBatch))$/.test(key)) return "means";
   if (key.startsWith("model.")) return "architecture";
   return /^(data|optim)\./.test(key) ? "mathematics" : "means";
 }

@@ -24,17 +24,19 @@ export function resolveRecipe(base: RecipeInput, overrides: Overrides = {}, orig
   if (parallel.cp > 1 && fields["model.attention"] === "unfused") {
     throw new InputError("parallel.cp merges partial softmaxes, which only model.attention=flash gives. Use that.");
   }
-  const work = { ...family.sharding(model), ...data, layers: model.layers };
-  // Only recipes that we resolved have a format. Their micro-batch was most likely our choice, so it may give way.
-  const mayShrink =
-    !("data.microBatch" in overrides) &&
-    (data.microBatch === undefined ||
-      (base.format !== undefined && Object.keys(overrides).some((key) => /^(parallel\.|data\.globalBatch)/.test(key))));
-  checkLayout(parallel, mayShrink ? { ...work, microBatch: undefined } : work);
+  const isAuto = !("data.microBatch" in overrides) && (data.microBatch ?? data.autoMicroBatch) === data.autoMicroBatch;
+  const work = {
+    ...family.sharding(model),
+    ...data,
+    layers: model.layers,
+    microBatch: isAuto ? undefined : data.microBatch,
+  };
+  checkLayout(parallel, work);
+  const microBatch = work.microBatch ?? fitMicroBatch(parallel, work);
   return {
     format: RECIPE_FORMAT,
     model,
-    data: { ...data, microBatch: mayShrink ? fitMicroBatch(parallel, work) : Number(data.microBatch) },
+    data: { ...data, microBatch, autoMicroBatch: isAuto ? microBatch : undefined },
     optim: parseSection("optim", SECTIONS.optim, fields),
     parallel,
     trainer: parseSection("trainer", SECTIONS.trainer, fields),
@@ -71,10 +73,7 @@ function fitMicroBatch(layout: Layout, work: Workload): number {
   const { dp, pp } = layout;
   // A pipeline needs several micro-batches a stage to stay busy.
   const forPipeline = work.globalBatch / dp / (pp > 1 ? 2 * pp : 1);
-  let microBatch = Math.max(
-    1,
-    Math.floor(Math.min(forPipeline, work.microBatch ?? MICRO_BATCH_TOKENS / work.seqLength)),
-  );
+  let microBatch = Math.max(1, Math.floor(Math.min(forPipeline, MICRO_BATCH_TOKENS / work.seqLength)));
   while (brokenRule(layout, { ...work, microBatch })) microBatch--;
   return microBatch;
 }

@@ -4,7 +4,7 @@ import { type GenerateOptions, generateText } from "./generate.ts";
 import type { DeviceOptions } from "./rank.ts";
 import { onOneRank } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
-import { gather, scatter } from "./whole-tensors.ts";
+import { copyState } from "./whole-tensors.ts";
 
 /** Generates text during a run. Sharded, each token would cost a wait in every layer, so a copy on one rank does it. */
 export class Sampler {
@@ -28,8 +28,7 @@ export class Sampler {
   private async copyAt(step: number): Promise<Cluster> {
     this.copy ??= { cluster: await Cluster.open({ ...this.device, recipe: onOneRank(this.recipe), trains: false }) };
     if (this.copy.step !== step) {
-      const tensors = gather(this.trained, "weights"); // In the very order in which `scatter` asks for them.
-      await scatter(this.copy.cluster, "weights", { read: async () => (await tensors.next()).value });
+      await copyState(this.trained, this.copy.cluster, "weights");
       this.copy.step = step;
     }
     return this.copy.cluster;

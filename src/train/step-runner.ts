@@ -12,7 +12,7 @@ import type { Recipe } from "./recipe-fields.ts";
 
 export class StepRunner {
   private readonly actions: Action[];
-  private readonly passes = new Map<number, { forward: Replay; backward: Replay; slots: number }>();
+  private readonly passes: Record<number, { forward: Replay; backward: Replay; slots: number }> = {};
   private readonly reduction: Replay;
   private readonly updating: Replay;
   private discarding: Replay | undefined;
@@ -27,7 +27,7 @@ export class StepRunner {
     for (const chunk of programs.chunks) {
       const slots = slotsOf(this.actions, chunk.number);
       const [forward, backward] = workspace.load(programs.training(chunk), slots);
-      this.passes.set(chunk.number, { forward, backward, slots });
+      this.passes[chunk.number] = { forward, backward, slots };
     }
     [this.reduction] = workspace.load([programs.reduction()]);
     [this.updating] = workspace.load([programs.update()]);
@@ -37,10 +37,9 @@ export class StepRunner {
   async accumulate(batch: Batch, recorder?: Recorder): Promise<void> {
     const ios = microBatchesOf(batch, this.recipe, this.mesh);
     for (const action of this.actions) {
-      const passes = this.passes.get(action.chunk);
-      const run = async (): Promise<void> =>
-        passes?.[action.pass](ios[action.microBatch], action.microBatch % passes.slots);
-      await timed(recorder, action, run);
+      const { pass, chunk, microBatch } = action;
+      const passes = this.passes[chunk];
+      await timed(recorder, action, () => passes[pass](ios[microBatch], microBatch % passes.slots));
     }
     await timed(recorder, { pass: "update" }, this.reduction);
   }

@@ -2,35 +2,52 @@
  * Tells a stalled rank from a slow one. Before each wait a rank says what it is waiting for: a peer, or GPU work that
  * could take so many seconds. When all have been silent for longer than that explains, one has stalled.
  */
-import type { Gpu } from "../gpu/gpu.ts";
+import type { Queue } from "../gpu/queue.ts";
 import type { Mailbox } from "../parallel/mailbox.ts";
+import type { TurnTaking } from "../parallel/recorder.ts";
 
 interface Status {
   seconds: number;
-  waitsFor?: number;
+  /** A peer, or any other rank to give up its turn. */
+  waitsFor?: number | "a turn";
 }
 
 const TICK_MS = 250;
 /** Generous bounds. Starting covers loading the code and tracing the model. */
-const START_SECONDS = 60;
+const START_SECONDS = { base: 30, perRank: 2 };
 const COMPILE_SECONDS = 2;
 
 /** The rank's side. */
-export function reportStatus(port: MessagePort, gpu: Gpu, mailbox: Mailbox): void {
-  const say = (status: Status): void => port.postMessage(status);
-  const compiled = new Set<GPUComputePipeline>();
-  gpu.queue.onWait = ({ seconds, pipelines }) => {
-    // Some drivers compile a kernel only when it first runs.
-    const before = compiled.size;
-    for (const pipeline of pipelines) compiled.add(pipeline);
-    say({ seconds: seconds + COMPILE_SECONDS * (compiled.size - before) });
-  };
-  mailbox.listeners.add({
-    receive(peer, _channel, message) {
-      say({ seconds: 0, waitsFor: peer });
-      return message.finally(() => say({ seconds: 0 }));
-    },
-  });
+export class StatusReporter {
+  constructor(
+    private readonly port: MessagePort,
+    queue: Queue,
+    mailbox: Mailbox,
+  ) {
+    const compiled = new Set<GPUComputePipeline>();
+    queue.aroundWait = ({ seconds, pipelines }, wait) => {
+      // Some drivers compile a kernel only when it first runs.
+      const before = compiled.size;
+      for (const pipeline of pipelines) compiled.add(pipeline);
+      return this.during({ seconds: seconds + COMPILE_SECONDS * (compiled.size - before) }, wait);
+    };
+    mailbox.listeners.add({
+      receive: (peer, _, message) => this.during({ seconds: 0, waitsFor: peer }, () => message),
+    });
+  }
+
+  reporting(turns: TurnTaking): TurnTaking {
+    return {
+      take: () => this.during({ seconds: 0, waitsFor: "a turn" }, () => turns.take()),
+      give: () => turns.give(),
+    };
+  }
+
+  /** The status goes first, since Deno blocks the whole thread while it waits for the GPU. */
+  private during<T>(status: Status, wait: () => Promise<T>): Promise<T> {
+    this.port.postMessage(status);
+    return wait().finally(() => this.port.postMessage({ seconds: 0 } satisfies Status));
+  }
 }
 
 export class Watchdog {
@@ -44,7 +61,8 @@ export class Watchdog {
   /** The port for the next rank to report on. */
   connect(): MessagePort {
     const { port1, port2 } = new MessageChannel();
-    const rank = this.statuses.push({ seconds: START_SECONDS }) - 1;
+    const rank = this.statuses.length;
+    this.statuses.push({ seconds: START_SECONDS.perRank + (rank === 0 ? START_SECONDS.base : 0) });
     port1.onmessage = ({ data }: MessageEvent<Status>) => {
       this.statuses[rank] = data;
       this.silentTicks = 0;
@@ -68,10 +86,9 @@ export class Watchdog {
     for (const port of this.ports) port.close();
   }
 
-  /** Follows the waits to a rank that is waiting for nobody. */
+  /** A rank that is waiting for no other, or else one that died while it was and that others now wait for. */
   private culprit(pending: readonly number[]): number {
-    let rank = pending[0];
-    for (const _ of this.statuses) rank = this.statuses[rank].waitsFor ?? rank;
-    return rank;
+    const waits = pending.map((rank) => this.statuses[rank].waitsFor);
+    return pending[waits.indexOf(undefined)] ?? waits.find((peer) => typeof peer === "number") ?? pending[0];
   }
 }

@@ -8,8 +8,8 @@ import { type Range, roundUp } from "../kernels/kernel.ts";
 import type { Cluster } from "./cluster.ts";
 import type { Extent, RankSummary } from "./rank.ts";
 
-/** Each exchange with a rank costs a wait, so small tensors travel together, up to this many values. */
-const VALUES_PER_EXCHANGE = 2 ** 22;
+/** Each shipment to or from a rank costs a wait, so small tensors travel together, up to this many values. */
+const VALUES_PER_SHIPMENT = 2 ** 22;
 
 export function sizeOf(spec: WeightSpec): number {
   return rowsOf(spec) * widthOf(spec);
@@ -47,7 +47,7 @@ export function checkSource(specs: readonly WeightSpec[], { path, shapes }: Tens
 
 /** Gives each rank just the values that it holds. */
 export async function scatter(cluster: Cluster, kind: StateKind, source: Pick<TensorSource, "read">): Promise<void> {
-  for (const specs of exchanges(cluster.specs)) {
+  for (const specs of shipments(cluster.specs)) {
     const wholes = new Map<string, Float32Array>();
     for (const { name } of specs) wholes.set(name, await source.read(name));
     await cluster.all((rank, index) => {
@@ -63,7 +63,7 @@ export async function scatter(cluster: Cluster, kind: StateKind, source: Pick<Te
 
 /** Yields the tensors of `cluster.specs`, in that order. */
 export async function* gather(cluster: Cluster, kind: StateKind): AsyncGenerator<Float32Array> {
-  for (const specs of exchanges(cluster.specs)) {
+  for (const specs of shipments(cluster.specs)) {
     const wholes = new Map(specs.map((spec) => [spec.name, new Float32Array(sizeOf(spec))]));
     await cluster.all(async (rank, index) => {
       const shares = sharesOf(cluster.summaries[index], wholes, ({ saved }) => saved);
@@ -79,13 +79,25 @@ export async function* gather(cluster: Cluster, kind: StateKind): AsyncGenerator
   }
 }
 
-function* exchanges(specs: readonly WeightSpec[]): Generator<WeightSpec[]> {
+/** Between two layouts of one model, a few tensors at a time. */
+export function copyState(from: Cluster, to: Cluster, kind: StateKind): Promise<void> {
+  const tensors = gather(from, kind);
+  const names = from.specs.map(({ name }) => name).values();
+  return scatter(to, kind, {
+    async read(name) {
+      if (name !== names.next().value) throw new Error(`The tensor ${name} was asked for out of order.`);
+      return (await tensors.next()).value;
+    },
+  });
+}
+
+function* shipments(specs: readonly WeightSpec[]): Generator<WeightSpec[]> {
   let group: WeightSpec[] = [];
   let size = 0;
   for (const spec of specs) {
     group.push(spec);
     size += sizeOf(spec);
-    if (size < VALUES_PER_EXCHANGE) continue;
+    if (size < VALUES_PER_SHIPMENT) continue;
     yield group;
     [group, size] = [[], 0];
   }

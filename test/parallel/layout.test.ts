@@ -19,13 +19,8 @@ test.each([
   ["pp=5", "cannot exceed model.layers (4)", "parallel.pp=4"],
   ["cp=3", "2 × parallel.cp (6) must divide data.seqLength (64)", "parallel.cp=4"],
   ["dp=3", "must divide data.globalBatch (8)", "parallel.dp=4"],
-  ["ep=2", "parallel.ep (2) must divide parallel.dp (1)", "parallel.dp=2 parallel.ep=2"],
+  ["ep=2", "parallel.ep (2) must divide parallel.dp (1)", "work: parallel.dp=2 parallel.ep=2"],
   ["virtualStages=2", "needs parallel.pp of 2 or more", "parallel.virtualStages=1"],
-  [
-    "pp=2 virtualStages=2 microBatch=8",
-    "must divide the number of micro-batches (1)",
-    "parallel.pp=2 parallel.virtualStages=1",
-  ],
   ["tp=2 cp=4 dp=8 pp=2", "(128) cannot exceed the limit (64)", "parallel.dp=4"],
   ["dp=1000000", "cannot exceed the limit (64)", "parallel.dp=8"],
 ])("%s is refused with the rule, and with layouts that work", (words, rule, nearest) => {
@@ -46,8 +41,13 @@ test("a dense model has no experts to split", () => {
   expect(() => resolve(layout("dp=2 ep=2"), "mini-llama")).toThrow("needs a model with experts");
 });
 
-test("an unset micro-batch shrinks to fill a pipeline, on a resume too", () => {
-  expect(resolve(layout("pp=2")).data.microBatch).toBe(2);
-  expect(resolveRecipe(resolve({}), layout("dp=2 pp=2")).data.microBatch).toBe(1);
-  expect(resolveRecipe(resolve(layout("pp=2 microBatch=4"))).data.microBatch).toBe(4);
+test("an unset micro-batch follows the layout, on a resume too, and one that is set stays", () => {
+  const [automatic, chosen] = [resolve(layout("pp=2")), resolve(layout("pp=2 microBatch=4"))];
+  expect(automatic.data.microBatch).toBe(2);
+  expect(resolveRecipe(automatic, layout("dp=2")).data.microBatch).toBe(1);
+  expect(resolveRecipe(automatic, layout("pp=1")).data.microBatch).toBe(8);
+  expect(resolveRecipe({ ...automatic, data: { ...automatic.data, microBatch: 1 } }).data.microBatch).toBe(1);
+  expect(resolveRecipe(chosen, layout("schedule=gpipe")).data.microBatch).toBe(4);
+  expect(() => resolveRecipe(chosen, layout("dp=4"))).toThrow("data.microBatch does not fit");
+  expect(() => resolve(layout("pp=2 virtualStages=2 microBatch=8"))).toThrow("the number of micro-batches (1)");
 });

@@ -83,6 +83,15 @@ test("an impossible layout starts no worker", async () => {
   expect(alive).toEqual([]);
 });
 
+test("a stall during a rehearsal is blamed on the rank that holds the turn", async () => {
+  const alive = watchWorkers();
+  const overrides = { ...layout("tp=2"), "trainer.stallSeconds": 1, "trainer.steps": 1 };
+  const trainer = await Trainer.open(TINY, { store: storeWithText(), overrides });
+  await trainer.run();
+  alive[1].postMessage({ fault: "stalls" });
+  await expect(trainer.replayTimeline()).rejects.toThrow("The run failed on rank 1 (tp 1). It has made no progress");
+});
+
 test.each([
   ["throws", "A fault for the test"],
   ["crashes", "A fault for the test"],

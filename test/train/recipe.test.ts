@@ -37,7 +37,7 @@ describe("recipes", () => {
       model: { headDim: 16 },
     });
     expect(resolveRecipe(JSON.parse(JSON.stringify(resolved)))).toEqual(resolved);
-    expect(resolveRecipe(resolved, { "data.globalBatch": 12 }).data.microBatch).toBe(6);
+    expect(resolveRecipe(resolved, { "data.globalBatch": 12 }).data.microBatch).toBe(12);
   });
 
   test("llama-shakespeare has nanoGPT's budget", () => {
