@@ -2,17 +2,12 @@ import type { VNode } from "preact";
 import type { Tuned } from "./worker.ts";
 
 export function TuningPanel({ adapter, pinned }: Tuned): VNode {
-  const choices = Object.entries(pinned);
   return (
-    <section class="panel tuning">
+    <section class="panel">
       <h2>Tuned for {adapter}</h2>
-      <p class="note">
-        {choices.length > 0
-          ? "Both pages now use these variants in this browser."
-          : "No variant beat the defaults, so they stay."}
-      </p>
+      <p class="note">Both pages now use these variants in this browser, and the defaults for all else.</p>
       <dl class="choices">
-        {choices.map(([kernel, variant]) => (
+        {Object.entries(pinned).map(([kernel, variant]) => (
           <div key={kernel}>
             <dt>{kernel}</dt>
             <dd>{variant}</dd>

@@ -9,7 +9,7 @@ import { figure, gigaRate } from "./units.ts";
 const [WIDTH, HEIGHT] = [960, 460];
 const [LEFT, RIGHT, TOP, BOTTOM] = [68, WIDTH - 24, 12, HEIGHT - 50];
 
-/** Centred on the origin, and about equal in area. With the hues, they tell operations apart. */
+/** Centred on the origin, and about equal in area. */
 const SHAPES = ["M-5 0a5 5 0 1 0 10 0a5 5 0 1 0-10 0", "M-4.5-4.5h9v9h-9z", "M0-6l6 10h-12z"];
 
 interface Point {
@@ -29,12 +29,12 @@ export function roofline({ kernels, ceilings }: Report): Markup | undefined {
   const defaultsOnTop = points.toSorted((a, b) => Number(a.kernel.isDefault) - Number(b.kernel.isDefault));
   const marks = defaultsOnTop.map(({ kernel, intensity, gflops }) => {
     const title = `${caseOf(kernel)}, ${kernel.variant}: ${figure(gflops)} GFLOP/s at ${figure(intensity)} FLOPs a byte`;
-    const shape = mark(operations.indexOf(kernel.operation), kernel.isDefault);
+    const shape = mark(kernel.operation, operations, kernel.isDefault);
     return html`<g transform="translate(${x.place(intensity)} ${y.place(gflops)})"><title>${title}</title>${shape}</g>\n`;
   });
   const legend = operations.map(
-    (operation, index) =>
-      html`<li><svg viewBox="-8 -8 16 16" aria-hidden="true">${mark(index, true)}</svg>${operation}</li>`,
+    (operation) =>
+      html`<li><svg viewBox="-8 -8 16 16" aria-hidden="true">${mark(operation, operations, true)}</svg>${operation}</li>`,
   );
   return html`<section>
 <h2>Roofline</h2>
@@ -56,9 +56,14 @@ function pointOf(kernel: KernelResult): Point[] {
   return isPlottable(intensity) && isPlottable(gflops) ? [{ kernel, intensity, gflops }] : [];
 }
 
-function mark(operation: number, isDefault: boolean): Markup {
+/** Operations that share a first word, such as attention's two passes, share a hue and differ in shape. */
+function mark(operation: string, operations: readonly string[], isDefault: boolean): Markup {
+  const familyOf = (name: string): string => name.split(" ")[0];
+  const hue = [...new Set(operations.map(familyOf))].indexOf(familyOf(operation)) % HUES;
+  const siblings = operations.filter((other) => familyOf(other) === familyOf(operation));
+  const shape = SHAPES[siblings.indexOf(operation) % SHAPES.length];
   const kind = isDefault ? "mark filled" : "mark";
-  return html`<path class="${kind}" style="color: var(--hue-${operation % HUES})" d="${SHAPES[operation % SHAPES.length]}"/>`;
+  return html`<path class="${kind}" style="color: var(--hue-${hue})" d="${shape}"/>`;
 }
 
 function grid(x: LogAxis, y: LogAxis): Markup {

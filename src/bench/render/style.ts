@@ -36,7 +36,8 @@ table { width: 100%; border-collapse: collapse; font-size: 0.9rem; font-variant-
 th, td { padding: 0.2rem 0.6rem; text-align: left; white-space: nowrap; }
 thead th { border-bottom: 1px solid var(--line); color: var(--muted); font-weight: 400; }
 tbody tr:hover, .group { background: var(--paper); }
-.group th, .default { font-weight: 600; }
+.group th { color: var(--muted); font-weight: 400; }
+.default { font-weight: 600; }
 .number { text-align: right; }
 .group ~ tr > td:first-child { padding-left: 1.5rem; }
 .number + .words { padding-left: 2rem; }
