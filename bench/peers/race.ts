@@ -7,10 +7,13 @@ export const ROUNDS = 3;
 /** Above f32's rounding through a whole backward pass, and far below what a wrong term gives. */
 const TOLERANCE = 1e-3;
 const MAX_REPETITIONS = 64;
+/** A slow contender repeats less than we do once its round is this many times our shortest, and the wait negligible. */
+const LONG_ROUND = 10;
 
 export interface Timing {
   contender: string;
   form: string;
+  repetitions: number;
   /** For one repetition, in each round. */
   ms: number[];
   medianMs: number;
@@ -25,7 +28,6 @@ export interface Absence {
 
 export interface Race {
   title: string;
-  repetitions: number;
   /** Ours is first. */
   timings: Timing[];
   absences: Absence[];
@@ -37,7 +39,6 @@ type Lane = Omit<Timing, "medianMs"> & { runner: Runner };
 export async function race(task: Task, contenders: ReadonlyMap<string, Contender>, roundMs: number): Promise<Race> {
   const lanes: Lane[] = [];
   const absences: Absence[] = [];
-  let repetitions = 1;
   let expected: Results | undefined;
   try {
     for (const [contender, library] of contenders) {
@@ -51,7 +52,7 @@ export async function race(task: Task, contenders: ReadonlyMap<string, Contender
         let results: Results;
         try {
           runner = await open();
-          await runner.time(repetitions);
+          await runner.time(1);
           results = await runner.results();
         } catch (error) {
           await runner?.close();
@@ -59,20 +60,23 @@ export async function race(task: Task, contenders: ReadonlyMap<string, Contender
           absences.push({ contender, reason: `its form "${form}" failed: ${messageOf(error)}` });
           continue;
         }
-        const lane: Lane = { contender, form, runner, ms: [], error: 0 };
+        const lane: Lane = { contender, form, runner, repetitions: 1, ms: [], error: 0 };
         lanes.push(lane);
         if (expected) lane.error = checkAgreement(results, expected, `${task.title}: ${contender} (${form})`);
-        else [expected, repetitions] = [results, await chooseRepetitions(runner, roundMs)];
+        lane.repetitions = expected
+          ? await doubleUntil(runner, LONG_ROUND * roundMs, lanes[0].repetitions)
+          : await doubleUntil(runner, roundMs, MAX_REPETITIONS);
+        expected ??= results;
       }
     }
     for (let round = 0; round < ROUNDS; round++) {
-      for (const { runner, ms } of lanes) ms.push((await runner.time(repetitions)) / repetitions);
+      for (const { runner, repetitions, ms } of lanes) ms.push((await runner.time(repetitions)) / repetitions);
     }
   } finally {
     for (const { runner } of lanes) await runner.close();
   }
   const timings = lanes.map(({ runner: _, ...lane }) => ({ ...lane, medianMs: median(lane.ms) }));
-  return { title: task.title, repetitions, timings, absences };
+  return { title: task.title, timings, absences };
 }
 
 function formsOf(contender: Contender, task: Task): Forms {
@@ -80,9 +84,11 @@ function formsOf(contender: Contender, task: Task): Forms {
   return task.suite === "matmul" ? contender.matmul(task) : contender.attention(task);
 }
 
-async function chooseRepetitions(ours: Runner, roundMs: number): Promise<number> {
+/** It also runs the count that it returns, since jax-js compiles its wait anew for each. */
+async function doubleUntil(runner: Runner, roundMs: number, limit: number): Promise<number> {
+  if (limit === 1) return 1;
   let repetitions = 1;
-  while (repetitions < MAX_REPETITIONS && (await ours.time(repetitions)) < roundMs) repetitions *= 2;
+  while ((await runner.time(repetitions)) < roundMs && repetitions < limit) repetitions *= 2;
   return repetitions;
 }
 

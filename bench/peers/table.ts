@@ -2,10 +2,10 @@ import type { Comparison, Entrant } from "./compare.ts";
 import { type Race, ROUNDS } from "./race.ts";
 
 export function markdown(runtime: string, { adapter, smoke, waitMs, entrants, races }: Comparison): string {
-  const header = ["Task", "Runs per wait", ...entrants.map(({ name }) => name), "Fastest peer ÷ Shardlab"];
+  const header = ["Task", "Our runs per wait", ...entrants.map(({ name }) => name), "Fastest peer ÷ Shardlab"];
   const rows = races.map((race) => [
     race.title,
-    String(race.repetitions),
+    String(race.timings[0].repetitions),
     ...entrants.map(({ name }) => fastest(race, name)),
     race.ratio ? `**${race.ratio.toFixed(1)}×**` : "–",
   ]);
