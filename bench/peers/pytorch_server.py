@@ -40,8 +40,6 @@ def steps(tensors: Tensors, config: dict, tokens: list[int], targets: list[int],
     from transformers.utils.logging import disable_progress_bar
 
     disable_progress_bar()
-    # The balance loss is off, and transformers refuses its weight as JSON's whole number 0.
-    config.pop("router_aux_loss_coef", None)
     # Only loading from a folder converts the experts to the layout that this version of transformers keeps.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(config))

@@ -7,6 +7,7 @@ import { padRows, state, type Tensor, unpadRows, view, widthOf } from "../../src
 import { empty, output, trace } from "../../src/graph/trace.ts";
 import { Workspace } from "../../src/graph/workspace.ts";
 import { range } from "../../src/kernels/kernel.ts";
+import { tuningFor } from "../../src/kernels/tuning.ts";
 import { Cluster } from "../../src/train/cluster.ts";
 import { gather, scatter } from "../../src/train/whole-tensors.ts";
 import { type Contender, elapsed, type Results, type Runner } from "./contender.ts";
@@ -81,7 +82,7 @@ function attentionRunner(gpu: Gpu, { inputs: { q, k, v, dOut } }: AttentionTask)
 }
 
 function programRunner(gpu: Gpu, build: () => Record<string, Tensor>): Runner {
-  const tuning = { adapterClass: gpu.adapter.class };
+  const tuning = tuningFor(gpu.adapter);
   const tensors: Record<string, Tensor> = {};
   const workspace = new Workspace(gpu);
   const [work, wait, readback] = workspace.load([

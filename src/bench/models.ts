@@ -98,9 +98,9 @@ function meterOf({ waitMs }: Rig, trial: Trial, run: TrialRun, firstStepMs: numb
       else await run.train(repeats);
       // Each gradient ends in a wait, which would pull the ratio of two trials towards 1.
       const ms = elapsedSince(start, trial.skipsUpdate ? repeats * waitMs : 0);
-      const { dispatches, hostMs } = await readCounts();
+      const { dispatches, timedDispatches, hostMs } = await readCounts();
       launches = Math.round((dispatches - before.dispatches) / repeats);
-      hostCosts.push((1000 * (hostMs - before.hostMs)) / (dispatches - before.dispatches));
+      hostCosts.push((1000 * (hostMs - before.hostMs)) / (timedDispatches - before.timedDispatches));
       return ms;
     },
     result: (samples) => ({

@@ -1,4 +1,5 @@
 import { InputError } from "../errors.ts";
+import { tuningFor } from "../kernels/tuning.ts";
 import { readTuning, type TuningCache } from "../train/tuning-cache.ts";
 import { VERSION } from "../version.ts";
 import { measureCeilings } from "./ceilings.ts";
@@ -77,7 +78,7 @@ export async function checkFilter(options: BenchmarkOptions): Promise<void> {
 async function planJobs({ gpu }: Rig, options: BenchmarkOptions): Promise<(tiers: readonly Tier[]) => Job[]> {
   const { suites = [], quick, filter, tuningCache, hostMemory } = options;
   const { adapter } = gpu;
-  const tuning = { adapterClass: adapter.class, pinned: tuningCache && (await readTuning(tuningCache, adapter.name)) };
+  const tuning = tuningFor(adapter, tuningCache && (await readTuning(tuningCache, adapter.name)));
   const depth = quick ? "quick" : suites.length > 0 ? "complete" : "plain";
   const chosen = SUITES.filter((suite) => suites.length === 0 || suites.includes(suite));
   const jobsAt = (tiers: readonly Tier[]): Job[] => {

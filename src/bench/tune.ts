@@ -1,5 +1,5 @@
 /** `bench --tune`: finds the fastest rungs on this adapter. Nothing else tunes, so that runs repeat to the bit. */
-import type { Ladder, Pinned, Tuning } from "../kernels/tuning.ts";
+import { type Ladder, type Pinned, type Tuning, tuningFor } from "../kernels/tuning.ts";
 import { type TuningCache, writeTuning } from "../train/tuning-cache.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { Contest, type Entrant, entrantsOf, pinning } from "./contest.ts";
@@ -55,7 +55,7 @@ export function tune(options: TuneOptions): Promise<{ adapter: string; pinned: P
       rows: new Set(),
     };
 
-    let tuning: Tuning = { adapterClass: adapter.class };
+    let tuning = tuningFor(adapter);
     for (const operation of [{ ...typical, choice: LOADS }, ...(quick ? [typical] : situations)]) {
       const { key, ladder, chosenBy } = operation.choice;
       const holder = chosenBy(tuning);

@@ -47,11 +47,11 @@ async function bench(suite: Suite | undefined, flags: Flags, command: Command): 
   }
 
   const report = await runBenchmark(options);
-  const changes = old && compareReports(old, report);
-  printResult(command, { ...report, changes }, renderText(report, changes));
+  const comparison = old && compareReports(old, report);
+  printResult(command, { ...report, comparison }, renderText(report, comparison));
   if (out !== undefined) {
     if (/\.json$/i.test(out)) await writeJson(store, absolutePath(out), report);
-    else await store.write(absolutePath(out), new TextEncoder().encode(renderHtml(report, changes)));
+    else await store.write(absolutePath(out), new TextEncoder().encode(renderHtml(report, comparison)));
     note(`The report is in ${displayPath(out)}.`);
   }
   refuseFailures(report);

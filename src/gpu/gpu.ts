@@ -132,7 +132,7 @@ export class Gpu {
   /** Makes a failed device usable for unrelated work. What its buffers hold can no longer be trusted. */
   async recover(): Promise<void> {
     await this.queue.drain().catch(() => {});
-    for (const buffer of this.staging) buffer.unmap();
+    for (const buffer of this.staging) if (buffer.mapState !== "unmapped") buffer.unmap();
     this.faults.forget();
   }
 

@@ -35,8 +35,8 @@ export const MAX_SUBMITS_IN_FLIGHT = 64;
 
 /** Orders dispatches, uploads and readbacks, and cuts them into submits of bounded length and number. */
 export class Queue {
-  /** `hostMs` is the time spent encoding and submitting. */
-  readonly counts = { dispatches: 0, submits: 0, waits: 0, hostMs: 0 };
+  /** `hostMs` encoded and submitted `timedDispatches`: those sent to an idle device, since a busy one may block a submit. */
+  readonly counts = { dispatches: 0, submits: 0, waits: 0, timedDispatches: 0, hostMs: 0 };
   /** Wraps each wait, and hears of a generous bound on the work queued and of the pipelines in it. */
   aroundWait = (_work: Queue["queued"], wait: () => Promise<unknown>): Promise<unknown> => wait();
   /** While one is set, it times every dispatch. */
@@ -147,7 +147,9 @@ export class Queue {
         this.device.queue.submit([encoder.finish()]);
       },
     );
+    if (this.inFlight > 1 || batch.length === 0) return;
     this.counts.hostMs += performance.now() - started;
+    this.counts.timedDispatches += batch.length;
   }
 }
 

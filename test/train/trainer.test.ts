@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { InputError, TrainedModel, Trainer } from "../../src/index.ts";
 import { openSafetensors, writeSafetensors } from "../../src/io/safetensors.ts";
-import { readJson } from "../../src/io/text.ts";
+import { readJson, readText } from "../../src/io/text.ts";
 import { flatten } from "../../src/train/recipe-merge.ts";
 import { relativeError } from "../support/numbers.ts";
 import { withProbe } from "../support/probe.ts";
@@ -65,7 +65,11 @@ test.each(["rmsnorm", "layernorm-zero-centred"])(
   "with %s, validation, eval and an export give one loss",
   async (norm) => {
     const store = storeWithText();
-    const steps = await train({ store, out: "run", overrides: { "trainer.evalBatches": 0, "model.norm": norm } });
+    const steps = await train({
+      store,
+      out: "run",
+      overrides: { "trainer.evalBatches": 0, "model.norm": norm, "model.auxLoss": 0 },
+    });
     const model = await TrainedModel.open(store, "run");
     expect((await model.evaluate()).loss).toBeCloseTo(steps[7].valLoss, 6);
     if (norm !== "rmsnorm") return await expect(model.export("hf")).rejects.toThrow("RMSNorm only");
@@ -77,6 +81,7 @@ test.each(["rmsnorm", "layernorm-zero-centred"])(
       head_dim: 8,
       rope_theta: 1e6,
     });
+    expect(await readText(store, "hf/config.json")).toContain('"router_aux_loss_coef": 0.0');
     const exported = await TrainedModel.open(store, "hf");
     const onText = { "data.path": "text.txt" };
     expect((await exported.evaluate(onText)).loss).toBeCloseTo((await model.evaluate(onText)).loss, 6);

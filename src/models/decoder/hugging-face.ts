@@ -25,6 +25,15 @@ const REQUIRED_KEYS = ["num_hidden_layers", "hidden_size", "num_attention_heads"
 /** Settings of which we implement one value only. A config may also leave them out. */
 const FIXED: Json = { hidden_act: "silu", attention_bias: false, mlp_bias: false, attention_dropout: 0 };
 
+const FLOAT_FIELDS = ["normEps", "ropeTheta", "initStd", "auxLoss"];
+
+/** Transformers checks types, and to Python a JSON 0 is not a float. */
+function asFloat(value: number): unknown {
+  return Number.isInteger(value)
+    ? (JSON as unknown as { rawJSON(text: string): unknown }).rawJSON(value.toFixed(1))
+    : value;
+}
+
 /** `defaults` are transformers' own for the family, by our field names. */
 export function readDecoderConfig(json: Json, keys: KeyTable, defaults: Json, fixed: Json = {}): Json {
   const missing = REQUIRED_KEYS.find((key) => json[key] == null);
@@ -52,16 +61,21 @@ export function writeDecoderConfig(config: DecoderConfig, architecture: string, 
       `Transformers' ${architecture} has RMSNorm only, and this model has model.norm=${config.norm}.`,
     );
   }
-  const fields: Json = { ...config };
+  const fields: Json = Object.fromEntries(
+    Object.entries(config).map(([field, value]) => [
+      field,
+      FLOAT_FIELDS.includes(field) ? asFloat(Number(value)) : value,
+    ]),
+  );
   return {
     architectures: [architecture],
     model_type: config.type,
     ...Object.fromEntries(Object.entries({ ...KEYS, ...keys }).map(([field, key]) => [key, fields[field]])),
     hidden_act: "silu",
-    initializer_range: config.initStd,
+    initializer_range: fields.initStd,
     // Each of these is written twice, for versions 4 and 5 of transformers.
-    rope_theta: config.ropeTheta,
-    rope_parameters: { rope_type: "default", rope_theta: config.ropeTheta },
+    rope_theta: fields.ropeTheta,
+    rope_parameters: { rope_type: "default", rope_theta: fields.ropeTheta },
     torch_dtype: "float32",
     dtype: "float32",
   };
