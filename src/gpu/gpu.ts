@@ -1,7 +1,7 @@
 import { type AdapterSummary, optionalFeatures, requestAdapter, summarize } from "./adapter.ts";
 import { Faults } from "./faults.ts";
 import { MIRROR_FORMAT, MIRROR_ROW_BYTES, MIRROR_WIDTH } from "./mirror.ts";
-import { type BufferRange, Queue } from "./queue.ts";
+import { type BufferRange, type Pipeline, Queue } from "./queue.ts";
 
 /** WebGPU's default alignment for the offset of a binding. */
 export const BINDING_ALIGNMENT = 256;
@@ -15,12 +15,6 @@ export interface Shader {
   bindings: readonly BindingType[];
 }
 
-export interface Pipeline {
-  name: string;
-  pipeline: GPUComputePipeline;
-  layout: GPUBindGroupLayout;
-}
-
 /** One device and what has been created on it. */
 export class Gpu {
   readonly queue: Queue;
@@ -28,6 +22,7 @@ export class Gpu {
   readonly created = { bytes: 0, buffers: 0, bindGroups: 0, pipelines: 0 };
   private readonly faults: Faults;
   private readonly pipelines = new Map<string, Pipeline>();
+  private compiling: Promise<unknown> = Promise.resolve();
   private readonly staging: GPUBuffer[] = [];
 
   private constructor(
@@ -75,25 +70,37 @@ export class Gpu {
   pipeline({ name, source, bindings }: Shader): Pipeline {
     const known = this.pipelines.get(source);
     if (known) return known;
-    const { device } = this;
-    const made = this.faults.watch(
-      () => `the kernel ${name}`,
-      () => {
-        const layout = device.createBindGroupLayout({ entries: bindings.map(layoutEntry) });
-        const pipeline = device.createComputePipeline({
-          label: name,
-          layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
-          compute: { module: device.createShaderModule({ label: name, code: source }), entryPoint: "main" },
-        });
-        return { name, pipeline, layout };
-      },
-    );
+    const { device, faults } = this;
+    const subject = (): string => `the kernel ${name}`;
+    const [layout, descriptor] = faults.watch(subject, () => {
+      const layout = device.createBindGroupLayout({ entries: bindings.map(layoutEntry) });
+      const compute = { module: device.createShaderModule({ label: name, code: source }), entryPoint: "main" };
+      return [
+        layout,
+        { label: name, layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }), compute },
+      ] as const;
+    });
+    const made: Pipeline = { layout };
+    // Browsers compile these side by side. The plain call is for runtimes that lack this one, and reports any error.
+    const compile = async (): Promise<void> => {
+      try {
+        made.compiled = await device.createComputePipelineAsync(descriptor);
+      } catch {
+        made.compiled = faults.watch(subject, () => device.createComputePipeline(descriptor));
+      }
+    };
+    this.compiling = Promise.all([this.compiling, compile()]);
     this.created.pipelines++;
     this.pipelines.set(source, made);
     return made;
   }
 
-  bindGroup({ name, layout }: Pipeline, resources: readonly (BufferRange | GPUTexture)[]): GPUBindGroup {
+  /** Resolves when every pipeline so far may be dispatched. */
+  async compiled(): Promise<void> {
+    await this.compiling;
+  }
+
+  bindGroup(name: string, { layout }: Pipeline, resources: readonly (BufferRange | GPUTexture)[]): GPUBindGroup {
     this.created.bindGroups++;
     const entries = resources.map((item, binding) => ({
       binding,
@@ -125,8 +132,9 @@ export class Gpu {
   }
 
   /** Throws if anything created or submitted so far has failed. It does not wait for the GPU. */
-  check(): Promise<void> {
-    return this.faults.check();
+  async check(): Promise<void> {
+    await this.compiled();
+    await this.faults.check();
   }
 
   /** Makes a failed device usable for unrelated work. What its buffers hold can no longer be trusted. */

@@ -3,12 +3,18 @@ import type { Faults } from "./faults.ts";
 import { encodeMirrorCopy, type MirrorCopy } from "./mirror.ts";
 import type { Stopwatch } from "./stopwatch.ts";
 
+/** Bind groups need only the layout, so they can be made while the shader compiles. */
+export interface Pipeline {
+  layout: GPUBindGroupLayout;
+  compiled?: GPUComputePipeline;
+}
+
 /** One kernel launch with everything built, ready to be encoded any number of times. */
 export interface Dispatch {
   name: string;
   /** The part of the model that it belongs to. */
   label: string;
-  pipeline: GPUComputePipeline;
+  pipeline: Pipeline;
   bindGroup: GPUBindGroup;
   grid: readonly [number, number];
   mirrors: readonly MirrorCopy[];
@@ -41,7 +47,7 @@ export class Queue {
   aroundWait = (_work: Queue["queued"], wait: () => Promise<unknown>): Promise<unknown> => wait();
   /** While one is set, it times every dispatch. */
   stopwatch: Stopwatch | undefined;
-  private queued = { seconds: 0, pipelines: new Set<GPUComputePipeline>() };
+  private queued = { seconds: 0, pipelines: new Set<Pipeline>() };
   private batch: Dispatch[] = [];
   private batchFlops = 0;
   private inFlight = 0;
@@ -162,7 +168,7 @@ function encodeDispatches(encoder: GPUCommandEncoder, dispatches: readonly Dispa
       for (const mirror of mirrors) encodeMirrorCopy(encoder, mirror);
       pass = encoder.beginComputePass({ timestampWrites });
     }
-    pass.setPipeline(pipeline);
+    pass.setPipeline(pipeline.compiled as GPUComputePipeline);
     pass.setBindGroup(0, bindGroup);
     pass.dispatchWorkgroups(grid[0], grid[1]);
   }

@@ -71,6 +71,7 @@ export class Workspace {
 
   private async replay(steps: readonly BoundStep[], io: Io): Promise<void> {
     const { queue } = this.gpu;
+    await this.gpu.compiled();
     for (const step of steps) {
       if (queue.isFull) await queue.drain();
       if ("pipeline" in step) {
@@ -147,7 +148,7 @@ export class Workspace {
       const from: Wiring["from"] = source && (texture ? "mirror" : source === target ? "self" : "buffer");
       return { ...operand, from, texture };
     });
-    const { pipeline, layout } = this.gpu.pipeline(shaderOf(kernel, wired));
+    const pipeline = this.gpu.pipeline(shaderOf(kernel, wired));
     return (locate) => {
       const resources = wired.flatMap(({ source, target, from, texture }) => [
         ...(source && from !== "self" ? [texture ?? locate(source)] : []),
@@ -157,7 +158,7 @@ export class Workspace {
         name: kernel.name,
         label: launch.label,
         pipeline,
-        bindGroup: this.gpu.bindGroup({ name: kernel.name, pipeline, layout }, [params, ...resources]),
+        bindGroup: this.gpu.bindGroup(kernel.name, pipeline, [params, ...resources]),
         grid: workgroupsOf(kernel.grid),
         mirrors: mirrored.map(({ source, texture }) => ({ from: locate(source), texture })),
         flops: kernel.flops,

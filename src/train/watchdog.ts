@@ -2,7 +2,7 @@
  * Tells a stalled rank from a slow one. Before each wait a rank says what it is waiting for: a peer, or GPU work that
  * could take so many seconds. When all have been silent for longer than that explains, one has stalled.
  */
-import type { Queue } from "../gpu/queue.ts";
+import type { Pipeline, Queue } from "../gpu/queue.ts";
 import type { Mailbox } from "../parallel/mailbox.ts";
 import type { TurnTaking } from "../parallel/recorder.ts";
 
@@ -13,8 +13,8 @@ interface Status {
 }
 
 const TICK_MS = 250;
-/** Generous bounds. Starting covers loading the code and tracing the model. */
-const START_SECONDS = { base: 30, perRank: 2 };
+/** Generous bounds. Starting covers loading the code, tracing the model and, in browsers, compiling. */
+const START_SECONDS = { base: 30, perRank: 5 };
 const COMPILE_SECONDS = 2;
 
 /** The rank's side. */
@@ -24,7 +24,7 @@ export class StatusReporter {
     queue: Queue,
     mailbox: Mailbox,
   ) {
-    const compiled = new Set<GPUComputePipeline>();
+    const compiled = new Set<Pipeline>();
     queue.aroundWait = ({ seconds, pipelines }, wait) => {
       // Some drivers compile a kernel only when it first runs.
       const before = compiled.size;

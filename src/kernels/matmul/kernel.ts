@@ -5,6 +5,7 @@ import { block, blockLoaders, locateTile } from "./tiles.ts";
 
 /** Terms of the sum staged at a time. The 128-wide tile then fills WebGPU's 16 KiB of workgroup memory exactly. */
 const STAGED_TERMS = 16;
+const MAX_UNROLLED_STORES = 16;
 
 /** With more than one split, c holds that many partial results, one after another, for a second pass to add. */
 export function matmulKernel(
@@ -150,8 +151,19 @@ interface RegisterTile {
 function registerTile({ registers: [rows, columns], threads: [down, across] }: MatmulVariant): RegisterTile {
   const quads = columns / 4;
   const quadAt = (j: number): string => `own_quad + ${j * across}`;
-  const eachSum = (line: (sum: string, i: number, j: number) => string): string =>
-    unroll(rows, (i) => unroll(quads, (j) => line(`sum_${i}_${j}`, i, j)));
+  const eachSum = (line: (sum: string, i: number, j: number) => string, count = rows): string =>
+    unroll(count, (i) => unroll(quads, (j) => line(`sum_${i}_${j}`, i, j)));
+  const storeRows = (count: number, first: string): string =>
+    eachSum(
+      (sum, i, j) => `store_quad(tile, tile.row + own_row + ${first}${i}, tile.column / 4 + ${quadAt(j)}, ${sum});`,
+      count,
+    );
+  const storeInALoop = /* wgsl */ `
+    // Stores are slow to compile and an indexed array is slow to run, so the rows move up, two at a time.
+    for (var first = 0u; first < ${rows}; first += 2) {
+      ${storeRows(2, "first + ")}
+      ${eachSum((sum, i, j) => `${sum} = sum_${i + 2}_${j};`, rows - 2)}
+    }`;
   return {
     declarations: /* wgsl */ `
       const THREADS = ${down * across}u;
@@ -167,8 +179,6 @@ function registerTile({ registers: [rows, columns], threads: [down, across] }: M
       ${unroll(rows / 4, (i) => `let a_${i} = ${aBlock(`own_row + ${4 * i}`)};`)}
       ${unroll(quads, (j) => `let b_${j} = ${bBlock(quadAt(j))};`)}
       ${eachSum((sum, i, j) => `${sum} = add_terms(${sum}, a_${i >> 2}[${i % 4}], b_${j});`)}`,
-    store: eachSum(
-      (sum, i, j) => `store_quad(tile, tile.row + own_row + ${i}, tile.column / 4 + ${quadAt(j)}, ${sum});`,
-    ),
+    store: rows * quads <= MAX_UNROLLED_STORES ? storeRows(rows, "") : storeInALoop,
   };
 }

@@ -46,7 +46,9 @@ function defaultVariant(tuning: Tuning, spec: MatmulSpec): string {
   if (adapterClass === "software") {
     if (spec.m === 1) return "registers-4x8";
     // The larger tile takes four times as long to compile. It pays only where loads are dear and few tiles are ragged.
-    return !usesMirrors(tuning) && Math.min(spec.m, spec.n, spec.k) >= 96 ? "registers-16x16" : "registers-8x8";
+    return !usesMirrors(tuning) && Math.min(spec.m, spec.n) >= (spec.groups ? 96 : 48)
+      ? "registers-16x16"
+      : "registers-8x8";
   }
   if (adapterClass === "apple") return "registers-4x4"; // Its caches do what workgroup memory would.
   const fillsTheGpu = (name: string): boolean => {
