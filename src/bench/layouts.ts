@@ -18,7 +18,7 @@ interface Trial {
 }
 
 /** With so few ids the embedding and the loss cost next to nothing, so every stage has the same work. */
-const EQUAL_STAGES = { layers: 8, hidden: 128, heads: 4, kvHeads: 4, ffn: 336, vocab: 8, seqLength: 256, batch: 8 };
+const EQUAL_STAGES = { layers: 16, hidden: 128, heads: 4, kvHeads: 4, ffn: 336, vocab: 8, seqLength: 128, batch: 8 };
 const SCHEDULES: readonly Partial<Layout>[] = [{ schedule: "gpipe" }, { schedule: "1f1b" }, { virtualStages: 2 }];
 const REHEARSALS = 5;
 
