@@ -54,7 +54,7 @@ function streamKernel(tasks: number): Kernel<"x" | "y"> {
 export async function measureCeilings(rig: Rig): Promise<Report["ceilings"]> {
   const adapterClass = rig.gpu.adapter.class;
   // On a GPU, enough invocations to fill the largest, and more bytes than its cache holds.
-  const [tasks, quads] = adapterClass === "software" ? [2 ** 12, 2 ** 20] : [2 ** 18, 2 ** 23];
+  const [tasks, quads] = adapterClass === "software" ? [2 ** 12, 2 ** 20] : [2 ** 16, 2 ** 23];
   const sums = quads / LOADS_PER_STORE;
   // Some memory systems compress zeros.
   const x = state("x", [4 * quads], "f32", () => new Float32Array(4 * quads).map((_, index) => 1 / (1 + index)));
@@ -65,7 +65,8 @@ export async function measureCeilings(rig: Rig): Promise<Report["ceilings"]> {
     tuning: { adapterClass },
     build: () => launch(kernel, { y }),
   }));
-  const memory = LOADS_LADDER.map(({ name }) => ({
+  const loads = LOADS_LADDER.filter(({ name }) => name === "buffers" || adapterClass === "software");
+  const memory = loads.map(({ name }) => ({
     amount: 16 * (quads + sums),
     tuning: { adapterClass, pinned: { loads: name } },
     build: () => launch(streamKernel(sums), { x, y }),

@@ -1,7 +1,7 @@
 /** `bench parallel`, first half: each collective from device to device, as a readback, messages and an upload. */
 import { type Remote, transfer, wrap } from "comlink";
 import { range } from "../kernels/kernel.ts";
-import { adapterName } from "../train/cluster.ts";
+import { probeAdapter, terminateAll } from "../train/workers.ts";
 import { COLLECTIVES, type CollectiveName, type CollectiveRank } from "./collective-rank.ts";
 import type { CollectiveOpener } from "./collective-worker.ts";
 import { isWanted, type Job, type Plan } from "./plan.ts";
@@ -32,7 +32,7 @@ export function collectiveJobs(plan: Plan): Job[] {
 }
 
 async function timeCollectives(rig: Rig, count: number, trials: readonly Trial[]): Promise<CollectiveResult[]> {
-  await adapterName(); // Keeps the driver loaded when the last worker ends.
+  await probeAdapter();
   const crashed = Promise.withResolvers<never>();
   const workers = range(count).map(() => {
     const worker = new Worker(new URL("./collective-worker.ts", import.meta.url), { type: "module" });
@@ -64,7 +64,7 @@ async function timeCollectives(rig: Rig, count: number, trials: readonly Trial[]
     return results;
   } finally {
     await all(ranks.map((rank) => rank.close())).catch(() => {}); // The first fault is the one to report.
-    for (const worker of workers) worker.terminate();
+    terminateAll(workers);
   }
 }
 

@@ -47,15 +47,18 @@ export class Contest {
   readonly isExact: boolean;
   private readonly timed: Omit<Problem, "expected">;
   private readonly inFloat64: Problem;
-  private byDefault: Promise<Problem> | undefined;
+  private readonly choice: Operation["choice"];
+  /** The timed problem as solved by each rung that has been a witness. */
+  private readonly solved: Record<string, Promise<Problem>> = {};
   private readonly workspaces: Workspace[] = [];
 
   /** `tuning` picks the default rung. */
   constructor(
     private readonly rig: Rig,
-    { definition, sizes, compiledIn = {}, passes }: Operation,
+    { definition, sizes, compiledIn = {}, passes, choice }: Operation,
     private readonly tuning: Tuning,
   ) {
+    this.choice = choice;
     this.isExact = passes.reduce((sum, { flops, bytes }) => sum + flops + 10 * bytes, 0) <= REFERENCE_BUDGET;
     this.inFloat64 = poseProblem(definition, this.isExact ? sizes : sizesOf(definition, compiledIn));
     this.timed = this.isExact ? this.inFloat64 : { definition, sizes, inputs: definition.inputs(sizes, new Random(0)) };
@@ -69,9 +72,10 @@ export class Contest {
       const worst = Math.max(...Object.values(errors));
       const error = Number.isFinite(worst) ? worst : null;
       if (failure || this.isExact) return { error, failure };
-      this.byDefault ??= this.solveByDefault();
-      const large = await runProblem(gpu, { ...(await this.byDefault), definition }, tuning, lossyTolerance);
-      return { error, failure: large.failure && `against the default variant, ${large.failure}` };
+      const witness = this.witnessFor(tuning);
+      this.solved[witness] ??= this.solve(pinning(this.tuning, this.choice.ladder, witness));
+      const large = await runProblem(gpu, { ...(await this.solved[witness]), definition }, tuning, lossyTolerance);
+      return { error, failure: large.failure && `against ${witness}, ${large.failure}` };
     } catch (thrown) {
       return { error: null, failure: messageOf(thrown) };
     }
@@ -92,9 +96,15 @@ export class Contest {
     for (const workspace of this.workspaces) workspace.dispose();
   }
 
-  /** The timed problem, with the default rung's results as its answers. */
-  private async solveByDefault(): Promise<Problem> {
-    const programs = traceProblem(this.timed, this.tuning);
+  /** Where float64 cannot follow, the default vouches for the other rungs, and the ladder's first for the default. */
+  private witnessFor(tuning: Tuning): string {
+    const { chosenBy, rungs } = this.choice;
+    return [chosenBy(this.tuning), ...rungs.map(({ name }) => name)].filter((name) => name !== chosenBy(tuning))[0];
+  }
+
+  /** The timed problem, with one rung's results as its answers. */
+  private async solve(tuning: Tuning): Promise<Problem> {
+    const programs = traceProblem(this.timed, tuning);
     const io: Io = { inputs: {}, outputs: {} };
     try {
       for (const replay of this.newWorkspace().load(programs)) await replay(io);

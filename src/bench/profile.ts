@@ -58,7 +58,9 @@ export async function profileRun(
       clock: hasTimestamps ? "timestamps" : "waits",
       kernelMs: byKernel.reduce((sum, { ms }) => sum + ms, 0),
       byKernel,
-      byLayer: sharesOf(laps, ({ label }) => label || "between the layers", steps),
+      byLayer: sharesOf(laps, ({ label }) => label || "between the layers", steps).sort(
+        (a, b) => Number(a.name === "the optimizer") - Number(b.name === "the optimizer"),
+      ),
       peakBytes,
       largestTensors: live.sort((a, b) => b.bytes - a.bytes).slice(0, LARGEST_TENSORS),
     };

@@ -5,7 +5,7 @@ export const REPORT_FORMAT = 1;
 
 const timing = z.object({
   /** The median. */
-  ms: z.number(),
+  ms: z.number().positive(),
   /** Half the range of the middle samples, as a share of the median. */
   spread: z.number(),
   samples: z.int(),
@@ -24,7 +24,7 @@ const kernelResult = z.object({
   /** Against float64. A result that fails its check has a `failure` and is not timed. */
   error: z.number().nullable(),
   failure: z.string().optional(),
-  /** Where float64 would take too long, the timed size is compared with the default variant instead. */
+  /** Where float64 would take too long, the timed size is compared with another variant instead. */
   checkedAt: z.enum(["this size", "a smaller size"]).optional(),
   time: timing.optional(),
   /** What the operation needs, whichever variant does it. */
@@ -71,6 +71,8 @@ export const reportSchema = z.object({
   /** Such as "Deno 2.9.6". */
   runtime: z.string(),
   adapter: z.object({ name: z.string(), class: z.enum(["software", "apple", "gpu"]), features: z.array(z.string()) }),
+  /** What the tuner's cache put in place of the shipped defaults. */
+  tuned: z.record(z.string(), z.string()).optional(),
   /** The most that simple kernels got from this adapter. */
   ceilings: z.object({ gflops: z.number(), gbPerSecond: z.number() }),
   kernels: z.array(kernelResult),

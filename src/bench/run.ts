@@ -1,5 +1,6 @@
 import { InputError } from "../errors.ts";
-import { tuningFor } from "../kernels/tuning.ts";
+import { usablePins } from "../kernels/ladders.ts";
+import { type Pinned, tuningFor } from "../kernels/tuning.ts";
 import { readTuning, type TuningCache } from "../train/tuning-cache.ts";
 import { VERSION } from "../version.ts";
 import { measureCeilings } from "./ceilings.ts";
@@ -38,10 +39,11 @@ const JOBS: Record<Suite, (plan: Plan) => Job[]> = {
 
 /** A kernel that fails its check does not end the run: its result has a `failure`, and no time. */
 export function runBenchmark(options: BenchmarkOptions = {}): Promise<Report> {
-  const { onProgress, signal } = options;
+  const { tuningCache, onProgress, signal } = options;
   return withRig(options, async (rig) => {
     const { adapter } = rig.gpu;
-    const jobsAt = await planJobs(rig, options);
+    const tuned = usablePins(tuningCache ? await readTuning(tuningCache, adapter.name) : {}, adapter.features);
+    const jobsAt = planJobs(rig, options, tuned);
     if (adapter.class === "software") {
       onProgress?.(`${adapter.name} is a software adapter. It runs on the CPU, so its times say nothing of a GPU's.`);
     }
@@ -61,6 +63,7 @@ export function runBenchmark(options: BenchmarkOptions = {}): Promise<Report> {
       date: new Date().toISOString(),
       runtime: runtimeName(),
       adapter: { name: adapter.name, class: adapter.class, features: adapter.features },
+      tuned,
       ceilings,
       kernels: parts.flatMap(({ kernels = [] }) => kernels),
       models: parts.flatMap(({ models = [] }) => models),
@@ -72,13 +75,13 @@ export function runBenchmark(options: BenchmarkOptions = {}): Promise<Report> {
 
 /** Throws what `runBenchmark` would for a filter that matches nothing, and times nothing. */
 export async function checkFilter(options: BenchmarkOptions): Promise<void> {
-  await withRig(options, (rig) => planJobs(rig, options));
+  await withRig(options, async (rig) => planJobs(rig, options));
 }
 
-async function planJobs({ gpu }: Rig, options: BenchmarkOptions): Promise<(tiers: readonly Tier[]) => Job[]> {
-  const { suites = [], quick, filter, tuningCache, hostMemory } = options;
+function planJobs({ gpu }: Rig, options: BenchmarkOptions, tuned: Pinned = {}): (tiers: readonly Tier[]) => Job[] {
+  const { suites = [], quick, filter, hostMemory } = options;
   const { adapter } = gpu;
-  const tuning = tuningFor(adapter, tuningCache && (await readTuning(tuningCache, adapter.name)));
+  const tuning = tuningFor(adapter, tuned);
   const depth = quick ? "quick" : suites.length > 0 ? "complete" : "plain";
   const chosen = SUITES.filter((suite) => suites.length === 0 || suites.includes(suite));
   const jobsAt = (tiers: readonly Tier[]): Job[] => {

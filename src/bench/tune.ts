@@ -1,6 +1,6 @@
 /** `bench --tune`: finds the fastest rungs on this adapter. Nothing else tunes, so that runs repeat to the bit. */
 import { type Ladder, type Pinned, type Tuning, tuningFor } from "../kernels/tuning.ts";
-import { type TuningCache, writeTuning } from "../train/tuning-cache.ts";
+import { readTuning, type TuningCache, writeTuning } from "../train/tuning-cache.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { Contest, type Entrant, entrantsOf, pinning } from "./contest.ts";
 import { attention, LAYOUTS, LOADS, matmul, type Operation, rmsNorm } from "./operations.ts";
@@ -27,13 +27,15 @@ const HOPELESS = 3;
 /** What a rival must win by, beyond the spread of both. */
 const MARGIN = 1.05;
 
-/** One operation for each situation. Large matmuls come first, since a rung that is hopeless there is so everywhere. */
+/** One operation for each situation. A weight's gradient, tn, sums over all the tokens. */
 function situationsAt(tier: Tier): Operation[] {
   const scale = { small: 1, medium: 4, large: 8 }[tier];
   const rows = tier === "large" ? 2048 : 1024;
   return [
     ...LAYOUTS.map((layout) => matmul(layout, rows, rows / 2, 128 * scale)),
-    ...LAYOUTS.map((layout) => matmul(layout, 512, 256, 128 * scale)),
+    ...LAYOUTS.map((layout) =>
+      layout === "tn" ? matmul(layout, 256, 256, 512 * scale) : matmul(layout, 512, 256, 128 * scale),
+    ),
     ...[32, 64, 128].map((headDim) => attention(scale, tier === "small" ? 256 : 512, 256 / headDim, headDim)),
     ...[128, 1024, 4096].map((width) => rmsNorm((2 ** 18 * scale) / width, width)),
   ];
@@ -64,15 +66,17 @@ export function tune(options: TuneOptions): Promise<{ adapter: string; pinned: P
       );
       const standings = await race(rig, operation, tuning, entrants, onProgress);
       if (standings.length === 0) throw new Error(`No variant for ${key} passes its check. Run \`shardlab doctor\`.`);
-      // The best team for a row depends too much on its width for a loss at one to count at another.
+      // Only on a CPU does a loss at one size count at another, and there it saves long compiles.
       const losers = entrants.filter(({ name }) => !standings.some((standing) => standing.name === name));
-      if (ladder !== "rows") for (const { name } of losers) dropped[ladder].add(name);
+      if (adapter.class === "software" && ladder !== "rows") for (const { name } of losers) dropped[ladder].add(name);
 
       const winner = winnerOf(standings, holder);
       if (winner !== holder || ladder === "loads") tuning = pinning(tuning, key, winner);
       onProgress?.(`${key}: ${winner}, ${winner === holder ? "the default" : `in place of ${holder}`}`);
     }
-    const { pinned = {} } = tuning;
+    // A quick tuning leaves alone what it has not raced.
+    const earlier = Object.entries(quick ? await readTuning(tuningCache, adapter.name) : {});
+    const pinned = { ...Object.fromEntries(earlier.filter(([key]) => key !== typical.choice.key)), ...tuning.pinned };
     await writeTuning(tuningCache, adapter.name, pinned);
     return { adapter: adapter.name, pinned };
   });

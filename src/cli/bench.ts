@@ -43,7 +43,7 @@ async function bench(suite: Suite | undefined, flags: Flags, command: Command): 
     await checkFilter(options);
     const { tune } = await import("../bench/tune.ts");
     await tune({ tuningCache, quick, onProgress: note });
-    note(`The winners are in ${displayPath(tuningCache.path())}. Training on this adapter will use them.`);
+    note(`Any winners over the defaults are in ${displayPath(tuningCache.path())}, for training on this adapter.`);
   }
 
   const report = await runBenchmark(options);

@@ -1,6 +1,6 @@
 import { Command, CommanderError } from "commander";
 import { InputError, messageOf } from "../errors.ts";
-import { workersGone } from "../train/cluster.ts";
+import { workersGone } from "../train/workers.ts";
 import { addBenchCommand } from "./bench.ts";
 import { addDoctorCommand } from "./doctor.ts";
 import { quietenDriver } from "./host.ts";

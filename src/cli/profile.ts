@@ -15,10 +15,10 @@ export function describeProfile({ clock, kernelMs, byKernel, byLayer, peakBytes,
   const method =
     clock === "timestamps" ? "by timestamp queries" : "by waiting for each, as this adapter has no timestamps";
   return [
-    `The kernels of one step take ${kernelMs.toFixed(1)} ms, ${method}.`,
+    `The kernels of one step take ${kernelMs.toFixed(1)} ms over all ranks, ${method}.`,
     times("kernel", byKernel),
     times("part", byLayer),
-    `A step needs ${count(peakBytes / 1024)} KiB. The largest tensors that are live at its peak:`,
+    `The largest rank needs ${count(peakBytes / 1024)} KiB. The largest tensors that are live at one micro-batch's peak:`,
     table([["tensor", "KiB"], ...largestTensors.map(({ name, bytes }) => [name, count(bytes / 1024)])]),
   ].join("\n\n");
 }

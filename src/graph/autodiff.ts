@@ -1,6 +1,7 @@
 /** Reverse-mode differentiation. Each op leaves a rule on a tape; running the rules backwards traces the backward pass. */
 import { copyKernel, zeroKernel } from "../kernels/copy/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
+import { ADDITION } from "./fuse.ts";
 import { type Program, writesOf } from "./program.ts";
 import { withRecomputation } from "./recompute.ts";
 import { quadsOf, type Shape, type Storage, type Tensor } from "./tensor.ts";
@@ -91,7 +92,7 @@ export function add(left: Tensor, right: Tensor): Tensor {
 
 function sum(left: Tensor, right: Tensor): Tensor {
   const total = empty("sum", left.shape);
-  launch({ ...copyKernel(quadsOf(left)), name: "add" }, { x: right, y: { tensor: total, addend: left } });
+  launch({ ...copyKernel(quadsOf(left)), name: ADDITION }, { x: right, y: { tensor: total, addend: left } });
   return total;
 }
 

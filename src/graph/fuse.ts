@@ -1,6 +1,9 @@
 import { type Launch, type Operand, type Program, readsOf, type Step, writesOf } from "./program.ts";
 import { bytesOf, type Storage, type Tensor } from "./tensor.ts";
 
+/** The name of a launch that copies x to a new tensor y, adding y's source on the way. */
+export const ADDITION = "add";
+
 /** WebGPU's default limit on the storage buffers of one kernel. */
 const MAX_BUFFERS = 8;
 
@@ -33,7 +36,7 @@ export function fuseAdditions(programs: readonly Program[]): Program[] {
     };
 
     for (const step of program) {
-      const [x, y] = step.kind === "launch" && step.kernel.name === "add" ? step.operands : [];
+      const [x, y] = step.kind === "launch" && step.kernel.name === ADDITION ? step.operands : [];
       if (
         x?.source &&
         y.source &&

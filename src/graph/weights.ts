@@ -79,7 +79,7 @@ export class Bucket {
   state(kind: StateKind): Tensor {
     const tensor =
       this.tensors.get(kind) ??
-      state(`the ${kind} of ${this.first.name} and those stacked with it`, [this.held(kind).count, BUCKET_WIDTH]);
+      state(`the bucket of ${kind} that starts with ${this.first.name}`, [this.held(kind).count, BUCKET_WIDTH]);
     this.tensors.set(kind, tensor);
     return tensor;
   }

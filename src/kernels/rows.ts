@@ -15,7 +15,7 @@ export const ROW_LADDER: readonly RowVariant[] = [
 ];
 
 /** The tuner finds a winner for each of these. */
-export function rowSituation(items: number): string {
+export function rowSituation(items: number): "narrow" | "medium" | "wide" {
   return items <= 32 ? "narrow" : items < 1024 ? "medium" : "wide";
 }
 
@@ -35,7 +35,7 @@ export function chooseRows(tuning: Tuning, items: number): RowVariant {
 
 function defaultVariant({ adapterClass }: Tuning, items: number): string {
   if (adapterClass === "software") return "thread"; // A barrier there costs more than a whole row.
-  return items <= 32 ? "tree-32" : items < 1024 ? "tree-128" : "tree-256";
+  return { narrow: "tree-32", medium: "tree-128", wide: "tree-256" }[rowSituation(items)];
 }
 
 /** The loop header in which a team's invocations take a row's items in turn. */

@@ -1,7 +1,6 @@
 /** The workers of a run, seen from outside. Requests go through Comlink; tensors go straight from rank to rank. */
 import { type Remote, transfer, wrap } from "comlink";
 import { InputError, messageOf } from "../errors.ts";
-import { nameOf as nameOfAdapter, requestAdapter } from "../gpu/adapter.ts";
 import type { Totals } from "../graph/tallies.ts";
 import type { WeightSpec } from "../graph/weights.ts";
 import { range } from "../kernels/kernel.ts";
@@ -13,26 +12,10 @@ import type { Rank, RankSetup, RankSummary, StepReport } from "./rank.ts";
 import type { RankOpener } from "./rank-worker.ts";
 import { weightSpecs } from "./stages.ts";
 import { Watchdog } from "./watchdog.ts";
+import { probeAdapter, terminateAll } from "./workers.ts";
 
 /** How long ranks get to put their devices down before their workers are ended anyway. */
 const CLOSING_MS = 3000;
-
-/**
- * A worker lets go of the GPU's driver some time after it is terminated, and in Deno a process that exits meanwhile
- * can crash. So we hold an adapter for good, which keeps the driver loaded, and a timer while workers wind down.
- */
-const held: { adapter?: GPUAdapter; windingDown?: Promise<unknown> } = {};
-const WIND_DOWN_MS = { base: 300, perWorker: 30 };
-
-/** Resolves when it is safe to exit. */
-export async function workersGone(): Promise<void> {
-  await held.windingDown;
-}
-
-export async function adapterName(): Promise<string> {
-  held.adapter ??= await requestAdapter();
-  return nameOfAdapter(held.adapter);
-}
 
 /** One step, over all the ranks. */
 export interface StepResult {
@@ -72,7 +55,7 @@ export class Cluster {
   }
 
   static async open(setup: RankSetup): Promise<Cluster> {
-    await adapterName();
+    await probeAdapter();
     const cluster = new Cluster(setup);
     const { workers, ranks, watchdog } = cluster;
     const share = { ...setup, hostMemory: setup.hostMemory && setup.hostMemory / workers.length };
@@ -148,10 +131,8 @@ export class Cluster {
     const timer = setTimeout(deadline.resolve, CLOSING_MS);
     await Promise.race([Promise.allSettled(this.ranks.map((rank) => rank.close())), deadline.promise]);
     clearTimeout(timer);
-    for (const worker of this.workers) worker.terminate();
+    terminateAll(this.workers);
     this.watchdog.close();
-    const ms = WIND_DOWN_MS.base + WIND_DOWN_MS.perWorker * this.workers.length;
-    held.windingDown = Promise.all([held.windingDown, new Promise((resolve) => setTimeout(resolve, ms))]);
   }
 }
 

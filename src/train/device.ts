@@ -1,7 +1,8 @@
+import { usablePins } from "../kernels/ladders.ts";
 import type { Checkpoint } from "./checkpoint.ts";
-import { adapterName } from "./cluster.ts";
 import type { DeviceOptions } from "./rank.ts";
 import { readTuning, type TuningCache } from "./tuning-cache.ts";
+import { probeAdapter } from "./workers.ts";
 
 export interface HostOptions extends Pick<DeviceOptions, "hostMemory"> {
   /** Where `bench --tune` keeps its winners. Without one, kernels are the defaults for the class of adapter. */
@@ -13,7 +14,8 @@ export async function deviceFor(
   { hostMemory, tuningCache }: HostOptions,
   checkpoint?: Checkpoint,
 ): Promise<DeviceOptions> {
-  const adapter = await adapterName();
-  if (checkpoint?.tuning.adapter === adapter) return { hostMemory, pinned: checkpoint.tuning.pinned };
-  return { hostMemory, pinned: tuningCache && (await readTuning(tuningCache, adapter)) };
+  const { name, features } = await probeAdapter();
+  const recorded = checkpoint?.tuning.adapter === name ? checkpoint.tuning.pinned : undefined;
+  const pinned = recorded ?? (tuningCache ? await readTuning(tuningCache, name) : {});
+  return { hostMemory, pinned: usablePins(pinned, features) };
 }

@@ -95,7 +95,7 @@ test.each([
   ]);
 });
 
-test("integer results can be compared with the default variant's too", async () => {
+test("integer results can be compared with another variant's too", async () => {
   const tooLarge: Operation = { ...routing(300, 8), passes: [{ name: "forward", flops: 1e12, bytes: 0 }] };
   const verdict = await withRig({ quick: true }, (rig) => {
     const tuning = { adapterClass: rig.gpu.adapter.class };

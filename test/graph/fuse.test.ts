@@ -1,7 +1,7 @@
 // Whole models, fused, are checked against transformers. These are the cases in which fusing would be wrong.
 import { expect, test } from "vitest";
 import { add } from "../../src/graph/autodiff.ts";
-import { fuseAdditions } from "../../src/graph/fuse.ts";
+import { ADDITION, fuseAdditions } from "../../src/graph/fuse.ts";
 import { gelu } from "../../src/graph/ops/activation.ts";
 import { state } from "../../src/graph/tensor.ts";
 import { output, trace } from "../../src/graph/trace.ts";
@@ -12,7 +12,7 @@ import { resolveRecipe } from "../../src/train/recipe.ts";
 
 const tuning = { adapterClass: "gpu" };
 const x = state("x", [2, 4]);
-const countAdds = (programs) => programs.flat().filter((step) => step.kernel?.name === "add").length;
+const countAdds = (programs) => programs.flat().filter((step) => step.kernel?.name === ADDITION).length;
 const addsLeft = (build) => countAdds(fuseAdditions([trace(tuning, build)]));
 
 test.each(["llama", "mixtral"])("no addition is left in a %s's training step", (type) => {

@@ -2,9 +2,9 @@ import { expect, test } from "vitest";
 import packageJson from "../../package.json" with { type: "json" };
 import { profileRun } from "../../src/bench/profile.ts";
 import { readJson } from "../../src/io/text.ts";
-import { adapterName } from "../../src/train/cluster.ts";
 import { prepareRun } from "../../src/train/prepare.ts";
 import { writeTuning } from "../../src/train/tuning-cache.ts";
+import { probeAdapter } from "../../src/train/workers.ts";
 import { VERSION } from "../../src/version.ts";
 import { storeWithText, TINY, train } from "../support/runs.ts";
 
@@ -29,13 +29,14 @@ test("a run reads the cache once, and keeps its kernels when it resumes after th
   const weightsOf = (out) => store.read(`${out}/checkpoints/step-2/model.safetensors`);
 
   const pinned = { "rows: narrow": "tree-32" };
-  await writeTuning(tuningCache, await adapterName(), pinned);
+  const unusable = { "matmul: nt, small": "gone", "matmul: nn, small": "staged-64-f16", "no ladder": "naive" };
+  await writeTuning(tuningCache, (await probeAdapter()).name, { ...pinned, ...unusable });
   await run("whole", 2);
   expect(cache.reads).toBe(1);
   expect((await readJson(store, "whole/checkpoints/step-2/manifest.json")).tuning.pinned).toEqual(pinned);
 
   await run("resumed", 1);
-  await writeTuning(tuningCache, await adapterName(), { "rows: narrow": "thread" });
+  await writeTuning(tuningCache, (await probeAdapter()).name, { "rows: narrow": "thread" });
   await run("resumed", 2);
   await run("retuned", 2);
   expect(await weightsOf("resumed")).toEqual(await weightsOf("whole"));

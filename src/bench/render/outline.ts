@@ -40,6 +40,7 @@ export function outline(report: Report, comparison?: Comparison): Outline {
       `Shardlab ${version} in ${runtime}, ${dayOf(date)}`,
       `Adapter: ${adapter.name}${adapter.features.length > 0 ? `, with ${adapter.features.join(", ")}` : ""}`,
       `Measured ceilings: ${figure(ceilings.gflops)} GFLOP/s and ${figure(ceilings.gbPerSecond)} GB/s`,
+      ...Object.entries(report.tuned ?? {}).map(([situation, name]) => `Tuned default for ${situation}: ${name}`),
     ],
     warnings: warningsOf(report, comparison),
     failures: report.kernels
@@ -85,7 +86,7 @@ function tabulate<Result>(
 
 function resultSections({ ceilings, kernels, models, collectives, layouts }: Report): Section[] {
   const footnote = kernels.some(({ checkedAt }) => checkedAt === "a smaller size")
-    ? " A * means checked against float64 at a smaller size, and against the default variant at this one."
+    ? " A * means checked against float64 at a smaller size, and against another variant at this one."
     : "";
   return [
     {

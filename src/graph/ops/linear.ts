@@ -27,7 +27,7 @@ export function linear(x: Tensor, weight: Weight, offsets?: Tensor): Tensor {
   if (quadsIn(widthOf(x)) !== quadsIn(inWidth)) {
     throw new Error(`A linear layer of width ${inWidth} was given ${x.storage.name}, of width ${widthOf(x)}.`);
   }
-  const y = empty("a projection", [rows, outWidth]);
+  const y = empty(`a projection to width ${outWidth}`, [rows, outWidth]);
   const matrix = weight.value();
   matmul({ layout: "nt", m: rows, n: outWidth, k: inWidth, groups }, x, matrix, y, offsets);
   onBackward([y], ([dY]) => {

@@ -29,8 +29,9 @@ const ENOUGH_TILES = { software: 32, apple: 128, gpu: 128 };
 const MIN_SPLIT_LENGTH = 256;
 const MAX_SPLITS_FOR_SPEED = 32;
 
-/** The tuner finds a winner for each of these. A large output fills a GPU with the largest tile. */
-export function matmulSituation({ layout, m, n }: MatmulSpec): string {
+/** The tuner finds a winner for the small and the large of each layout. A large output fills a GPU with the largest tile. */
+export function matmulSituation({ layout, m, n, groups }: MatmulSpec): string {
+  if (groups !== undefined) return "grouped";
   return `${layout}, ${m === 1 ? "one row" : m * n >= 2 ** 19 ? "large" : "small"}`;
 }
 

@@ -1,0 +1,25 @@
+import { type AdapterSummary, nameOf, optionalFeatures, requestAdapter } from "../gpu/adapter.ts";
+
+/**
+ * A worker lets go of the GPU's driver some time after it is terminated, and in Deno a process that exits meanwhile
+ * can crash. So we hold an adapter for good, which keeps the driver loaded, and a timer while workers wind down.
+ */
+const held: { adapter?: GPUAdapter; windingDown?: Promise<unknown> } = {};
+const WIND_DOWN_MS = { base: 300, perWorker: 30 };
+
+/** Resolves when it is safe to exit. */
+export async function workersGone(): Promise<void> {
+  await held.windingDown;
+}
+
+/** The adapter that workers will get. Call this before starting any. */
+export async function probeAdapter(): Promise<Pick<AdapterSummary, "name" | "features">> {
+  held.adapter ??= await requestAdapter();
+  return { name: nameOf(held.adapter), features: optionalFeatures(held.adapter) };
+}
+
+export function terminateAll(workers: readonly Worker[]): void {
+  for (const worker of workers) worker.terminate();
+  const ms = WIND_DOWN_MS.base + WIND_DOWN_MS.perWorker * workers.length;
+  held.windingDown = Promise.all([held.windingDown, new Promise((resolve) => setTimeout(resolve, ms))]);
+}
