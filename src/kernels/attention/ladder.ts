@@ -26,7 +26,7 @@ function defaultVariant(tuning: Tuning, { queryLength, headDim }: AttentionSpec)
   if (queryLength === 1) return "registers-1"; // Decoding has no second query to share a load with.
   if (tuning.adapterClass !== "software") return "staged";
   // Compile time grows with rows × head size, and only long sequences and dear loads repay more of it.
-  const affordable = (queryLength >= 512 ? 64 : 32) * (usesMirrors(tuning) ? 1 : 2);
+  const affordable = (queryLength >= 128 ? 64 : 32) * (usesMirrors(tuning) ? 1 : 2);
   return `registers-${[4, 2].find((rows) => rows * headDim <= affordable) ?? 1}`;
 }
 
