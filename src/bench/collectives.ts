@@ -1,7 +1,7 @@
 /** `bench parallel`, first half: each collective from device to device, as a readback, messages and an upload. */
 import { type Remote, transfer, wrap } from "comlink";
 import { range } from "../kernels/kernel.ts";
-import { probeAdapter, terminateAll } from "../train/workers.ts";
+import { connect, probeAdapter, terminateAll } from "../train/workers.ts";
 import { COLLECTIVES, type CollectiveName, type CollectiveRank } from "./collective-rank.ts";
 import type { CollectiveOpener } from "./collective-worker.ts";
 import { isWanted, type Job, type Plan } from "./plan.ts";
@@ -45,7 +45,7 @@ async function timeCollectives(rig: Rig, count: number, trials: readonly Trial[]
   const all = <T>(replies: Promise<T>[]): Promise<T[]> => Promise.race([crashed.promise, Promise.all(replies)]);
   let ranks: Remote<CollectiveRank>[] = [];
   try {
-    const opening = connectAll(count).map((peers, index) =>
+    const opening = connect(count, () => range(count)).map((peers, index) =>
       wrap<CollectiveOpener>(workers[index]).open(index, transfer(peers, [...peers.values()])),
     );
     ranks = (await all(opening)) as Remote<CollectiveRank>[];
@@ -66,17 +66,4 @@ async function timeCollectives(rig: Rig, count: number, trials: readonly Trial[]
     await all(ranks.map((rank) => rank.close())).catch(() => {}); // The first fault is the one to report.
     terminateAll(workers);
   }
-}
-
-/** For each rank, its end of a channel to every other. */
-function connectAll(count: number): Map<number, MessagePort>[] {
-  const ports = range(count).map(() => new Map<number, MessagePort>());
-  for (const rank of range(count)) {
-    for (const peer of range(rank)) {
-      const { port1, port2 } = new MessageChannel();
-      ports[rank].set(peer, port1);
-      ports[peer].set(rank, port2);
-    }
-  }
-  return ports;
 }

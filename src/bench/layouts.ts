@@ -2,7 +2,7 @@
 import { countWorkers, type Layout } from "../parallel/layout.ts";
 import type { RankEvent } from "../parallel/recorder.ts";
 import type { StepResult } from "../train/cluster.ts";
-import { rehearse } from "../train/rehearse.ts";
+import { idealBubble, rehearse } from "../train/rehearse.ts";
 import { describeShape, familyOf, type ModelShape, recipeOf, SHAPES } from "./model-shapes.ts";
 import { isWanted, type Job, type Plan } from "./plan.ts";
 import type { LayoutResult } from "./report.ts";
@@ -70,8 +70,7 @@ async function timeLayout({ effort }: Rig, { tuning, hostMemory }: Plan, trial: 
     const [samples] = await takeTurns([work], effort);
     const steps = recorded.slice(-samples.length).flat();
     const medianMs = (kind: RankEvent["kind"]): number => timingOf(steps.map((step) => msOf(step, kind) / workers)).ms;
-    const { pp, virtualStages } = recipe.parallel;
-    const ideal = (pp - 1) / (virtualStages * (recipe.data.globalBatch / recipe.data.microBatch));
+    const ideal = idealBubble(recipe);
     const timeline = trial.showsBubble ? await rehearse(run.cluster, run.batch, REHEARSALS) : undefined;
     return {
       id: idOf(trial),

@@ -1,5 +1,6 @@
 /** `bench models`: whole training steps on one rank. */
 import type { Pinned } from "../kernels/tuning.ts";
+import { sizeOf as parametersIn } from "../train/whole-tensors.ts";
 import { describeShape, familyOf, flopsPerStep, type ModelShape, recipeOf, SHAPES } from "./model-shapes.ts";
 import { isWanted, type Job, type Plan, type Tier } from "./plan.ts";
 import type { ModelResult } from "./report.ts";
@@ -107,7 +108,7 @@ function meterOf({ waitMs }: Rig, trial: Trial, run: TrialRun, firstStepMs: numb
       id: idOf(trial),
       family: familyOf(shape),
       size: sizeOf(trial),
-      parameters: run.cluster.specs.reduce((sum, spec) => sum + spec.shape.reduce((a, b) => a * b), 0),
+      parameters: run.cluster.specs.reduce((sum, spec) => sum + parametersIn(spec), 0),
       tokensPerStep: shape.batch * shape.seqLength,
       flopsPerStep: flopsPerStep(shape),
       time: timingOf(samples),

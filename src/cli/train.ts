@@ -8,6 +8,7 @@ import { deviceFor } from "../train/device.ts";
 import type { StepMetrics } from "../train/metrics.ts";
 import { prepareRun, tokenizerOf } from "../train/prepare.ts";
 import type { Overrides, RecipeInput } from "../train/recipe-fields.ts";
+import { idealBubble } from "../train/rehearse.ts";
 import { RunFolder } from "../train/run-folder.ts";
 import { Trainer } from "../train/trainer.ts";
 import { absolutePath, displayPath, hostOptions, interruptSignal, store } from "./host.ts";
@@ -118,12 +119,11 @@ async function runToEnd(trainer: Trainer, out: string, trace?: TraceFile): Promi
 }
 
 async function replay(trainer: Trainer): Promise<Timeline> {
-  const { parallel, data } = trainer.recipe;
   note("Timing each rank alone, for the replayed timeline.");
   const timeline = await trainer.replayTimeline();
-  const ideal = (parallel.pp - 1) / parallel.virtualStages / (data.globalBatch / parallel.dp / data.microBatch);
+  const ideal = idealBubble(trainer.recipe);
   const [replayed, withEqualStages] = [timeline.bubble, ideal].map((share) => `${Math.round(100 * share)}%`);
-  if (parallel.pp > 1) {
+  if (trainer.recipe.parallel.pp > 1) {
     note(
       `With a device each, ranks would idle for ${replayed} of their working time (${withEqualStages} with equal stages).`,
     );

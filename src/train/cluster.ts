@@ -12,7 +12,7 @@ import type { Rank, RankSetup, RankSummary, StepReport } from "./rank.ts";
 import type { RankOpener } from "./rank-worker.ts";
 import { weightSpecs } from "./stages.ts";
 import { Watchdog } from "./watchdog.ts";
-import { probeAdapter, terminateAll } from "./workers.ts";
+import { connect, probeAdapter, terminateAll } from "./workers.ts";
 
 /** How long ranks get to put their devices down before their workers are ended anyway. */
 const CLOSING_MS = 3000;
@@ -59,7 +59,7 @@ export class Cluster {
     const cluster = new Cluster(setup);
     const { workers, ranks, watchdog } = cluster;
     const share = { ...setup, hostMemory: setup.hostMemory && setup.hostMemory / workers.length };
-    const allPeers = connect(cluster.layout);
+    const allPeers = connect(workers.length, (rank) => peersOf(cluster.layout, rank));
     await cluster.settle(
       workers.map(async (worker, rank) => {
         const lines = { rank, peers: allPeers[rank], watchdog: watchdog.connect() };
@@ -134,17 +134,4 @@ export class Cluster {
     terminateAll(this.workers);
     this.watchdog.close();
   }
-}
-
-/** For each rank, its end of a channel to each of its peers. */
-function connect(layout: Layout): Map<number, MessagePort>[] {
-  const ports = range(countWorkers(layout)).map(() => new Map<number, MessagePort>());
-  for (const [rank, own] of ports.entries()) {
-    for (const peer of peersOf(layout, rank).filter((other) => other > rank)) {
-      const { port1, port2 } = new MessageChannel();
-      own.set(peer, port1);
-      ports[peer].set(rank, port2);
-    }
-  }
-  return ports;
 }

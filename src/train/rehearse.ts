@@ -3,6 +3,8 @@ import type { Batch } from "../data/batch.ts";
 import type { Deed } from "../parallel/recorder.ts";
 import { replayTimeline, type Timeline } from "../parallel/timeline.ts";
 import type { Cluster } from "./cluster.ts";
+import type { Recipe } from "./recipe-fields.ts";
+import { countMicroBatches } from "./step-runner.ts";
 import { Turns } from "./turns.ts";
 
 /** The first may have to compile the kernels, and a busy machine can spoil another. */
@@ -17,4 +19,10 @@ export async function rehearse(cluster: Cluster, batch: Batch, rounds = REHEARSA
     rehearsals.push(recordings.map(({ deeds }) => deeds));
   }
   return replayTimeline(rehearsals);
+}
+
+/** The bubble that a replay would give if all stages took equally long. */
+export function idealBubble(recipe: Recipe): number {
+  const { pp, virtualStages } = recipe.parallel;
+  return (pp - 1) / (virtualStages * countMicroBatches(recipe));
 }

@@ -60,7 +60,7 @@ function timed(recorder: Recorder | undefined, activity: Activity, run: () => Pr
   return recorder ? recorder.during(activity, run) : run();
 }
 
-function countMicroBatches({ data, parallel }: Recipe): number {
+export function countMicroBatches({ data, parallel }: Recipe): number {
   return data.globalBatch / parallel.dp / data.microBatch;
 }
 

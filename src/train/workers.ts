@@ -1,4 +1,5 @@
 import { type AdapterSummary, nameOf, optionalFeatures, requestAdapter } from "../gpu/adapter.ts";
+import { range } from "../kernels/kernel.ts";
 
 /**
  * A worker lets go of the GPU's driver some time after it is terminated, and in Deno a process that exits meanwhile
@@ -22,4 +23,17 @@ export function terminateAll(workers: readonly Worker[]): void {
   for (const worker of workers) worker.terminate();
   const ms = WIND_DOWN_MS.base + WIND_DOWN_MS.perWorker * workers.length;
   held.windingDown = Promise.all([held.windingDown, new Promise((resolve) => setTimeout(resolve, ms))]);
+}
+
+/** For each of `count` ranks, its end of a channel to each of its peers. */
+export function connect(count: number, peersOf: (rank: number) => number[]): Map<number, MessagePort>[] {
+  const ports = range(count).map(() => new Map<number, MessagePort>());
+  for (const [rank, own] of ports.entries()) {
+    for (const peer of peersOf(rank).filter((other) => other > rank)) {
+      const { port1, port2 } = new MessageChannel();
+      own.set(peer, port1);
+      ports[peer].set(rank, port2);
+    }
+  }
+  return ports;
 }
