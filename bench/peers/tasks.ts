@@ -1,5 +1,5 @@
 /** What is timed, with the inputs that every contender gets. */
-import { type Batch, collate } from "../../src/data/batch.ts";
+import { type CollatedTokens, collate } from "../../src/data/batch.ts";
 import { normals, randomKey, uniformAt } from "../../src/data/random.ts";
 import { range } from "../../src/kernels/kernel.ts";
 import type { Layout } from "../../src/kernels/matmul/spec.ts";
@@ -22,7 +22,7 @@ export interface StepTask {
   suite: "steps";
   title: string;
   recipe: Recipe;
-  batch: Batch;
+  batch: CollatedTokens;
   inputs: Record<string, HostTensor>;
 }
 

@@ -36,6 +36,10 @@ export interface Primitives {
   embedding(spec: WeightSpec): (ids: Tensor) => Tensor;
   head(spec: WeightSpec): Head;
   attention(name: string): (inputs: AttentionInputs) => Tensor;
+  /** From a row for each token of the residual stream, which may be a part, to one for each of the batch. No gradient. */
+  wholeBatch(rows: Tensor): Tensor;
+  /** From a row for each token of the batch, whose sequences may be parts, to one for each of theirs. No gradient. */
+  wholeSequences(rows: Tensor, sequences: number): Tensor;
   /** Adds the rows of `values` to the step's figure of that name. */
   report(name: string, values: Tensor): void;
 }
@@ -73,6 +77,8 @@ export function plainPrimitives(weights: Weights, tallies: Tallies): Primitives 
       };
     },
     attention: () => attention,
+    wholeBatch: (rows) => rows,
+    wholeSequences: (rows) => rows,
     report: (name, values) => tallies.add(name, values),
   };
 }

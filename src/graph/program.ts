@@ -23,7 +23,7 @@ export interface Launch {
 
 /** What one replay is given, and what it gives back, by name. */
 export interface Io {
-  inputs: Record<string, ArrayBufferView>;
+  inputs: Record<string, Uint32Array | Float32Array>;
   outputs: Record<string, ArrayBuffer>;
 }
 

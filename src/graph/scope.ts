@@ -1,5 +1,6 @@
 import type { Weight } from "./autodiff.ts";
 import type { AttentionInputs } from "./ops/attention.ts";
+import { addBias } from "./ops/linear.ts";
 import type { Experts, Routing } from "./ops/moe.ts";
 import type { Head, Mixture, Primitives } from "./primitives.ts";
 import type { Tensor } from "./tensor.ts";
@@ -32,7 +33,14 @@ export class Scope {
     return this.primitives.linear(this.stack(projections));
   }
 
-  /** The same for each of the experts `ids`, over rows that are sorted by expert. */
+  /** One projection with a bias, under this scope's own name. It is not for sharding. */
+  biasedLinear(from: number, to: number, std: number): (x: Tensor) => Tensor {
+    const project = this.primitives.linear([this.matrix(to, from, std)]);
+    const bias = this.vector("bias", to, 0);
+    return (x) => addBias(project(x), bias);
+  }
+
+  /** A `linear` for each of the experts `ids`, over rows that are sorted by expert. */
   expertLinear(ids: readonly number[], projections: Projections): Experts {
     return this.primitives.expertLinear(ids.map((id) => this.at(id).stack(projections)));
   }
@@ -55,6 +63,14 @@ export class Scope {
 
   attention(): (inputs: AttentionInputs) => Tensor {
     return this.primitives.attention(this.path);
+  }
+
+  wholeBatch(rows: Tensor): Tensor {
+    return this.primitives.wholeBatch(rows);
+  }
+
+  wholeSequences(rows: Tensor, sequences: number): Tensor {
+    return this.primitives.wholeSequences(rows, sequences);
   }
 
   report(name: string, values: Tensor): void {

@@ -4,8 +4,10 @@ import type { WeightSpec } from "./weights.ts";
  * How tensor parallelism treats a weight. Megatron writes matrices the other way up, so its column-parallel layer is
  * cut by "output" here, and its row-parallel layer by "input". A "partial" weight is whole on every rank but sits
  * inside a block that is cut, so its gradients need summing. Weights that the table leaves out are simply replicated.
+ * "cross" is cut by output too, but reads cross-attention's source, which every rank has whole. That source gets only
+ * a part of its gradient, so the weights that make it are "partial".
  */
-export type Split = "output" | "input" | "vocabulary" | "partial";
+export type Split = "output" | "cross" | "input" | "vocabulary" | "partial";
 
 /** All that a family says about sharding. It is data: models import nothing parallel. */
 export interface ShardingTable {

@@ -2,7 +2,7 @@
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
 import { type Tuning, usesMirrors } from "../kernels/tuning.ts";
 import type { Operand, Program, Step, Transfer } from "./program.ts";
-import { bytesOf, type DType, type Shape, type Tensor } from "./tensor.ts";
+import { bytesOf, type DType, padRows, type Shape, type Tensor } from "./tensor.ts";
 
 interface Trace {
   readonly tuning: Tuning;
@@ -97,10 +97,15 @@ export function transfer(step: Omit<Transfer, "kind" | "label">): void {
   currentTrace().steps.push({ kind: "transfer", label: currentLabel(), ...step });
 }
 
-/** A tensor that each replay fills from `io.inputs[name]`. */
-export function input(name: string, shape: Shape, dtype: DType): Tensor {
+/** A tensor that each replay fills from `io.inputs[name]`, whose rows are dense. It may skip that many rows or elements. */
+export function input(name: string, shape: Shape, dtype: DType, skip = 0): Tensor {
   const tensor = empty(name, shape, dtype);
-  transfer({ name: `input ${name}`, reads: [], writes: [tensor], run: (_, io) => [io.inputs[name]] });
+  const [count, width = 1] = shape;
+  const run: Transfer["run"] = (_, io) => {
+    const values = io.inputs[name].subarray(skip * width, (skip + count) * width);
+    return [shape.length > 1 ? padRows(values as Float32Array, width) : values];
+  };
+  transfer({ name: `input ${name}`, reads: [], writes: [tensor], run });
   return tensor;
 }
 

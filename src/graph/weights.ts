@@ -44,8 +44,8 @@ export interface Piece {
   start: number;
 }
 
-/** What a bucket keeps for each weight. The last two are AdamW's moments. */
-export const STATE_KINDS = ["weights", "gradients", "means", "variances"] as const;
+/** What a bucket keeps for each weight. Means and variances are AdamW's moments, and averages the weights' own. */
+export const STATE_KINDS = ["weights", "gradients", "means", "variances", "averages"] as const;
 
 export type StateKind = (typeof STATE_KINDS)[number];
 

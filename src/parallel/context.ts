@@ -12,10 +12,10 @@ import {
   outputGradient,
 } from "../graph/ops/attention.ts";
 import type { Primitives } from "../graph/primitives.ts";
-import type { Tensor } from "../graph/tensor.ts";
+import { bytesOf, rowsOf, type Tensor, widthOf } from "../graph/tensor.ts";
 import { empty } from "../graph/trace.ts";
-import { evenPart, type Range } from "../kernels/kernel.ts";
-import { shift } from "./collectives.ts";
+import { evenPart, type Range, range } from "../kernels/kernel.ts";
+import { allGather, concatenate, shift } from "./collectives.ts";
 import { exchange, summed } from "./exchange.ts";
 import type { Group, Mesh } from "./mesh.ts";
 
@@ -33,10 +33,32 @@ export function withContextParallelism(inner: Primitives, mesh: Mesh): Primitive
   if (group.size === 1) return inner;
   return {
     ...inner,
-    attention: () => (inputs) => ringAttention(group, inputs),
+    attention(name) {
+      const attend = inner.attention(name);
+      // Every rank has all the keys of a cross-attention.
+      return (inputs) => (inputs.mask.keys === inputs.mask.queries ? ringAttention(group, inputs) : attend(inputs));
+    },
+    wholeSequences: (rows, sequences) => gatherSequences(group, rows, sequences),
     // The loss is a product of sums over a whole sequence, so the sums come first.
     balanceLoss: (routing, loads, weight) => inner.balanceLoss(routing, summed(group, loads), weight),
   };
+}
+
+function gatherSequences(group: Group, rows: Tensor, sequences: number): Tensor {
+  const whole = empty("the whole sequences' rows", [group.size * rowsOf(rows), widthOf(rows)]);
+  const chunkBytes = bytesOf(rows) / sequences / 2;
+  exchange(group, { name: "all-gather", reads: [rows], writes: [whole] }, async ([data]) => {
+    const all = await allGather(group, data); // [rank, sequence, early or late chunk]
+    const chunk = (rank: number, sequence: number, side: number): Uint8Array =>
+      new Uint8Array(all, (2 * (rank * sequences + sequence) + side) * chunkBytes, chunkBytes);
+    const ranks = range(group.size);
+    const inOrder = range(sequences).flatMap((sequence) => [
+      ...ranks.map((rank) => chunk(rank, sequence, 0)),
+      ...ranks.toReversed().map((rank) => chunk(rank, sequence, 1)),
+    ]);
+    return [concatenate(inOrder)];
+  });
+  return whole;
 }
 
 function ringAttention(group: Group, home: AttentionInputs): Tensor {

@@ -10,10 +10,16 @@ import type { Primitives } from "../graph/primitives.ts";
 import { moduleOf, type ShardingTable } from "../graph/sharding.ts";
 import { rowsOf, type Tensor, widthOf } from "../graph/tensor.ts";
 import { tagged, type WeightSpec } from "../graph/weights.ts";
-import { ceilDiv, evenPart } from "../kernels/kernel.ts";
+import { ceilDiv, evenPart, type Range } from "../kernels/kernel.ts";
 import { gatheredRows, paired, scatteredRows, summed, unchanged } from "./exchange.ts";
 import type { Mesh } from "./mesh.ts";
 import { TAGS } from "./tags.ts";
+
+/** Of a batch's tokens, those that this rank's residual stream holds. */
+export function ownStream(mesh: Mesh, tokens: number): Range {
+  const { size, index } = mesh.along("tp");
+  return mesh.layout.sp ? evenPart(tokens, size, index) : { start: 0, count: tokens };
+}
 
 export function withTensorParallelism(inner: Primitives, mesh: Mesh, { splits }: ShardingTable): Primitives {
   const group = mesh.along("tp");
@@ -55,9 +61,10 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, { splits }:
     },
     // Every rank routes every token, and their gradients are about to be summed.
     balanceLoss: (routing, loads, weight) => inner.balanceLoss(routing, loads, weight / group.size),
+    wholeBatch: (rows) => (sp ? gatheredRows(group, rows) : rows),
     embedding(spec) {
       const embed = inner.embedding(shard(spec)); // Zeros for the ids of other ranks.
-      return (ids) => leave(embed(ids));
+      return splits[moduleOf(spec)] === "vocabulary" ? (ids) => leave(embed(ids)) : embed;
     },
     head(spec) {
       const head = inner.head(shard(spec));

@@ -36,3 +36,7 @@ export function gelu(x: Tensor, form: GeluForm): Tensor {
   );
   return y;
 }
+
+export function silu(x: Tensor): Tensor {
+  return gelu(x, "logistic");
+}

@@ -1,17 +1,19 @@
-import { type AdamSettings, adamwKernel, clipKernel } from "../../kernels/adamw/kernel.ts";
+import { type AdamSettings, adamwKernel, averageKernel, clipKernel } from "../../kernels/adamw/kernel.ts";
 import { SQUARES } from "../../kernels/reduce/kernel.ts";
 import { zeros } from "../autodiff.ts";
 import { quadsOf, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, empty, launch } from "../trace.ts";
 import { sumTerms } from "./reduce.ts";
 
-/** Four tensors of one shape, and the decay that applies to them. */
+/** Tensors of one shape, and the decay that applies to them. */
 export interface AdamGroup {
   weights: Tensor;
   gradients: Tensor;
   means: Tensor;
   variances: Tensor;
   weightDecay: number;
+  /** A moving average of the weights, to keep up. */
+  average?: { tensor: Tensor; decay: number };
 }
 
 /** Column sums of the squares of matrices that are all `width` wide. Together they make the squared norm. */
@@ -32,8 +34,11 @@ export function adamw(
 ): Tensor {
   const verdict = empty("the verdict on the gradient", [3]);
   launch(clipKernel(widthOf(squares), settings), { squares, verdict, progress });
-  for (const { weightDecay, ...tensors } of groups) {
+  for (const { weightDecay, average, ...tensors } of groups) {
     launch(adamwKernel(quadsOf(tensors.weights), settings, weightDecay), { ...tensors, lr, verdict, progress });
+    if (!average) continue;
+    const { weights } = tensors;
+    launch(averageKernel(quadsOf(weights), average.decay), { weights, averages: average.tensor, verdict, progress });
   }
   return verdict;
 }

@@ -1,3 +1,4 @@
+import { broadcastKernel } from "../../kernels/copy/kernel.ts";
 import { quadsIn } from "../../kernels/kernel.ts";
 import { matmulKernel } from "../../kernels/matmul/kernel.ts";
 import { chooseMatmul, chooseSplits } from "../../kernels/matmul/ladder.ts";
@@ -37,6 +38,16 @@ export function linear(x: Tensor, weight: Weight, offsets?: Tensor): Tensor {
       matmul({ layout: "nn", m: rows, n: inWidth, k: outWidth, groups }, dY, matrix, dX, offsets);
       return dX;
     });
+  });
+  return y;
+}
+
+export function addBias(x: Tensor, bias: Weight): Tensor {
+  const y = empty("a sum with a bias", x.shape);
+  launch(broadcastKernel(rowsOf(x), widthOf(x)), { x: bias.value(), y: { tensor: y, addend: x } });
+  onBackward([y], ([dY]) => {
+    sumRows(dY, addTo(bias.gradient()));
+    addGradient(x, () => dY);
   });
   return y;
 }

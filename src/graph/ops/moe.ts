@@ -1,20 +1,30 @@
-/** A dropless, sparse mixture of experts: each token is computed by just the experts that it picks. */
+/** A dropless, sparse mixture of experts: each token is computed by just the experts that it is routed to. */
+
 import { balanceKernel, expertLoadKernel } from "../../kernels/moe/balance.ts";
+import {
+  affinityGradientKernel,
+  affinityKernel,
+  expertChoiceKernel,
+  mostAssignments,
+} from "../../kernels/moe/expert-choice.ts";
 import { combineGradientKernel, combineKernel, spreadKernel } from "../../kernels/moe/permute.ts";
 import { type RoutingSpec, topKGradientKernel, topKKernel } from "../../kernels/moe/routing.ts";
 import { sortCountKernel, sortCounts, sortPlaceKernel } from "../../kernels/moe/sort.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { currentTuning, empty, launch } from "../trace.ts";
+import type { Mask } from "./attention.ts";
 
 export interface Routing {
   spec: RoutingSpec;
   /** [tokens, experts] */
   logits: Tensor;
-  /** [tokens · topK]: each assignment's expert, or NONE for padding. */
+  /** [tokens · topK]: each assignment's expert, or NONE if it is unused. */
   choices: Tensor;
   /** [tokens · topK] */
   gates: Tensor;
+  /** The most assignments that can be in use. */
+  capacity: number;
 }
 
 /** Takes rows sorted by expert, and the offsets at which each expert's start. */
@@ -32,7 +42,44 @@ export function routeTopK(logits: Tensor, segments: Tensor, topK: number): Routi
       return dLogits;
     }),
   );
-  return { spec, logits, choices, gates };
+  return { spec, logits, choices, gates, capacity: spec.tokens * topK };
+}
+
+export interface ExpertChoice {
+  /** Its queries are these tokens and its keys those of the whole sequences, with their indices as positions. */
+  samples: Mask;
+  /** The most samples in a sequence. */
+  perSequence: number;
+  /** How many experts take a token, on average. */
+  capacity: number;
+  /** From rows for these tokens to rows for the whole sequences. */
+  gather(rows: Tensor): Tensor;
+}
+
+/** Each expert takes the tokens of each sample that suit it best, so the load is even with no balance loss. */
+export function routeByExpertChoice(logits: Tensor, { samples, perSequence, capacity, gather }: ExpertChoice): Routing {
+  const [tokens, experts] = logits.shape;
+  const spec = { tokens, experts, capacity, sequences: samples.shape.sequences, length: samples.shape.keyLength };
+  const own = empty("the affinities", logits.shape);
+  const choices = empty("the chosen tokens", [tokens * experts], "u32");
+  const gates = empty("the gates", [tokens * experts]);
+  launch(affinityKernel(spec), { logits, affinities: own });
+  const where = { places: samples.queries.positions, spans: samples.spans("queries") };
+  launch(expertChoiceKernel(spec, currentTuning()), { affinities: gather(own), ...where, choices, gates });
+  onBackward([gates], ([dGates]) =>
+    addGradient(logits, () => {
+      const dLogits = empty("the router's gradient", logits.shape);
+      launch(affinityGradientKernel(spec), { gates, d_gates: dGates, d_logits: dLogits });
+      return dLogits;
+    }),
+  );
+  return {
+    spec: { tokens, experts, topK: experts },
+    logits,
+    choices,
+    gates,
+    capacity: mostAssignments(spec, perSequence),
+  };
 }
 
 export function sortByExpert({ spec, choices }: Routing): { slots: Tensor; offsets: Tensor } {
@@ -47,11 +94,11 @@ export function sortByExpert({ spec, choices }: Routing): { slots: Tensor; offse
 
 /** Sorts copies of the tokens by expert, runs the experts, and sums each token's results by its gates. */
 export function mixExperts(x: Tensor, routing: Routing, experts: Experts): Tensor {
-  const { choices, gates } = routing;
+  const { choices, gates, capacity } = routing;
   const { slots, offsets } = sortByExpert(routing);
-  const spec = { tokens: rowsOf(x), topK: routing.spec.topK, width: widthOf(x) };
+  const spec = { tokens: rowsOf(x), topK: routing.spec.topK, width: widthOf(x), capacity };
 
-  const sorted = empty("the experts' inputs", [widthOf(choices), spec.width]);
+  const sorted = empty("the experts' inputs", [capacity, spec.width]);
   launch(spreadKernel(spec), { x, slots, rows: sorted });
   onBackward([sorted], ([dSorted]) =>
     addGradient(x, () => {

@@ -1,35 +1,63 @@
-import { GAIN_GRADIENT, type NormSpec, normGradientKernel, normKernel } from "../../kernels/norm/kernel.ts";
+import {
+  gainGradient,
+  type NormSpec,
+  normGradientKernel,
+  normKernel,
+  stretchGradient,
+} from "../../kernels/norm/kernel.ts";
+import { VALUES } from "../../kernels/reduce/kernel.ts";
 import { addGradient, onBackward, type Weight } from "../autodiff.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, currentTuning, empty, launch } from "../trace.ts";
+import type { Modulation } from "./modulation.ts";
 import { sumRows, sumTerms } from "./reduce.ts";
 
-export function rmsNorm(x: Tensor, gain: Weight, eps: number): Tensor {
-  return normalize(x, gain, undefined, { eps, subtractsMean: false, gainOffset: 0 });
+/** Makes a norm adaptive: y · (1 + scale) + shift, by the two vectors of these names. */
+export interface Adaptation {
+  modulation: Modulation;
+  shift: string;
+  scale: string;
+}
+
+export function rmsNorm(x: Tensor, gain: Weight, eps: number, adaptation?: Adaptation): Tensor {
+  return normalize(x, { gain, adaptation }, { eps, subtractsMean: false, gainOffset: 0 });
 }
 
 /** A zero-centred gain multiplies by 1 + gain. */
 export function layerNorm(x: Tensor, gain: Weight, bias: Weight, eps: number, isZeroCentred = false): Tensor {
-  return normalize(x, gain, bias, { eps, subtractsMean: true, gainOffset: Number(isZeroCentred) });
+  return normalize(x, { gain, bias }, { eps, subtractsMean: true, gainOffset: Number(isZeroCentred) });
+}
+
+/** adaLN: a LayerNorm with no weights of its own. */
+export function adaptiveLayerNorm(x: Tensor, eps: number, adaptation: Adaptation): Tensor {
+  return normalize(x, { adaptation }, { eps, subtractsMean: true, gainOffset: 1 });
 }
 
 function normalize(
   x: Tensor,
-  gainWeight: Weight,
-  bias: Weight | undefined,
+  { gain, bias, adaptation }: { gain?: Weight; bias?: Weight; adaptation?: Adaptation },
   options: Pick<NormSpec, "eps" | "subtractsMean" | "gainOffset">,
 ): Tensor {
-  const spec = { ...options, rows: rowsOf(x), width: widthOf(x), hasBias: bias !== undefined };
-  const gain = gainWeight.value();
+  const modulation = adaptation?.modulation;
+  const adaptive = adaptation && {
+    vector_count: adaptation.modulation.spec.vectorCount,
+    shift: adaptation.modulation.indexOf(adaptation.shift),
+    stretch: adaptation.modulation.indexOf(adaptation.scale),
+  };
+  const spec = { ...options, rows: rowsOf(x), width: widthOf(x), hasGain: !!gain, hasBias: !!bias, adaptive };
   const y = empty("a norm", x.shape);
   const stats = empty("a norm's statistics", [spec.rows, 2]);
-  launch(normKernel(spec, currentTuning()), { x, gain, bias: bias?.value(), y, stats });
+  const saved = { x, stats, gain: gain?.value(), vectors: modulation?.vectors, owners: modulation?.members.owners };
+  launch(normKernel(spec, currentTuning()), { ...saved, bias: bias?.value(), y });
   onBackward([y], ([dY]) => {
-    sumTerms(GAIN_GRADIENT, { x, stats, d_y: dY }, x.shape, addTo(gainWeight.gradient()));
+    const operands = { ...saved, d_y: dY };
+    if (gain) sumTerms(gainGradient(spec), operands, x.shape, addTo(gain.gradient()));
     if (bias) sumRows(dY, addTo(bias.gradient()));
+    adaptation?.modulation.setGradient(adaptation.shift, VALUES, { x: dY });
+    adaptation?.modulation.setGradient(adaptation.scale, stretchGradient(spec), operands);
     addGradient(x, () => {
       const dX = empty("a norm's gradient", x.shape);
-      launch(normGradientKernel(spec, currentTuning()), { x, gain, stats, d_y: dY, d_x: dX });
+      launch(normGradientKernel(spec, currentTuning()), { ...operands, d_x: dX });
       return dX;
     });
   });

@@ -5,7 +5,7 @@ import { type Destination, empty, launch } from "../trace.ts";
 /** Sums a term down the columns of operands shaped `[rows, width]`, in as many passes as it takes. */
 export function sumTerms<Name extends string>(
   term: Term<Name>,
-  operands: Record<Name, Tensor>,
+  operands: Record<Name, Tensor | undefined>,
   [rows, width]: readonly number[],
   into: Destination,
 ): void {

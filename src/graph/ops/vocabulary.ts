@@ -42,6 +42,14 @@ export function embedding(ids: Tensor, blocks: readonly VocabularyBlock[]): Tens
   return y;
 }
 
+/** The same from a table of constants. */
+export function lookUp(ids: Tensor, table: Tensor): Tensor {
+  const [tokens, width] = [widthOf(ids), widthOf(table)];
+  const y = empty("rows of a table", [tokens, width]);
+  launch(embeddingKernel({ tokens, width, firstId: 0, ids: rowsOf(table) }), { ids, table, y });
+  return y;
+}
+
 export interface Targets {
   /** [tokens]: each row's next token, or NONE. */
   ids: Tensor;

@@ -52,8 +52,11 @@ export function swigluGradientKernel(rows: number, width: number): Kernel<"gate_
   };
 }
 
-/** GELU is x · Φ(x). "erf" is the true normal distribution, and "tanh" the approximation that GPT-2 and DiT use. */
-export type GeluForm = "erf" | "tanh";
+/**
+ * GELU is x · Φ(x). "erf" is the true normal distribution, and "tanh" the approximation that GPT-2 and DiT use.
+ * With the "logistic" distribution it is SiLU.
+ */
+export type GeluForm = "erf" | "tanh" | "logistic";
 
 /** Each defines Φ as `cdf` and its derivative as `density`. */
 const GELU_FORMS: Record<GeluForm, string> = {
@@ -73,6 +76,11 @@ const GELU_FORMS: Record<GeluForm, string> = {
     // (1 + tanh(u)) / 2 is sigmoid(2u), which unlike tanh overflows on no GPU.
     fn cdf(x: vec4f) -> vec4f { return sigmoid(1.59576912 * (x + 0.044715 * x * x * x)); }
     fn density(x: vec4f) -> vec4f { return cdf(x) * cdf(-x) * 1.59576912 * (1 + 0.134145 * x * x); }`,
+  logistic: /* wgsl */ `
+    ${SIGMOID}
+
+    fn cdf(x: vec4f) -> vec4f { return sigmoid(x); }
+    fn density(x: vec4f) -> vec4f { return sigmoid(x) * sigmoid(-x); }`,
 };
 
 export function geluKernel(quads: number, form: GeluForm): Kernel<"x" | "y"> {

@@ -44,6 +44,10 @@ const DISTRIBUTIONS: Record<GeluForm, (x: number) => { cdf: number; density: num
     for (let term = x, odd = 3; series + term !== series; term *= (x * x) / odd, odd += 2) series += term;
     return { cdf: 0.5 + density * series, density };
   },
+  logistic(x) {
+    const cdf = 1 / (1 + Math.exp(-x));
+    return { cdf, density: cdf * (1 - cdf) };
+  },
   tanh(x) {
     const slope = Math.sqrt(2 / Math.PI);
     const tanh = Math.tanh(slope * (x + 0.044715 * x ** 3));

@@ -91,3 +91,23 @@ export function adamwKernel(
     flops: 64 * quads,
   };
 }
+
+/** After a step that was taken. Early on the average moves faster than `decay` says, to forget the random start. */
+export function averageKernel(quads: number, decay: number): Kernel<"weights" | "averages" | "verdict" | "progress"> {
+  return {
+    name: "moving-average",
+    buffers: { weights: "read quads", averages: "update quads", verdict: "read quads", progress: "read quads" },
+    sizes: {},
+    scalars: { rate: 1 - decay },
+    grid: oneThreadEach(quads),
+    code: () => /* wgsl */ `
+      // One invocation owns one quad of weights.
+      fn run(quad: u32) {
+        if (load_verdict(0).y != 0) { return; }
+        let rate = max(params.rate, 9 / (10 + load_progress(0).x));
+        let average = load_averages(quad);
+        store_averages(quad, average + rate * (load_weights(quad) - average));
+      }`,
+    flops: 12 * quads,
+  };
+}

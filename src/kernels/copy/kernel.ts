@@ -40,3 +40,15 @@ export function placeRowsKernel(rows: number, capacity: number, width: number): 
     sparseBytes: 8 * rows * width,
   };
 }
+
+/** Every row of y is the vector x. With a summing store, this adds a bias. */
+export function broadcastKernel(rows: number, width: number): Kernel<"x" | "y"> {
+  return {
+    name: "broadcast",
+    buffers: { x: "read quads", y: "write quads" },
+    sizes: { quads: quadsIn(width) },
+    grid: oneThreadEach(rows * quadsIn(width)),
+    code: () => "fn run(quad: u32) { store_y(quad, load_x(quad % params.quads)); }",
+    flops: 0,
+  };
+}

@@ -1,4 +1,4 @@
-/** Moves between tokens [tokens, width] and the rows sorted by expert, [tokens · topK, width]. */
+/** Moves between tokens [tokens, width] and the rows sorted by expert, [capacity, width]. */
 import { type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
 import { eachOf, rowGrid, teamReduction } from "../rows.ts";
 import type { Tuning } from "../tuning.ts";
@@ -7,14 +7,16 @@ export interface PermuteSpec {
   tokens: number;
   topK: number;
   width: number;
+  /** The rows. Unused assignments sort last, so they alone can have slots beyond this. */
+  capacity: number;
 }
 
 /** Copies each token to the row of each of its assignments. */
-export function spreadKernel({ tokens, topK, width }: PermuteSpec): Kernel<"x" | "slots" | "rows"> {
+export function spreadKernel({ tokens, topK, width, capacity }: PermuteSpec): Kernel<"x" | "slots" | "rows"> {
   return {
     name: "moe-spread",
     buffers: { x: "read quads", slots: "read ints", rows: "write quads" },
-    sizes: { top_k: topK, quads: quadsIn(width) },
+    sizes: { capacity, top_k: topK, quads: quadsIn(width) },
     grid: oneThreadEach(tokens * quadsIn(width)),
     code: () => /* wgsl */ `
       // One invocation owns the copies of one quad of one token.
@@ -23,7 +25,8 @@ export function spreadKernel({ tokens, topK, width }: PermuteSpec): Kernel<"x" |
         let quad = task % params.quads;
         let value = load_x(task);
         for (var pick = first; pick < first + params.top_k; pick++) {
-          store_rows(load_slots(pick) * params.quads + quad, value);
+          let slot = load_slots(pick);
+          if (slot < params.capacity) { store_rows(slot * params.quads + quad, value); }
         }
       }`,
     flops: 0,
@@ -63,7 +66,7 @@ export function combineKernel(
 }
 
 export function combineGradientKernel(
-  { tokens, topK, width }: PermuteSpec,
+  { tokens, topK, width, capacity }: PermuteSpec,
   tuning: Tuning,
 ): Kernel<"rows" | "choices" | "slots" | "gates" | "d_y" | "d_rows" | "d_gates"> {
   const grid = rowGrid(tuning, tokens * topK, quadsIn(width));
@@ -78,7 +81,7 @@ export function combineGradientKernel(
       d_rows: "write quads",
       d_gates: "write floats",
     },
-    sizes: { top_k: topK, quads: quadsIn(width) },
+    sizes: { capacity, top_k: topK, quads: quadsIn(width) },
     grid,
     code: () => /* wgsl */ `
       ${teamReduction(grid, "sum")}
@@ -86,10 +89,12 @@ export function combineGradientKernel(
       // One team owns one assignment.
       fn run(pick: u32) {
         let token_start = pick / params.top_k * params.quads;
-        let row_start = load_slots(pick) * params.quads;
+        let slot = load_slots(pick);
+        let row_start = slot * params.quads;
+        let quads = select(0, params.quads, slot < params.capacity);
         let gate = load_gates(pick);
         var product = vec4f(0);
-        ${eachOf("quad", "params.quads")} {
+        ${eachOf("quad", "quads")} {
           let d_y = load_d_y(token_start + quad);
           product += d_y * load_rows(row_start + quad);
           store_d_rows(row_start + quad, gate * d_y);

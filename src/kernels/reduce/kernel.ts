@@ -3,10 +3,11 @@ import { type Binding, ceilDiv, type Kernel, oneThreadEach, quadsIn } from "../k
 /** A short chain of additions keeps rounding small and leaves work for many invocations. */
 const ROWS_PER_PART = 64;
 
-/** What a column sum adds up: a vec4f expression of `row` and of `at`, the quad's index in the whole matrix. */
+/** What a column sum adds up: a vec4f expression of `row`, `quad` and `at`, the quad's index in the whole matrix. */
 export interface Term<Name extends string> {
   name: string;
-  buffers: Record<Name, Binding>;
+  buffers: Record<Name, Binding | undefined>;
+  sizes?: Record<string, number>;
   expression: string;
 }
 
@@ -31,7 +32,7 @@ export function columnSumKernel<Name extends string>(
   return {
     name: term.name,
     buffers: { ...term.buffers, sums: "write quads" },
-    sizes: { rows, quads: quadsIn(width) },
+    sizes: { ...term.sizes, rows, quads: quadsIn(width) },
     grid: oneThreadEach(partsOf(rows) * quadsIn(width)),
     code: () => /* wgsl */ `
       // One invocation owns one quad of columns in one part of the rows.

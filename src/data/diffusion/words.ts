@@ -1,0 +1,40 @@
+/** Captions are read word by word. A model lists the words that it knows, and a word's id is its place in the list. */
+
+export function wordsIn(text: string): string[] {
+  return (
+    text
+      .normalize("NFKC")
+      .toLowerCase()
+      .match(/[\p{L}\p{M}\p{N}]+/gu) ?? []
+  );
+}
+
+export class Lexicon {
+  private readonly ids: Map<string, number>;
+
+  /** `list` has spaces between its words. */
+  constructor(readonly list: string) {
+    this.ids = new Map((list.match(/\S+/g) ?? []).map((word, id) => [word, id]));
+  }
+
+  /** Unknown words are left out. */
+  encode(text: string): number[] {
+    return wordsIn(text).flatMap((word) => this.ids.get(word) ?? []);
+  }
+
+  knows(word: string): boolean {
+    return this.ids.has(word);
+  }
+
+  /** The commonest first. */
+  unknownIn(texts: readonly string[]): string[] {
+    const counts = new Map<string, number>();
+    for (const word of texts.flatMap(wordsIn)) if (!this.knows(word)) counts.set(word, (counts.get(word) ?? 0) + 1);
+    return [...counts].sort(([, a], [, b]) => b - a).map(([word]) => word);
+  }
+
+  /** With as many of the texts' new words as fit in `capacity`. Known words keep their ids, for fine-tuning. */
+  extended(texts: readonly string[], capacity: number): Lexicon {
+    return new Lexicon([...this.ids.keys(), ...this.unknownIn(texts)].slice(0, capacity).join(" "));
+  }
+}

@@ -1,0 +1,23 @@
+/** Samples are packed this many at a time, as NeMo does, so that a pack's members come from near one another. */
+const BUFFER = 1000;
+
+/**
+ * First-fit-decreasing: the longest sample first, each into the first pack with room. It returns each pack's indices.
+ * No length may exceed `capacity`.
+ */
+export function pack(lengths: readonly number[], capacity: number, mostSamples: number): number[][] {
+  const packs: number[][] = [];
+  for (let first = 0; first < lengths.length; first += BUFFER) {
+    const indices = [...lengths.slice(first, first + BUFFER).keys()].map((offset) => first + offset);
+    const open: { members: number[]; room: number }[] = [];
+    for (const index of indices.sort((a, b) => lengths[b] - lengths[a])) {
+      const fitting = open.find(({ members, room }) => room >= lengths[index] && members.length < mostSamples);
+      const target = fitting ?? { members: [], room: capacity };
+      if (!fitting) open.push(target);
+      target.members.push(index);
+      target.room -= lengths[index];
+    }
+    packs.push(...open.map(({ members }) => members));
+  }
+  return packs;
+}

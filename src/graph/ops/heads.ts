@@ -1,0 +1,42 @@
+import { type HeadsSpec, headNormGradientKernel, headsKernel } from "../../kernels/heads/kernel.ts";
+import { addGradient, onBackward, type Weight } from "../autodiff.ts";
+import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
+import { addTo, empty, launch } from "../trace.ts";
+import { sumRows } from "./reduce.ts";
+
+/** Some consecutive heads. With a `norm`, each of them gets an RMSNorm. */
+export interface HeadRun {
+  heads: number;
+  norm?: { gain: Weight; eps: number };
+}
+
+/** Deals out all the heads of x, in order: a tensor for each list of runs. [[q], [k, v]] cuts a stacked projection. */
+export function splitHeads(x: Tensor, headDim: number, outputs: readonly (readonly HeadRun[])[]): Tensor[] {
+  const tokens = rowsOf(x);
+  const headsIn = (runs: readonly HeadRun[]): number => runs.reduce((sum, { heads }) => sum + heads, 0);
+  const moves = outputs.flatMap((runs, output) =>
+    runs.map(({ heads, norm }, index) => {
+      const to = { of: headsIn(runs), first: headsIn(runs.slice(0, index)) };
+      const from = { of: widthOf(x) / headDim, first: headsIn(outputs.slice(0, output).flat()) + to.first };
+      const spec: HeadsSpec = { tokens, heads, headDim, from, to, eps: norm?.eps };
+      return { spec, output, norm, gain: norm?.gain.value() };
+    }),
+  );
+  const ys = outputs.map((runs) => empty("some heads", [tokens, headsIn(runs) * headDim]));
+  for (const { spec, output, gain } of moves) launch(headsKernel(spec), { x, gain, y: ys[output] });
+
+  onBackward(ys, (dYs) => {
+    const dX = empty("the heads' gradient", x.shape);
+    for (const { spec, output, norm, gain } of moves) {
+      if (!norm) {
+        launch(headsKernel({ ...spec, from: spec.to, to: spec.from }), { x: dYs[output], gain, y: dX });
+        continue;
+      }
+      const dGains = empty("the tokens' shares of a gain's gradient", [tokens, headDim]);
+      launch(headNormGradientKernel(spec), { x, gain, d_y: dYs[output], d_x: dX, d_gains: dGains });
+      sumRows(dGains, addTo(norm.gain.gradient()));
+    }
+    addGradient(x, () => dX);
+  });
+  return ys;
+}

@@ -1,0 +1,88 @@
+import type { Range } from "../../kernels/kernel.ts";
+import {
+  gateKernel,
+  type ModulationSpec,
+  ownersKernel,
+  PRODUCTS,
+  samplePartsOf,
+  sampleSumKernel,
+} from "../../kernels/modulation/kernel.ts";
+import type { Term } from "../../kernels/reduce/kernel.ts";
+import { addGradient, onBackward } from "../autodiff.ts";
+import { bytesOf, rowsOf, type Tensor, view, widthOf } from "../tensor.ts";
+import { empty, launch } from "../trace.ts";
+import { sumRows } from "./reduce.ts";
+
+/** Which sample each token belongs to. See kernels/modulation. */
+export interface Membership {
+  owners: Tensor;
+  starts: Tensor;
+  longest: number;
+}
+
+/** For the tokens `own` of `segments`, whose sequences each have room for `perSequence` samples. */
+export function membership(segments: Tensor, sequences: number, perSequence: number, own: Range): Membership {
+  const [samples, length] = [sequences * perSequence, widthOf(segments) / sequences];
+  const owners = empty("the tokens' samples", [own.count], "u32");
+  const starts = empty("the samples' starts", [samples + 1], "u32");
+  const kernel = ownersKernel({ rows: own.count, samples }, { first: own.start, length, perSequence });
+  launch(kernel, { segments, owners, starts });
+  return { owners, starts, longest: Math.min(length, own.count) };
+}
+
+/** Each sample's shifts, scales and gates for one layer. Each is to be used just once, as its user writes its gradient. */
+export class Modulation {
+  readonly spec: ModulationSpec;
+  /** [parts, all of `vectors`] */
+  private readonly gradients: Tensor;
+
+  /** `vectors` is [samples, one vector of `width` for each name]. */
+  constructor(
+    readonly vectors: Tensor,
+    private readonly names: readonly string[],
+    readonly members: Membership,
+    width: number,
+  ) {
+    const { owners, longest } = members;
+    this.spec = { rows: widthOf(owners), width, samples: rowsOf(vectors), vectorCount: names.length, longest };
+    this.gradients = empty("the modulation's gradient", [samplePartsOf(this.spec), bytesOf(vectors) / 4]);
+    // Rules run in reverse, so this one comes after those of all the users.
+    onBackward([], () => addGradient(vectors, () => this.sumOfParts()));
+  }
+
+  indexOf(name: string): number {
+    if (!this.names.includes(name)) throw new Error(`There is no modulation vector "${name}".`);
+    return this.names.indexOf(name);
+  }
+
+  /** residual + gate · x */
+  addGated(residual: Tensor, x: Tensor, name: string): Tensor {
+    const kernel = gateKernel(this.spec, this.indexOf(name));
+    const steering = { vectors: this.vectors, owners: this.members.owners };
+    const y = empty("a gated sum", x.shape);
+    launch(kernel, { x, ...steering, y: { tensor: y, addend: residual } });
+    onBackward([y], ([dY]) => {
+      this.setGradient(name, PRODUCTS, { x, d_y: dY });
+      addGradient(residual, () => dY);
+      addGradient(x, () => {
+        const dX = empty("a gate's gradient", x.shape);
+        launch(kernel, { x: dY, ...steering, y: dX });
+        return dX;
+      });
+    });
+    return y;
+  }
+
+  /** Makes a vector's gradient the sum of a term over each sample's tokens. */
+  setGradient<Name extends string>(name: string, term: Term<Name>, operands: Record<Name, Tensor | undefined>): void {
+    const kernel = sampleSumKernel(term, this.spec, this.indexOf(name));
+    launch(kernel, { ...operands, starts: this.members.starts, sums: this.gradients });
+  }
+
+  private sumOfParts(): Tensor {
+    if (rowsOf(this.gradients) === 1) return view(this.gradients, this.vectors.shape);
+    const sum = empty("the modulation's gradient", this.vectors.shape);
+    sumRows(this.gradients, sum);
+    return sum;
+  }
+}

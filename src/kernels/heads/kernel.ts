@@ -1,0 +1,84 @@
+/** Moves some consecutive heads of every token from one matrix to another, with an RMSNorm on each if asked: QK norm. */
+import { type Kernel, oneThreadEach, unroll } from "../kernel.ts";
+
+export interface HeadsSpec {
+  tokens: number;
+  heads: number;
+  /** A multiple of 4. */
+  headDim: number;
+  /** In x and in y: how many heads a token has, and which is the first of ours. */
+  from: { of: number; first: number };
+  to: { of: number; first: number };
+  /** Undefined for a plain copy. */
+  eps?: number;
+}
+
+function frame({ tokens, heads, headDim, from, to, eps }: HeadsSpec): Pick<Kernel, "sizes" | "scalars" | "grid"> & {
+  starts: string;
+  eachQuad(line: (quad: number) => string, separator?: string): string;
+} {
+  return {
+    sizes: { heads, x_heads: from.of, x_first: from.first, y_heads: to.of, y_first: to.first },
+    scalars: { eps: eps ?? 0 },
+    grid: oneThreadEach(tokens),
+    starts: /* wgsl */ `
+      let x_start = (token * params.x_heads + params.x_first + head) * ${headDim / 4};
+      let y_start = (token * params.y_heads + params.y_first + head) * ${headDim / 4};`,
+    eachQuad: (line, separator) => unroll(headDim / 4, line, separator),
+  };
+}
+
+function loadAndScale(headDim: number): string {
+  return /* wgsl */ `
+    ${unroll(headDim / 4, (j) => `let x_${j} = load_x(x_start + ${j});`)}
+    let scale = inverseSqrt(sum4(${unroll(headDim / 4, (j) => `x_${j} * x_${j}`, " + ")}) / ${headDim} + params.eps);`;
+}
+
+export function headsKernel(spec: HeadsSpec): Kernel<"x" | "gain" | "y"> {
+  const { starts, eachQuad, ...common } = frame(spec);
+  const isNormed = spec.eps !== undefined;
+  const copy = eachQuad((j) => `store_y(y_start + ${j}, load_x(x_start + ${j}));`);
+  const norm = `${loadAndScale(spec.headDim)}\n${eachQuad((j) => `store_y(y_start + ${j}, x_${j} * scale * load_gain(${j}));`)}`;
+  return {
+    ...common,
+    name: isNormed ? "head-norm" : "head-copy",
+    buffers: { x: "read quads", gain: isNormed ? "read quads" : undefined, y: "write quads" },
+    grid: oneThreadEach(spec.tokens * spec.heads),
+    code: () => /* wgsl */ `
+      // One invocation owns one head of one token.
+      fn run(task: u32) {
+        let token = task / params.heads;
+        let head = task % params.heads;
+        ${starts}
+        ${isNormed ? norm : copy}
+      }`,
+    flops: isNormed ? 4 * spec.tokens * spec.heads * spec.headDim : 0,
+  };
+}
+
+/** `d_gains` is [tokens, headDim]: each token's share of the gain's gradient. A copy's gradient is the opposite copy. */
+export function headNormGradientKernel(spec: HeadsSpec): Kernel<"x" | "gain" | "d_y" | "d_x" | "d_gains"> {
+  const { starts, eachQuad, ...common } = frame(spec);
+  const { tokens, heads, headDim } = spec;
+  return {
+    ...common,
+    name: "head-norm-dx",
+    buffers: { x: "read quads", gain: "read quads", d_y: "read quads", d_x: "write quads", d_gains: "write quads" },
+    code: () => /* wgsl */ `
+      // One invocation owns one token, so that it can sum the gain's gradient over the heads in registers.
+      fn run(token: u32) {
+        ${eachQuad((j) => `var d_gain_${j} = vec4f(0);`)}
+        for (var head = 0u; head < params.heads; head++) {
+          ${starts}
+          ${loadAndScale(headDim)}
+          ${eachQuad((j) => `let d_y_${j} = load_d_y(y_start + ${j});`)}
+          ${eachQuad((j) => `d_gain_${j} += d_y_${j} * x_${j} * scale;`)}
+          ${eachQuad((j) => `let g_${j} = d_y_${j} * load_gain(${j});`)}
+          let along = sum4(${eachQuad((j) => `g_${j} * x_${j}`, " + ")}) * scale * scale / ${headDim};
+          ${eachQuad((j) => `store_d_x(x_start + ${j}, scale * (g_${j} - x_${j} * along));`)}
+        }
+        ${eachQuad((j) => `store_d_gains(token * ${headDim / 4} + ${j}, d_gain_${j});`)}
+      }`,
+    flops: 12 * tokens * heads * headDim,
+  };
+}
