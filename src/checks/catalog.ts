@@ -5,11 +5,15 @@ import { ATTENTION_CASES } from "./cases/attention.ts";
 import { COPY_CASES } from "./cases/copy.ts";
 import { CROSS_ENTROPY_CASES } from "./cases/cross-entropy.ts";
 import { EMBEDDING_CASES } from "./cases/embedding.ts";
+import { EXPERT_CHOICE_CASES } from "./cases/expert-choice.ts";
+import { HEADS_CASES } from "./cases/heads.ts";
 import { MATMUL_CASES } from "./cases/matmul.ts";
+import { MODULATION_CASES } from "./cases/modulation.ts";
 import { MOE_CASES } from "./cases/moe.ts";
 import { NORM_CASES } from "./cases/norm.ts";
 import { REDUCE_CASES } from "./cases/reduce.ts";
 import { ROPE_CASES } from "./cases/rope.ts";
+import { SQUARED_ERROR_CASES } from "./cases/squared-error.ts";
 
 /** The simplest come first, since the others are built on them. */
 export const CASES: readonly Case[] = [
@@ -18,10 +22,14 @@ export const CASES: readonly Case[] = [
   ...MATMUL_CASES,
   ...ACTIVATION_CASES,
   ...NORM_CASES,
+  ...MODULATION_CASES,
+  ...HEADS_CASES,
   ...ROPE_CASES,
   ...ATTENTION_CASES,
   ...EMBEDDING_CASES,
   ...CROSS_ENTROPY_CASES,
+  ...SQUARED_ERROR_CASES,
   ...MOE_CASES,
+  ...EXPERT_CHOICE_CASES,
   ...ADAMW_CASES,
 ];

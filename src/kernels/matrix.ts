@@ -34,6 +34,17 @@ export function plus(left: Matrix, right: Matrix): Matrix {
   return mapEntries(left, (value, row, column) => value + right[row][column]);
 }
 
+export function cutColumns(x: Matrix, widths: readonly number[]): Matrix[] {
+  return widths.map((width, part) => {
+    const start = sumOver(part, (earlier) => widths[earlier]);
+    return x.map((row) => row.slice(start, start + width));
+  });
+}
+
+export function sideBySide(parts: readonly Matrix[]): Matrix {
+  return parts[0].map((_, row) => parts.flatMap((part) => part[row]));
+}
+
 /** log Σ exp(score), which is −∞ for no scores. */
 export function logSumExp(scores: Vector): number {
   const peak = scores.reduce((highest, score) => Math.max(highest, score), Number.NEGATIVE_INFINITY);

@@ -48,4 +48,4 @@ function geluCase(form: GeluForm): Case {
   });
 }
 
-export const ACTIVATION_CASES: Case[] = [swigluCase, geluCase("erf"), geluCase("tanh")];
+export const ACTIVATION_CASES: Case[] = [swigluCase, geluCase("erf"), geluCase("tanh"), geluCase("logistic")];

@@ -114,4 +114,35 @@ const refusedStep = defineCase({
   }),
 });
 
-export const ADAMW_CASES: Case[] = [step, refusedStep];
+/** The warm-up reaches it at step 80. */
+const AVERAGE_DECAY = 0.9;
+
+const averagedStep = defineCase({
+  name: "moving average of the weights",
+  ladders: ["loads"],
+  typical: { ...TYPICAL, rows: 37, isRefused: 0 },
+  ranges: { rows: [1, 100], width: [1, 70], stepsTaken: [0, 160] },
+  examples: [
+    { name: "the first step", sizes: { stepsTaken: 0 } },
+    { name: "a step after the warm-up", sizes: { stepsTaken: 500 } },
+    { name: "a refused step", sizes: { isRefused: 1 } },
+  ],
+  inputs(sizes, random) {
+    const inputs = optimizerInputs(sizes, random);
+    if (sizes.isRefused) inputs.gradients[0][0] = Number.NaN;
+    return { ...inputs, averages: random.matrix(sizes.rows, sizes.width) };
+  },
+  trace({ width }, { lr, progress, averages, ...tensors }, results) {
+    const group = { ...tensors, weightDecay: WEIGHT_DECAY, average: { tensor: averages, decay: AVERAGE_DECAY } };
+    adamw([group], { squares: sumSquares([tensors.gradients], width), lr, progress }, SETTINGS);
+    results.averages = averages;
+  },
+  reference({ stepsTaken, isRefused }, { averages, gradients, ...before }) {
+    if (isRefused) return { averages };
+    const taken = { step: stepsTaken + 1, lr: LR, weightDecay: WEIGHT_DECAY };
+    const { weights } = reference.adamw(before, gradients, SETTINGS, taken);
+    return { averages: reference.movingAverage(averages, weights, AVERAGE_DECAY, taken.step) };
+  },
+});
+
+export const ADAMW_CASES: Case[] = [step, refusedStep, averagedStep];

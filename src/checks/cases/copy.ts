@@ -1,11 +1,13 @@
 import { permutedIndex } from "../../data/random.ts";
 import { add, zeros } from "../../graph/autodiff.ts";
+import { addBias } from "../../graph/ops/linear.ts";
 import { launch } from "../../graph/trace.ts";
 import { placeRowsKernel } from "../../kernels/copy/kernel.ts";
 import { NONE, range } from "../../kernels/kernel.ts";
-import { plus } from "../../kernels/matrix.ts";
+import { mapEntries, plus } from "../../kernels/matrix.ts";
+import { columnSums } from "../../kernels/reduce/reference.ts";
 import { type Case, defineCase, MANY_ROWS } from "../case.ts";
-import { keepGradient, seedGradient } from "../gradients.ts";
+import { keepGradient, seedGradient, weightOf } from "../gradients.ts";
 
 /** x is used twice, so that autodiff must sum two shares of its gradient. */
 const addition = defineCase({
@@ -45,4 +47,28 @@ const placeRows = defineCase({
   reference: (_, { x, y, places }) => ({ y: y.map((row, place) => x[places.indexOf(place)] ?? row) }),
 });
 
-export const COPY_CASES: Case[] = [addition, placeRows];
+const biasAddition = defineCase({
+  name: "add bias",
+  ladders: ["loads"],
+  typical: { rows: 71, width: 13 },
+  ranges: { rows: [1, 150], width: [1, 70] },
+  examples: [],
+  inputs: ({ rows, width }, random) => ({
+    x: random.matrix(rows, width),
+    bias: random.matrix(1, width),
+    dBias: random.matrix(1, width),
+    dY: random.matrix(rows, width, { mean: 0.5 }),
+  }),
+  trace(_, { x, bias, dBias, dY }, results) {
+    keepGradient(x, results, "dX");
+    Object.assign(results, { y: addBias(x, weightOf(bias, dBias)), dBias });
+    seedGradient(results.y, dY);
+  },
+  reference: (_, { x, bias: [bias], dBias, dY }) => ({
+    y: mapEntries(x, (value, _row, column) => value + bias[column]),
+    dX: dY,
+    dBias: plus(dBias, [columnSums(dY)]),
+  }),
+});
+
+export const COPY_CASES: Case[] = [addition, placeRows, biasAddition];

@@ -1,4 +1,4 @@
-import { embedding } from "../../graph/ops/vocabulary.ts";
+import { embedding, lookUp } from "../../graph/ops/vocabulary.ts";
 import * as reference from "../../kernels/embedding/reference.ts";
 import { NONE } from "../../kernels/kernel.ts";
 import { plus } from "../../kernels/matrix.ts";
@@ -35,4 +35,20 @@ const lookup = defineCase({
   }),
 });
 
-export const EMBEDDING_CASES: Case[] = [lookup];
+const constantLookup = defineCase({
+  name: "look up constants",
+  ladders: ["loads"],
+  typical: { tokens: 37, rows: 11, width: 13 },
+  ranges: { tokens: [1, 100], rows: [1, 50], width: [1, 70] },
+  examples: [],
+  inputs: ({ tokens, rows, width }, random) => ({
+    ids: random.sprinkle(random.integers(tokens, rows + 1), NONE, 10),
+    table: random.matrix(rows, width),
+  }),
+  trace(_, { ids, table }, results) {
+    results.y = lookUp(ids, table);
+  },
+  reference: (_, { ids, table }) => ({ y: reference.embedding(table, ids) }),
+});
+
+export const EMBEDDING_CASES: Case[] = [lookup, constantLookup];

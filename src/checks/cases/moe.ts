@@ -90,7 +90,8 @@ const mixture = defineCase({
     const experts = cutInto(topK + passedOver, weights);
     const gradients = reference.mixtureGradients(x, routes, experts, dY);
     return {
-      ...gradients,
+      dX: gradients.dX,
+      dLogits: reference.topKGradient(routes, gradients.dGates),
       y: reference.mixture(x, routes, experts),
       dWeights: plus(dWeights, gradients.dWeights.flat()),
     };

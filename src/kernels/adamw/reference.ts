@@ -31,3 +31,9 @@ export function adamw(
   });
   return { weights, means, variances };
 }
+
+/** After step number `step`, counted from 1. The decay warms up as in TensorFlow's `ExponentialMovingAverage`. */
+export function movingAverage(averages: Matrix, weights: Matrix, decay: number, step: number): Matrix {
+  const kept = Math.min(decay, (1 + step) / (10 + step));
+  return mapEntries(averages, (average, i, j) => kept * average + (1 - kept) * weights[i][j]);
+}

@@ -7,7 +7,7 @@ import type { Term } from "../reduce/kernel.ts";
 
 export interface ModulationSpec {
   rows: number;
-  /** Of a token, and of each vector. */
+  /** Of a token, and of each vector. A multiple of 4, since the vectors have no padding between them. */
   width: number;
   samples: number;
   vectorCount: number;

@@ -1,12 +1,13 @@
 import { NONE, range } from "../kernel.ts";
 import { dot, type Matrix, mapEntries, softmax, softmaxGradient, sumOver, tabulate, type Vector } from "../matrix.ts";
 
-/** The experts that one token picks, best first, and its gate for each. Padding picks none. */
+/** The experts of one token, and its gate for each. Padding has none. */
 export interface Route {
   experts: number[];
   gates: Vector;
 }
 
+/** The best expert comes first. */
 export function routeTopK(logits: Matrix, segments: Uint32Array, topK: number): Route[] {
   return logits.map((scores, token) => {
     // The sort is stable, so a tie goes to the lower expert.
@@ -14,6 +15,48 @@ export function routeTopK(logits: Matrix, segments: Uint32Array, topK: number): 
     const experts = segments[token] === NONE ? [] : ranked.slice(0, topK);
     return { experts, gates: softmax(experts.map((expert) => scores[expert])) };
   });
+}
+
+/** `dGates` is [tokens, experts]. The gates are a softmax over the picked experts alone. */
+export function topKGradient(routes: Route[], dGates: Matrix): Matrix {
+  return routes.map(({ experts, gates }, token) => {
+    const dPicked = softmaxGradient(
+      gates,
+      experts.map((expert) => dGates[token][expert]),
+    );
+    return dGates[token].map((_, expert) => dPicked[experts.indexOf(expert)] ?? 0);
+  });
+}
+
+/** Each expert takes its quota of each sample's tokens, by their affinity for it. */
+export function routeByExpertChoice(
+  logits: Matrix,
+  segments: Uint32Array,
+  sequences: number,
+  capacity: number,
+): Route[] {
+  const [length, experts] = [logits.length / sequences, logits[0].length];
+  const affinities = logits.map(softmax);
+  const routes = logits.map((): Route => ({ experts: [], gates: [] }));
+  const real = range(logits.length).filter((token) => segments[token] !== NONE);
+  for (const tokens of Map.groupBy(real, (token) => `${Math.floor(token / length)} ${segments[token]}`).values()) {
+    // The capacity is a decimal, which a float can fall just short of.
+    const share = Math.floor((tokens.length * capacity) / experts + 1e-9);
+    const quota = Math.min(Math.max(share, 1), tokens.length);
+    for (const expert of range(experts)) {
+      // The sort is stable, so a tie goes to the lower token.
+      for (const token of tokens.toSorted((a, b) => affinities[b][expert] - affinities[a][expert]).slice(0, quota)) {
+        routes[token].experts.push(expert);
+        routes[token].gates.push(affinities[token][expert]);
+      }
+    }
+  }
+  return routes;
+}
+
+/** Here the gates are a softmax over all the experts, so even those that passed a token over get a gradient. */
+export function expertChoiceGradient(logits: Matrix, dGates: Matrix): Matrix {
+  return logits.map((scores, token) => softmaxGradient(softmax(scores), dGates[token]));
 }
 
 export function sortByExpert(choices: Uint32Array, experts: number): { slots: Uint32Array; offsets: Uint32Array } {
@@ -37,17 +80,13 @@ export function mixtureGradients(
   routes: Route[],
   weights: Matrix[],
   dY: Matrix,
-): { dX: Matrix; dLogits: Matrix; dWeights: Matrix[] } {
+): { dX: Matrix; dGates: Matrix; dWeights: Matrix[] } {
   const dX = mapEntries(x, () => 0);
-  const dLogits = tabulate(x.length, weights.length, () => 0);
+  const dGates = tabulate(x.length, weights.length, () => 0);
   const dWeights = weights.map((weight) => mapEntries(weight, () => 0));
   for (const [token, { experts, gates }] of routes.entries()) {
-    const dGates = experts.map((expert) =>
-      sumOver(dY[token].length, (i) => dY[token][i] * dot(weights[expert][i], x[token])),
-    );
-    const dPicked = softmaxGradient(gates, dGates);
     for (const [pick, expert] of experts.entries()) {
-      dLogits[token][expert] = dPicked[pick];
+      dGates[token][expert] = sumOver(dY[token].length, (i) => dY[token][i] * dot(weights[expert][i], x[token]));
       for (const [i, dOutput] of dY[token].entries()) {
         for (const [j, input] of x[token].entries()) {
           dX[token][j] += gates[pick] * dOutput * weights[expert][i][j];
@@ -56,7 +95,7 @@ export function mixtureGradients(
       }
     }
   }
-  return { dX, dLogits, dWeights };
+  return { dX, dGates, dWeights };
 }
 
 /** For one sequence: E · Σ_e share_e · mean_t p[t, e] over its real tokens, as each token's part, and its gradient. */
