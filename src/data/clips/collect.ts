@@ -1,0 +1,139 @@
+// Checks every sample once, up front, so that a bad file is a warning now and not a crash an hour into the run.
+import { InputError } from "../../errors.ts";
+import { decodeImage } from "../../io/image.ts";
+import type { LazyFile } from "../../io/tar.ts";
+import { captionIn, describe, type Fields } from "./captions.ts";
+import type { Clip, ClipCollection, ClipEntry, ClipOptions } from "./clip.ts";
+import { Findings, LeftOut } from "./findings.ts";
+import { digestOf, fingerprintOf } from "./fingerprint.ts";
+import { latentName, openTensors, readEmbedding, readLatent } from "./latents.ts";
+import { readMetadata } from "./metadata.ts";
+import { type FileSet, groupSamples, PICKLE, pickleError, readSampleFile, type Sample } from "./samples.ts";
+import { checkImageChannels, scaleImage } from "./scale.ts";
+
+/** Scaled images are kept up to this much, and the rest are decoded again each time that they are loaded. */
+const KEPT_BYTES = 512 * 2 ** 20;
+
+type Source = Pick<Sample, "name" | "image" | "tensors">;
+
+interface Content {
+  clip: Clip;
+  embedding?: Float32Array;
+  isImage: boolean;
+  croppedFrom?: string;
+  /** The bytes that it was made from. */
+  files: Uint8Array[];
+}
+
+/** Loose files, if any, are the first of `sets`. */
+export async function collect(
+  sets: readonly FileSet[],
+  options: ClipOptions,
+  keptBytes = KEPT_BYTES,
+): Promise<ClipCollection> {
+  const findings = new Findings();
+  const entries: ClipEntry[] = [];
+  const parts: unknown[] = [];
+  let room = keptBytes;
+  for (const { sample, row } of await listSamples(sets, findings)) {
+    try {
+      const { caption, fps, score } = await describe(sample, row, options);
+      checkScore(score, options);
+      const { name, image, tensors } = sample;
+      const { clip, isImage, croppedFrom, files } = await readContent(sample, options);
+      if (croppedFrom) findings.add("cropped", name, `${croppedFrom} to ${clip.width}×${clip.height}`);
+      if (caption === undefined && options.embeddingWidth === undefined) findings.add("noCaption", name);
+
+      const isKept = isImage && clip.values.byteLength <= room;
+      if (isKept) room -= clip.values.byteLength;
+      entries.push({
+        shape: { frames: clip.frames, height: clip.height, width: clip.width },
+        caption: caption ?? "",
+        ...(fps !== undefined && { fps }),
+        load: loaderOf({ name, image, tensors }, isKept ? clip : undefined, options),
+      });
+      parts.push([await Promise.all(files.map(digestOf)), caption ?? "", fps]);
+    } catch (error) {
+      if (!(error instanceof LeftOut)) throw error;
+      findings.add(error.reason, sample.name, error.message);
+    }
+  }
+  if (entries.length === 0) throw nothingLeft(sets, findings, options);
+  return { entries, fingerprint: await fingerprintOf(parts), warnings: findings.warnings(options.path) };
+}
+
+async function listSamples(sets: readonly FileSet[], findings: Findings): Promise<{ sample: Sample; row: Fields }[]> {
+  const listed: { sample: Sample; row: Fields }[] = [];
+  let hasLooseSamples = false;
+  for (const set of sets) {
+    const rows = await readMetadata(set, findings);
+    const samples = groupSamples(set, findings);
+    // A lone images/ is no class, and nor are train/ and test/ where a table gives the captions.
+    const hasClasses =
+      new Set(samples.map((sample) => sample.folder)).size > 1 && ![...rows.values()].some((row) => captionIn(row));
+    for (const sample of samples) {
+      const folder = hasClasses ? sample.folder : undefined;
+      listed.push({ sample: { ...sample, folder }, row: rows.get(sample.main.name) ?? {} });
+    }
+    // An archive left beside its unpacked files would double every sample.
+    if (set.prefix === "") hasLooseSamples = samples.length > 0;
+    else if (hasLooseSamples && samples.length > 0) findings.add("besideLoose", set.prefix.slice(0, -1));
+  }
+  // Not localeCompare, which differs between machines.
+  return listed.sort((a, b) => Number(a.sample.name > b.sample.name) - Number(a.sample.name < b.sample.name));
+}
+
+function checkScore(score: number | undefined, { minScore }: ClipOptions): void {
+  if (minScore === undefined) return;
+  if (score === undefined) throw new LeftOut("noScore");
+  if (score < minScore) throw new LeftOut("lowScore", `${score} < ${minScore}`);
+}
+
+/** With `kept`, the image is not read again. */
+async function readContent({ name, image, tensors }: Source, options: ClipOptions, kept?: Clip): Promise<Content> {
+  const { embeddingWidth } = options;
+  const files: Uint8Array[] = [];
+  const read = async (file: LazyFile): Promise<Uint8Array> => {
+    files.push(await readSampleFile(file));
+    return files[files.length - 1];
+  };
+  const needsTensors = tensors && (!kept || embeddingWidth !== undefined);
+  const tensorsName = image ? name.replace(/\.[^.]*$/, ".safetensors") : name;
+  const source = needsTensors ? await openTensors(await read(tensors), tensorsName) : undefined;
+  const embedding = embeddingWidth === undefined ? undefined : await readEmbedding(source, embeddingWidth);
+  // A copy, since the caller may change it.
+  if (kept) return { clip: { ...kept, values: kept.values.slice() }, embedding, isImage: true, files };
+
+  const latent = source && latentName(source, image !== undefined);
+  if (source && latent !== undefined) {
+    return { ...(await readLatent(source, latent, options)), embedding, isImage: false, files };
+  }
+  if (!image) throw new LeftOut("noContent", 'no tensor "latent"');
+  checkImageChannels(options);
+  const raster = await decodeImage(await read(image));
+  if ("fault" in raster) throw new LeftOut(raster.fault, raster.cause);
+  return { clip: scaleImage(raster, options), embedding, isImage: true, files };
+}
+
+function loaderOf(source: Source, kept: Clip | undefined, options: ClipOptions): ClipEntry["load"] {
+  return async () => {
+    try {
+      const { clip, embedding } = await readContent(source, options, kept);
+      return embedding ? { clip, embedding } : { clip };
+    } catch (error) {
+      if (!(error instanceof LeftOut)) throw error;
+      throw new InputError(`${options.path}: ${source.name} changed or vanished during the run. Put it back.`);
+    }
+  };
+}
+
+function nothingLeft(sets: readonly FileSet[], findings: Findings, { path }: ClipOptions): InputError {
+  const pickle = sets.flatMap((set) => set.files).find((file) => PICKLE.test(file.name));
+  const reasons = findings.sentences();
+  if (reasons.length > 0) return new InputError(`${path} has no usable samples. ${reasons.join(" ")}`);
+  if (pickle) return pickleError(`${path}: ${pickle.name}`);
+  return new InputError(
+    `${path} has no PNG or JPEG images, latents, tar shards or IDX files. See docs/image-data.md for the formats.`,
+    "data.path",
+  );
+}
