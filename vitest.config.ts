@@ -1,18 +1,43 @@
-import { tmpdir } from "node:os";
+import { homedir, tmpdir } from "node:os";
+import { join } from "node:path";
 import process from "node:process";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 
-// A software adapter takes seconds to compile one kernel.
-const timeoutMs = 120_000;
+// A software adapter takes seconds to compile one kernel, and shares its cores with the other files.
+const timeoutMs = 240_000;
+
+/** These race a clock, or a run in a page, so they go last, with nothing alongside. */
+const ALONE = ["test/**/*faults.test.ts", "test/demo/*page.test.ts"];
+
+/** Started first, so that the short files fill in around them. */
+const LONGEST = ["test/kernels/kernels.test.ts", "test/parallel/gradients.test.ts"];
+
+class LongestFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const isLong = ({ moduleId }: TestSpecification): number => Number(LONGEST.some((path) => moduleId.endsWith(path)));
+    return (await super.sort(files)).sort((a, b) => isLong(b) - isLong(a));
+  }
+}
+
+const caches = process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache");
 
 export default defineConfig({
   test: {
-    include: ["test/**/*.test.ts"],
-    // A software adapter already uses every core.
-    fileParallelism: false,
     testTimeout: timeoutMs,
     hookTimeout: timeoutMs,
-    // Without this variable, which containers lack, Mesa prints an error for every adapter request.
-    env: { XDG_RUNTIME_DIR: process.env.XDG_RUNTIME_DIR ?? tmpdir() },
+    sequence: { sequencer: LongestFirst },
+    env: {
+      // Without this variable, which containers lack, Mesa prints an error for every adapter request.
+      XDG_RUNTIME_DIR: process.env.XDG_RUNTIME_DIR ?? tmpdir(),
+      // Commands under test get an empty XDG_CACHE_HOME, which would have them compile every module and shader anew.
+      DENO_DIR: process.env.DENO_DIR ?? join(caches, "deno"),
+      MESA_SHADER_CACHE_DIR: process.env.MESA_SHADER_CACHE_DIR ?? caches,
+    },
+    projects: [
+      // One file leaves cores idle while it waits for readbacks, or compiles on one thread.
+      { extends: true, test: { name: "together", include: ["test/**/*.test.ts"], exclude: ALONE, maxWorkers: 3 } },
+      { extends: true, test: { name: "alone", include: ALONE, maxWorkers: 1, sequence: { groupOrder: 1 } } },
+    ],
   },
 });

@@ -1,8 +1,11 @@
 // Sharding is real: what each rank holds, sends and waits for, against formulas that know nothing of the code.
 import { describe, expect, test } from "vitest";
 import { withProbe } from "../support/probe.ts";
+import { reuseWorkers } from "../support/reuse-workers.ts";
 import { storeWithText } from "../support/runs.ts";
 import { layout } from "../support/sharded.ts";
+
+reuseWorkers();
 
 const [L, h, kv, f, V, E, k, s, b, B] = [4, 64, 32, 128, 256, 4, 2, 32, 2, 8];
 const BASE = {

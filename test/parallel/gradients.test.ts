@@ -6,12 +6,17 @@ import { scatter } from "../../src/train/whole-tensors.ts";
 import { relativeError, worstGradientError } from "../support/numbers.ts";
 import { pairwise } from "../support/pairwise.ts";
 import { withProbe } from "../support/probe.ts";
+import { reuseWorkers } from "../support/reuse-workers.ts";
 import { layout, MODELS, raggedStore } from "../support/sharded.ts";
 
 const TOLERANCE = 1e-5;
 
 // Ranks spend much of their time waiting for readbacks, so two layouts fit side by side.
 vi.setConfig({ maxConcurrency: 2 });
+reuseWorkers();
+
+/** Five layers fill three or four chunks of a pipeline unevenly. Elsewhere three do: a first, a middle and a last. */
+const withDepth = (words: string) => `${words} layers=${/pp=3|virtualStages/.test(words) ? 5 : 3}`;
 
 function overridesOf(words: string) {
   const [family, ...rest] = words.split(" ");
@@ -37,7 +42,7 @@ const references = new Map();
 async function expectOneRankResults(words: string) {
   const model = words
     .split(" ")
-    .filter((word) => /llama|mixtral|tieEmbeddings/.test(word))
+    .filter((word) => /llama|mixtral|tieEmbeddings|layers|globalBatch/.test(word))
     .join(" ");
   if (!references.has(model)) references.set(model, measure(model));
   const [expected, actual] = [await references.get(model), await measure(words)];
@@ -63,10 +68,9 @@ const ALONE = [
   "recompute",
 ];
 
-test.concurrent.each([...ALONE.flatMap((kind) => [`llama ${kind}`, `mixtral ${kind}`]), "mixtral dp=3 ep=3"])(
-  "%s",
-  expectOneRankResults,
-);
+test.concurrent.each(
+  [...ALONE.flatMap((kind) => [`llama ${kind}`, `mixtral ${kind}`]), "mixtral dp=3 ep=3"].map(withDepth),
+)("%s", expectOneRankResults);
 
 const FACTORS = [
   ["llama", "mixtral"],
@@ -89,7 +93,8 @@ function isWorthRunning(choices: string[]): boolean {
 }
 
 test.concurrent.each([
-  ...pairwise(FACTORS, isWorthRunning, 1).map(wordsOf),
-  "mixtral dp=4 ep=2 shard=optimizer", // Experts that are both split and replicated.
+  // Eight rows give every pipeline here four micro-batches, enough for 1F1B to reuse its slots.
+  ...pairwise(FACTORS, isWorthRunning, 1).map((choices) => withDepth(`${wordsOf(choices)} globalBatch=8`)),
+  withDepth("mixtral dp=4 ep=2 shard=optimizer"), // Experts that are both split and replicated.
   ...(process.env.SHARDLAB_LAYOUT ? [process.env.SHARDLAB_LAYOUT] : []),
 ])("%s", expectOneRankResults);

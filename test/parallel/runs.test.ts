@@ -1,10 +1,11 @@
-import { afterEach, expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import { TrainedModel, Trainer } from "../../src/index.ts";
 import { relativeError } from "../support/numbers.ts";
+import { reuseWorkers } from "../support/reuse-workers.ts";
 import { storeWithText, TINY, train } from "../support/runs.ts";
 import { layout, MODELS, raggedStore } from "../support/sharded.ts";
 
-afterEach(() => vi.unstubAllGlobals());
+reuseWorkers();
 
 test("a run that changes its layout at each checkpoint follows the one-rank curve", async () => {
   const store = raggedStore();
@@ -58,57 +59,4 @@ test("recording a sharded run changes nothing, accounts for every byte, and leav
   } finally {
     await trainer.close();
   }
-});
-
-/** Makes every new worker a faulty one, and keeps those that are alive. */
-function watchWorkers() {
-  const alive = [];
-  class Watched extends Worker {
-    constructor(_, options) {
-      super(new URL("./faulty-worker.ts", import.meta.url), options);
-      alive.push(this);
-    }
-    terminate() {
-      alive.splice(alive.indexOf(this), 1);
-      super.terminate();
-    }
-  }
-  vi.stubGlobal("Worker", Watched);
-  return alive;
-}
-
-test("an impossible layout starts no worker", async () => {
-  const alive = watchWorkers();
-  await expect(Trainer.open(TINY, { store: storeWithText(), overrides: layout("tp=3") })).rejects.toThrow("impossible");
-  expect(alive).toEqual([]);
-});
-
-test("a stall during a rehearsal is blamed on the rank that holds the turn", async () => {
-  const alive = watchWorkers();
-  const overrides = { ...layout("tp=2"), "trainer.stallSeconds": 1, "trainer.steps": 1 };
-  const trainer = await Trainer.open(TINY, { store: storeWithText(), overrides });
-  await trainer.run();
-  alive[1].postMessage({ fault: "stalls" });
-  await expect(trainer.replayTimeline()).rejects.toThrow("The run failed on rank 1 (tp 1). It has made no progress");
-});
-
-test.each([
-  ["throws", "A fault for the test"],
-  ["crashes", "A fault for the test"],
-  ["stalls", "no progress"],
-  ["spins", "no progress"],
-  ["loses its device", /device|GPU/],
-])("a worker that %s ends the run, and the last checkpoint resumes", async (fault, cause) => {
-  const alive = watchWorkers();
-  const store = storeWithText();
-  const overrides = { ...layout("dp=2"), "trainer.checkpointEvery": 1, "trainer.steps": 4, "trainer.stallSeconds": 2 };
-  const trainer = await Trainer.open(TINY, { store, overrides, out: "run" });
-  const onStep = ({ step }) => step === 3 && alive[1].postMessage({ fault });
-  const error = await trainer.run({ onStep }).catch((thrown) => thrown);
-  expect(error.message).toContain("The run failed on rank 1 (dp 1).");
-  expect(error.message).toMatch(cause);
-  expect(alive).toEqual([]);
-
-  const resumed = await train({ store, overrides: { "trainer.steps": 4 }, out: "run" });
-  expect(resumed[0].step).toBeGreaterThanOrEqual(3);
 });

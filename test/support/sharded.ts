@@ -40,7 +40,13 @@ export function raggedStore() {
   return new MemoryStore({ "rows.jsonl": rows.join("\n") });
 }
 
-const SECTION_OF = { recompute: "trainer", microBatch: "data", tieEmbeddings: "model", layers: "model" };
+const SECTION_OF = {
+  recompute: "trainer",
+  microBatch: "data",
+  globalBatch: "data",
+  tieEmbeddings: "model",
+  layers: "model",
+};
 
 /** "tp=2 sp recompute" as overrides. */
 export function layout(words: string) {
