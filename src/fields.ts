@@ -44,3 +44,11 @@ export function parseOptions<Shape extends z.ZodRawShape>(shape: Shape, options:
   const given = (options as Record<string, unknown>)[String(path[0])];
   throw new InputError(`The option ${String(path[0])} is ${JSON.stringify(given)}, but must be ${message}.`);
 }
+
+/** "a,b", which YAML may give as a list. */
+export function commaList(wanted: string): z.ZodType<string> {
+  return z.preprocess(
+    (value) => (Array.isArray(value) || typeof value === "number" ? String(value) : value),
+    text(wanted),
+  );
+}

@@ -3,6 +3,8 @@ export { renderHtml } from "./bench/render/html.ts";
 export type { Report } from "./bench/report.ts";
 export { runBenchmark } from "./bench/run.ts";
 export { tune } from "./bench/tune.ts";
+export type { Clip } from "./data/clips/clip.ts";
+export type { SampleOptions } from "./data/diffusion/draw.ts";
 export { InputError } from "./errors.ts";
 export { FolderStore } from "./io/folder-store.ts";
 export { MemoryStore } from "./io/memory-store.ts";

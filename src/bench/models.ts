@@ -1,7 +1,7 @@
 /** `bench models`: whole training steps on one rank. */
 import type { Pinned } from "../kernels/tuning.ts";
 import { sizeOf as parametersIn } from "../train/whole-tensors.ts";
-import { describeShape, familyOf, flopsPerStep, type ModelShape, recipeOf, SHAPES } from "./model-shapes.ts";
+import { asDit, describeShape, familyOf, flopsPerStep, type ModelShape, recipeOf, SHAPES } from "./model-shapes.ts";
 import { isWanted, type Job, type Plan, type Tier } from "./plan.ts";
 import type { ModelResult } from "./report.ts";
 import type { Rig } from "./rig.ts";
@@ -39,7 +39,11 @@ export function modelJobs(plan: Plan): Job[] {
 /** The trials in one list take turns, since it is their ratio that matters. */
 function contestsOf({ adapter, tier, depth }: Plan): Trial[][] {
   const shapes = SIZES[tier].slice(0, { quick: 1, plain: 2, complete: undefined }[depth]);
-  const sizes = shapes.flatMap((shape): Trial[][] => [[{ shape }], [{ shape: { ...shape, experts: 4 } }]]);
+  const sizes = shapes.flatMap((shape): Trial[][] => [
+    [{ shape }],
+    [{ shape: { ...shape, experts: 4 } }],
+    [{ shape: asDit(shape) }],
+  ]);
   if (depth !== "complete") return sizes;
 
   // Mirrors cost the host a copy and a pass for each launch, which GPUs do not pay.

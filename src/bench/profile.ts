@@ -1,10 +1,9 @@
 /** Where a training step's time and memory go. It runs on workers of its own, so it cannot disturb a run. */
 import { proxy } from "comlink";
+import { sampleOrder } from "../data/order.ts";
 import type { Lap } from "../gpu/stopwatch.ts";
 import type { LiveTensor } from "../graph/memory.ts";
-import { range } from "../kernels/kernel.ts";
 import { Cluster } from "../train/cluster.ts";
-import { batchOf } from "../train/evaluate.ts";
 import type { PreparedRun } from "../train/prepare.ts";
 import type { DeviceOptions } from "../train/rank.ts";
 import { Turns } from "../train/turns.ts";
@@ -39,11 +38,8 @@ export async function profileRun(
   const cluster = await Cluster.open({ ...device, recipe, trains: true });
   try {
     await scatter(cluster, "weights", source?.weights ?? initialWeights(cluster.specs, recipe.trainer.seed));
-    const batch = await batchOf(
-      data.train,
-      range(recipe.data.globalBatch).map((row) => row % data.train.size),
-      recipe,
-    );
+    const order = { size: data.train.size, seed: 0, shuffle: false };
+    const batch = await data.train.batch(sampleOrder(order, 0, recipe.data.globalBatch));
     await cluster.steps((rank) => rank.train([{ batch, lr: 0 }])); // Compiles the kernels.
     const hasTimestamps = useTimestamps && cluster.summaries[0].adapter.features.includes("timestamp-query");
     const steps = hasTimestamps ? STEPS : 1;

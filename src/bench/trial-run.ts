@@ -1,7 +1,9 @@
-import { Random } from "../checks/random.ts";
-import { type Batch, collate } from "../data/batch.ts";
+import { type Batch, firstVisits } from "../data/batch.ts";
+import { MOCK } from "../data/mock.ts";
+import { MemoryStore } from "../io/memory-store.ts";
 import { range } from "../kernels/kernel.ts";
 import { Cluster, type StepResult } from "../train/cluster.ts";
+import { prepareRun } from "../train/prepare.ts";
 import type { DeviceOptions } from "../train/rank.ts";
 import type { Recipe } from "../train/recipe-fields.ts";
 import { initialWeights, scatter } from "../train/whole-tensors.ts";
@@ -9,25 +11,20 @@ import { initialWeights, scatter } from "../train/whole-tensors.ts";
 /** Small, so that the routing stays about as it began. */
 const LEARNING_RATE = 1e-5;
 
-/** A real training run, on one batch of random tokens. */
+/** A real training run, on one batch of random data. */
 export class TrialRun {
-  readonly batch: Batch;
-
   private constructor(
     readonly cluster: Cluster,
-    { model, data: { globalBatch, seqLength } }: Recipe,
-  ) {
-    const random = new Random(0);
-    const rows = range(globalBatch).map(() => random.integers(seqLength + 1, model.vocab));
-    const samples = rows.map((ids) => ({ ids, labels: ids }));
-    this.batch = collate(samples, globalBatch, seqLength);
-  }
+    readonly batch: Batch,
+  ) {}
 
   /** Close its `cluster` when done. One that fails closes itself. */
   static async open(recipe: Recipe, device: DeviceOptions): Promise<TrialRun> {
+    const { data } = await prepareRun(new MemoryStore(), recipe, { "data.path": MOCK });
+    const batch = await data.train.batch(firstVisits(recipe.data.globalBatch));
     const cluster = await Cluster.open({ ...device, recipe, trains: true });
     await scatter(cluster, "weights", initialWeights(cluster.specs, recipe.trainer.seed));
-    return new TrialRun(cluster, recipe);
+    return new TrialRun(cluster, batch);
   }
 
   get peakBytes(): number {

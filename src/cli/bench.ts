@@ -1,9 +1,8 @@
 import { Argument, type Command } from "commander";
 import type { Report } from "../bench/report.ts";
 import type { BenchmarkOptions, Suite } from "../bench/run.ts";
-import { InputError, messageOf } from "../errors.ts";
 import { readJson, writeJson } from "../io/text.ts";
-import { absolutePath, displayPath, hostOptions, store, tuningCache } from "./host.ts";
+import { absolutePath, checkWritable, displayPath, hostOptions, store, tuningCache } from "./host.ts";
 import { note, printResult } from "./output.ts";
 
 interface Flags {
@@ -37,7 +36,7 @@ async function bench(suite: Suite | undefined, flags: Flags, command: Command): 
 
   const { quick, filter, out, compare } = flags;
   const old = compare === undefined ? undefined : readReport(await readJson(store, compare), compare);
-  if (out !== undefined) await checkWritable(out);
+  if (out !== undefined) await checkWritable("--out", out, [".html", ".json"]);
   const options: BenchmarkOptions = { ...hostOptions(), suites: suite && [suite], quick, filter, onProgress: note };
   if (flags.tune) {
     await checkFilter(options);
@@ -55,20 +54,6 @@ async function bench(suite: Suite | undefined, flags: Flags, command: Command): 
     note(`The report is in ${displayPath(out)}.`);
   }
   refuseFailures(report);
-}
-
-/** A minute of timing should not end in finding that its report has nowhere to go. */
-async function checkWritable(out: string): Promise<void> {
-  if (!/\.(html|json)$/i.test(out)) throw new InputError(`--out is "${out}", but must end in .html or .json.`);
-  const path = absolutePath(out);
-  const entry = await store.stat(path);
-  if (entry?.kind === "folder") throw new InputError(`--out is "${out}", which is a folder. Name a file.`);
-  try {
-    await store.append(path, new Uint8Array());
-    if (!entry) await store.remove(path);
-  } catch (error) {
-    throw new InputError(`--out cannot be written. ${messageOf(error)}`);
-  }
 }
 
 function refuseFailures({ kernels }: Report): void {

@@ -1,6 +1,8 @@
 /** What the commands need from the machine that they run on. */
+
 import { homedir, tmpdir } from "node:os";
 import { isAbsolute, relative, resolve } from "node:path";
+import { InputError, messageOf } from "../errors.ts";
 import { FolderStore } from "../io/folder-store.ts";
 import { readText } from "../io/text.ts";
 import type { HostOptions } from "../train/device.ts";
@@ -22,6 +24,21 @@ export function absolutePath(path: string): string {
 export function displayPath(path: string): string {
   const near = relative(USER_FOLDER, absolutePath(path));
   return near.startsWith("..") || isAbsolute(near) ? absolutePath(path) : near || ".";
+}
+
+/** Minutes of work should not end in finding that the result has nowhere to go. */
+export async function checkWritable(flag: string, path: string, extensions?: readonly string[]): Promise<void> {
+  if (extensions?.every((extension) => !path.toLowerCase().endsWith(extension))) {
+    throw new InputError(`${flag} is "${path}", but must end in ${extensions.join(" or ")}.`);
+  }
+  const entry = await store.stat(absolutePath(path));
+  if (entry?.kind === "folder") throw new InputError(`${flag} is "${path}", which is a folder. Name a file.`);
+  try {
+    await store.append(absolutePath(path), new Uint8Array());
+    if (!entry) await store.remove(absolutePath(path));
+  } catch (error) {
+    throw new InputError(`${flag} cannot be written. ${messageOf(error)}`);
+  }
 }
 
 export function hostOptions(): HostOptions {

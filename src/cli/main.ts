@@ -7,18 +7,20 @@ import { quietenDriver } from "./host.ts";
 import { addModelCommands } from "./model-commands.ts";
 import { note } from "./output.ts";
 import { addRecipesCommand } from "./recipes.ts";
+import { addSampleCommand } from "./sample.ts";
 import { addTrainCommand } from "./train.ts";
 
 const EXIT = { done: 0, failed: 1, badInput: 2 };
 
 async function main(args: string[]): Promise<number> {
   const program = new Command("shardlab")
-    .description("Train small Llama and Mixtral models on WebGPU.")
+    .description("Train small Llama, Mixtral and DiT models on WebGPU.")
     .option("--json", "print one JSON value, and nothing else, on standard output")
     .configureHelp({ showGlobalOptions: true })
     .exitOverride();
   addTrainCommand(program);
   addModelCommands(program);
+  addSampleCommand(program);
   addBenchCommand(program);
   addRecipesCommand(program);
   addDoctorCommand(program);

@@ -6,9 +6,9 @@ import { absolutePath, displayPath, hostOptions, store } from "./host.ts";
 import { count, printResult, warn } from "./output.ts";
 import { parseOverrides } from "./recipes.ts";
 
-const SOURCE = "a run folder, a checkpoint folder or a Hugging Face model folder";
+export const SOURCE = "a run folder, a checkpoint folder or a Hugging Face model folder";
 
-async function withModel<T>(source: string, use: (model: TrainedModel) => Promise<T>): Promise<T> {
+export async function withModel<T>(source: string, use: (model: TrainedModel) => Promise<T>): Promise<T> {
   const model = await TrainedModel.open(store, source, hostOptions());
   const result = await use(model);
   warn(model.warnings);
@@ -24,11 +24,8 @@ export function addModelCommands(program: Command): void {
     .action(async (source: string, words: string[], _flags, command: Command) => {
       const result = await withModel(source, (model) => model.evaluate(parseOverrides(words)));
       const { loss, perplexity, targets } = result;
-      printResult(
-        command,
-        result,
-        `loss ${loss.toFixed(4)}, perplexity ${perplexity.toFixed(2)}, over ${count(targets)} targets`,
-      );
+      const figures = [`loss ${loss.toFixed(4)}`, ...(perplexity ? [`perplexity ${perplexity.toFixed(2)}`] : [])];
+      printResult(command, result, `${figures.join(", ")}, over ${count(targets)} targets`);
     });
 
   program

@@ -6,7 +6,7 @@ import type { RankEvent } from "../parallel/recorder.ts";
 import type { Timeline } from "../parallel/timeline.ts";
 import type { Recipe } from "../train/recipe-fields.ts";
 import type { RunOptions } from "../train/trainer.ts";
-import { displayPath, store } from "./host.ts";
+import { checkWritable, displayPath, store } from "./host.ts";
 import { note } from "./output.ts";
 
 /** Recording slows a step, and a longer trace shows nothing new. */
@@ -21,7 +21,7 @@ export class TraceFile {
 
   /** Finds out now, not after the run, whether the file can be written. */
   static async open(path: string): Promise<TraceFile> {
-    await store.append(path, new Uint8Array());
+    await checkWritable("--trace", path);
     return new TraceFile(path);
   }
 

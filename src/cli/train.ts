@@ -1,12 +1,14 @@
 import { basename, extname } from "node:path";
 import type { Command } from "commander";
 import { type Profile, profileRun } from "../bench/profile.ts";
+import { tokenizerNamed } from "../data/tokenizer.ts";
 import { InputError } from "../errors.ts";
+import { isDiffusion } from "../models/registry.ts";
 import { countWorkers } from "../parallel/layout.ts";
 import type { Timeline } from "../parallel/timeline.ts";
 import { deviceFor } from "../train/device.ts";
 import type { StepMetrics } from "../train/metrics.ts";
-import { prepareRun, tokenizerOf } from "../train/prepare.ts";
+import { prepareRun } from "../train/prepare.ts";
 import type { Overrides, RecipeInput } from "../train/recipe-fields.ts";
 import { idealBubble } from "../train/rehearse.ts";
 import { RunFolder } from "../train/run-folder.ts";
@@ -34,6 +36,8 @@ interface Outcome extends Partial<StepMetrics> {
   steps: number;
   parameters: number;
   sample?: string;
+  /** The path of a diffusion run's last preview. */
+  preview?: string;
   profile?: Profile;
 }
 
@@ -84,7 +88,11 @@ async function start(
     const run = await prepareRun(store, base, overrides, new RunFolder(store, out));
     outcome.profile = await profileRun(run, await deviceFor(hostOptions(), run.checkpoint));
   }
-  printResult(command, outcome, describeOutcome(outcome));
+  printResult(
+    command,
+    outcome,
+    describeOutcome(outcome, isDiffusion(trainer.recipe.model) ? "squared error" : "nats a token"),
+  );
 }
 
 async function runToEnd(trainer: Trainer, out: string, trace?: TraceFile): Promise<Outcome> {
@@ -114,8 +122,11 @@ async function runToEnd(trainer: Trainer, out: string, trace?: TraceFile): Promi
     await trace?.write(recipe, replayed);
   }
 
-  const sample = signal.aborted ? undefined : await sampleOf(trainer);
-  return { out: absolutePath(out), ...last, step: trainer.step, steps, parameters, sample };
+  const outcome = { out: absolutePath(out), ...last, step: trainer.step, steps, parameters };
+  if (signal.aborted) return outcome;
+  if (!isDiffusion(recipe.model)) return { ...outcome, sample: await sampleOf(trainer) };
+  const preview = new RunFolder(store, outcome.out).previewPath(steps);
+  return { ...outcome, preview: (await store.stat(preview)) && preview };
 }
 
 async function replay(trainer: Trainer): Promise<Timeline> {
@@ -135,7 +146,7 @@ async function replay(trainer: Trainer): Promise<Timeline> {
 async function sampleOf(trainer: Trainer): Promise<string | undefined> {
   const { recipe } = trainer;
   try {
-    if (tokenizerOf(recipe)?.vocab !== recipe.model.vocab)
+    if (tokenizerNamed(recipe.data.tokenizer)?.vocab !== recipe.model.vocab)
       throw new InputError("Its vocabulary is not just the bytes.");
     return (
       SAMPLE.prompt + (await trainer.generate(SAMPLE.prompt, { tokens: SAMPLE.tokens, seed: recipe.trainer.seed }))
@@ -146,13 +157,15 @@ async function sampleOf(trainer: Trainer): Promise<string | undefined> {
   }
 }
 
-function describeOutcome({ out, step, steps, loss, valLoss, expertShares, sample, profile }: Outcome): string {
+function describeOutcome(outcome: Outcome, lossUnit: string): string {
+  const { out, step, steps, loss, valLoss, expertShares, sample, preview, profile } = outcome;
   const validation = valLoss === undefined ? "" : `, validation loss ${valLoss.toFixed(3)}`;
   const paragraphs = [
     sample && `A sample:\n${sample}`,
     expertShares && `Each expert's share of the tokens in the last step:\n${shareTable(expertShares)}`,
     profile && describeProfile(profile),
-    loss !== undefined && `Step ${step}: loss ${loss.toFixed(3)}${validation} (nats a token).`,
+    loss !== undefined && `Step ${step}: loss ${loss.toFixed(3)}${validation} (${lossUnit}).`,
+    preview && `Some samples are in ${displayPath(preview)}`,
     `The run is in ${displayPath(out)}${step < steps ? "\nGive that to --out to resume it." : ""}`,
   ];
   return `\n${paragraphs.filter(Boolean).join("\n\n")}`;

@@ -65,3 +65,7 @@ export function collate(samples: readonly Sample[], rows: number, seqLength: num
   }
   return { fields: { tokens, targets, positions, segments }, targetCount };
 }
+
+export function samplesPerRow({ packing, packSamples = 1 }: { packing: boolean; packSamples?: number }): number {
+  return packing ? packSamples : 1;
+}

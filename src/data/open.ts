@@ -4,6 +4,7 @@ import { readText } from "../io/text.ts";
 import { DEFAULT_CORPUS, readDefaultCorpus } from "./corpus.ts";
 import type { OpenedData } from "./dataset.ts";
 import { openJsonl } from "./jsonl.ts";
+import { MOCK, mockTokens } from "./mock.ts";
 import type { DataOptions } from "./options.ts";
 import { openTextWindows } from "./text-windows.ts";
 
@@ -19,12 +20,13 @@ export interface FingerprintedData extends OpenedData {
 
 /** Whether the file holds token ids, and so needs no tokenizer. */
 export function isTokenized(path: string): boolean {
-  return ROW_EXTENSIONS.some((extension) => path.toLowerCase().endsWith(extension));
+  return path === MOCK || ROW_EXTENSIONS.some((extension) => path.toLowerCase().endsWith(extension));
 }
 
 /** The train and validation sets of a file. Its extension decides how it is read. */
 export async function openData(store: Store, options: DataOptions): Promise<FingerprintedData> {
   const { path } = options;
+  if (path === MOCK) return mockTokens(options);
   const text = path === DEFAULT_CORPUS ? await readDefaultCorpus() : await readDataFile(store, path);
   const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", new TextEncoder().encode(text)));
   const fingerprint = `sha256:${[...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
@@ -34,7 +36,7 @@ export async function openData(store: Store, options: DataOptions): Promise<Fing
 async function readDataFile(store: Store, path: string): Promise<string> {
   const entry = await store.stat(path);
   if (!entry) {
-    const fix = path.startsWith("builtin:") ? didYouMean(path, [DEFAULT_CORPUS]) : "Check data.path.";
+    const fix = path.startsWith("builtin:") ? didYouMean(path, [DEFAULT_CORPUS, MOCK]) : "Check data.path.";
     throw new InputError(`${path} does not exist. ${fix}`);
   }
   if (entry.kind === "folder") throw new InputError(`${path} is a folder. ${USE_A_KNOWN_FORMAT}`);

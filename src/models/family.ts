@@ -1,9 +1,15 @@
 import type { z } from "zod";
+import type { Rows } from "../data/batch.ts";
+import type { Clip } from "../data/clips/clip.ts";
+import type { Predict, Prompt, SampleOptions } from "../data/diffusion/draw.ts";
+import type { DrawnClip } from "../data/diffusion/prior.ts";
 import type { Scope } from "../graph/scope.ts";
 import type { ShardingTable } from "../graph/sharding.ts";
 import type { Totals } from "../graph/tallies.ts";
 import type { Tensor } from "../graph/tensor.ts";
 import type { TensorSource } from "../io/safetensors.ts";
+import type { Store } from "../io/store.ts";
+import type { Range } from "../kernels/kernel.ts";
 
 /** What one stage of a model hands to the next. */
 export type Activations = Record<string, Tensor>;
@@ -16,22 +22,23 @@ export interface BatchShape {
   positions: number;
   /** The sequences in the whole step, of which this batch may be one part. */
   globalSequences: number;
+  /** The most samples in a sequence. */
+  samples: number;
+  /** Of the batch's tokens, those that the residual stream holds. */
+  stream: Range;
 }
 
 /** What the trainer reads of any family's config. */
 export interface CommonConfig {
   type: string;
   layers: number;
-  vocab: number;
-  /** The longest sequence that the model is meant for. */
-  context: number;
 }
 
 export interface OutputStage<Batch> {
   /** Starts the backward pass, and reports the sum over the targets as "loss". */
   loss(activations: Activations, batch: Batch): void;
-  /** A tensor for each block of the vocabulary. */
-  logits(activations: Activations): Tensor[];
+  /** Blocks of columns: the logits of each part of a vocabulary, or a denoiser's one output. */
+  predict(activations: Activations): Tensor[];
 }
 
 /** Figures of a family's own that join a step's metrics. */
@@ -42,11 +49,60 @@ export interface FamilyMetrics {
   expertShares?: number[][];
 }
 
+/** The recipe's data section: what all families have, and any fields of the family's own. */
+export interface DataSettings {
+  path: string;
+  seqLength: number;
+  globalBatch: number;
+  split: string;
+  packing: boolean;
+  [field: string]: unknown;
+}
+
+/** Some fields of a recipe. */
+export interface StoredRecipe {
+  model?: Record<string, unknown>;
+  data?: Record<string, unknown>;
+}
+
+export interface DataRequest<Config, Settings = DataSettings> {
+  store: Store;
+  model: Config;
+  data: Settings;
+  seed: number;
+  /** The data section of the model that `model.from` names. */
+  origin?: DataSettings;
+  /** False for an evaluation, in which the model learns nothing of this data. */
+  trains: boolean;
+  /** Whether a field, such as "data.seqLength", was set rather than left at its default. */
+  isGiven(field: string): boolean;
+}
+
+export interface TrainingData {
+  train: Rows;
+  validation: Rows;
+  /** Of the contents, so that a resumed run can tell that they are the same. */
+  fingerprint: string;
+  warnings: string[];
+  /** The fields that follow from the data. */
+  settled: StoredRecipe;
+  /** What to draw now and then, for the user to watch. */
+  previewPrompts?: Prompt[];
+  /** What the model is to draw before it trains, and the rows that then replace `train`. */
+  prior?: { prompts: string[]; mix(drawn: readonly DrawnClip[]): Rows };
+}
+
+export interface FamilyData<Config, Settings = DataSettings> {
+  /** `path`, `seqLength` and `packing`, whose defaults differ by family, and any more. */
+  fields: z.ZodObject;
+  open(request: DataRequest<Config, Settings>): Promise<TrainingData>;
+}
+
 /** How a family is written in a Hugging Face folder. Its weights have those names already. */
 export interface HuggingFaceFormat<Config> {
-  /** The recipe's model fields for a config.json. It throws for a setting that we would otherwise ignore. */
-  readConfig(json: Record<string, unknown>): Record<string, unknown>;
-  writeConfig(config: Config): Record<string, unknown>;
+  /** The recipe's fields for a config.json. It throws for a setting that we would otherwise ignore. */
+  readConfig(json: Record<string, unknown>): StoredRecipe;
+  writeConfig(config: Config, data: DataSettings): Record<string, unknown>;
   /** Presents other spellings of the weights under the usual names. */
   readWeights?(source: TensorSource): TensorSource;
 }
@@ -57,11 +113,14 @@ export interface Family<Config extends CommonConfig = CommonConfig, Batch = unkn
   fields: z.ZodObject;
   /** Fills in the fields that follow from others, and throws if they do not fit together. */
   complete(fields: Record<string, unknown>, seqLength: number): Config;
+  data: FamilyData<Config>;
   /** Traces the upload of one micro-batch. */
   batch(config: Config, shape: BatchShape): Batch;
   input(scope: Scope, config: Config): (batch: Batch) => Activations;
   layer(scope: Scope, config: Config, index: number): (activations: Activations, batch: Batch) => Activations;
   output(scope: Scope, config: Config): OutputStage<Batch>;
+  /** A diffusion model has this. One that does not predicts tokens. */
+  draw?(predict: Predict, config: Config, prompts: readonly Prompt[], options: SampleOptions): Promise<Clip[]>;
   metrics?(totals: Totals, config: Config, globalSequences: number): FamilyMetrics;
   sharding(config: Config): ShardingTable;
   huggingFace: HuggingFaceFormat<Config>;

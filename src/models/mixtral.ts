@@ -7,6 +7,7 @@ import type { Scope } from "../graph/scope.ts";
 import type { Totals } from "../graph/tallies.ts";
 import { range } from "../kernels/kernel.ts";
 import { completeDecoder, type DecoderConfig, decoderFields, residualStd } from "./decoder/config.ts";
+import { tokenData } from "./decoder/data.ts";
 import {
   type Block,
   decoderInput,
@@ -70,6 +71,7 @@ export const mixtral: Family<MixtralConfig, TokenBatch> = {
     }
     return config;
   },
+  data: tokenData,
   batch: tokenBatch,
   input: decoderInput,
   layer: (scope, config, index) =>
@@ -80,8 +82,8 @@ export const mixtral: Family<MixtralConfig, TokenBatch> = {
     decoderSharding(config, { gate: "partial", w1: "output", w3: "output", w2: "input" }, config.experts),
   huggingFace: {
     readConfig: (json) => readDecoderConfig(json, KEYS, DEFAULTS, { sliding_window: null, router_jitter_noise: 0 }),
-    writeConfig: (config) =>
-      writeDecoderConfig(config, "MixtralForCausalLM", { ...KEYS, auxLoss: "router_aux_loss_coef" }),
+    writeConfig: (config, data) =>
+      writeDecoderConfig(config, data, "MixtralForCausalLM", { ...KEYS, auxLoss: "router_aux_loss_coef" }),
     readWeights: unfuseExperts,
   },
 };

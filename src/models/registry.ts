@@ -1,12 +1,13 @@
 import { didYouMean, InputError } from "../errors.ts";
-import type { Family } from "./family.ts";
+import { dit } from "./dit/dit.ts";
+import type { CommonConfig, Family } from "./family.ts";
 import { llama } from "./llama.ts";
 import { mixtral } from "./mixtral.ts";
 
 /** By `model.type`, which is also transformers' `model_type`. */
 export const FAMILIES: ReadonlyMap<string, Family> = new Map(
   // The trainer only hands a family its own config and batch back, so it can forget their types.
-  Object.entries({ llama, mixtral }) as [string, Family][],
+  Object.entries({ llama, mixtral, dit }) as [string, Family][],
 );
 
 export function familyOf(type: unknown): Family {
@@ -14,4 +15,8 @@ export function familyOf(type: unknown): Family {
   if (family) return family;
   const known = [...FAMILIES.keys()];
   throw new InputError(`The model type "${type}" is not implemented. ${didYouMean(String(type), known)}`, "model.type");
+}
+
+export function isDiffusion({ type }: CommonConfig): boolean {
+  return familyOf(type).draw !== undefined;
 }

@@ -13,6 +13,16 @@ const MINI = {
   trainer: { steps: 800, evalEvery: 100, checkpointEvery: 200, logEvery: 50 },
 };
 
+/** The same for diffusion, on 16 × 16 pictures in patches of 4 × 4. */
+const MINI_DIT = {
+  model: { type: "dit", layers: 4, hidden: 64, heads: 4, ffn: 128, patch: 4, initStd: 0.1 },
+  data: { globalBatch: 32, sigmaMean: -0.4, sigmaStd: 1 },
+  optim: { lr: 5e-3, minLr: 1e-4, warmupSteps: 20, beta2: 0.95, weightDecay: 0, ema: 0.99 },
+  trainer: { steps: 1500, evalEvery: 250, previewEvery: 250, checkpointEvery: 250, logEvery: 50 },
+};
+
+const DIT_LLAMA = { ...MINI_DIT.model, variant: "llama", kvHeads: 2, ffn: 96 };
+
 export const recipes = {
   "mini-mixtral": {
     description: "A four-layer Mixtral with four experts learns Moby-Dick, byte by byte, in a minute or two.",
@@ -29,6 +39,39 @@ export const recipes = {
       data: { path: null, seqLength: 64, globalBatch: 12, split: "90,10,0" },
       optim: { lr: 1e-3, minLr: 1e-4, warmupSteps: 100, beta2: 0.99, weightDecay: 0.1 },
       trainer: { steps: 2000, evalEvery: 500, evalBatches: 0, checkpointEvery: 500, logEvery: 50 },
+    },
+  },
+  "mini-dit": {
+    description: "A four-layer DiT learns to draw the coloured shape that a caption asks for.",
+    recipe: MINI_DIT,
+  },
+  "mini-dit-llama": {
+    description: "The same with Llama's blocks and learned positions.",
+    recipe: { ...MINI_DIT, model: DIT_LLAMA },
+  },
+  "mini-ec-dit": {
+    description: "DiT-Llama with four experts, each of which chooses half of a picture's patches.",
+    recipe: { ...MINI_DIT, model: { ...DIT_LLAMA, ffn: 48, experts: 4, capacity: 2 } },
+  },
+  "mini-dit-video": {
+    description: "A DiT learns four-frame clips of shapes that move the way that the caption says.",
+    recipe: {
+      ...MINI_DIT,
+      data: { ...MINI_DIT.data, frames: 4, globalBatch: 16, sigmaMean: 0.2 },
+      trainer: { ...MINI_DIT.trainer, steps: 2500 },
+    },
+  },
+  "mini-dit-packed": {
+    description: "A DiT learns pictures and clips of many sizes, packed several to a sequence.",
+    recipe: { ...MINI_DIT, data: { ...MINI_DIT.data, frames: 4, packing: true, seqLength: 128, globalBatch: 8 } },
+  },
+  dreambooth: {
+    description: "Teaches a trained DiT (model.from) one subject from a few images (data.path), and keeps the rest.",
+    recipe: {
+      model: { type: "dit", from: null },
+      data: { ...MINI_DIT.data, path: "builtin:subject", caption: "sks", globalBatch: 16, split: "100,0,0", prior: 48 },
+      optim: { ...MINI_DIT.optim, lr: 1e-3, warmupSteps: 5 },
+      trainer: { steps: 300, previewEvery: 100, logEvery: 20 },
     },
   },
 } satisfies Record<string, NamedRecipe>;

@@ -2,6 +2,7 @@
  * A checkpoint is a folder of whole tensors:
  *   model.safetensors       the weights, under Hugging Face's names
  *   optimizer.safetensors   means.NAME and variances.NAME
+ *   ema.safetensors         their moving average, with optim.ema
  *   manifest.json           written last, so a folder without it is unfinished
  */
 import { z } from "zod";
@@ -38,6 +39,7 @@ export interface Checkpoint {
   tuning: { adapter: string; pinned: Pinned };
   recipe: Recipe;
   weights: TensorSource;
+  averages?: TensorSource;
 }
 
 export async function saveCheckpoint(
@@ -53,6 +55,8 @@ export async function saveCheckpoint(
   }
   await writeSafetensors(store, `${folder}/model.safetensors`, specs, gather(cluster, "weights"));
   await writeSafetensors(store, `${folder}/optimizer.safetensors`, moments, momentValues());
+  if (run.recipe.optim.ema)
+    await writeSafetensors(store, `${folder}/ema.safetensors`, specs, gather(cluster, "averages"));
   const [progress] = await cluster.all((rank) => rank.readProgress());
   const tuning = { adapter: cluster.summaries[0].adapter.name, pinned: cluster.pinned };
   await writeJson(store, `${folder}/${MANIFEST}`, { format: CHECKPOINT_FORMAT, progress, tuning, ...run });
@@ -72,7 +76,9 @@ export async function openCheckpoint(store: Store, folder: string): Promise<Chec
     );
   }
   const recipe = withContext(path, () => resolveRecipe(manifest.data.recipe));
-  return { ...manifest.data, folder, recipe, weights: await openSafetensors(store, `${folder}/model.safetensors`) };
+  const weights = await openSafetensors(store, `${folder}/model.safetensors`);
+  const averages = recipe.optim.ema ? await openSafetensors(store, `${folder}/ema.safetensors`) : undefined;
+  return { ...manifest.data, folder, recipe, weights, averages };
 }
 
 export async function restoreOptimizer(

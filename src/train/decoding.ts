@@ -11,7 +11,7 @@ import { placeRowsKernel } from "../kernels/copy/kernel.ts";
 import { range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
 import type { BatchShape, CommonConfig } from "../models/family.ts";
-import { Stage } from "./stages.ts";
+import { Stage, wholeBatchShape } from "./stages.ts";
 
 const PROMPT_CHUNK = 32;
 
@@ -53,16 +53,11 @@ export class Decoder {
     readonly capacity: number,
   ) {
     const model = new Stage(config, withKvCache(plainPrimitives(weights, new Tallies()), capacity));
-    const shape = (length: number): BatchShape => ({
-      sequences: 1,
-      globalSequences: 1,
-      length,
-      positions: capacity + PROMPT_CHUNK,
-    });
+    const shape = (length: number): BatchShape => wholeBatchShape(1, length, capacity + PROMPT_CHUNK);
     [this.prefill] = workspace.load([trace(tuning, () => model.body(shape(PROMPT_CHUNK)))]);
     [this.decode] = workspace.load([
       trace(tuning, () => {
-        const blocks = model.output?.logits(model.body(shape(1)).activations) ?? [];
+        const blocks = model.output?.predict(model.body(shape(1)).activations) ?? [];
         this.blockWidths = blocks.map(widthOf);
         output(Object.fromEntries(blocks.entries()));
       }),

@@ -1,9 +1,9 @@
 import { randomKey, uniformAt } from "../data/random.ts";
+import { tokenizerNamed } from "../data/tokenizer.ts";
 import { InputError } from "../errors.ts";
 import { nonNegative, parseOptions, real, whole } from "../fields.ts";
-import type { CommonConfig } from "../models/family.ts";
+import { isDiffusion } from "../models/registry.ts";
 import type { Cluster } from "./cluster.ts";
-import { tokenizerOf } from "./prepare.ts";
 import type { Recipe } from "./recipe-fields.ts";
 
 export interface GenerateOptions {
@@ -29,10 +29,11 @@ const MIN_CACHE = 256;
 /** The tokens that follow the prompt. */
 export async function generateTokens(
   cluster: Cluster,
-  { context, vocab }: CommonConfig,
+  model: Recipe["model"],
   prompt: readonly number[],
   options: GenerateOptions,
 ): Promise<number[]> {
+  const [context, vocab] = [Number(model.context), Number(model.vocab)];
   const { tokens: count, temperature, topP, seed } = parseOptions(OPTIONS, options);
   if (prompt.length === 0) throw new InputError("The prompt is empty. Give at least one character.");
   const stray = prompt.find((token) => !Number.isInteger(token) || token < 0 || token >= vocab);
@@ -62,7 +63,8 @@ export async function generateText(
   prompt: string,
   options: GenerateOptions,
 ): Promise<string> {
-  const tokenizer = tokenizerOf(recipe);
+  if (isDiffusion(recipe.model)) throw new InputError("A DiT draws pictures, and writes no text. Use sample.");
+  const tokenizer = tokenizerNamed(recipe.data.tokenizer);
   if (!tokenizer) {
     throw new InputError(
       "This model has no tokenizer that Shardlab can read, so it cannot take a prompt. " +

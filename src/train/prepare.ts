@@ -1,19 +1,20 @@
 /** All that can be checked before a run starts, checked with no GPU and without writing anything. */
-import { type FingerprintedData, isTokenized, openData } from "../data/open.ts";
-import { byteTokenizer, type Tokenizer } from "../data/tokenizer.ts";
+
 import { InputError } from "../errors.ts";
 import type { Store } from "../io/store.ts";
+import type { TrainingData } from "../models/family.ts";
+import { familyOf } from "../models/registry.ts";
 import { idleSettings } from "../parallel/layout.ts";
 import type { Checkpoint } from "./checkpoint.ts";
-import { resolveRecipe } from "./recipe.ts";
+import { draftRecipe, fitLayout } from "./recipe.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
 import { flatten, roleOf } from "./recipe-merge.ts";
 import type { RunFolder } from "./run-folder.ts";
-import { openSource, type Source, sourceOf } from "./source.ts";
+import { averaged, openSource, type Source, sourceOf } from "./source.ts";
 
 export interface PreparedRun {
   recipe: Recipe;
-  data: FingerprintedData;
+  data: TrainingData;
   /** Where the weights come from, unless they are random. */
   source?: Source;
   /** Where the run stopped, if it is resumed. */
@@ -31,60 +32,49 @@ export async function prepareRun(
   const checkpoint = await folder?.newestCheckpoint();
   const given = { ...flatten(base), ...overrides };
   const from = given["model.from"] ? String(given["model.from"]) : undefined;
-  const source = checkpoint ? sourceOf(checkpoint) : from ? await openSource(store, from) : undefined;
+  const source = checkpoint ? sourceOf(checkpoint) : from ? averaged(await openSource(store, from)) : undefined;
   const origin = from ? source?.recipe : undefined;
-  const { recipe, data, warnings } = await resolveWithData(store, base, overrides, origin);
+  const { recipe, data, warnings } = await resolveWithData(store, base, overrides, { origin, trains: true });
   if (checkpoint) checkResumable(recipe, data, checkpoint);
   else if (await folder?.recipe()) warnings.push(`${folder?.path} has no checkpoint, so its run starts again.`);
   return { recipe, data, source, checkpoint, warnings: [...(source?.warnings ?? []), ...warnings] };
 }
 
-/** Resolves a recipe, opens its data, and settles the two fields that depend on the data. */
+/** Resolves a recipe, opens its data, and settles the fields that depend on the data. */
 export async function resolveWithData(
   store: Store,
   base: RecipeInput,
   overrides: Overrides,
-  origin: Recipe | undefined,
+  { origin, trains }: { origin?: Recipe; trains: boolean },
 ): Promise<Pick<PreparedRun, "recipe" | "data" | "warnings">> {
-  const draft = resolveRecipe(base, overrides, origin);
-  const warnings = idleSettings(draft.parallel);
-  const isTokenizerSet = "data.tokenizer" in { ...flatten(base), ...overrides };
-  const dataFields = {
-    ...draft.data,
-    tokenizer: isTokenizerSet ? draft.data.tokenizer : defaultTokenizer(draft, origin, warnings),
-  };
-  const data = await openData(store, {
-    ...dataFields,
-    vocab: draft.model.vocab,
-    tokenizer: tokenizerOf({ data: dataFields }),
-  });
+  const draft = draftRecipe(base, overrides, origin);
+  const { optim, parallel } = draft;
   const { epochs, ...trainer } = draft.trainer;
-  const steps = epochs ? Math.ceil((epochs * data.train.size) / dataFields.globalBatch) : trainer.steps;
-  if (draft.optim.schedule === "cosine" && draft.optim.minLr > draft.optim.lr) {
-    warnings.push(`optim.minLr (${draft.optim.minLr}) is above optim.lr, so the rate will not decay.`);
+  const given = { ...flatten(base), ...overrides };
+  const data = await familyOf(draft.model.type).data.open({
+    store,
+    model: draft.model,
+    data: draft.data,
+    seed: trainer.seed,
+    origin: origin?.data,
+    trains,
+    isGiven: (field) => field in given,
+  });
+  const steps = epochs ? Math.ceil((epochs * data.train.size) / draft.data.globalBatch) : trainer.steps;
+  const recipe = fitLayout({
+    ...draft,
+    model: { ...draft.model, ...data.settled.model },
+    data: { ...draft.data, ...data.settled.data },
+    trainer: { ...trainer, steps },
+  });
+  const warnings = idleSettings(parallel);
+  if (optim.schedule === "cosine" && optim.minLr > optim.lr) {
+    warnings.push(`optim.minLr (${optim.minLr}) is above optim.lr, so the rate will not decay.`);
   }
-  const recipe = { ...draft, data: dataFields, trainer: { ...trainer, steps } };
   return { recipe, data, warnings: [...warnings, ...data.warnings] };
 }
 
-export function tokenizerOf({ data }: Pick<Recipe, "data">): Tokenizer | undefined {
-  return data.tokenizer === "bytes" ? byteTokenizer : undefined;
-}
-
-function defaultTokenizer(
-  { data, model }: Recipe,
-  origin: Recipe | undefined,
-  warnings: string[],
-): Recipe["data"]["tokenizer"] {
-  // Ids that come ready made could mean anything, unless there are exactly as many as there are bytes.
-  if (isTokenized(data.path)) return origin?.data.tokenizer ?? (model.vocab === byteTokenizer.vocab ? "bytes" : "none");
-  if (origin?.data.tokenizer === "none") {
-    warnings.push("The model has no tokenizer that Shardlab can read, so the text is taken as bytes.");
-  }
-  return "bytes";
-}
-
-function checkResumable(recipe: Recipe, data: FingerprintedData, checkpoint: Checkpoint): void {
+function checkResumable(recipe: Recipe, data: TrainingData, checkpoint: Checkpoint): void {
   const { folder, step } = checkpoint;
   const [now, before] = [flatten(recipe), flatten(checkpoint.recipe)];
   const changes = Object.keys({ ...before, ...now })

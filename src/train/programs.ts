@@ -1,4 +1,5 @@
 /** One rank's programs. This is where a model meets its layout. Tracing needs no device and no peers. */
+import { samplesPerRow } from "../data/batch.ts";
 import { forget, traceWithGradients } from "../graph/autodiff.ts";
 import { fuseAdditions } from "../graph/fuse.ts";
 import { adamw, sumSquares } from "../graph/ops/adamw.ts";
@@ -25,7 +26,7 @@ import {
 import { withExpertParallelism } from "../parallel/expert.ts";
 import type { Mesh } from "../parallel/mesh.ts";
 import { receiveActivations, sendActivations, withPipelineParallelism } from "../parallel/pipeline.ts";
-import { withTensorParallelism } from "../parallel/tensor.ts";
+import { ownStream, withTensorParallelism } from "../parallel/tensor.ts";
 import type { Recipe } from "./recipe-fields.ts";
 import { Stage } from "./stages.ts";
 
@@ -47,7 +48,14 @@ export class Programs {
   ) {
     const { model, parallel, data } = recipe;
     const length = data.seqLength / parallel.cp;
-    this.shape = { sequences: data.microBatch, globalSequences: data.globalBatch, length, positions: data.seqLength };
+    this.shape = {
+      sequences: data.microBatch,
+      globalSequences: data.globalBatch,
+      length,
+      positions: data.seqLength,
+      samples: samplesPerRow(data),
+      stream: ownStream(mesh, data.microBatch * length),
+    };
     this.weights = new Weights((spec) => new ShardedBucket(spec, mesh));
     const primitives = this.primitives(this.weights, this.tallies);
     this.chunks = range(parallel.virtualStages).map((visit) => {
@@ -81,6 +89,7 @@ export class Programs {
       means: bucket.ownedState("means"),
       variances: bucket.ownedState("variances"),
       weightDecay: bucket.decays ? optim.weightDecay : 0,
+      average: optim.ema ? { tensor: bucket.ownedState("averages"), decay: optim.ema } : undefined,
     }));
     // Each weight counts once in the norm, however many ranks hold it.
     const counted = buckets.filter(({ isPrimary }) => isPrimary).map((bucket) => bucket.ownedState("gradients"));

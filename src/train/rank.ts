@@ -1,4 +1,5 @@
 /** One device and its programs. A rank lives in a worker, and knows nothing of files or datasets. */
+
 import type { Batch } from "../data/batch.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { Gpu } from "../gpu/gpu.ts";
@@ -14,6 +15,7 @@ import { Mailbox } from "../parallel/mailbox.ts";
 import { Mesh } from "../parallel/mesh.ts";
 import { Recorder, type Recording, type TurnTaking } from "../parallel/recorder.ts";
 import { Decoder } from "./decoding.ts";
+import { Predictor } from "./predictor.ts";
 import { Programs } from "./programs.ts";
 import type { Recipe } from "./recipe-fields.ts";
 import { microBatchesOf, StepRunner } from "./step-runner.ts";
@@ -73,6 +75,7 @@ export class Rank {
   private readonly training: StepRunner | undefined;
   private evaluation: Replay[] | undefined;
   private decoder: Decoder | undefined;
+  private predictor: Predictor | undefined;
 
   private constructor(
     private readonly gpu: Gpu,
@@ -89,7 +92,9 @@ export class Rank {
     this.programs = new Programs(recipe, this.mesh, this.tuning);
 
     const { buckets, pieces } = this.programs.weights;
-    const kinds = trains ? STATE_KINDS : (["weights"] as const);
+    const kinds = STATE_KINDS.filter(
+      (kind) => kind === "weights" || (trains && (kind !== "averages" || recipe.optim.ema)),
+    );
     this.workspace.reserve(buckets.flatMap((bucket) => kinds.map((kind) => bucket.state(kind))));
     if (trains) this.training = new StepRunner(recipe, this.mesh, this.programs, this.workspace);
     this.summary = {
@@ -171,6 +176,12 @@ export class Rank {
       this.decoder = new Decoder(this.setup.recipe.model, this.programs.weights, this.workspace, this.tuning, capacity);
     }
     return this.decoder.feed(tokens, start);
+  }
+
+  /** For a rank that holds the whole model. See `Predictor.predict`. */
+  predict(batch: Batch, sequences: number, length: number): Promise<Float32Array> {
+    this.predictor ??= new Predictor(this.setup.recipe.model, this.programs.weights, this.workspace, this.tuning);
+    return this.predictor.predict(batch, sequences, length);
   }
 
   async read(kind: StateKind, extents: readonly Extent[]): Promise<Float32Array[]> {

@@ -1,9 +1,8 @@
-/** Every field of a recipe but the model's own, with its default. docs/recipes.md says what each means. */
+/** Every field of a recipe but the family's own, with its default. docs/recipes.md says what each means. */
 import { z } from "zod";
-import { DEFAULT_CORPUS } from "../data/corpus.ts";
 import { splitShares } from "../data/split.ts";
-import { flag, nonNegative, oneOf, positive, real, text, whole } from "../fields.ts";
-import type { CommonConfig } from "../models/family.ts";
+import { commaList, flag, nonNegative, oneOf, positive, real, whole } from "../fields.ts";
+import type { CommonConfig, DataSettings } from "../models/family.ts";
 
 /** The version of recipe.json and of the run folder around it. */
 export const RECIPE_FORMAT = 1;
@@ -12,24 +11,16 @@ const beta = real("a number from 0 to just under 1", (value) => value >= 0 && va
 // Too large a degree is the layout's fault to report, with the nearest that work.
 const degree = real("a whole number, 1 or more", (value) => Number.isInteger(value) && value >= 1);
 const SPLIT = 'shares for training (above 0), validation and test, such as "99,1,0"';
-// YAML reads 100 as a number and [90, 10] as a list.
-const split = z.preprocess(
-  (value) => (Array.isArray(value) || typeof value === "number" ? String(value) : value),
-  text(SPLIT).refine((shares) => splitShares(shares) !== undefined, { error: SPLIT }),
-);
+const split = commaList(SPLIT).refine((shares) => splitShares(shares) !== undefined, { error: SPLIT });
 
 export const SECTIONS = {
   data: z.object({
-    path: text("the path of a text or JSONL file").default(DEFAULT_CORPUS),
-    tokenizer: oneOf("bytes", "none").default("bytes"),
-    seqLength: whole(1, 2 ** 20).default(64),
     globalBatch: whole(1, 2 ** 20).default(8),
     microBatch: whole(1).optional(),
     /** Our own choice of microBatch, if it was ours. While the two are equal it may be made again. */
     autoMicroBatch: whole(1).optional(),
     split: split.default("99,1,0"),
     shuffle: flag.default(true),
-    packing: flag.refine((packs) => !packs, { error: "false, since rows cannot be packed yet" }).default(false),
   }),
   optim: z.object({
     lr: nonNegative.default(1e-3),
@@ -43,6 +34,7 @@ export const SECTIONS = {
     eps: positive.default(1e-8),
     weightDecay: nonNegative.default(0.01),
     clip: nonNegative.default(1),
+    ema: beta.default(0),
   }),
   parallel: z.object({
     tp: degree.default(1),
@@ -64,6 +56,7 @@ export const SECTIONS = {
     evalEvery: whole(0).default(0),
     evalBatches: whole(0).default(8),
     logEvery: whole(1).default(10),
+    previewEvery: whole(0).default(0),
     checkpointEvery: whole(0).default(0),
     keep: whole(1).default(3),
     stallSeconds: positive.default(30),
@@ -76,8 +69,11 @@ type Sections = { [Name in keyof typeof SECTIONS]: z.infer<(typeof SECTIONS)[Nam
 export interface Recipe extends Sections {
   format: number;
   model: CommonConfig & { from?: string } & Record<string, unknown>;
-  data: Sections["data"] & { microBatch: number };
+  data: Sections["data"] & DataSettings & { microBatch: number };
 }
+
+/** Before the layout has been checked. Without a micro-batch, one is still to be chosen. */
+export type DraftRecipe = Omit<Recipe, "data"> & { data: Sections["data"] & DataSettings };
 
 /** A recipe as people write it: any of the sections, each with any of its fields. */
 export type RecipeInput = { format?: number } & { [Name in keyof Sections | "model"]?: Record<string, unknown> };

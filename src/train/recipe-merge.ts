@@ -1,18 +1,23 @@
 /** Lays a recipe, the architecture of the model that it starts from, and the user's overrides over one another. */
+
 import type { z } from "zod";
 import { didYouMean, InputError } from "../errors.ts";
+import type { Family } from "../models/family.ts";
 import { FAMILIES, familyOf } from "../models/registry.ts";
 import { type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS } from "./recipe-fields.ts";
 
 /** A recipe's fields by their dotted names. */
 export type Fields = Record<string, unknown>;
 
+/** How much a model has been taught to make. `model.from` hands these down, and a run may then change them. */
+const REACH = ["model.context", "model.sampleSize", "model.sampleFps"];
+
 /**
  * "architecture" belongs to the weights, so `model.from` dictates it. "mathematics" decides what a run computes, so a
  * resume may not change it. "means" is how the run is computed, watched and saved.
  */
 export function roleOf(key: string): "architecture" | "mathematics" | "means" {
-  if (/^(model\.(from|auxLoss|initStd|context)|trainer\.seed)$/.test(key)) return "mathematics";
+  if (/^(model\.(from|auxLoss|initStd)|trainer\.seed)$/.test(key) || REACH.includes(key)) return "mathematics";
   // The data is known by its contents, so its file may move.
   if (/^(model\.attention|data\.(path|microBatch|autoMicroBatch))$/.test(key)) return "means";
   if (key.startsWith("model.")) return "architecture";
@@ -49,14 +54,13 @@ export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Re
 
   let fields = inherited;
   if (origin) {
-    const architecture = keep(flatten(origin), (key) => roleOf(key) === "architecture" || key === "model.context");
+    const architecture = keep(flatten(origin), (key) => roleOf(key) === "architecture" || REACH.includes(key));
     fields = { ...keep(fields, (key) => roleOf(key) !== "architecture"), ...architecture };
   }
   const type = overrides["model.type"] ?? fields["model.type"] ?? "llama";
-  if (type !== (inherited["model.type"] ?? type)) {
-    const ofNewFamily = ["model.from", ...keysOf("model", familyOf(type).fields)];
-    fields = keep(fields, (key) => !key.startsWith("model.") || ofNewFamily.includes(key));
-  }
+  const inheritedType = inherited["model.type"] ?? type;
+  if (type !== inheritedType) fields = keep(fields, carriesOver(familyOf(inheritedType), familyOf(type)));
+
   const lengths = ["trainer.steps", "trainer.epochs"];
   if (lengths.some((key) => key in overrides)) fields = keep(fields, (key) => !lengths.includes(key));
   fields = { ...fields, ...overrides, "model.type": type };
@@ -64,10 +68,20 @@ export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Re
   return fields;
 }
 
+/** Which of a recipe's fields still mean something when its model becomes one of another family. */
+function carriesOver(from: Family, to: Family): (key: string) => boolean {
+  const modelKeys = ["model.from", ...keysOf("model", to.fields)];
+  const foreign = from.data === to.data ? [] : keysOf("data", from.data.fields).filter((key) => key !== "data.path");
+  return (key) => (key.startsWith("model.") ? modelKeys.includes(key) : !foreign.includes(key));
+}
+
 function checkKeys(keys: readonly string[]): void {
   const known = [
     "model.from",
-    ...[...FAMILIES.values()].flatMap(({ fields }) => keysOf("model", fields)),
+    ...[...FAMILIES.values()].flatMap(({ fields, data }) => [
+      ...keysOf("model", fields),
+      ...keysOf("data", data.fields),
+    ]),
     ...Object.entries(SECTIONS).flatMap(([section, schema]) => keysOf(section, schema)),
   ];
   const unknown = keys.find((key) => !known.includes(key));

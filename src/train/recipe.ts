@@ -2,9 +2,17 @@
 import type { z } from "zod";
 import { InputError } from "../errors.ts";
 import { text } from "../fields.ts";
+import type { DataSettings } from "../models/family.ts";
 import { familyOf } from "../models/registry.ts";
 import { brokenRule, checkLayout, type Layout, type Workload } from "../parallel/layout.ts";
-import { type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS } from "./recipe-fields.ts";
+import {
+  type DraftRecipe,
+  type Overrides,
+  RECIPE_FORMAT,
+  type Recipe,
+  type RecipeInput,
+  SECTIONS,
+} from "./recipe-fields.ts";
 import { type Fields, flatten, keysOf, mergeFields, roleOf } from "./recipe-merge.ts";
 
 /** With no data.microBatch, a micro-batch is as large as fits in this many tokens. */
@@ -12,35 +20,40 @@ const MICRO_BATCH_TOKENS = 4096;
 
 /** `origin` is the recipe of the model that `model.from` names. Its architecture replaces that of `base`. */
 export function resolveRecipe(base: RecipeInput, overrides: Overrides = {}, origin?: Recipe): Recipe {
+  return fitLayout(draftRecipe(base, overrides, origin));
+}
+
+/** Checks each field. The data may yet settle some, so the layout has to wait. */
+export function draftRecipe(base: RecipeInput, overrides: Overrides, origin?: Recipe): DraftRecipe {
   const fields = mergeFields(base, overrides, origin);
   const family = familyOf(fields["model.type"]);
-  const data = parseSection("data", SECTIONS.data, fields);
+  const dataSchema = family.data.fields.extend(SECTIONS.data.shape);
+  const data = parseSection("data", dataSchema, fields) as z.infer<typeof SECTIONS.data> & DataSettings;
   const modelSchema = family.fields.extend({ from: text("the path of a run or a model folder").optional() });
   const { from, ...modelFields } = parseSection("model", modelSchema, fields);
   const model = { ...family.complete(modelFields, data.seqLength), from: from as string | undefined };
   if (origin) checkArchitecture(model, origin);
-
-  const parallel = parseSection("parallel", SECTIONS.parallel, fields);
-  if (parallel.cp > 1 && fields["model.attention"] === "unfused") {
-    throw new InputError("parallel.cp merges partial softmaxes, which only model.attention=flash gives. Use that.");
-  }
-  const isAuto = !("data.microBatch" in overrides) && (data.microBatch ?? data.autoMicroBatch) === data.autoMicroBatch;
-  const work = {
-    ...family.sharding(model),
-    ...data,
-    layers: model.layers,
-    microBatch: isAuto ? undefined : data.microBatch,
-  };
-  checkLayout(parallel, work);
-  const microBatch = work.microBatch ?? fitMicroBatch(parallel, work);
+  const isAuto = !("data.microBatch" in overrides) && data.microBatch === data.autoMicroBatch;
   return {
     format: RECIPE_FORMAT,
     model,
-    data: { ...data, microBatch, autoMicroBatch: isAuto ? microBatch : undefined },
+    data: { ...data, microBatch: isAuto ? undefined : data.microBatch },
     optim: parseSection("optim", SECTIONS.optim, fields),
-    parallel,
+    parallel: parseSection("parallel", SECTIONS.parallel, fields),
     trainer: parseSection("trainer", SECTIONS.trainer, fields),
   };
+}
+
+/** Checks that the layout divides the work, and chooses a micro-batch unless the user has. */
+export function fitLayout(draft: DraftRecipe): Recipe {
+  const { model, data, parallel } = draft;
+  if (parallel.cp > 1 && model.attention === "unfused") {
+    throw new InputError("parallel.cp merges partial softmaxes, which only model.attention=flash gives. Use that.");
+  }
+  const work = { ...data, ...familyOf(model.type).sharding(model), layers: model.layers };
+  checkLayout(parallel, work);
+  const microBatch = data.microBatch ?? fitMicroBatch(parallel, work);
+  return { ...draft, data: { ...data, microBatch, autoMicroBatch: data.microBatch ? undefined : microBatch } };
 }
 
 export function onOneRank(recipe: Recipe): Recipe {

@@ -8,7 +8,7 @@ const RECIPE = "recipe.json";
 const METRICS = "metrics.jsonl";
 const CHECKPOINTS = "checkpoints";
 
-/** recipe.json, metrics.jsonl and checkpoints/step-N/. */
+/** recipe.json, metrics.jsonl, checkpoints/step-N/ and previews/. */
 export class RunFolder {
   constructor(
     private readonly store: Store,
@@ -34,6 +34,10 @@ export class RunFolder {
 
   checkpointPath(step: number): string {
     return `${this.path}/${CHECKPOINTS}/step-${step}`;
+  }
+
+  previewPath(step: number): string {
+    return `${this.path}/previews/step-${step}.png`;
   }
 
   async newestCheckpoint(): Promise<Checkpoint | undefined> {

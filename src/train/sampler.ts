@@ -1,12 +1,14 @@
 import { countWorkers } from "../parallel/layout.ts";
 import { Cluster } from "./cluster.ts";
-import { type GenerateOptions, generateText } from "./generate.ts";
 import type { DeviceOptions } from "./rank.ts";
 import { onOneRank } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
-import { copyState } from "./whole-tensors.ts";
+import { copyAsWeights } from "./whole-tensors.ts";
 
-/** Generates text during a run. Sharded, each token would cost a wait in every layer, so a copy on one rank does it. */
+/**
+ * Where a run's samples come from. Sharded, each would cost a wait in every layer, so a copy on one rank makes them.
+ * The moving average is sampled through such a copy too.
+ */
 export class Sampler {
   private copy: { cluster: Cluster; step?: number } | undefined;
 
@@ -16,21 +18,19 @@ export class Sampler {
     private readonly device: DeviceOptions,
   ) {}
 
-  async generate(step: number, prompt: string, options: GenerateOptions): Promise<string> {
-    const cluster = countWorkers(this.recipe.parallel) === 1 ? this.trained : await this.copyAt(step);
-    return generateText(cluster, this.recipe, prompt, options);
+  /** One rank that holds the model as it is after `step`. */
+  async clusterAt(step: number): Promise<Cluster> {
+    const { parallel, optim } = this.recipe;
+    if (countWorkers(parallel) === 1 && !optim.ema) return this.trained;
+    this.copy ??= { cluster: await Cluster.open({ ...this.device, recipe: onOneRank(this.recipe), trains: false }) };
+    if (this.copy.step !== step) {
+      await copyAsWeights(this.trained, optim.ema ? "averages" : "weights", this.copy.cluster);
+      this.copy.step = step;
+    }
+    return this.copy.cluster;
   }
 
   async close(): Promise<void> {
     await this.copy?.cluster.close();
-  }
-
-  private async copyAt(step: number): Promise<Cluster> {
-    this.copy ??= { cluster: await Cluster.open({ ...this.device, recipe: onOneRank(this.recipe), trains: false }) };
-    if (this.copy.step !== step) {
-      await copyState(this.trained, this.copy.cluster, "weights");
-      this.copy.step = step;
-    }
-    return this.copy.cluster;
   }
 }

@@ -13,16 +13,13 @@ import { weightSpecs } from "./stages.ts";
 import { checkSource } from "./whole-tensors.ts";
 
 const CONFIG = "config.json";
-/** The key by which an exported config.json says that its tokens are bytes. */
-const TOKENIZER_KEY = "shardlab_tokenizer";
-/** The sequence length at which to evaluate a model that comes with no recipe, if its context allows. */
-const DEFAULT_LENGTH = 512;
-
 export interface Source {
   /** For a Hugging Face folder, all but the model and the tokenizer are defaults. */
   recipe: Recipe;
   isFromRun: boolean;
   weights: TensorSource;
+  /** Their moving average, if the run kept one. */
+  averages?: TensorSource;
   warnings: string[];
 }
 
@@ -42,10 +39,19 @@ export async function openSource(store: Store, path: string): Promise<Source> {
   return sourceOf(checkpoint);
 }
 
-export function sourceOf({ recipe, weights }: Pick<Checkpoint, "recipe" | "weights">, isFromRun = true): Source {
+/** The model at its best: with the moving average as its weights, if it has one. */
+export function averaged(source: Source): Source {
+  return { ...source, weights: source.averages ?? source.weights };
+}
+
+export function sourceOf(
+  { recipe, weights, averages }: Pick<Checkpoint, "recipe" | "weights" | "averages">,
+  isFromRun = true,
+): Source {
   const unused = checkSource(weightSpecs(recipe.model), weights);
+  if (averages) checkSource(weightSpecs(recipe.model), averages);
   const warning = `${weights.path} has ${unused.length} tensor(s) that the model does not use, such as ${unused[0]}.`;
-  return { recipe, weights, isFromRun, warnings: unused.length > 0 ? [warning] : [] };
+  return { recipe, weights, averages, isFromRun, warnings: unused.length > 0 ? [warning] : [] };
 }
 
 async function openHuggingFace(store: Store, folder: string): Promise<Source> {
@@ -53,18 +59,16 @@ async function openHuggingFace(store: Store, folder: string): Promise<Source> {
   const json = { ...((await readJson(store, path)) as object) } as Record<string, unknown>;
   const { huggingFace } = withContext(path, () => familyOf(json.model_type));
   const recipe = withContext(path, () => {
-    const model = huggingFace.readConfig(json);
-    const seqLength = Math.min(Number(model.context) || DEFAULT_LENGTH, DEFAULT_LENGTH);
-    const tokenizer = json[TOKENIZER_KEY] ?? "none";
-    return resolveRecipe({ model: { ...model, type: json.model_type }, data: { seqLength, tokenizer } });
+    const { model, data } = huggingFace.readConfig(json);
+    return resolveRecipe({ model: { ...model, type: json.model_type }, data });
   });
   const stored = await openModelWeights(store, folder);
   return sourceOf({ recipe, weights: huggingFace.readWeights?.(stored) ?? stored }, false);
 }
 
-/** Writes a folder that transformers loads. It needs no GPU. */
+/** Writes a folder in Hugging Face's layout. It needs no GPU. */
 export async function exportHuggingFace(store: Store, { recipe, weights }: Source, folder: string): Promise<void> {
-  const config = familyOf(recipe.model.type).huggingFace.writeConfig(recipe.model);
+  const config = familyOf(recipe.model.type).huggingFace.writeConfig(recipe.model, recipe.data);
   if (folder === "") throw new InputError("The folder's path is empty. Give a folder's name.");
   if (await isOccupied(store, folder)) {
     throw new InputError(`${folder} exists and is not empty. Choose a new folder, or delete that one.`);
@@ -74,7 +78,5 @@ export async function exportHuggingFace(store: Store, { recipe, weights }: Sourc
     for (const { name } of specs) yield await weights.read(name);
   }
   await writeSafetensors(store, `${folder}/model.safetensors`, specs, values());
-  // Bytes have no special tokens, and transformers would otherwise take bytes 1 and 2 for them.
-  const tokens = { [TOKENIZER_KEY]: "bytes", bos_token_id: null, eos_token_id: null };
-  await writeJson(store, `${folder}/${CONFIG}`, { ...config, ...(recipe.data.tokenizer === "bytes" && tokens) });
+  await writeJson(store, `${folder}/${CONFIG}`, config);
 }

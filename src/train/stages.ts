@@ -64,3 +64,9 @@ export function weightSpecs(config: CommonConfig): WeightSpec[] {
   new Stage(config, plainPrimitives(weights, new Tallies()));
   return [...new Map(weights.pieces.map(({ spec: { name, shape, init } }) => [name, { name, shape, init }])).values()];
 }
+
+/** For a batch that one rank has to itself, with a sample in each sequence. */
+export function wholeBatchShape(sequences: number, length: number, positions = length): BatchShape {
+  const stream = { start: 0, count: sequences * length };
+  return { sequences, globalSequences: sequences, length, positions, samples: 1, stream };
+}

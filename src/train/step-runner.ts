@@ -1,8 +1,8 @@
 /** Loads a rank's programs, and replays them in the order that the schedule gives. */
-import type { Batch } from "../data/batch.ts";
+import type { Batch, Values } from "../data/batch.ts";
 import type { Io } from "../graph/program.ts";
 import type { Replay, Workspace } from "../graph/workspace.ts";
-import { range } from "../kernels/kernel.ts";
+import { type Range, range } from "../kernels/kernel.ts";
 import { ownChunks } from "../parallel/context.ts";
 import { DATA_AXES, type Mesh } from "../parallel/mesh.ts";
 import type { Activity, Recorder } from "../parallel/recorder.ts";
@@ -65,19 +65,34 @@ export function countMicroBatches({ data, parallel }: Recipe): number {
 }
 
 /** This rank's share of a global batch: its replica's sequences, and of those its own tokens. */
-export function microBatchesOf({ fields, targetCount }: Batch, recipe: Recipe, mesh: Mesh): Io[] {
-  const { microBatch, seqLength } = recipe.data;
+export function microBatchesOf({ fields, rowFields = {}, targetCount }: Batch, recipe: Recipe, mesh: Mesh): Io[] {
+  const { globalBatch, microBatch, seqLength } = recipe.data;
   const count = countMicroBatches(recipe);
   const firstSequence = mesh.along(...DATA_AXES).index * count * microBatch;
-  const positions = ownChunks(mesh.along("cp"), seqLength).flatMap((chunk) =>
-    range(chunk.count).map((i) => chunk.start + i),
-  );
+  const chunks = ownChunks(mesh.along("cp"), seqLength);
   // Dividing by the whole step's targets, not each micro-batch's, makes the split invisible to the mathematics.
   const targetWeight = Float32Array.of(1 / Math.max(targetCount, 1));
   return range(count).map((index) => {
-    const sequences = range(microBatch).map((row) => firstSequence + index * microBatch + row);
-    const tokens = Uint32Array.from(sequences.flatMap((sequence) => positions.map((at) => sequence * seqLength + at)));
-    const own = Object.entries(fields).map(([name, values]) => [name, tokens.map((token) => values[token])]);
-    return { inputs: { ...Object.fromEntries(own), targetWeight }, outputs: {} };
+    const rows = { start: firstSequence + index * microBatch, count: microBatch };
+    const tokens = range(microBatch).flatMap((row) =>
+      chunks.map((chunk) => ({ ...chunk, start: (rows.start + row) * seqLength + chunk.start })),
+    );
+    const own = { ...cutAll(fields, globalBatch * seqLength, tokens), ...cutAll(rowFields, globalBatch, [rows]) };
+    return { inputs: { ...own, targetWeight }, outputs: {} };
   });
+}
+
+/** Of each field, which holds `items` of one width, these runs of items end to end. */
+function cutAll(fields: Record<string, Values>, items: number, runs: readonly Range[]): Record<string, Values> {
+  const cut = (values: Values): Values => {
+    const width = values.length / items;
+    const part = values.slice(0, width * runs.reduce((sum, { count }) => sum + count, 0));
+    let at = 0;
+    for (const { start, count } of runs) {
+      part.set(values.subarray(start * width, (start + count) * width), at);
+      at += count * width;
+    }
+    return part;
+  };
+  return Object.fromEntries(Object.entries(fields).map(([name, values]) => [name, cut(values)]));
 }

@@ -1,14 +1,18 @@
+import type { Clip } from "../data/clips/clip.ts";
+import type { Prompt, SampleOptions } from "../data/diffusion/draw.ts";
 import { InputError } from "../errors.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
+import { isDiffusion } from "../models/registry.ts";
 import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
+import { drawOn } from "./draw.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
 import { type GenerateOptions, generateText } from "./generate.ts";
 import { resolveWithData } from "./prepare.ts";
 import { onOneRank } from "./recipe.ts";
 import type { Overrides, Recipe } from "./recipe-fields.ts";
-import { exportHuggingFace, openSource, type Source } from "./source.ts";
+import { averaged, exportHuggingFace, openSource, type Source } from "./source.ts";
 import { scatter } from "./whole-tensors.ts";
 
 /** A model that has been read and checked. Each use that needs the GPU takes it and gives it back. */
@@ -29,6 +33,10 @@ export class TrainedModel {
     return new TrainedModel(store, await openSource(store, path), host);
   }
 
+  get recipe(): Recipe {
+    return this.source.recipe;
+  }
+
   /** Over all of `data.path` if the overrides give one, and otherwise over the run's validation split. */
   async evaluate(overrides: Overrides = {}): Promise<Evaluation> {
     const stray = Object.keys(overrides).find((key) => !/^(data|parallel)\./.test(key));
@@ -37,12 +45,15 @@ export class TrainedModel {
     const isOtherData = "data.path" in overrides;
     if (!isOtherData && !isFromRun)
       throw new InputError("This model has no validation split of its own. Give data.path.");
-    const base = { ...onOneRank(saved), data: { ...saved.data, tokenizer: undefined } };
+    // Other data may need another tokenizer, and a model with no run has no sequence length that suits clips.
+    const seqLength = isFromRun || !isDiffusion(saved.model) ? saved.data.seqLength : undefined;
+    const base = { ...onOneRank(saved), data: { ...saved.data, tokenizer: undefined, seqLength } };
     const asked = isOtherData ? { ...overrides, "data.split": "100" } : overrides;
-    const { recipe, data, warnings } = await resolveWithData(this.store, base, asked, saved);
+    const { recipe, data, warnings } = await resolveWithData(this.store, base, asked, { origin: saved, trains: false });
     this.warnings.push(...warnings);
     const dataset = isOtherData ? data.train : data.validation;
-    const result = dataset.size > 0 && (await this.onDevice(recipe, (cluster) => evaluate(cluster, recipe, dataset)));
+    const result =
+      dataset.size > 0 && (await this.onDevice(recipe, this.source, (cluster) => evaluate(cluster, recipe, dataset)));
     if (!result) throw new InputError(`The validation split of ${recipe.data.path} has no targets. Give data.path.`);
     if (!Number.isFinite(result.loss)) throw new Error("The loss is not finite: this model's weights have diverged.");
     return result;
@@ -50,19 +61,32 @@ export class TrainedModel {
 
   /** The text that the model adds to the prompt. */
   generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
-    const { recipe } = this.source;
-    return this.onDevice(onOneRank(recipe), (cluster) => generateText(cluster, recipe, prompt, options));
+    return this.withBestWeights((cluster) => generateText(cluster, this.recipe, prompt, options));
+  }
+
+  /** A diffusion model's clip for each prompt. */
+  async sample(prompts: readonly Prompt[], options: SampleOptions = {}): Promise<Clip[]> {
+    const onWarning = options.onWarning ?? ((warning: string) => void this.warnings.push(warning));
+    const clips = await this.withBestWeights((cluster) =>
+      drawOn(cluster, this.recipe, prompts, { ...options, onWarning }),
+    );
+    if (clips.every(({ values }) => values.every(Number.isFinite))) return clips;
+    throw new Error("The samples are not finite: this model's weights have diverged.");
   }
 
   /** Writes a Hugging Face folder. */
   export(folder: string): Promise<void> {
-    return exportHuggingFace(this.store, this.source, folder);
+    return exportHuggingFace(this.store, averaged(this.source), folder);
   }
 
-  private async onDevice<T>(recipe: Recipe, use: (cluster: Cluster) => Promise<T>): Promise<T> {
+  private withBestWeights<T>(use: (cluster: Cluster) => Promise<T>): Promise<T> {
+    return this.onDevice(onOneRank(this.recipe), averaged(this.source), use);
+  }
+
+  private async onDevice<T>(recipe: Recipe, { weights }: Source, use: (cluster: Cluster) => Promise<T>): Promise<T> {
     const cluster = await Cluster.open({ ...(await deviceFor(this.host)), recipe, trains: false });
     try {
-      await scatter(cluster, "weights", allFinite(this.source.weights));
+      await scatter(cluster, "weights", allFinite(weights));
       return await use(cluster);
     } finally {
       await cluster.close();

@@ -1,4 +1,6 @@
-import type { Batch } from "../data/batch.ts";
+import type { Batch, Rows } from "../data/batch.ts";
+import type { Clip } from "../data/clips/clip.ts";
+import type { Prompt, SampleOptions } from "../data/diffusion/draw.ts";
 import { sampleOrder } from "../data/order.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { TALLY_STEPS } from "../graph/tallies.ts";
@@ -11,9 +13,11 @@ import type { Timeline } from "../parallel/timeline.ts";
 import { restoreOptimizer, saveCheckpoint } from "./checkpoint.ts";
 import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
-import { batchOf, evaluate } from "./evaluate.ts";
-import type { GenerateOptions } from "./generate.ts";
+import { drawOn } from "./draw.ts";
+import { evaluate } from "./evaluate.ts";
+import { type GenerateOptions, generateText } from "./generate.ts";
 import { metricsOf, type StepMetrics } from "./metrics.ts";
+import { rowsWithPrior, writePreview } from "./pictures.ts";
 import { type PreparedRun, prepareRun } from "./prepare.ts";
 import type { RankSummary } from "./rank.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
@@ -58,6 +62,7 @@ export class Trainer {
 
   private constructor(
     private readonly prepared: PreparedRun,
+    private readonly rows: Rows,
     private readonly cluster: Cluster,
     private readonly sampler: Sampler,
     private readonly store: Store,
@@ -74,14 +79,19 @@ export class Trainer {
     const { recipe, source, checkpoint } = prepared;
     const device = await deviceFor(options, checkpoint);
     const cluster = await Cluster.open({ ...device, recipe, trains: true });
+    const sampler = new Sampler(cluster, recipe, device);
     try {
       const weights = source?.weights ?? initialWeights(cluster.specs, recipe.trainer.seed);
       await scatter(cluster, "weights", weights);
+      if (recipe.optim.ema) await scatter(cluster, "averages", source?.averages ?? weights);
       if (checkpoint) await restoreOptimizer(store, checkpoint, cluster);
       await folder?.begin(recipe, checkpoint?.step ?? 0);
-      return new Trainer(prepared, cluster, new Sampler(cluster, recipe, device), store, folder);
+      const rows = await rowsWithPrior(store, out, prepared, async (prompts, settings) =>
+        drawOn(await sampler.clusterAt(0), recipe, prompts, settings),
+      );
+      return new Trainer(prepared, rows, cluster, sampler, store, folder);
     } catch (error) {
-      await cluster.close();
+      await Promise.all([cluster.close(), sampler.close()]);
       throw error;
     }
   }
@@ -120,7 +130,12 @@ export class Trainer {
 
   /** The text that the model, as it is now, adds to the prompt. During a run, it waits for the steps under way. */
   generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
-    return this.device.during(() => this.sampler.generate(this.completed, prompt, options));
+    return this.withModel((cluster) => generateText(cluster, this.recipe, prompt, options));
+  }
+
+  /** A diffusion model's clip for each prompt. It waits like `generate`. */
+  sample(prompts: readonly Prompt[], options: SampleOptions = {}): Promise<Clip[]> {
+    return this.withModel((cluster) => drawOn(cluster, this.recipe, prompts, options));
   }
 
   /** The next step's gradient as it would run with a device for each rank. It leaves the run as it was. */
@@ -133,14 +148,22 @@ export class Trainer {
     await this.device.during(() => Promise.all([this.cluster.close(), this.sampler.close()]));
   }
 
+  private withModel<T>(use: (cluster: Cluster) => Promise<T>): Promise<T> {
+    return this.device.during(async () => use(await this.sampler.clusterAt(this.completed)));
+  }
+
   private async loop({ signal, onStep, onEvents, eventSteps = Number.POSITIVE_INFINITY }: RunOptions): Promise<void> {
     const lastRecorded = onEvents ? this.completed + eventSteps : 0;
-    const { steps, evalEvery, evalBatches, checkpointEvery } = this.recipe.trainer;
+    const { steps, evalEvery, evalBatches, previewEvery, checkpointEvery } = this.recipe.trainer;
     const stepsUntil = (every: number): number => (every > 0 ? every - (this.completed % every) : steps);
     const isDue = (every: number): boolean => this.completed === steps || (every > 0 && this.completed % every === 0);
     let burst = 1;
     while (this.completed < steps && !signal?.aborted) {
-      const count = Math.min(burst, steps - this.completed, stepsUntil(evalEvery), stepsUntil(checkpointEvery));
+      const count = Math.min(
+        burst,
+        steps - this.completed,
+        ...[evalEvery, previewEvery, checkpointEvery].map(stepsUntil),
+      );
       const taken = await this.device.during(() => this.takeSteps(count, lastRecorded));
       const lines = taken.map(({ metrics }) => metrics);
       const last = lines[count - 1];
@@ -159,15 +182,17 @@ export class Trainer {
       this.checkProgress(lines);
       // While steps are being skipped the weights are in doubt, and saving them would push out good checkpoints.
       if (isDue(checkpointEvery) && this.skippedInARow === 0) await this.save();
+      if (isDue(previewEvery) && this.folder) {
+        await writePreview(this.store, this.folder.previewPath(this.completed), this.prepared, this.sample.bind(this));
+      }
     }
     await this.save();
   }
 
   private batchAt(step: number): Promise<Batch> {
     const { data, trainer } = this.recipe;
-    const { train } = this.prepared.data;
-    const order = { size: train.size, seed: trainer.seed, shuffle: data.shuffle };
-    return batchOf(train, sampleOrder(order, (step - 1) * data.globalBatch, data.globalBatch), this.recipe);
+    const order = { size: this.rows.size, seed: trainer.seed, shuffle: data.shuffle };
+    return this.rows.batch(sampleOrder(order, (step - 1) * data.globalBatch, data.globalBatch));
   }
 
   private async takeSteps(

@@ -79,11 +79,11 @@ export async function* gather(cluster: Cluster, kind: StateKind): AsyncGenerator
   }
 }
 
-/** Between two layouts of one model, a few tensors at a time. */
-export function copyState(from: Cluster, to: Cluster, kind: StateKind): Promise<void> {
+/** Makes some state of one layout the weights of another, a few tensors at a time. */
+export function copyAsWeights(from: Cluster, kind: StateKind, to: Cluster): Promise<void> {
   const tensors = gather(from, kind);
   const names = from.specs.map(({ name }) => name).values();
-  return scatter(to, kind, {
+  return scatter(to, "weights", {
     async read(name) {
       if (name !== names.next().value) throw new Error(`The tensor ${name} was asked for out of order.`);
       return (await tensors.next()).value;

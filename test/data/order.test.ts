@@ -1,6 +1,8 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { sampleOrder } from "../../src/data/order.ts";
+import { sampleOrder as visitsOf } from "../../src/data/order.ts";
+
+const sampleOrder = (...args) => visitsOf(...args).map(({ index }) => index);
 
 it("wraps in file order when not shuffled", () => {
   expect(sampleOrder({ size: 3, seed: 9, shuffle: false }, 2, 6)).toEqual([2, 0, 1, 2, 0, 1]);

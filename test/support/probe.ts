@@ -1,8 +1,7 @@
 import { fileURLToPath } from "node:url";
+import { firstVisits } from "../../src/data/batch.ts";
 import { FolderStore } from "../../src/io/folder-store.ts";
-import { range } from "../../src/kernels/kernel.ts";
 import { Cluster } from "../../src/train/cluster.ts";
-import { batchOf } from "../../src/train/evaluate.ts";
 import { prepareRun } from "../../src/train/prepare.ts";
 import { gather, initialWeights, scatter } from "../../src/train/whole-tensors.ts";
 
@@ -15,7 +14,7 @@ export async function withProbe(overrides, use, { store = fixtures, ...device } 
   try {
     const { specs } = cluster;
     await scatter(cluster, "weights", source?.weights ?? initialWeights(specs, recipe.trainer.seed));
-    const batch = await batchOf(data.train, range(recipe.data.globalBatch), recipe);
+    const batch = await data.train.batch(firstVisits(Math.min(recipe.data.globalBatch, data.train.size)));
     const read = async (kind) => {
       const tensors = await Array.fromAsync(gather(cluster, kind));
       return new Map(specs.map(({ name }, index) => [name, tensors[index]]));

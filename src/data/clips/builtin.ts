@@ -2,9 +2,10 @@
 import { didYouMean, InputError } from "../../errors.ts";
 import type { ClipCollection, ClipOptions } from "./clip.ts";
 import { mockEntries } from "./mock.ts";
-import { shapeEntries } from "./shapes.ts";
+import { shapeEntries, subjectEntries } from "./shapes.ts";
 
 export const SHAPES = "builtin:shapes";
+export const SUBJECT = "builtin:subject";
 export const MOCK_LATENTS = "builtin:mock";
 
 /** Raise this when a generator changes, so that no run resumes on other data than it started with. */
@@ -12,23 +13,23 @@ const VERSION = 1;
 
 export function openBuiltinClips(options: ClipOptions): ClipCollection {
   const { path } = options;
-  if (path === SHAPES) return openShapes(options);
+  if (path === SHAPES || path === SUBJECT) return openShapes(options);
   if (path === MOCK_LATENTS) return openMock(options);
-  const fix = didYouMean(path, [SHAPES, MOCK_LATENTS]);
+  const fix = didYouMean(path, [SHAPES, SUBJECT, MOCK_LATENTS]);
   throw new InputError(`There are no built-in images or clips called "${path}". ${fix}`, "data.path");
 }
 
 function openShapes(options: ClipOptions): ClipCollection {
-  const { channels, embeddingWidth, frames, imageSize, keepsProportions, patch } = options;
+  const { path, channels, embeddingWidth, frames, imageSize, keepsProportions, patch } = options;
   if (channels !== 3) {
-    const message = `${SHAPES} has 3 channels, but model.channels is ${channels}. Set model.channels=3.`;
+    const message = `${path} has 3 channels, but model.channels is ${channels}. Set model.channels=3.`;
     throw new InputError(message, "model.channels");
   }
   if (embeddingWidth !== undefined) {
-    throw new InputError(`${SHAPES} has captions, not text embeddings. Set model.text=words.`, "model.text");
+    throw new InputError(`${path} has captions, not text embeddings. Set model.text=words.`, "model.text");
   }
-  const fingerprint = fingerprintOf(SHAPES, [frames, imageSize, keepsProportions ? patch : 0]);
-  return { entries: shapeEntries(options), fingerprint, warnings: [] };
+  const fingerprint = fingerprintOf(path, [frames, imageSize, keepsProportions ? patch : 0]);
+  return { entries: (path === SUBJECT ? subjectEntries : shapeEntries)(options), fingerprint, warnings: [] };
 }
 
 function openMock(options: ClipOptions): ClipCollection {

@@ -41,6 +41,7 @@ export const HEADINGS: Record<Direction, readonly [x: number, y: number]> = {
 };
 
 const ENTRY_COUNT = 12_000;
+const SUBJECT_COUNT = 6;
 const FPS = 8;
 // Shares of the frame's shorter side. The largest moving shape and the longest travel still fit in it together.
 const STILL_SIZE: Range = [0.5, 0.7];
@@ -66,13 +67,26 @@ export function shapeEntries({ imageSize, patch, frames, keepsProportions }: Cli
     if (mixesStills) shape.frames = index % 2 === 0 ? 2 + choose(2, frames - 1) : 1;
     // Clips and stills are counted apart, or each kind would get only half of the colours.
     const subject = subjectAt(mixesStills ? index >> 1 : index, shape.frames > 1);
+    const paints = { ink: PALETTE[subject.colour], paper: BACKGROUND };
     return {
       shape,
       caption: captionOf(subject),
       fps: subject.direction && FPS,
-      load: async () => ({ clip: render(subject, shape, randomKey(0, "shapes", index)) }),
+      load: async () => ({ clip: render(subject, paints, shape, randomKey(0, "shapes", index)) }),
     };
   });
+}
+
+/** A few pictures of one subject that is like none of the shapes, to fine-tune on: a white circle on purple. */
+export function subjectEntries({ imageSize, frames }: ClipOptions): ClipEntry[] {
+  const shape = { frames, height: imageSize, width: imageSize };
+  const paints = { ink: [0.9, 0.9, 0.9], paper: [0.1, -0.7, 0.4] } as const;
+  return Array.from({ length: SUBJECT_COUNT }, (_, index) => ({
+    shape,
+    caption: "sks circle",
+    fps: frames > 1 ? FPS : undefined,
+    load: async () => ({ clip: render({ shape: "circle" }, paints, shape, randomKey(0, "subject", index)) }),
+  }));
 }
 
 /** Every caption of a still, or of a moving shape, once. */
@@ -94,7 +108,12 @@ function captionOf({ colour, shape, direction }: Subject): string {
   return direction ? `${colour} ${shape} moving ${direction}` : `${colour} ${shape}`;
 }
 
-function render({ colour, shape, direction }: Subject, { frames, height, width }: ClipShape, key: number): Clip {
+function render(
+  { shape, direction }: Omit<Subject, "colour">,
+  { ink, paper }: { ink: Rgb; paper: Rgb },
+  { frames, height, width }: ClipShape,
+  key: number,
+): Clip {
   const draw = (slot: number, [low, high]: Range): number => low + (high - low) * uniformAt(key, slot);
   const side = Math.min(height, width);
   const size = side * draw(0, direction ? MOVING_SIZE : STILL_SIZE);
@@ -106,14 +125,13 @@ function render({ colour, shape, direction }: Subject, { frames, height, width }
   const midwayX = draw(2, room(width, travelX));
   const midwayY = draw(3, room(height, travelY));
 
-  const rgb = PALETTE[colour];
   const values = new Float32Array(frames * height * width * 3);
   const coverage = new Float32Array(height * width);
   for (let frame = 0, at = 0; frame < frames; frame++) {
     const time = frames > 1 ? frame / (frames - 1) - 0.5 : 0;
     rasterise(shape, { x: midwayX + time * travelX, y: midwayY + time * travelY, size }, width, coverage);
     for (let pixel = 0; pixel < coverage.length; pixel++) {
-      for (let c = 0; c < 3; c++) values[at++] = BACKGROUND[c] + coverage[pixel] * (rgb[c] - BACKGROUND[c]);
+      for (let c = 0; c < 3; c++) values[at++] = paper[c] + coverage[pixel] * (ink[c] - paper[c]);
     }
   }
   return { frames, height, width, channels: 3, values };

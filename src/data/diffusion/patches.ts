@@ -37,6 +37,8 @@ function forEachLine(
 }
 
 /** "4x16x16": frames, height and width. */
+export const SHAPE_PATTERN = /^[1-9]\d*x[1-9]\d*x[1-9]\d*$/;
+
 export function describeShape({ frames, height, width }: ClipShape): string {
   return `${frames}x${height}x${width}`;
 }

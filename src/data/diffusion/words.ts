@@ -33,6 +33,18 @@ export class Lexicon {
     return [...counts].sort(([, a], [, b]) => b - a).map(([word]) => word);
   }
 
+  /** What `encode`, and a limit of `length` words, would lose of these captions. */
+  warningsAbout(captions: readonly string[], length: number): string[] {
+    const unknown = this.unknownIn(captions);
+    const cut = captions.filter((caption) => this.encode(caption).length > length).length;
+    return [
+      unknown.length > 0 &&
+        `The model ignores ${unknown.length} word(s) of the captions, such as "${unknown[0]}". ` +
+          "It learns only as many as model.vocab.",
+      cut > 0 && `${cut} of ${captions.length} captions are cut to model.textLength (${length}) words.`,
+    ].filter((warning) => warning !== false);
+  }
+
   /** With as many of the texts' new words as fit in `capacity`. Known words keep their ids, for fine-tuning. */
   extended(texts: readonly string[], capacity: number): Lexicon {
     return new Lexicon([...this.ids.keys(), ...this.unknownIn(texts)].slice(0, capacity).join(" "));

@@ -64,7 +64,7 @@ export function decoderOutput(scope: Scope, config: DecoderConfig): OutputStage<
       const targets = { ids: input("targets", tokens.shape, "u32"), weight: input("targetWeight", [1], "f32") };
       scope.report("loss", head.loss(finalNorm(hidden), targets));
     },
-    logits: ({ hidden }) => head.logits(finalNorm(hidden)),
+    predict: ({ hidden }) => head.logits(finalNorm(hidden)),
   };
 }
 

@@ -1,5 +1,7 @@
 /** What Llama's and Mixtral's config.json have in common. */
+
 import { InputError } from "../../errors.ts";
+import type { DataSettings, StoredRecipe } from "../family.ts";
 import type { DecoderConfig } from "./config.ts";
 
 type Json = Record<string, unknown>;
@@ -25,6 +27,12 @@ const REQUIRED_KEYS = ["num_hidden_layers", "hidden_size", "num_attention_heads"
 /** Settings of which we implement one value only. A config may also leave them out. */
 const FIXED: Json = { hidden_act: "silu", attention_bias: false, mlp_bias: false, attention_dropout: 0 };
 
+/** The key by which an exported config.json says that its tokens are bytes. */
+const TOKENIZER_KEY = "shardlab_tokenizer";
+
+/** The sequence length at which to evaluate a model that comes with no recipe, if its context allows. */
+const DEFAULT_LENGTH = 512;
+
 const FLOAT_FIELDS = ["normEps", "ropeTheta", "initStd", "auxLoss"];
 
 /** Transformers checks types, and to Python a JSON 0 is not a float. */
@@ -35,7 +43,7 @@ function asFloat(value: number): unknown {
 }
 
 /** `defaults` are transformers' own for the family, by our field names. */
-export function readDecoderConfig(json: Json, keys: KeyTable, defaults: Json, fixed: Json = {}): Json {
+export function readDecoderConfig(json: Json, keys: KeyTable, defaults: Json, fixed: Json = {}): StoredRecipe {
   const missing = REQUIRED_KEYS.find((key) => json[key] == null);
   if (missing) throw new InputError(`"${missing}" is missing.`);
   // Version 5 of transformers moved rope_theta and rope_scaling into rope_parameters.
@@ -49,13 +57,17 @@ export function readDecoderConfig(json: Json, keys: KeyTable, defaults: Json, fi
     }
   }
   const table = Object.entries({ ...KEYS, ...keys, ropeTheta: "rope_theta" });
-  return {
-    ...Object.fromEntries(table.map(([field, key]) => [field, settings[key] ?? defaults[field]])),
-    norm: "rmsnorm",
-  };
+  const model = Object.fromEntries(table.map(([field, key]) => [field, settings[key] ?? defaults[field]]));
+  const seqLength = Math.min(Number(model.context) || DEFAULT_LENGTH, DEFAULT_LENGTH);
+  return { model: { ...model, norm: "rmsnorm" }, data: { seqLength, tokenizer: json[TOKENIZER_KEY] ?? "none" } };
 }
 
-export function writeDecoderConfig(config: DecoderConfig, architecture: string, keys: KeyTable = {}): Json {
+export function writeDecoderConfig(
+  config: DecoderConfig,
+  data: DataSettings,
+  architecture: string,
+  keys: KeyTable = {},
+): Json {
   if (config.norm !== "rmsnorm") {
     throw new InputError(
       `Transformers' ${architecture} has RMSNorm only, and this model has model.norm=${config.norm}.`,
@@ -78,5 +90,7 @@ export function writeDecoderConfig(config: DecoderConfig, architecture: string, 
     rope_parameters: { rope_type: "default", rope_theta: fields.ropeTheta },
     torch_dtype: "float32",
     dtype: "float32",
+    // Bytes have no special tokens, and transformers would otherwise take bytes 1 and 2 for them.
+    ...(data.tokenizer === "bytes" && { [TOKENIZER_KEY]: "bytes", bos_token_id: null, eos_token_id: null }),
   };
 }

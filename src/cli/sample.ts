@@ -1,0 +1,88 @@
+import type { Command } from "commander";
+import type { Clip } from "../data/clips/clip.ts";
+import { gridOf } from "../data/clips/grid.ts";
+import type { Prompt, SampleOptions } from "../data/diffusion/draw.ts";
+import { InputError } from "../errors.ts";
+import { parseOptions, whole } from "../fields.ts";
+import { openSafetensors, writeSafetensors } from "../io/safetensors.ts";
+import { playbackFps } from "../train/pictures.ts";
+import { absolutePath, checkWritable, displayPath, store } from "./host.ts";
+import { SOURCE, withModel } from "./model-commands.ts";
+import { printResult } from "./output.ts";
+
+interface Flags extends SampleOptions {
+  prompt?: string[];
+  embedding?: string[];
+  out: string;
+  count?: string;
+}
+
+const MAX_COUNT = 1024;
+
+export function addSampleCommand(program: Command): void {
+  const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+  program
+    .command("sample")
+    .description("draw images or clips with a DiT")
+    .argument("<source>", SOURCE)
+    .option("--prompt <text>", "what to draw; give several for a column of each", collect)
+    .option(
+      "--embedding <file>",
+      'instead, a safetensors file with a tensor "text", for model.text=embeddings',
+      collect,
+    )
+    .requiredOption("--out <file>", "a .png (animated for clips), a .gif, or .safetensors for latents")
+    .option("--count <n>", "how many for each prompt (default: 16 for one prompt, and 4 each for several)")
+    .option("--steps <n>", "noise levels (default: 35)")
+    .option("--guidance <w>", "how far to push towards the prompt; 0 is not at all (default: 1.5)")
+    .option("--size <FxHxW>", "frames, height and width (default: those of the largest training sample)")
+    .option("--seed <n>", "the same seed gives the same pictures (default: 0)")
+    .action(sample);
+}
+
+async function sample(source: string, flags: Flags, command: Command): Promise<void> {
+  const { prompt = [], embedding = [], out, count: given, ...options } = flags;
+  const kinds: Prompt[] = [...prompt, ...(await Promise.all(embedding.map(readEmbedding)))];
+  if (kinds.length === 0) throw new InputError('Say what to draw, as in --prompt "red circle".');
+  const { count } = parseOptions({ count: whole(1, MAX_COUNT).default(kinds.length > 1 ? 4 : 16) }, { count: given });
+  await checkWritable("--out", out, [".png", ".apng", ".gif", ".safetensors"]);
+  const prompts = Array.from({ length: count }, () => kinds).flat();
+
+  const { clips, fps } = await withModel(source, async (model) => ({
+    clips: await model.sample(prompts, options),
+    fps: playbackFps(model.recipe),
+  }));
+  if (/\.safetensors$/i.test(out)) await writeLatents(out, clips);
+  else {
+    const { encodeGif, encodePng } = await import("../io/picture.ts");
+    const grid = gridOf(clips, kinds.length > 1 ? kinds.length : undefined);
+    await store.write(out, await (/\.gif$/i.test(out) ? encodeGif : encodePng)(grid, fps));
+  }
+  const [{ frames, height, width, channels }] = clips;
+  const result = { out: absolutePath(out), count: clips.length, frames, height, width, channels };
+  printResult(command, result, `${clips.length} sample(s) are in ${displayPath(out)}`);
+}
+
+async function readEmbedding(path: string): Promise<Float32Array> {
+  const file = await openSafetensors(store, path);
+  if (!file.shapes.has("text")) throw new InputError(`${path} has no tensor "text". Save the embedding by that name.`);
+  return file.read("text");
+}
+
+/** One tensor, "latents" [count, channels, frames, height, width], as a VAE's decoder takes it. */
+function writeLatents(path: string, clips: readonly Clip[]): Promise<void> {
+  const [{ frames, height, width, channels }] = clips;
+  const places = frames * height * width;
+  async function* values(): AsyncGenerator<Float32Array> {
+    yield new Float32Array(clips.length * channels * places).map((_, index) => {
+      const plane = Math.floor(index / places);
+      return clips[Math.floor(plane / channels)].values[(index % places) * channels + (plane % channels)];
+    });
+  }
+  return writeSafetensors(
+    store,
+    path,
+    [{ name: "latents", shape: [clips.length, channels, frames, height, width] }],
+    values(),
+  );
+}

@@ -1,0 +1,152 @@
+/** Draws clips from a trained denoiser, with classifier-free guidance. */
+import { InputError } from "../../errors.ts";
+import { parseOptions, real, text, whole } from "../../fields.ts";
+import { ceilDiv, range } from "../../kernels/kernel.ts";
+import type { Batch } from "../batch.ts";
+import type { Clip, ClipShape } from "../clips/clip.ts";
+import { normals, randomKey } from "../random.ts";
+import { collatePacks, type DiffusionInputs, featuresOf, type NoisySample, type Text } from "./collate.ts";
+import { type Denoiser, heun, SIGMA_DATA, scalings } from "./edm.ts";
+import { exceededLimit, type SizeLimits } from "./fit.ts";
+import { countPatches, parseShape, SHAPE_PATTERN, unpatchify } from "./patches.ts";
+import { Lexicon } from "./words.ts";
+
+/** A caption, or for `model.text=embeddings` the rows of its embedding. The empty caption asks for anything. */
+export type Prompt = string | Float32Array;
+
+export interface SampleOptions {
+  /** Noise levels. Each but the last runs the model twice. The default is 35. */
+  steps?: number;
+  /** w in D + w · (D − D without the text). 0 is none, and the default is 1.5. */
+  guidance?: number;
+  seed?: number;
+  /** Frames, height and width, such as "1x16x16". The default is that of the largest sample in the training data. */
+  size?: string;
+  /** Hears of each noise level: the noisy clips, scaled to unit variance, and the model's guess at the clean ones. */
+  onStep?(step: { sigma: number; noisy: Clip[]; denoised: Clip[] }): void;
+  /** Hears what the user should know, such as the words of a prompt that the model has never seen. */
+  onWarning?(warning: string): void;
+}
+
+/** Runs the network on a batch of one sample a row, and returns its output, [sequences · length, features]. */
+export type Predict = (batch: Batch, shape: { sequences: number; length: number }) => Promise<Float32Array>;
+
+interface Drawer extends DiffusionInputs, SizeLimits {
+  words: string;
+  sampleSize: string;
+  sampleFps?: number;
+}
+
+const SIZE = 'frames, height and width, such as "1x16x16"';
+
+const OPTIONS = {
+  steps: whole(1, 1000).default(35),
+  guidance: real("a number from -1 to 100", (value) => value >= -1 && value <= 100).default(1.5),
+  seed: whole(0, Number.MAX_SAFE_INTEGER).default(0),
+  size: text(SIZE)
+    .refine((size) => SHAPE_PATTERN.test(size), { error: SIZE })
+    .optional(),
+};
+
+/** The most that go through the network at once. */
+const BATCH_TOKENS = 4096;
+const MAX_VALUES = 2 ** 26;
+
+/** One clip for each prompt. A clip's noise follows from the seed and its place in the list. */
+export async function drawClips(
+  predict: Predict,
+  model: Drawer,
+  prompts: readonly Prompt[],
+  { onStep, onWarning, ...options }: SampleOptions,
+): Promise<Clip[]> {
+  const { steps, guidance, seed, size = model.sampleSize } = parseOptions(OPTIONS, options);
+  const shape = checkedShape(size, model);
+  const each = countPatches(shape, model.patch) * featuresOf(model);
+  if (each * prompts.length > MAX_VALUES) {
+    throw new InputError(`${prompts.length} samples of ${size} are too many to hold at once. Ask for fewer.`);
+  }
+  const texts = encodePrompts(prompts, model, onWarning);
+  const noise = new Float32Array(each * prompts.length);
+  for (const index of prompts.keys()) noise.set(normals(randomKey(seed, "sample", index), each), index * each);
+
+  const clipsOf = (x: Float64Array, scale: number): Clip[] =>
+    prompts.map((_, index) => {
+      const tokens = x.subarray(index * each, (index + 1) * each).map((value) => value * scale);
+      return unpatchify(tokens, { ...shape, channels: model.channels }, model.patch);
+    });
+  const denoise = guidedDenoiser(predict, model, { shape, texts, guidance });
+  const report: Parameters<typeof heun>[3] = ({ sigma, noisy, denoised }) =>
+    onStep?.({ sigma, noisy: clipsOf(noisy, scalings(sigma).in), denoised: clipsOf(denoised, 1 / SIGMA_DATA) });
+  return clipsOf(await heun(denoise, noise, steps, report), 1 / SIGMA_DATA);
+}
+
+function guidedDenoiser(
+  predict: Predict,
+  model: Drawer,
+  { shape, texts, guidance }: { shape: ClipShape; texts: readonly Text[]; guidance: number },
+): Denoiser {
+  const length = countPatches(shape, model.patch);
+  const each = length * featuresOf(model);
+  const fps = shape.frames > 1 || parseShape(model.sampleSize).frames === 1 ? model.sampleFps : undefined;
+  // Guidance runs each sample a second time, without its text.
+  const asked = guidance === 0 ? texts : [...texts, ...texts.map((): Text => [])];
+  const batches = ceilDiv(asked.length, Math.max(1, Math.floor(BATCH_TOKENS / length)));
+  const sequences = ceilDiv(asked.length, batches);
+
+  return async (x, sigma) => {
+    const scale = scalings(sigma);
+    const scaled = new Float32Array(x).map((value) => value * scale.in);
+    const rows = asked.map((sampleText, index): NoisySample[] => {
+      const start = (index % texts.length) * each;
+      return [{ shape, input: scaled.subarray(start, start + each), sigma, fps, text: sampleText }];
+    });
+    const outputs = new Float32Array(batches * sequences * each);
+    for (const first of range(batches).map((batch) => batch * sequences)) {
+      const batch = collatePacks(rows.slice(first, first + sequences), model, { sequences, length, samples: 1 });
+      outputs.set(await predict(batch, { sequences, length }), first * each);
+    }
+    return x.map((value, i) => {
+      const guided = guidance === 0 ? outputs[i] : outputs[i] + guidance * (outputs[i] - outputs[x.length + i]);
+      return scale.skip * value + scale.out * guided;
+    });
+  };
+}
+
+function checkedShape(size: string, model: Drawer): ClipShape {
+  const shape = parseShape(size);
+  if (shape.height % model.patch !== 0 || shape.width % model.patch !== 0) {
+    throw new InputError(`The size ${size} needs a height and a width that model.patch (${model.patch}) divides.`);
+  }
+  const exceeded = exceededLimit(shape, model);
+  if (exceeded) throw new InputError(`The size ${size} has ${exceeded}. Ask for a smaller one.`);
+  return shape;
+}
+
+function encodePrompts(prompts: readonly Prompt[], model: Drawer, warn?: (warning: string) => void): Text[] {
+  if (prompts.length === 0) throw new InputError("There is no prompt. Give at least one.");
+  if (model.text === "embeddings") return prompts.map((prompt) => checkedEmbedding(prompt, model));
+  const captions = prompts.filter((prompt) => typeof prompt === "string");
+  if (captions.length < prompts.length) throw new InputError("This model reads words, not embeddings. Give a prompt.");
+  const lexicon = new Lexicon(model.words);
+  const unknown = lexicon.unknownIn(captions);
+  if (unknown.length > 0) {
+    const known = model.words.split(" ").slice(0, 20).join(", ");
+    warn?.(
+      `The model has never seen "${unknown.join('", "')}", and ignores that. ${known ? `It knows ${known}.` : "It knows no words."}`,
+    );
+  }
+  const texts = captions.map((caption) => lexicon.encode(caption));
+  if (texts.some(({ length }) => length > model.textLength)) {
+    warn?.(`The model reads only the first ${model.textLength} words of a prompt.`);
+  }
+  return texts;
+}
+
+function checkedEmbedding(prompt: Prompt, { textDim }: Drawer): Text {
+  if (prompt === "") return [];
+  if (typeof prompt === "string") {
+    throw new InputError("This model reads text embeddings, not words. Give an embedding, or an empty prompt.");
+  }
+  if (prompt.length % textDim === 0 && prompt.every(Number.isFinite)) return prompt;
+  throw new InputError(`A text embedding must be rows of model.textDim (${textDim}) finite numbers.`);
+}

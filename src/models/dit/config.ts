@@ -1,0 +1,47 @@
+import { z } from "zod";
+import { SHAPE_PATTERN } from "../../data/diffusion/patches.ts";
+import { InputError } from "../../errors.ts";
+import { oneOf, positive, real, text, whole } from "../../fields.ts";
+import { completeHeads, transformerFields } from "../transformer.ts";
+
+const SHAPE = 'frames, height and width, such as "1x16x16"';
+
+export const ditFields = transformerFields.extend({
+  type: oneOf("dit"),
+  variant: oneOf("plain", "llama").default("plain"),
+  experts: whole(0, 256).default(0),
+  // Quotas are worked out in whole hundredths, so that every device rounds them alike.
+  capacity: real(
+    "a number above 0 with at most two decimals",
+    (value) => value > 0 && value === Number(value.toFixed(2)),
+  ).default(2),
+  patch: whole(1, 64).default(4),
+  channels: whole(1, 1024).default(3),
+  maxFrames: whole(1, 4096).default(32),
+  maxSide: whole(1, 4096).default(64),
+  text: oneOf("words", "embeddings").default("words"),
+  textDim: whole(1, 2 ** 16).default(32),
+  textLength: whole(1, 4096).default(16),
+  vocab: whole(1, 2 ** 24).default(512),
+  // The data settles these three.
+  words: z.string({ error: "words with spaces between them" }).default(""),
+  sampleSize: text(SHAPE)
+    .refine((size) => SHAPE_PATTERN.test(size), { error: SHAPE })
+    .default("1x16x16"),
+  sampleFps: positive.optional(),
+});
+
+export type DitConfig = z.infer<typeof ditFields> & { kvHeads: number; headDim: number };
+
+export function completeDit(given: Record<string, unknown>): DitConfig {
+  const fields = ditFields.parse(given);
+  const { hidden, experts, capacity } = fields;
+  if (hidden % 16 !== 0) {
+    const message = `model.hidden is ${hidden}, but a DiT's must be a multiple of 16, to share among its three axes.`;
+    throw new InputError(message, "model.hidden");
+  }
+  if (experts > 0 && capacity > experts) {
+    throw new InputError(`model.capacity (${capacity}) cannot exceed model.experts (${experts}). Lower it.`);
+  }
+  return { ...fields, ...completeHeads(fields) };
+}

@@ -1,0 +1,72 @@
+/**
+ * adaLN-Zero: a sample's noise level gives each branch a shift and a scale for its input, and a gate for its output.
+ * All of them start at zero, so a new layer passes its input through.
+ */
+import { add } from "../../graph/autodiff.ts";
+import { Modulation } from "../../graph/ops/modulation.ts";
+import { type Adaptation, adaptiveLayerNorm, rmsNorm } from "../../graph/ops/norm.ts";
+import type { Scope } from "../../graph/scope.ts";
+import type { Tensor } from "../../graph/tensor.ts";
+import type { Activations } from "../family.ts";
+import type { ClipBatch } from "./batch.ts";
+import { type Branch, crossAttention, feedForward, selfAttention } from "./blocks.ts";
+import type { DitConfig } from "./config.ts";
+
+type Layer = (activations: Activations, batch: ClipBatch) => Activations;
+
+/** x + gate · branch(norm(x) · (1 + scale) + shift), by the vectors of that name. */
+type Steer = (x: Tensor, name: string, branch: Branch) => Tensor;
+
+const NORM_EPS = 1e-5;
+
+export function ditLayer(root: Scope, config: DitConfig, index: number): Layer {
+  return (config.variant === "llama" ? llamaLayer : plainLayer)(root.at("layers").at(index), config);
+}
+
+function plainLayer(scope: Scope, config: DitConfig): Layer {
+  const norm = (x: Tensor, adaptation: Adaptation): Tensor => adaptiveLayerNorm(x, NORM_EPS, adaptation);
+  const steering = steeringOf(scope, config, ["self_attn", "cross_attn", "mlp"], norm);
+  const attend = selfAttention(scope.at("self_attn"), config);
+  const readText = crossAttention(scope.at("cross_attn"), config);
+  const mlp = feedForward(scope, config);
+  return (activations, batch) => {
+    const steer = steering(activations, batch);
+    const attended = steer(activations.hidden, "self_attn", attend);
+    const informed = steer(attended, "cross_attn", readText);
+    return { ...activations, hidden: steer(informed, "mlp", mlp) };
+  };
+}
+
+function llamaLayer(scope: Scope, config: DitConfig): Layer {
+  const gain = scope.at("norm").vector("weight", config.hidden, 1);
+  const norm = (x: Tensor, adaptation: Adaptation): Tensor => rmsNorm(x, gain, NORM_EPS, adaptation);
+  const steering = steeringOf(scope, config, ["self_attn", "mlp"], norm);
+  const attend = selfAttention(scope.at("self_attn"), config);
+  const readText = crossAttention(scope.at("cross_attn"), config);
+  const mlp = feedForward(scope, config);
+  return (activations, batch) => {
+    const { hidden, positions, text } = activations;
+    const steer = steering(activations, batch);
+    const attended = steer(add(hidden, positions), "self_attn", attend);
+    const informed = add(attended, readText(attended, batch, text));
+    return { ...activations, hidden: steer(informed, "mlp", mlp) };
+  };
+}
+
+function steeringOf(
+  layer: Scope,
+  { hidden }: DitConfig,
+  branches: readonly string[],
+  norm: (x: Tensor, adaptation: Adaptation) => Tensor,
+): (activations: Activations, batch: ClipBatch) => Steer {
+  const names = branches.flatMap((branch) => ["shift", "scale", "gate"].map((part) => `${branch}_${part}`));
+  const to = Object.fromEntries(names.map((name) => [name, hidden]));
+  const project = layer.at("modulation").linear({ from: hidden, to, std: 0 });
+  return ({ condition, text }, batch) => {
+    const modulation = new Modulation(project(condition), names, batch.members, hidden);
+    return (x, name, branch) => {
+      const normed = norm(x, { modulation, shift: `${name}_shift`, scale: `${name}_scale` });
+      return modulation.addGated(x, branch(normed, batch, text), `${name}_gate`);
+    };
+  };
+}

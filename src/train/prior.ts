@@ -1,0 +1,36 @@
+/** A run keeps the prior that it drew, so that it can resume after the model that drew it is gone. */
+import { z } from "zod";
+import type { DrawnClip } from "../data/diffusion/prior.ts";
+import { InputError } from "../errors.ts";
+import { openSafetensors, writeSafetensors } from "../io/safetensors.ts";
+import type { Store } from "../io/store.ts";
+import { readJson, writeJson } from "../io/text.ts";
+
+const PRIOR_FORMAT = 1;
+const indexSchema = z.object({ format: z.literal(PRIOR_FORMAT), prompts: z.array(z.string()).nonempty() });
+
+/** prior.json has the prompts, and prior.safetensors a tensor [frames, height, width, channels] for each. */
+export async function savePrior(store: Store, folder: string, drawn: readonly DrawnClip[]): Promise<void> {
+  const specs = drawn.map(({ clip: { frames, height, width, channels } }, index) => ({
+    name: `${index}`,
+    shape: [frames, height, width, channels],
+  }));
+  async function* values(): AsyncGenerator<Float32Array> {
+    for (const { clip } of drawn) yield clip.values;
+  }
+  await writeSafetensors(store, `${folder}/prior.safetensors`, specs, values());
+  await writeJson(store, `${folder}/prior.json`, { format: PRIOR_FORMAT, prompts: drawn.map(({ prompt }) => prompt) });
+}
+
+export async function readPrior(store: Store, folder: string): Promise<DrawnClip[]> {
+  const index = indexSchema.safeParse(await readJson(store, `${folder}/prior.json`));
+  if (!index.success) throw new InputError(`${folder}/prior.json is damaged. Start a new run with model.from.`);
+  const file = await openSafetensors(store, `${folder}/prior.safetensors`);
+  return Promise.all(
+    index.data.prompts.map(async (prompt, place) => {
+      const values = await file.read(`${place}`);
+      const [frames, height, width, channels] = file.shapes.get(`${place}`) ?? [];
+      return { prompt, clip: { frames, height, width, channels, values } };
+    }),
+  );
+}
