@@ -13,15 +13,15 @@ const MINI = {
   trainer: { steps: 800, evalEvery: 100, checkpointEvery: 200, logEvery: 50 },
 };
 
-/** The same for diffusion, on 16 × 16 pictures in patches of 4 × 4. */
+/** The same for diffusion, on 16 × 16 pictures. At equal cost, small patches learn outlines far sooner than a wide model. */
 const MINI_DIT = {
-  model: { type: "dit", layers: 4, hidden: 64, heads: 4, ffn: 128, patch: 4, initStd: 0.1 },
-  data: { globalBatch: 32, sigmaMean: -0.4, sigmaStd: 1 },
-  optim: { lr: 5e-3, minLr: 1e-4, warmupSteps: 20, beta2: 0.95, weightDecay: 0, ema: 0.99 },
-  trainer: { steps: 1500, evalEvery: 250, previewEvery: 250, checkpointEvery: 250, logEvery: 50 },
+  model: { type: "dit", layers: 4, hidden: 48, heads: 4, ffn: 96, patch: 2, initStd: 0.07 },
+  data: { globalBatch: 16, sigmaMean: -0.5, sigmaStd: 0.9 },
+  optim: { lr: 8e-3, minLr: 1e-4, warmupSteps: 50, beta2: 0.95, weightDecay: 0.02, ema: 0.995 },
+  trainer: { steps: 4000, evalEvery: 500, previewEvery: 500, checkpointEvery: 500, logEvery: 50 },
 };
 
-const DIT_LLAMA = { ...MINI_DIT.model, variant: "llama", kvHeads: 2, ffn: 96 };
+const DIT_LLAMA = { ...MINI_DIT.model, variant: "llama", kvHeads: 2, ffn: 64 };
 
 export const recipes = {
   "mini-mixtral": {
@@ -51,7 +51,7 @@ export const recipes = {
   },
   "mini-ec-dit": {
     description: "DiT-Llama with four experts, each of which chooses half of a picture's patches.",
-    recipe: { ...MINI_DIT, model: { ...DIT_LLAMA, ffn: 48, experts: 4, capacity: 2 } },
+    recipe: { ...MINI_DIT, model: { ...DIT_LLAMA, ffn: 32, experts: 4, capacity: 2 } },
   },
   "mini-dit-video": {
     description: "A DiT learns four-frame clips of shapes that move the way that the caption says.",
@@ -63,7 +63,7 @@ export const recipes = {
   },
   "mini-dit-packed": {
     description: "A DiT learns pictures and clips of many sizes, packed several to a sequence.",
-    recipe: { ...MINI_DIT, data: { ...MINI_DIT.data, frames: 4, packing: true, seqLength: 128, globalBatch: 8 } },
+    recipe: { ...MINI_DIT, data: { ...MINI_DIT.data, frames: 4, packing: true, seqLength: 256, globalBatch: 8 } },
   },
   dreambooth: {
     description: "Teaches a trained DiT (model.from) one subject from a few images (data.path), and keeps the rest.",

@@ -1,3 +1,6 @@
+import { decodeImage } from "../../src/io/image.ts";
+import { encodePng } from "../../src/io/picture.ts";
+import { openSafetensors } from "../../src/io/safetensors.ts";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { stringify } from "yaml";
 import { FolderStore } from "../../src/index.ts";
@@ -113,4 +116,22 @@ test("with no adapter, the run fails and says what to install", async () => {
   const { code, stderr } = await runCli(folder, ["train", "tiny.yaml"], env);
   expect(code).toBe(1);
   expect(stderr).toMatch(/^error: No WebGPU adapter was found.*npm run setup/m);
+});
+
+test("a DiT is trained on a folder of images, and sampled", async () => {
+  const square = (grey) => ({ width: 9, height: 11, frames: [new Uint8Array(4 * 99).fill(grey)] });
+  await store.write("pictures/dark/a.PNG", await encodePng(square(30)));
+  await store.write("pictures/light/b.png", await encodePng(square(220)));
+  await store.write("pictures/light/torn.png", (await encodePng(square(220))).subarray(0, 50));
+  const tiny = ["model.layers=1", "model.hidden=16", "data.imageSize=8", "data.globalBatch=2", "trainer.steps=2"];
+  const { stdout, stderr } = await runCli(folder, ["train", "mini-dit", "data.path=pictures", ...tiny, "--out", "dit"]);
+  expect(stderr).toMatch(/warning: .*torn\.png/);
+  expect(stdout).toContain("dit/previews/step-2.png");
+
+  const draw = ["sample", "dit", "--prompt", "dark", "--prompt", "light", "--count", "3", "--steps", "2"];
+  expect(await json(...draw, "--out", "grid.png")).toMatchObject({ count: 6, frames: 1, height: 8, width: 8 });
+  expect(await decodeImage(await store.read("grid.png"))).toMatchObject({ width: 2 * 66 - 2, height: 3 * 66 - 2 });
+  await json(...draw, "--size", "2x4x8", "--out", "latents.safetensors");
+  expect((await openSafetensors(store, "latents.safetensors")).shapes.get("latents")).toEqual([6, 3, 2, 4, 8]);
+  expect(await runCli(folder, [...draw, "--out", "grid.jpg"])).toMatchObject({ code: 2, stderr: expect.stringContaining("must end in .png") });
 });

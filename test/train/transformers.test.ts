@@ -36,10 +36,10 @@ describe.each(["llama", "llama-tied", "mixtral", "mixtral-balanced"])("%s agrees
     await withProbe(expected.overrides, async (probe) => {
       await expectGradients(probe, expected);
 
-      const { cluster, recipe, data } = probe;
+      const { cluster, recipe, batch } = probe;
       const feed = async (...request) => (await cluster.all((rank) => rank.feed(...request)))[0];
       const logits = [];
-      for (const [position, id] of Array.from((await data.train.sample(0)).ids).entries()) {
+      for (const [position, id] of batch.fields.tokens.subarray(0, expected.logits.length / recipe.model.vocab).entries()) {
         logits.push(...(await feed([id], position, recipe.model.context)));
       }
       expectClose("logits", relativeError(logits, expected.logits));

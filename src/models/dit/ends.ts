@@ -22,7 +22,7 @@ const WORD_STD = 1;
 
 export function ditInput(scope: Scope, config: DitConfig): (batch: ClipBatch) => Activations {
   const features = featuresOf(config);
-  const embedPatches = scope.at("patch_embed").biasedLinear(features, config.hidden, features ** -0.5);
+  const embedPatches = scope.at("patch_embed").biasedLinear(features, config.hidden, config.initStd);
   const embedPositions = positionEmbedder(scope.at("positions"), config);
   const embedCondition = conditionEmbedder(scope, config);
   const embedText = textEmbedder(scope.at("caption"), config);
