@@ -18,7 +18,7 @@ const MINI_DIT = {
   model: { type: "dit", layers: 4, hidden: 48, heads: 4, ffn: 96, patch: 2, initStd: 0.07 },
   data: { globalBatch: 16, sigmaMean: -0.5, sigmaStd: 0.9 },
   optim: { lr: 8e-3, minLr: 1e-4, warmupSteps: 50, beta2: 0.95, weightDecay: 0.02, ema: 0.995 },
-  trainer: { steps: 4000, evalEvery: 500, previewEvery: 500, checkpointEvery: 500, logEvery: 50 },
+  trainer: { steps: 3000, evalEvery: 500, previewEvery: 500, checkpointEvery: 500, logEvery: 50 },
 };
 
 const DIT_LLAMA = { ...MINI_DIT.model, variant: "llama", kvHeads: 2, ffn: 64 };
@@ -57,8 +57,11 @@ export const recipes = {
     description: "A DiT learns four-frame clips of shapes that move the way that the caption says.",
     recipe: {
       ...MINI_DIT,
-      data: { ...MINI_DIT.data, frames: 4, globalBatch: 16, sigmaMean: 0.2 },
-      trainer: { ...MINI_DIT.trainer, steps: 2500 },
+      // Larger patches keep a clip to 64 tokens. Motion is settled at high noise, so more of the training goes there.
+      model: { ...MINI_DIT.model, patch: 4, hidden: 96, heads: 6, ffn: 192, initStd: 0.05 },
+      data: { frames: 4, globalBatch: 8, sigmaMean: -0.3, sigmaStd: 1.2 },
+      optim: { ...MINI_DIT.optim, lr: 6e-3 },
+      trainer: { ...MINI_DIT.trainer, steps: 6000, evalEvery: 1000, previewEvery: 1000 },
     },
   },
   "mini-dit-packed": {
