@@ -15,7 +15,6 @@ export default defineConfig({
     outDir: "../dist/demo",
     emptyOutDir: true,
     rolldownOptions: {
-      input: { index: pathOf("demo/index.html"), bench: pathOf("demo/bench.html") },
       // Importing src/ has no effects. Saying so keeps the benchmark, which src/index.ts exports, out of the first page.
       treeshake: { moduleSideEffects: (id) => (normalizePath(id).startsWith(`${pathOf("src")}/`) ? false : undefined) },
     },

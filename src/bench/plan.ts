@@ -33,6 +33,7 @@ export interface Job {
   run(rig: Rig): Promise<Partial<Results>>;
 }
 
+/** A filter that starts with ^ must match from the start of the id. */
 export function isWanted({ filter = "" }: Plan, id: string): boolean {
-  return id.toLowerCase().includes(filter.toLowerCase());
+  return `^${id}`.toLowerCase().includes(filter.toLowerCase());
 }

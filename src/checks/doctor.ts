@@ -1,4 +1,4 @@
-import type { Gpu } from "../gpu/gpu.ts";
+import { Gpu } from "../gpu/gpu.ts";
 import { type Case, sizesOf } from "./case.ts";
 import { CASES } from "./catalog.ts";
 import { poseProblem, runProblem } from "./run.ts";
@@ -11,6 +11,16 @@ export interface QuickCheck {
   error: number;
   passed: boolean;
   message?: string;
+}
+
+/** `quickChecks` on a device of their own. */
+export async function* checkKernels(): AsyncGenerator<QuickCheck> {
+  const gpu = await Gpu.open();
+  try {
+    yield* quickChecks(gpu);
+  } finally {
+    await gpu.close();
+  }
 }
 
 /** Every variant of every kernel, on all but the slow examples. A row is yielded as soon as it is known. */

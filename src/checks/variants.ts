@@ -5,7 +5,7 @@ import { ROW_LADDER } from "../kernels/rows.ts";
 import { type Ladder, LOADS_LADDER, type Rung, type Tuning } from "../kernels/tuning.ts";
 import type { Case, Example } from "./case.ts";
 
-export interface Variant extends Rung {
+export interface Variant extends Omit<Rung, "change"> {
   tuning: Tuning;
 }
 

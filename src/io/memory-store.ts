@@ -1,4 +1,5 @@
-import type { ByteRange, Entry, Store } from "./store.ts";
+import { concatenate } from "./bytes.ts";
+import { type ByteRange, type Entry, namesIn, type Store } from "./store.ts";
 import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
 
 /** Files held in memory, for the browser and for tests. It behaves as a disk does, faults included. */
@@ -73,27 +74,14 @@ export class MemoryStore implements Store {
   }
 }
 
-/** One spelling for each place: "./a//b/" becomes "/a/b", and the root is "". */
+/** "./a//b/" becomes "/a/b", and the root is "". */
 function keyOf(path: string): string {
-  const names: string[] = [];
-  for (const name of path.split("/")) {
-    if (name === "..") names.pop();
-    else if (name !== "" && name !== ".") names.push(name);
-  }
-  return names.map((name) => `/${name}`).join("");
+  return namesIn(path)
+    .map((name) => `/${name}`)
+    .join("");
 }
 
 /** "/a/b/c" gives "", "/a" and "/a/b". */
 function foldersAbove(key: string): string[] {
   return [...key.matchAll(/\//g)].map((slash) => key.slice(0, slash.index));
-}
-
-function concatenate(chunks: readonly Uint8Array[]): Uint8Array {
-  const whole = new Uint8Array(chunks.reduce((total, chunk) => total + chunk.length, 0));
-  let offset = 0;
-  for (const chunk of chunks) {
-    whole.set(chunk, offset);
-    offset += chunk.length;
-  }
-  return whole;
 }

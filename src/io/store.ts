@@ -5,7 +5,7 @@ export interface ByteRange {
   length: number;
 }
 
-/** Where files live: a disk, or memory. Paths use "/" between names. */
+/** Where files live: a disk, a browser's storage, or memory. Paths use "/" between names. */
 export interface Store {
   /** What is at `path`, or undefined when nothing is. */
   stat(path: string): Promise<Entry | undefined>;
@@ -25,4 +25,14 @@ export interface Store {
 export async function isOccupied(store: Store, path: string): Promise<boolean> {
   const entry = await store.stat(path);
   return entry !== undefined && (entry.kind === "file" || (await store.list(path)).length > 0);
+}
+
+/** One spelling for each place: "./a//b/" is a, b. */
+export function namesIn(path: string): string[] {
+  const names: string[] = [];
+  for (const name of path.split("/")) {
+    if (name === "..") names.pop();
+    else if (name !== "" && name !== ".") names.push(name);
+  }
+  return names;
 }

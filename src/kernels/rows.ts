@@ -7,11 +7,20 @@ export interface RowVariant extends Rung {
 }
 
 export const ROW_LADDER: readonly RowVariant[] = [
-  { name: "thread", team: 1 },
-  { name: "tree-32", team: 32 },
-  { name: "tree-128", team: 128 },
-  { name: "tree-256", team: 256 },
-  { name: "subgroups-128", team: 128, needs: "subgroups" },
+  { name: "thread", change: "One invocation sums a whole row, with no barrier.", team: 1 },
+  {
+    name: "tree-32",
+    change: "32 invocations share a row, and add their sums in a tree in workgroup memory.",
+    team: 32,
+  },
+  { name: "tree-128", change: "128 share it, which suits wider rows.", team: 128 },
+  { name: "tree-256", change: "256 share it, the most that a workgroup may have.", team: 256 },
+  {
+    name: "subgroups-128",
+    change: "Each subgroup adds its sums in one instruction, so the tree has one level.",
+    team: 128,
+    needs: "subgroups",
+  },
 ];
 
 /** The tuner finds a winner for each of these. */

@@ -20,6 +20,8 @@ export function tuningFor({ name, class: adapterClass }: AdapterSummary, pinned:
 
 export interface Rung {
   name: string;
+  /** What sets it apart from the rungs before it. */
+  change: string;
   /** An optional feature of WebGPU. No default needs one. */
   needs?: "shader-f16" | "subgroups";
   /** The error of a rung that rounds more than f32 does. Such a rung is benchmarked, but never chosen. */
@@ -41,7 +43,10 @@ export function pinnedName({ pinned }: Tuning, ladder: Ladder, situation: string
   return pinned?.[ladder] ?? pinned?.[situationKey(ladder, situation)];
 }
 
-export const LOADS_LADDER: readonly Rung[] = [{ name: "buffers" }, { name: "mirrors" }];
+export const LOADS_LADDER: readonly Rung[] = [
+  { name: "buffers", change: "Operands are read where they lie." },
+  { name: "mirrors", change: "Operands are first copied into textures, which lavapipe reads faster." },
+];
 
 /** See gpu/mirror.ts. */
 export function usesMirrors({ adapterClass, pinned }: Tuning): boolean {

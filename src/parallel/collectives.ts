@@ -2,6 +2,7 @@
  * Collectives on the host. All are built on all-to-all, peer to peer, and send what the best ring would:
  * of X bytes among n ranks, each sends X(n − 1)/n to gather or scatter, and twice that to all-reduce.
  */
+import { concatenate as concatenateBytes } from "../io/bytes.ts";
 import { evenPart, range } from "../kernels/kernel.ts";
 import type { Group } from "./mesh.ts";
 
@@ -59,11 +60,5 @@ export async function shift(
 }
 
 export function concatenate(parts: readonly (ArrayBuffer | Uint8Array)[]): ArrayBuffer {
-  const whole = new Uint8Array(parts.reduce((sum, part) => sum + part.byteLength, 0));
-  let at = 0;
-  for (const part of parts) {
-    whole.set(part instanceof Uint8Array ? part : new Uint8Array(part), at);
-    at += part.byteLength;
-  }
-  return whole.buffer;
+  return concatenateBytes(parts.map((part) => (part instanceof Uint8Array ? part : new Uint8Array(part)))).buffer;
 }

@@ -2,17 +2,24 @@
  * Pipeline parallelism: the layers are cut into pp · virtualStages chunks, and chunk j runs on stage j mod pp.
  * Sending and receiving are each other's gradient, so autodiff builds the backward pipeline by itself.
  */
+
 import { addGradient, onBackward } from "../graph/autodiff.ts";
 import type { Primitives } from "../graph/primitives.ts";
 import type { ShardingTable } from "../graph/sharding.ts";
 import type { Tensor } from "../graph/tensor.ts";
 import { empty } from "../graph/trace.ts";
 import { tagged, type WeightSpec } from "../graph/weights.ts";
+import { evenPart, type Range } from "../kernels/kernel.ts";
 import { exchange } from "./exchange.ts";
+import type { Layout } from "./layout.ts";
 import type { Group, Mesh } from "./mesh.ts";
 import { TAGS } from "./tags.ts";
 
 type Tensors = Record<string, Tensor>;
+
+export function layersOf({ pp, virtualStages }: Layout, layers: number, chunk: number): Range {
+  return evenPart(layers, pp * virtualStages, chunk);
+}
 
 export function pipelineEnds(mesh: Mesh): Group {
   const { ranks } = mesh.along("pp");

@@ -21,6 +21,8 @@ export interface RankEvent extends Activity {
   duration: number;
   /** Sent by this rank. */
   bytes: number;
+  /** Of a transfer: the ranks that it sent to. */
+  peers?: number[];
 }
 
 /** What replaying a step needs: how long each stretch of work took, and which messages lay between them. */
@@ -49,7 +51,7 @@ export class Recorder implements Listener, Recording {
   readonly deeds: Deed[] = [];
   private activity: Activity = { pass: "update" };
   private stretch = { start: 0, dispatches: 0 };
-  private current = { name: "", waited: 0, bytes: 0 };
+  private current = { name: "", waited: 0, bytes: 0, peers: new Set<number>() };
 
   /** `waitMs` is what a wait costs when the GPU has nothing to do. A replay leaves that out. */
   constructor(
@@ -76,17 +78,18 @@ export class Recorder implements Listener, Recording {
   async exchange<T>(name: string, run: () => Promise<T>): Promise<T> {
     await this.endCompute();
     const start = now();
-    this.current = { name, waited: 0, bytes: 0 };
+    this.current = { name, waited: 0, bytes: 0, peers: new Set() };
     const result = await run();
-    const { waited, bytes } = this.current;
+    const { waited, bytes, peers } = this.current;
     if (waited > 0) this.note("wait", name, start, waited);
-    this.note("transfer", name, start + waited, Math.max(0, now() - start - waited), bytes);
+    this.note("transfer", name, start + waited, Math.max(0, now() - start - waited), { bytes, peers: [...peers] });
     await this.beginCompute();
     return result;
   }
 
   sent(peer: number, channel: string, bytes: number): void {
     this.current.bytes += bytes;
+    this.current.peers.add(peer);
     this.deeds.push({ ...this.activity, kind: "send", name: this.current.name, peer, channel, bytes });
   }
 
@@ -119,7 +122,13 @@ export class Recorder implements Listener, Recording {
     });
   }
 
-  private note(kind: RankEvent["kind"], name: string, start: number, duration: number, bytes = 0): void {
-    this.events.push({ rank: this.rank, ...this.activity, kind, name, start, duration, bytes });
+  private note(
+    kind: RankEvent["kind"],
+    name: string,
+    start: number,
+    duration: number,
+    sent: Pick<RankEvent, "bytes" | "peers"> = { bytes: 0 },
+  ): void {
+    this.events.push({ rank: this.rank, ...this.activity, kind, name, start, duration, ...sent });
   }
 }

@@ -1,9 +1,10 @@
 import { randomKey, uniformAt } from "../data/random.ts";
-import { tokenizerNamed } from "../data/tokenizer.ts";
+import { type Tokenizer, tokenizerNamed } from "../data/tokenizer.ts";
 import { InputError } from "../errors.ts";
 import { nonNegative, parseOptions, real, whole } from "../fields.ts";
 import { isDiffusion } from "../models/registry.ts";
 import type { Cluster } from "./cluster.ts";
+import type { LayerInspection } from "./inspector.ts";
 import type { Recipe } from "./recipe-fields.ts";
 
 export interface GenerateOptions {
@@ -35,11 +36,7 @@ export async function generateTokens(
 ): Promise<number[]> {
   const [context, vocab] = [Number(model.context), Number(model.vocab)];
   const { tokens: count, temperature, topP, seed } = parseOptions(OPTIONS, options);
-  if (prompt.length === 0) throw new InputError("The prompt is empty. Give at least one character.");
-  const stray = prompt.find((token) => !Number.isInteger(token) || token < 0 || token >= vocab);
-  if (stray !== undefined) {
-    throw new InputError(`The prompt has the token ${stray}, which is outside the model's vocabulary of ${vocab}.`);
-  }
+  checkPrompt(prompt, vocab);
   const capacity = Math.min(context, Math.max(MIN_CACHE, 2 ** Math.ceil(Math.log2(prompt.length + count))));
   const key = randomKey(seed, "generate");
   const tokens = [...prompt];
@@ -63,15 +60,45 @@ export async function generateText(
   prompt: string,
   options: GenerateOptions,
 ): Promise<string> {
-  if (isDiffusion(recipe.model)) throw new InputError("A DiT draws pictures, and writes no text. Use sample.");
-  const tokenizer = tokenizerNamed(recipe.data.tokenizer);
-  if (!tokenizer) {
-    throw new InputError(
-      "This model has no tokenizer that Shardlab can read, so it cannot take a prompt. " +
-        "If its tokens are bytes, train it with data.tokenizer=bytes.",
-    );
-  }
+  const tokenizer = tokenizerOf(recipe);
   return tokenizer.decode(await generateTokens(cluster, recipe.model, [...tokenizer.encode(prompt)], options));
+}
+
+export interface Inspection {
+  /** The text of each token. */
+  tokens: string[];
+  layers: LayerInspection[];
+}
+
+/** An attention map grows with the square of this. */
+const MAX_INSPECTED = 256;
+
+/** Of as much of the text as fits in a sequence. */
+export async function inspectText(cluster: Cluster, recipe: Recipe, text: string): Promise<Inspection> {
+  const tokenizer = tokenizerOf(recipe);
+  const length = Math.min(recipe.data.seqLength, MAX_INSPECTED);
+  const ids = [...tokenizer.encode(text).subarray(0, length)];
+  checkPrompt(ids, Number(recipe.model.vocab));
+  const [layers] = await cluster.all((rank) => rank.inspect(ids, length));
+  return { tokens: ids.map((id) => tokenizer.decode([id])), layers };
+}
+
+function tokenizerOf({ model, data }: Recipe): Tokenizer {
+  if (isDiffusion(model)) throw new InputError("A DiT draws pictures, and writes no text. Use sample.");
+  const tokenizer = tokenizerNamed(data.tokenizer);
+  if (tokenizer) return tokenizer;
+  throw new InputError(
+    "This model has no tokenizer that Shardlab can read, so it cannot take a prompt. " +
+      "If its tokens are bytes, train it with data.tokenizer=bytes.",
+  );
+}
+
+function checkPrompt(prompt: readonly number[], vocab: number): void {
+  if (prompt.length === 0) throw new InputError("The prompt is empty. Give at least one character.");
+  const stray = prompt.find((token) => !Number.isInteger(token) || token < 0 || token >= vocab);
+  if (stray !== undefined) {
+    throw new InputError(`The prompt has the token ${stray}, which is outside the model's vocabulary of ${vocab}.`);
+  }
 }
 
 /** `chance` is uniform in (0, 1). */

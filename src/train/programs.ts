@@ -10,7 +10,7 @@ import { Tallies } from "../graph/tallies.ts";
 import { state } from "../graph/tensor.ts";
 import { input, labelled, trace } from "../graph/trace.ts";
 import { BUCKET_WIDTH, Bucket, Weights } from "../graph/weights.ts";
-import { evenPart, type Range, range } from "../kernels/kernel.ts";
+import { type Range, range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
 import type { Activations, BatchShape } from "../models/family.ts";
 import { familyOf } from "../models/registry.ts";
@@ -25,7 +25,7 @@ import {
 } from "../parallel/data.ts";
 import { withExpertParallelism } from "../parallel/expert.ts";
 import type { Mesh } from "../parallel/mesh.ts";
-import { receiveActivations, sendActivations, withPipelineParallelism } from "../parallel/pipeline.ts";
+import { layersOf, receiveActivations, sendActivations, withPipelineParallelism } from "../parallel/pipeline.ts";
 import { ownStream, withTensorParallelism } from "../parallel/tensor.ts";
 import type { Recipe } from "./recipe-fields.ts";
 import { Stage } from "./stages.ts";
@@ -60,7 +60,7 @@ export class Programs {
     const primitives = this.primitives(this.weights, this.tallies);
     this.chunks = range(parallel.virtualStages).map((visit) => {
       const number = visit * parallel.pp + mesh.along("pp").index;
-      const layers = evenPart(model.layers, parallel.pp * parallel.virtualStages, number);
+      const layers = layersOf(parallel, model.layers, number);
       const arriving = number > 0 ? this.outputOf({ start: 0, count: layers.start }) : undefined;
       return { number, stage: new Stage(model, primitives, layers), arriving };
     });

@@ -6,7 +6,7 @@ import { Gpu } from "../gpu/gpu.ts";
 import { type Lap, stopwatchFor } from "../gpu/stopwatch.ts";
 import { type LiveTensor, liveAtPeak, type MemoryPlan } from "../graph/memory.ts";
 import type { Totals } from "../graph/tallies.ts";
-import { type Tensor, view } from "../graph/tensor.ts";
+import { bytesOf, type Tensor, view } from "../graph/tensor.ts";
 import { BUCKET_WIDTH, type Piece, STATE_KINDS, type StateKind } from "../graph/weights.ts";
 import { type Replay, Workspace } from "../graph/workspace.ts";
 import type { Range } from "../kernels/kernel.ts";
@@ -15,6 +15,7 @@ import { Mailbox } from "../parallel/mailbox.ts";
 import { Mesh } from "../parallel/mesh.ts";
 import { Recorder, type Recording, type TurnTaking } from "../parallel/recorder.ts";
 import { Decoder } from "./decoding.ts";
+import { Inspector, type LayerInspection } from "./inspector.ts";
 import { Predictor } from "./predictor.ts";
 import { Programs } from "./programs.ts";
 import type { Recipe } from "./recipe-fields.ts";
@@ -45,8 +46,8 @@ export interface RankSummary {
   pieces: Piece[];
   /** For each bucket, the rows that this rank holds, and those that it is the one to save. */
   buckets: { held: Record<StateKind, Range>; saved?: Range }[];
-  /** In a training step. */
-  memory: MemoryPlan["bytes"];
+  /** In a training step. The last three are parts of `state`. */
+  memory: MemoryPlan["bytes"] & Record<"weights" | "gradients" | "optimizer", number>;
 }
 
 /** What one rank has to say of one step. */
@@ -76,6 +77,7 @@ export class Rank {
   private evaluation: Replay[] | undefined;
   private decoder: Decoder | undefined;
   private predictor: Predictor | undefined;
+  private inspector: Inspector | undefined;
 
   private constructor(
     private readonly gpu: Gpu,
@@ -97,6 +99,10 @@ export class Rank {
     );
     this.workspace.reserve(buckets.flatMap((bucket) => kinds.map((kind) => bucket.state(kind))));
     if (trains) this.training = new StepRunner(recipe, this.mesh, this.programs, this.workspace);
+    const bytesIn = (...wanted: StateKind[]): number =>
+      buckets
+        .flatMap((bucket) => kinds.filter((kind) => wanted.includes(kind)).map((kind) => bytesOf(bucket.state(kind))))
+        .reduce((sum, bytes) => sum + bytes, 0);
     this.summary = {
       adapter,
       pieces,
@@ -104,7 +110,12 @@ export class Rank {
         held: Object.fromEntries(STATE_KINDS.map((kind) => [kind, bucket.held(kind)])) as Record<StateKind, Range>,
         saved: bucket.isPrimary ? bucket.owned : undefined,
       })),
-      memory: this.workspace.memory.bytes,
+      memory: {
+        ...this.workspace.memory.bytes,
+        weights: bytesIn("weights"),
+        gradients: bytesIn("gradients"),
+        optimizer: bytesIn("means", "variances", "averages"),
+      },
     };
   }
 
@@ -182,6 +193,13 @@ export class Rank {
   predict(batch: Batch, sequences: number, length: number): Promise<Float32Array> {
     this.predictor ??= new Predictor(this.setup.recipe.model, this.programs.weights, this.workspace, this.tuning);
     return this.predictor.predict(batch, sequences, length);
+  }
+
+  /** For a rank that holds the whole model. `length` is the most tokens that it will ever be given. */
+  inspect(tokens: number[], length: number): Promise<LayerInspection[]> {
+    const { model } = this.setup.recipe;
+    this.inspector ??= new Inspector(model, this.programs.weights, this.workspace, this.tuning, length);
+    return this.inspector.inspect(tokens);
   }
 
   async read(kind: StateKind, extents: readonly Extent[]): Promise<Float32Array[]> {

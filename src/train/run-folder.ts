@@ -66,12 +66,18 @@ export class RunFolder {
     }
   }
 
+  /** In a browser, a new file whose writer was stopped is left empty. */
+  private async hasContent(path: string): Promise<boolean> {
+    const entry = await this.store.stat(path);
+    return entry?.kind === "file" && entry.size > 0;
+  }
+
   /** Newest first. */
   private async finishedSteps(): Promise<number[]> {
     const steps: number[] = [];
     for (const name of await this.store.list(`${this.path}/${CHECKPOINTS}`)) {
       const step = Number(/^step-(\d+)$/.exec(name)?.[1]);
-      if (step >= 0 && (await this.store.stat(`${this.checkpointPath(step)}/${MANIFEST}`))) steps.push(step);
+      if (step >= 0 && (await this.hasContent(`${this.checkpointPath(step)}/${MANIFEST}`))) steps.push(step);
     }
     return steps.sort((a, b) => b - a);
   }

@@ -2,6 +2,7 @@ import type { Batch, Rows } from "../data/batch.ts";
 import type { Clip } from "../data/clips/clip.ts";
 import type { Prompt, SampleOptions } from "../data/diffusion/draw.ts";
 import { sampleOrder } from "../data/order.ts";
+import { parseOptions, whole } from "../fields.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { TALLY_STEPS } from "../graph/tallies.ts";
 import { MemoryStore } from "../io/memory-store.ts";
@@ -15,7 +16,7 @@ import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
 import { drawOn } from "./draw.ts";
 import { evaluate } from "./evaluate.ts";
-import { type GenerateOptions, generateText } from "./generate.ts";
+import { type GenerateOptions, generateText, type Inspection, inspectText } from "./generate.ts";
 import { metricsOf, type StepMetrics } from "./metrics.ts";
 import { rowsWithPrior, writePreview } from "./pictures.ts";
 import { type PreparedRun, prepareRun } from "./prepare.ts";
@@ -42,6 +43,8 @@ export interface TrainerOptions extends HostOptions {
 }
 
 export interface RunOptions {
+  /** Takes at most this many steps, and then stops as `signal` would. */
+  steps?: number;
   /** Stops the run after the steps under way, with a checkpoint. */
   signal?: AbortSignal;
   /** Steps run in bursts, so the model may be a few steps further on than the one reported. */
@@ -118,7 +121,7 @@ export class Trainer {
     return this.cluster.specs.reduce((sum, spec) => sum + sizeOf(spec), 0);
   }
 
-  /** Each rank's name and its GPU memory in bytes: weights and optimizer, saved activations, and scratch. */
+  /** Each rank's name and its GPU memory in bytes: lasting state, saved activations, and scratch. */
   get ranks(): { name: string; memory: RankSummary["memory"] }[] {
     return this.cluster.summaries.map(({ memory }, rank) => ({ name: nameOf(this.recipe.parallel, rank), memory }));
   }
@@ -133,6 +136,11 @@ export class Trainer {
     return this.withModel((cluster) => generateText(cluster, this.recipe, prompt, options));
   }
 
+  /** How the model, as it is now, routes and attends as it reads a text. It waits like `generate`. */
+  inspect(text: string): Promise<Inspection> {
+    return this.withModel((cluster) => inspectText(cluster, this.recipe, text));
+  }
+
   /** A diffusion model's clip for each prompt. It waits like `generate`. */
   sample(prompts: readonly Prompt[], options: SampleOptions = {}): Promise<Clip[]> {
     return this.withModel((cluster) => drawOn(cluster, this.recipe, prompts, options));
@@ -141,6 +149,21 @@ export class Trainer {
   /** The next step's gradient as it would run with a device for each rank. It leaves the run as it was. */
   replayTimeline(): Promise<Timeline> {
     return this.device.during(async () => rehearse(this.cluster, await this.batchAt(this.completed + 1)));
+  }
+
+  /** Writes a checkpoint of the last step, if there is a run folder and it has none. It waits like `generate`. */
+  save(): Promise<void> {
+    return this.device.during(async () => {
+      const { folder, store, cluster, recipe, completed: step } = this;
+      if (!folder || this.savedStep === step) return;
+      await saveCheckpoint(store, folder.checkpointPath(step), cluster, {
+        step,
+        data: this.prepared.data.fingerprint,
+        recipe,
+      });
+      this.savedStep = step;
+      await folder.keepNewest(recipe.trainer.keep);
+    });
   }
 
   /** Frees the devices and ends the workers. */
@@ -152,29 +175,30 @@ export class Trainer {
     return this.device.during(async () => use(await this.sampler.clusterAt(this.completed)));
   }
 
-  private async loop({ signal, onStep, onEvents, eventSteps = Number.POSITIVE_INFINITY }: RunOptions): Promise<void> {
+  private async loop(options: RunOptions): Promise<void> {
+    const { signal, onStep, onEvents, eventSteps = Number.POSITIVE_INFINITY } = options;
     const lastRecorded = onEvents ? this.completed + eventSteps : 0;
-    const { steps, evalEvery, evalBatches, previewEvery, checkpointEvery } = this.recipe.trainer;
+    const { steps, evalEvery, previewEvery, checkpointEvery } = this.recipe.trainer;
     const stepsUntil = (every: number): number => (every > 0 ? every - (this.completed % every) : steps);
     const isDue = (every: number): boolean => this.completed === steps || (every > 0 && this.completed % every === 0);
+    const { steps: asked } = parseOptions({ steps: whole(0).default(steps) }, { steps: options.steps });
+    const end = Math.min(steps, this.completed + asked);
     let burst = 1;
-    while (this.completed < steps && !signal?.aborted) {
+    while (this.completed < end && !signal?.aborted) {
       const count = Math.min(
         burst,
-        steps - this.completed,
+        end - this.completed,
         ...[evalEvery, previewEvery, checkpointEvery].map(stepsUntil),
       );
-      const taken = await this.device.during(() => this.takeSteps(count, lastRecorded));
+      const taken = await this.device.during(async () => {
+        const results = await this.takeSteps(count, lastRecorded);
+        if (isDue(evalEvery)) results[count - 1].metrics.valLoss = await this.validate();
+        // Within the turn, so that no checkpoint can get ahead of its steps' metrics.
+        await this.folder?.appendMetrics(results.map(({ metrics }) => metrics));
+        return results;
+      });
       const lines = taken.map(({ metrics }) => metrics);
-      const last = lines[count - 1];
-      burst = Math.max(1, Math.min(TALLY_STEPS, Math.floor(BURST_MS / last.stepMs)));
-      if (isDue(evalEvery)) {
-        const { validation } = this.prepared.data;
-        last.valLoss = (
-          await this.device.during(() => evaluate(this.cluster, this.recipe, validation, evalBatches))
-        )?.loss;
-      }
-      await this.folder?.appendMetrics(lines);
+      burst = Math.max(1, Math.min(TALLY_STEPS, Math.floor(BURST_MS / lines[0].stepMs)));
       for (const { metrics, events } of taken) {
         if (metrics.step <= lastRecorded) onEvents?.(events, metrics.step);
         await onStep?.(metrics);
@@ -187,6 +211,11 @@ export class Trainer {
       }
     }
     await this.save();
+  }
+
+  private async validate(): Promise<number | undefined> {
+    const { cluster, recipe, prepared } = this;
+    return (await evaluate(cluster, recipe, prepared.data.validation, recipe.trainer.evalBatches))?.loss;
   }
 
   private batchAt(step: number): Promise<Batch> {
@@ -233,14 +262,5 @@ export class Trainer {
         );
       }
     }
-  }
-
-  private async save(): Promise<void> {
-    const { folder, store, cluster, recipe, completed: step } = this;
-    if (!folder || this.savedStep === step) return;
-    const run = { step, data: this.prepared.data.fingerprint, recipe };
-    await this.device.during(() => saveCheckpoint(store, folder.checkpointPath(step), cluster, run));
-    this.savedStep = step;
-    await folder.keepNewest(recipe.trainer.keep);
   }
 }

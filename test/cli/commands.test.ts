@@ -1,9 +1,9 @@
-import { decodeImage } from "../../src/io/image.ts";
-import { encodePng } from "../../src/io/picture.ts";
-import { openSafetensors } from "../../src/io/safetensors.ts";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { stringify } from "yaml";
 import { FolderStore } from "../../src/index.ts";
+import { decodeImage } from "../../src/io/image.ts";
+import { encodePng } from "../../src/io/picture.ts";
+import { openSafetensors } from "../../src/io/safetensors.ts";
 import { runCli, startCli } from "../support/cli.ts";
 import { readMetrics, TEXT, TINY } from "../support/runs.ts";
 
@@ -133,5 +133,8 @@ test("a DiT is trained on a folder of images, and sampled", async () => {
   expect(await decodeImage(await store.read("grid.png"))).toMatchObject({ width: 2 * 66 - 2, height: 3 * 66 - 2 });
   await json(...draw, "--size", "2x4x8", "--out", "latents.safetensors");
   expect((await openSafetensors(store, "latents.safetensors")).shapes.get("latents")).toEqual([6, 3, 2, 4, 8]);
-  expect(await runCli(folder, [...draw, "--out", "grid.jpg"])).toMatchObject({ code: 2, stderr: expect.stringContaining("must end in .png") });
+  expect(await runCli(folder, [...draw, "--out", "grid.jpg"])).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("must end in .png"),
+  });
 });

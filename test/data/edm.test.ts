@@ -31,27 +31,43 @@ test("the sampler's error falls at second order", async () => {
   for (const order of orders) expect(Math.abs(order - 2)).toBeLessThan(0.2);
 });
 
-test.each([0, 2])("guidance %d moves the mean past the prompt's own by that many times the difference", async (guidance) => {
-  const model = { patch: 2, channels: 1, hidden: 16, text: "words", textLength: 1, textDim: 4, maxFrames: 1, maxSide: 4 };
-  const drawer = { ...model, words: "up down", sampleSize: "1x2x2" };
-  // A network that is exact for N(MEAN) given "up", N(−MEAN) given "down", and N(0) given nothing.
-  const predict = async ({ fields, rowFields }) =>
-    fields.patches.map((input, index) => {
-      const sigma = sigmaOf(rowFields.noise);
-      const scale = scalings(sigma);
-      const mean = [MEAN, -MEAN][rowFields.text[index >> 2]] ?? 0;
-      return (ideal(input / scale.in, sigma, mean) - (scale.skip * input) / scale.in) / scale.out;
-    });
-  const sigmaOf = (sinusoids) => Math.exp(4 * Math.atan2(sinusoids[0], sinusoids[8]));
-  const clips = await drawClips(predict, drawer, ["up", "down"], { guidance, steps: 200, seed: 5 });
-  for (const [index, sign] of [1, -1].entries()) {
-    const noise = normals(randomKey(5, "sample", index), 4);
-    const expected = noise.map((value) => endOfPath(value, sign * MEAN * (1 + guidance)) / SIGMA_DATA);
-    expect(relativeError(clips[index].values, expected)).toBeLessThan(1e-3);
-  }
-});
+test.each([0, 2])(
+  "guidance %d moves the mean past the prompt's own by that many times the difference",
+  async (guidance) => {
+    const model = {
+      patch: 2,
+      channels: 1,
+      hidden: 16,
+      text: "words",
+      textLength: 1,
+      textDim: 4,
+      maxFrames: 1,
+      maxSide: 4,
+    };
+    const drawer = { ...model, words: "up down", sampleSize: "1x2x2" };
+    // A network that is exact for N(MEAN) given "up", N(−MEAN) given "down", and N(0) given nothing.
+    const predict = async ({ fields, rowFields }) =>
+      fields.patches.map((input, index) => {
+        const sigma = sigmaOf(rowFields.noise);
+        const scale = scalings(sigma);
+        const mean = [MEAN, -MEAN][rowFields.text[index >> 2]] ?? 0;
+        return (ideal(input / scale.in, sigma, mean) - (scale.skip * input) / scale.in) / scale.out;
+      });
+    const sigmaOf = (sinusoids) => Math.exp(4 * Math.atan2(sinusoids[0], sinusoids[8]));
+    const clips = await drawClips(predict, drawer, ["up", "down"], { guidance, steps: 200, seed: 5 });
+    for (const [index, sign] of [1, -1].entries()) {
+      const noise = normals(randomKey(5, "sample", index), 4);
+      const expected = noise.map((value) => endOfPath(value, sign * MEAN * (1 + guidance)) / SIGMA_DATA);
+      expect(relativeError(clips[index].values, expected)).toBeLessThan(1e-3);
+    }
+  },
+);
 
 test("packing takes the longest first, each into the first pack with room", () => {
-  expect(pack([2, 7, 4, 3, 6, 1], 8, 8)).toEqual([[1, 5], [4, 0], [2, 3]]);
+  expect(pack([2, 7, 4, 3, 6, 1], 8, 8)).toEqual([
+    [1, 5],
+    [4, 0],
+    [2, 3],
+  ]);
   expect(pack([1, 1, 1], 8, 2)).toEqual([[0, 1], [2]]);
 });

@@ -57,7 +57,10 @@ function measure(overrides, batchOf = ({ batch }) => batch) {
 }
 
 function expectSame(title, actual, expected) {
-  const errors = [worstGradientError(actual.gradients, expected.gradients), relativeError([actual.loss], [expected.loss])];
+  const errors = [
+    worstGradientError(actual.gradients, expected.gradients),
+    relativeError([actual.loss], [expected.loss]),
+  ];
   if (process.env.SHARDLAB_DEBUG) console.log(title, errors);
   expect(actual.targets).toBe(expected.targets);
   expect(Math.max(...errors)).toBeLessThan(TOLERANCE);
@@ -66,7 +69,9 @@ function expectSame(title, actual, expected) {
 const references = new Map();
 
 test.concurrent.each([
-  ...["tp=2 sp", "pp=2", "cp=2", "dp=2 shard=full"].flatMap((kind) => Object.keys(MODELS).map((name) => `${name} ${kind}`)),
+  ...["tp=2 sp", "pp=2", "cp=2", "dp=2 shard=full"].flatMap((kind) =>
+    Object.keys(MODELS).map((name) => `${name} ${kind}`),
+  ),
   "plain tp=2 recompute",
   "ec tp=2",
   "ec dp=2 ep=2 recompute",

@@ -26,7 +26,12 @@ test("the average follows the weights", async () => {
   const read = async (step, file) =>
     (await openSafetensors(store, `run/checkpoints/step-${step}/${file}.safetensors`)).read("output.weight");
   const [before, after, weights] = [await read(5, "ema"), await read(6, "ema"), await read(6, "model")];
-  expect(relativeError(after, before.map((value, i) => 0.3 * value + 0.7 * weights[i]))).toBeLessThan(1e-6);
+  expect(
+    relativeError(
+      after,
+      before.map((value, i) => 0.3 * value + 0.7 * weights[i]),
+    ),
+  ).toBeLessThan(1e-6);
   expect(relativeError(after, weights)).toBeGreaterThan(1e-2);
 });
 
@@ -80,7 +85,9 @@ test("dreambooth learns a new word, draws a prior, and resumes without the model
   await store.remove("base");
   await train({ store, out: "halves", overrides }, booth);
   expect(await lastFiles("halves", 4)).toEqual(await lastFiles("booth", 4));
-  expect(JSON.parse(new TextDecoder().decode(await store.read("booth/prior.json"))).prompts).toEqual(Array(3).fill("circle"));
+  expect(JSON.parse(new TextDecoder().decode(await store.read("booth/prior.json"))).prompts).toEqual(
+    Array(3).fill("circle"),
+  );
   const [before, after] = await Promise.all(["run", "booth"].map((path) => TrainedModel.open(store, path)));
   expect(after.recipe.model.words).toBe(`${before.recipe.model.words} sks`);
 });
@@ -103,7 +110,11 @@ describe("recipes", () => {
   });
 
   test("what does not fit is counted", async () => {
-    const { warnings } = await prepare("mini-dit-packed", { "data.seqLength": 32, "model.vocab": 9, "model.textLength": 2 });
+    const { warnings } = await prepare("mini-dit-packed", {
+      "data.seqLength": 32,
+      "model.vocab": 9,
+      "model.textLength": 2,
+    });
     expect(warnings).toEqual([
       expect.stringMatching(/left out \d+ of 12000 samples.*data.seqLength \(32\)/),
       expect.stringContaining("ignores 3 word(s)"),

@@ -39,7 +39,9 @@ describe.each(["llama", "llama-tied", "mixtral", "mixtral-balanced"])("%s agrees
       const { cluster, recipe, batch } = probe;
       const feed = async (...request) => (await cluster.all((rank) => rank.feed(...request)))[0];
       const logits = [];
-      for (const [position, id] of batch.fields.tokens.subarray(0, expected.logits.length / recipe.model.vocab).entries()) {
+      for (const [position, id] of batch.fields.tokens
+        .subarray(0, expected.logits.length / recipe.model.vocab)
+        .entries()) {
         logits.push(...(await feed([id], position, recipe.model.context)));
       }
       expectClose("logits", relativeError(logits, expected.logits));

@@ -49,5 +49,5 @@ function tableOf({ columns, rows }: Section): Markup {
     const data = cells.map((cell, column) => html`<td class="${kinds[column]}">${cell}</td>`);
     return html`${group === rows[index - 1]?.group ? undefined : caption}<tr class="${tone}">${data}</tr>\n`;
   };
-  return html`<div class="scroll"><table><thead><tr>${headings}</tr></thead><tbody>${rows.map(rowOf)}</tbody></table></div>`;
+  return html`<div class="scroll" tabindex="0"><table><thead><tr>${headings}</tr></thead><tbody>${rows.map(rowOf)}</tbody></table></div>`;
 }

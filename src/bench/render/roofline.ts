@@ -39,7 +39,7 @@ export function roofline({ kernels, ceilings }: Report): Markup | undefined {
   return html`<section>
 <h2>Roofline</h2>
 <p class="note">Filled marks are the defaults, and hollow ones the other variants. The nearer the roof, the less is left to gain.</p>
-<div class="scroll"><svg class="roofline" viewBox="0 0 ${WIDTH} ${HEIGHT}" role="img" aria-label="Roofline plot of the Kernels table">
+<div class="scroll" tabindex="0"><svg class="roofline" viewBox="0 0 ${WIDTH} ${HEIGHT}" role="img" aria-label="Roofline plot of the Kernels table">
 ${grid(x, y)}${roof(ceilings, x, y)}${marks}</svg></div>
 <ul class="legend">${legend}</ul>
 </section>`;

@@ -3,11 +3,25 @@ import { pinnedName, type Tuning, usesMirrors, variantNamed } from "../tuning.ts
 import type { AttentionSpec, AttentionVariant, Window } from "./spec.ts";
 
 export const ATTENTION_LADDER: readonly AttentionVariant[] = [
-  { name: "registers-1", rows: 1, staged: false },
-  { name: "staged", rows: 1, staged: true },
-  // On a CPU loads are what costs, and each row held in registers shares them.
-  { name: "registers-2", rows: 2, staged: false },
-  { name: "registers-4", rows: 4, staged: false },
+  {
+    name: "registers-1",
+    change: "One invocation takes one query through all its keys with a running softmax, and stores no scores.",
+    rows: 1,
+    staged: false,
+  },
+  {
+    name: "staged",
+    change: "A workgroup fetches each block of keys once, into workgroup memory, for all its queries.",
+    rows: 1,
+    staged: true,
+  },
+  {
+    name: "registers-2",
+    change: "For CPUs, where loads are what costs: two queries in registers share each key.",
+    rows: 2,
+    staged: false,
+  },
+  { name: "registers-4", change: "Four queries share each key.", rows: 4, staged: false },
 ];
 
 /** The tuner finds a winner for each of these. */

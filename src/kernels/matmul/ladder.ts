@@ -4,24 +4,71 @@ import { type MatmulSpec, type MatmulVariant, tileOf } from "./spec.ts";
 
 /** Each rung loads fewer numbers per multiply-add than the one before it, or loads them from somewhere nearer. */
 export const MATMUL_LADDER: readonly MatmulVariant[] = [
-  { name: "naive", registers: [1, 4], threads: [1, 1], source: "elements" },
-  { name: "registers-4x4", registers: [4, 4], threads: [8, 8], source: "blocks" },
-  { name: "staged-32", registers: [4, 4], threads: [8, 8], source: "staged" },
-  { name: "staged-64", registers: [4, 4], threads: [16, 16], source: "staged" },
-  { name: "staged-128", registers: [8, 8], threads: [16, 16], source: "staged" },
-  // Half the workgroup memory and traffic, with sums still in f32.
+  {
+    name: "naive",
+    change: "Each invocation sums four outputs, and loads every number just to use it once.",
+    registers: [1, 4],
+    threads: [1, 1],
+    source: "elements",
+  },
+  {
+    name: "registers-4x4",
+    change: "Each holds 4 × 4 outputs in registers, so a number that it loads serves four of them.",
+    registers: [4, 4],
+    threads: [8, 8],
+    source: "blocks",
+  },
+  {
+    name: "staged-32",
+    change: "A workgroup copies its part of both operands into workgroup memory once, for a 32 × 32 tile.",
+    registers: [4, 4],
+    threads: [8, 8],
+    source: "staged",
+  },
+  {
+    name: "staged-64",
+    change: "The tile is 64 × 64, which halves the loads from the buffers.",
+    registers: [4, 4],
+    threads: [16, 16],
+    source: "staged",
+  },
+  {
+    name: "staged-128",
+    change: "The tile is 128 × 128, with 8 × 8 outputs an invocation. It needs a large product to fill a GPU.",
+    registers: [8, 8],
+    threads: [16, 16],
+    source: "staged",
+  },
   {
     name: "staged-64-f16",
+    change: "The staged operands are f16, for half the workgroup memory and traffic. Sums stay f32.",
     registers: [4, 4],
     threads: [16, 16],
     source: "staged",
     needs: "shader-f16",
     lossyTolerance: 2e-3,
   },
-  // For CPUs, which have no fast shared memory and pay dearly for each load.
-  { name: "registers-4x8", registers: [4, 8], threads: [1, 1], source: "blocks" },
-  { name: "registers-8x8", registers: [8, 8], threads: [1, 1], source: "blocks" },
-  { name: "registers-16x16", registers: [16, 16], threads: [1, 1], source: "blocks" },
+  {
+    name: "registers-4x8",
+    change: "For CPUs, which have no fast workgroup memory: registers alone, 4 × 8 outputs each.",
+    registers: [4, 8],
+    threads: [1, 1],
+    source: "blocks",
+  },
+  {
+    name: "registers-8x8",
+    change: "With 8 × 8 outputs, each number loaded serves eight.",
+    registers: [8, 8],
+    threads: [1, 1],
+    source: "blocks",
+  },
+  {
+    name: "registers-16x16",
+    change: "With 16 × 16 it serves sixteen, but compiles slowly and would overflow a GPU’s registers.",
+    registers: [16, 16],
+    threads: [1, 1],
+    source: "blocks",
+  },
 ];
 
 /** About this many tiles keep an adapter busy: workgroups on a GPU, vector lanes on a CPU. */

@@ -1,0 +1,36 @@
+import type { ComponentChildren, VNode } from "preact";
+import type { Job } from "../engine/job.ts";
+import { webGpu } from "../shell/webgpu.ts";
+import { Button } from "./button.tsx";
+import { Notice } from "./notice.tsx";
+
+interface Props {
+  job: Pick<Job<unknown>, "status" | "isBusy" | "problem" | "giveWay">;
+  /** By each button's label. The first is the main one. */
+  actions: Record<string, () => unknown>;
+  isEnabled?: boolean;
+  note: ComponentChildren;
+}
+
+export function JobBar({ job, actions, isEnabled = true, note }: Props): VNode {
+  const canStart = isEnabled && !job.isBusy.value && !webGpu.obstacle;
+  return (
+    <>
+      <section class="panel transport" aria-label="Run">
+        <div class="row">
+          {Object.entries(actions).map(([label, action], index) => (
+            <Button key={label} kind={index === 0 ? "primary" : undefined} isEnabled={canStart} onPress={action}>
+              {label}
+            </Button>
+          ))}
+          <Button isEnabled={job.isBusy.value} onPress={() => job.giveWay()}>
+            Stop
+          </Button>
+          <p role="status">{job.status}</p>
+          <p class="note">{note}</p>
+        </div>
+      </section>
+      <Notice problem={job.problem.value} />
+    </>
+  );
+}

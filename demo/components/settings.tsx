@@ -1,0 +1,93 @@
+import { useSignal } from "@preact/signals";
+import type { ComponentChildren, VNode } from "preact";
+import { change, settingsOf } from "../experiment/address.ts";
+import { applicable, type Control, unmetBy } from "../experiment/control.ts";
+import { CONTROLS, type View } from "../experiment/experiments.ts";
+import { Button } from "./button.tsx";
+
+interface WorkbenchProps {
+  view: View;
+  /** The command that does the same as the settings, if they can work. */
+  command?: string;
+  /** The buttons, which come first on a narrow screen. */
+  top: ComponentChildren;
+  /** Below the settings. */
+  aside?: ComponentChildren;
+  children: ComponentChildren;
+}
+
+/** A view's settings beside its results. */
+export function Workbench({ view, command, top, aside, children }: WorkbenchProps): VNode {
+  const controls = applicable(CONTROLS[view], settingsOf(view)).filter(({ isLive }) => !isLive);
+  return (
+    <div class="workbench">
+      <div class="stack top">{top}</div>
+      <section class="stack side" aria-label="Settings">
+        <h2>Settings</h2>
+        <div class="fields">
+          {controls.map(({ key }) => (
+            <Field key={key} view={view} name={key} />
+          ))}
+        </div>
+        {aside}
+        {command && <Command text={command} />}
+      </section>
+      <div class="stack results">{children}</div>
+    </div>
+  );
+}
+
+export function Field({ view, name, placeholder }: { view: View; name: string; placeholder?: string }): VNode {
+  const control = CONTROLS[view].find(({ key }) => key === name) as Control;
+  const { label, allows, isLive } = control;
+  const value = settingsOf(view)[name];
+  const set = ({ currentTarget: field }: { currentTarget: HTMLInputElement | HTMLSelectElement }): void => {
+    const wanted = unmetBy(control, field.value);
+    field.setCustomValidity(wanted ? `This must be ${wanted}.` : "");
+    if (field.reportValidity()) change(view, { [name]: field.value });
+  };
+  let field: VNode;
+  if ("min" in allows)
+    field = <input type="number" name={name} {...allows} defaultValue={value} key={value} onChange={set} />;
+  else if (Array.isArray(allows)) {
+    field = (
+      <select name={name} value={value} onChange={set}>
+        {allows.map((option) => (
+          <option key={option}>{option}</option>
+        ))}
+      </select>
+    );
+  } else
+    field = (
+      <input type="text" name={name} maxLength={allows.length} value={value} placeholder={placeholder} onInput={set} />
+    );
+  const isWide = name === "recipe" || (!("min" in allows) && !Array.isArray(allows));
+  return (
+    // biome-ignore lint/a11y/noLabelWithoutControl: `field` is the control.
+    <label class={`field ${isWide ? "wide" : ""} ${isLive ? "live" : ""}`}>
+      <span>{label}</span>
+      {field}
+    </label>
+  );
+}
+
+function Command({ text }: { text: string }): VNode {
+  const copied = useSignal("");
+  const copy = async (): Promise<void> => {
+    await navigator.clipboard.writeText(text);
+    copied.value = text;
+  };
+  return (
+    <div class="command">
+      <div class="heading">
+        <h3>The same in a terminal</h3>
+        {navigator.clipboard && (
+          <Button kind="quiet" onPress={copy}>
+            {copied.value === text ? "Copied" : "Copy"}
+          </Button>
+        )}
+      </div>
+      <code>{text}</code>
+    </div>
+  );
+}

@@ -1,0 +1,36 @@
+import { expose } from "comlink";
+import {
+  checkKernels,
+  type QuickCheck,
+  type Report,
+  renderHtml,
+  runBenchmark,
+  type TuningCache,
+  tune,
+} from "../../src/index.ts";
+
+export type Selection = Pick<NonNullable<Parameters<typeof runBenchmark>[0]>, "suites" | "quick" | "filter">;
+
+export interface Measured {
+  report: Report;
+  html: string;
+}
+
+type OnProgress = (text: string) => void;
+
+const api = {
+  async check(onCheck: (check: QuickCheck) => void): Promise<void> {
+    for await (const check of checkKernels()) await onCheck(check);
+  },
+  async measure(selection: Selection, tuningCache: TuningCache, onProgress: OnProgress): Promise<Measured> {
+    const report = await runBenchmark({ ...selection, tuningCache, onProgress });
+    return { report, html: renderHtml(report) };
+  },
+  tune({ quick }: Selection, tuningCache: TuningCache, onProgress: OnProgress): ReturnType<typeof tune> {
+    return tune({ quick, tuningCache, onProgress });
+  },
+};
+
+export type KernelsApi = typeof api;
+
+expose(api);

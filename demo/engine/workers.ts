@@ -1,0 +1,9 @@
+/** Bundlers find a worker by exactly this form. */
+
+export function startTrainingWorker(): Worker {
+  return new Worker(new URL("./training-worker.ts", import.meta.url), { type: "module" });
+}
+
+export function startKernelsWorker(): Worker {
+  return new Worker(new URL("./kernels-worker.ts", import.meta.url), { type: "module" });
+}

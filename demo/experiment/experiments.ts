@@ -1,0 +1,131 @@
+/** What each view lets a visitor set, and the run that those settings mean. */
+import { recipes } from "../../src/index.ts";
+import { applicable, type Control, type Settings } from "./control.ts";
+
+export const VIEWS = ["train", "shard", "diffuse", "kernels", "lessons"] as const;
+export type View = (typeof VIEWS)[number];
+
+export type RecipeName = keyof typeof recipes;
+
+export interface RunSpec {
+  recipe: RecipeName;
+  overrides: Record<string, string>;
+}
+
+const choice = (key: string, label: string, options: string, initial: string, more?: Partial<Control>): Control => ({
+  key,
+  label,
+  allows: options.split(" "),
+  initial,
+  ...more,
+});
+
+/** A choice whose first option is also the library's default. */
+function optional(key: string, label: string, options: string, more?: Partial<Control>): Control {
+  const [implied] = options.split(" ");
+  return choice(key, label, options, implied, { implied, ...more });
+}
+
+const steps = (initial: string, onGpu: string, max = 100_000): Control => ({
+  key: "trainer.steps",
+  label: "Steps",
+  allows: { min: 1, max },
+  initial,
+  onGpu,
+});
+
+const SEED: Control = {
+  key: "trainer.seed",
+  label: "Seed",
+  allows: { min: 0, max: 1e9 },
+  initial: "1234",
+  implied: "1234",
+};
+const LANGUAGE_MODEL = choice("recipe", "Model", "mini-mixtral mini-llama", "mini-mixtral");
+const WITH_EXPERTS = { appliesTo: ({ recipe }: Settings) => recipe === "mini-mixtral" };
+
+export const CONTROLS: Record<View, readonly Control[]> = {
+  train: [
+    LANGUAGE_MODEL,
+    choice("model.experts", "Experts", "2 4 8", "4", WITH_EXPERTS),
+    choice("model.topK", "Experts a token", "1 2", "2", WITH_EXPERTS),
+    choice("model.auxLoss", "Balance loss", "0 0.01 0.1", "0.01", { ...WITH_EXPERTS, implied: "0.01" }),
+    choice("optim.lr", "Learning rate", "0.001 0.003 0.006 0.02", "0.006"),
+    choice("data.globalBatch", "Batch", "4 8 32", "8", { onGpu: "32" }),
+    steps("800", "2000"),
+    SEED,
+    { key: "prompt", label: "Prompt", allows: { length: 200 }, initial: "Call me ", isLive: true },
+  ],
+  shard: [
+    optional("parallel.tp", "Tensor (tp)", "1 2 4", { initial: "2" }),
+    optional("parallel.pp", "Pipeline (pp)", "1 2 3 4", { initial: "2" }),
+    optional("parallel.dp", "Data (dp)", "1 2 4"),
+    optional("parallel.cp", "Context (cp)", "1 2 4"),
+    optional("parallel.ep", "Expert (ep)", "1 2 4"),
+    optional("parallel.sp", "Sequence (sp)", "false true"),
+    choice("microBatches", "Micro-batches", "1 2 4 8 16", "4"),
+    optional("parallel.virtualStages", "Virtual stages", "1 2"),
+    optional("parallel.schedule", "Schedule", "1f1b gpipe"),
+    optional("parallel.shard", "Shard state", "none optimizer full"),
+    LANGUAGE_MODEL,
+    choice("model.layers", "Layers", "2 4 8", "4"),
+    optional("model.attention", "Attention", "flash unfused"),
+    optional("trainer.recompute", "Recompute", "false true"),
+    choice("data.seqLength", "Sequence length", "32 64 256 512", "64"),
+    choice("data.globalBatch", "Batch", "2 8 16", "8", { onGpu: "16" }),
+    steps("6", "12", 200),
+  ],
+  diffuse: [
+    choice("recipe", "Model", "mini-dit mini-dit-llama mini-ec-dit mini-dit-video mini-dit-packed", "mini-dit"),
+    steps("1000", "3000"),
+    SEED,
+    { key: "prompt", label: "Prompt", allows: { length: 200 }, initial: "", isLive: true },
+    choice("guidance", "Guidance", "-1 0 1.5 4 10", "1.5", { isLive: true }),
+  ],
+  kernels: [
+    choice("suite", "Suite", "selection kernels models parallel", "selection"),
+    choice("depth", "Depth", "quick full", "quick", { onGpu: "full" }),
+    { key: "filter", label: "Filter", allows: { length: 80 }, initial: "" },
+    choice("ladder", "Ladder", "matmul attention RMSNorm", "matmul", { isLive: true }),
+  ],
+  lessons: [],
+};
+
+/** A recipe's own first validation would be long in coming on a software adapter. */
+const WATCHED = { "trainer.evalEvery": "25", "trainer.evalBatches": "4" };
+
+export function runSpecOf(view: View, settings: Settings): RunSpec {
+  const recipe = settings.recipe as RecipeName;
+  const sections: Record<string, Record<string, unknown>> = recipes[recipe].recipe;
+  const changed = applicable(CONTROLS[view], settings).filter(({ key, implied }) => {
+    const [section, field] = key.split(".");
+    return field !== undefined && settings[key] !== String(sections[section]?.[field] ?? implied);
+  });
+  const overrides = Object.fromEntries(changed.map(({ key }) => [key, settings[key]]));
+  return { recipe, overrides: { ...overrides, ...(view === "shard" ? microBatchOf(settings) : WATCHED) } };
+}
+
+function microBatchOf(settings: Settings): Record<string, string> {
+  const size = Number(settings["data.globalBatch"]) / Number(settings["parallel.dp"]) / Number(settings.microBatches);
+  return { "data.microBatch": String(size) };
+}
+
+/** What to type in a terminal, with any of the visitor's text quoted so that it stays text. */
+export function commandOf(...words: string[]): string {
+  const quoted = words.map((word) => (/^[\w.,=/:-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`));
+  return `npx shardlab ${quoted.join(" ")}`;
+}
+
+export function wordsOf({ recipe, overrides }: RunSpec): string[] {
+  return [recipe, ...Object.entries(overrides).map(([key, value]) => `${key}=${value}`)];
+}
+
+/** The textbook pipeline. */
+export const PIPELINE_PRESET: Settings = {
+  "model.layers": "8",
+  "parallel.tp": "1",
+  "parallel.pp": "4",
+  microBatches: "8",
+  "data.globalBatch": "16",
+  "trainer.steps": "3",
+};

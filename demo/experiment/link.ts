@@ -1,0 +1,41 @@
+/** An experiment as the end of an address: `#/shard?parallel.tp=2&microBatches=4`. */
+import { type Settings, unmetBy } from "./control.ts";
+import { CONTROLS, VIEWS, type View } from "./experiments.ts";
+
+export interface Link {
+  view: View;
+  /** Only those that it names. */
+  settings: Settings;
+  lesson?: string;
+}
+
+const MAX_LENGTH = 4000;
+const SHOWN_LENGTH = 40;
+
+export function writeLink({ view, settings, lesson }: Link): string {
+  const query = String(new URLSearchParams({ ...(lesson && { lesson }), ...settings }));
+  return `#/${view}${query && `?${query}`}`;
+}
+
+/** A link with a fault keeps its view, if it has one, but none of its settings. */
+export function readLink(hash: string): Link & { fault?: string } {
+  const [, name = "", query = ""] = /^#?\/?([^?]*)\??(.*)$/s.exec(hash) ?? [];
+  const view = VIEWS.find((known) => known === (name || "train"));
+  const refuse = (fault: string): ReturnType<typeof readLink> => ({ view: view ?? "train", settings: {}, fault });
+  if (hash.length > MAX_LENGTH) return refuse(`It is ${hash.length} characters long, and the limit is ${MAX_LENGTH}.`);
+  if (!view) return refuse(`There is no view ${quote(name)}. The views are ${VIEWS.join(", ")}.`);
+
+  const entries = [...new URLSearchParams(query)];
+  for (const [key, value] of entries.filter(([key]) => key !== "lesson")) {
+    const control = CONTROLS[view].find((known) => known.key === key);
+    if (!control) return refuse(`This view has no setting ${quote(key)}.`);
+    const wanted = unmetBy(control, value);
+    if (wanted) return refuse(`${key} is ${quote(value)}, but must be ${wanted}.`);
+  }
+  const { lesson, ...settings } = Object.fromEntries(entries);
+  return { view, settings, lesson };
+}
+
+function quote(text: string): string {
+  return `"${text.length > SHOWN_LENGTH ? `${text.slice(0, SHOWN_LENGTH)}…` : text}"`;
+}

@@ -1,0 +1,114 @@
+import type { Settings } from "../experiment/control.ts";
+import { PIPELINE_PRESET, type View } from "../experiment/experiments.ts";
+
+export interface Lesson {
+  id: string;
+  topic: string;
+  question: string;
+  view: View;
+  /** By each button's label, to be run in turn. Whatever they leave out is as the view starts. */
+  setups: Record<string, Settings>;
+  lookFor: string;
+}
+
+const ONE_RANK = {
+  "parallel.tp": "1",
+  "parallel.pp": "1",
+  microBatches: "1",
+  "data.globalBatch": "8",
+  "trainer.steps": "2",
+};
+const REPLICAS = { ...ONE_RANK, "parallel.dp": "4" };
+const LONG = { ...ONE_RANK, "model.layers": "2", "data.seqLength": "512", "data.globalBatch": "2" };
+const MANY_EXPERTS = { "model.experts": "8", "optim.lr": "0.02", "data.globalBatch": "8", "trainer.steps": "80" };
+const GUIDED = { "trainer.steps": "300", prompt: "blue square" };
+
+export const LESSONS: readonly Lesson[] = [
+  {
+    id: "bubble",
+    topic: "The pipeline bubble",
+    question: "Four stages share a model. How much of the time do they sit idle?",
+    view: "shard",
+    setups: { "2 micro-batches": { ...PIPELINE_PRESET, microBatches: "2" }, "8 micro-batches": PIPELINE_PRESET },
+    lookFor:
+      "The empty wedges in the replayed timeline, while the pipeline fills and drains. The bubble is (stages − 1) / micro-batches of the working time: about 150% with two, and about 38% with eight.",
+  },
+  {
+    id: "1f1b",
+    topic: "1F1B's memory",
+    question: "1F1B has the same bubble as GPipe. Why does everyone use it?",
+    view: "shard",
+    setups: { GPipe: { ...PIPELINE_PRESET, "parallel.schedule": "gpipe" }, "1F1B": PIPELINE_PRESET },
+    lookFor:
+      "The saved activations in the memory bars. Under GPipe every stage holds all eight micro-batches. Under 1F1B they form a staircase: four on the first stage, and one on the last.",
+  },
+  {
+    id: "tensor",
+    topic: "What tensor parallelism sends",
+    question: "Two ranks can split each layer, or split the layers between them. Which talks more?",
+    view: "shard",
+    setups: {
+      "Split each layer": { ...ONE_RANK, "parallel.tp": "2" },
+      "Split the layers": { ...ONE_RANK, "parallel.pp": "2" },
+    },
+    lookFor:
+      "The table of what a rank sends. Tensor parallelism all-reduces the activations four times in every layer and once at each end, and a pipeline sends them once: 18 times the bytes here. That is why tp stays inside one machine.",
+  },
+  {
+    id: "optimizer",
+    topic: "Sharding the optimizer",
+    question: "Four replicas keep four copies of AdamW's state. What does it cost to keep one?",
+    view: "shard",
+    setups: {
+      "Keep all": REPLICAS,
+      "Shard the optimizer": { ...REPLICAS, "parallel.shard": "optimizer" },
+      "Shard everything": { ...REPLICAS, "parallel.shard": "full" },
+    },
+    lookFor:
+      "The table of layouts. The optimizer's memory falls to a quarter for the same bytes sent, since an all-reduce was a scatter and a gather all along. Sharding the weights too sends about half as much again.",
+  },
+  {
+    id: "collapse",
+    topic: "Expert collapse",
+    question: "What happens to the experts if nothing asks the router to be fair?",
+    view: "train",
+    setups: {
+      "No balance loss": { ...MANY_EXPERTS, "model.auxLoss": "0" },
+      "With it": { ...MANY_EXPERTS, "model.auxLoss": "0.1" },
+    },
+    lookFor:
+      "The bands under Experts. Without the balance loss a few experts take nearly everything, because an expert that is picked gets better and is picked again. With it, all eight stay in work.",
+  },
+  {
+    id: "flash",
+    topic: "Flash attention's memory",
+    question: "Attention compares every token with every other. Must it store them all?",
+    view: "shard",
+    setups: { "Store every score": { ...LONG, "model.attention": "unfused" }, Flash: LONG },
+    lookFor:
+      "The saved activations. Stored scores grow with the square of the length, and at 512 tokens they outweigh all the rest. Flash attention works them out again in the backward pass. Try 256 tokens too.",
+  },
+  {
+    id: "ladder",
+    topic: "The matmul ladder",
+    question: "Every rung does the same multiplications. Why are some many times as fast?",
+    view: "kernels",
+    setups: { "The matmul ladder": { ladder: "matmul" } },
+    lookFor:
+      "Press Time this ladder. Speed follows how many sums each loaded number serves, since loads cost more than arithmetic. Workgroup memory is made for GPUs; on a software adapter, large register tiles win.",
+  },
+  {
+    id: "guidance",
+    topic: "Guidance",
+    question: "How hard should a diffusion model be pushed towards its prompt?",
+    view: "diffuse",
+    setups: {
+      "No prompt": { ...GUIDED, guidance: "-1" },
+      "No guidance": { ...GUIDED, guidance: "0" },
+      Some: { ...GUIDED, guidance: "1.5" },
+      "Too much": { ...GUIDED, guidance: "10" },
+    },
+    lookFor:
+      "Train once, and then press Draw at each setting; the noise stays the same. With no prompt the colours are mixed. The prompt makes them blue, guidance makes them larger and more alike, and too much of it burns them out.",
+  },
+];

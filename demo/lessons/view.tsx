@@ -1,0 +1,65 @@
+import type { VNode } from "preact";
+import { initialSettings, lesson, settingsOf, view } from "../experiment/address.ts";
+import type { Settings } from "../experiment/control.ts";
+import { writeLink } from "../experiment/link.ts";
+import { LESSONS, type Lesson } from "./lessons.ts";
+
+function linkOf({ id, view }: Lesson, settings: Settings): string {
+  return writeLink({ view, settings, lesson: id });
+}
+
+export function Lessons(): VNode {
+  return (
+    <ol class="lessons">
+      {LESSONS.map((entry) => (
+        <li key={entry.id} class="panel">
+          <p class="topic">{entry.topic}</p>
+          <h2>{entry.question}</h2>
+          <details>
+            <summary>What to look for</summary>
+            <p>{entry.lookFor}</p>
+          </details>
+          <a
+            class="button"
+            href={linkOf(entry, Object.values(entry.setups)[0])}
+            aria-label={`Set it up: ${entry.topic}`}
+          >
+            Set it up
+          </a>
+        </li>
+      ))}
+    </ol>
+  );
+}
+
+/** Stays above a view while it is set up for a lesson. */
+export function LessonBanner(): VNode | null {
+  const current = LESSONS.find((entry) => entry.id === lesson.value && entry.view === view.value);
+  if (!current) return null;
+  const isSetUp = (setup: Settings): boolean =>
+    Object.entries({ ...initialSettings(current.view), ...setup }).every(
+      ([key, value]) => settingsOf(current.view)[key] === value,
+    );
+  return (
+    <section class="banner" aria-label="Lesson">
+      <div>
+        <p class="topic">{current.topic}</p>
+        <h2>{current.question}</h2>
+        <div class="row">
+          {Object.entries(current.setups).map(([label, setup]) => (
+            <a key={label} class="button" href={linkOf(current, setup)} aria-current={isSetUp(setup)}>
+              {label}
+            </a>
+          ))}
+          <a href="#/lessons">All lessons</a>
+        </div>
+      </div>
+      <div>
+        <p class="topic">
+          {Object.keys(current.setups).length > 1 ? "Run each in turn, and look for" : "What to look for"}
+        </p>
+        <p>{current.lookFor}</p>
+      </div>
+    </section>
+  );
+}

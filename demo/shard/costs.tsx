@@ -1,0 +1,138 @@
+/** What a layout costs each rank, and the proof that it changes nothing else. */
+import type { VNode } from "preact";
+import type { Trainer } from "../../src/index.ts";
+import { Chart } from "../components/chart.tsx";
+import { bytes, count, fixed, percent, sum, UNKNOWN } from "../components/format.ts";
+import { Legend, Panel, Pending, Table } from "../components/panel.tsx";
+import { measured, measurement, selectedRank } from "./state.ts";
+import { type Ranks, trafficOf } from "./traffic.ts";
+
+const KINDS = {
+  weights: "Weights",
+  gradients: "Gradients",
+  optimizer: "Optimizer",
+  activations: "Saved activations",
+  scratch: "Scratch",
+};
+
+type Kind = keyof typeof KINDS;
+
+function byKind({
+  memory: { weights, gradients, optimizer, saved, total },
+}: Trainer["ranks"][number]): Record<Kind, number> {
+  return {
+    weights,
+    gradients,
+    optimizer,
+    activations: saved,
+    scratch: total - weights - gradients - optimizer - saved,
+  };
+}
+
+export function Memory(): VNode {
+  const ranks = measurement.value?.ranks;
+  const most = Math.max(...(ranks ?? []).map(({ memory }) => memory.total));
+  const selected = ranks?.[selectedRank.value];
+  const entries = Object.entries(KINDS).map(([kind, name]) => [
+    kind,
+    selected ? `${name} ${bytes(byKind(selected)[kind as Kind])}` : name,
+  ]);
+  return (
+    <Panel
+      title="Memory on each rank"
+      note={selected && `The GPU buffers that a step uses. The key has rank ${selectedRank.value}'s figures.`}
+    >
+      {!ranks && <Pending>Each rank's GPU memory, by kind.</Pending>}
+      <ol class="bars">
+        {ranks?.map((rank, index) => (
+          <li key={rank.name}>
+            <span>{index}</span>
+            <span class="bar">
+              {Object.entries(byKind(rank)).map(([kind, size]) => (
+                <i
+                  key={kind}
+                  title={`${KINDS[kind as Kind]}: ${bytes(size)}`}
+                  style={{ width: `${(100 * size) / most}%`, background: `var(--${kind})` }}
+                />
+              ))}
+            </span>
+            <span>{bytes(rank.memory.total)}</span>
+          </li>
+        ))}
+      </ol>
+      {ranks && <Legend entries={Object.fromEntries(entries)} />}
+    </Panel>
+  );
+}
+
+export function Traffic({ ranks }: { ranks: Ranks }): VNode {
+  const events = measurement.value?.events;
+  const traffic = trafficOf(events ?? [], selectedRank.value, ranks);
+  return (
+    <Panel
+      title={`What rank ${selectedRank.value} sends in a step`}
+      note={
+        traffic.length > 0 && `${bytes(sum(traffic.map((row) => row.bytes)))} in all. Pick another rank on the mesh.`
+      }
+    >
+      {traffic.length > 0 ? (
+        <Table
+          label="Bytes by collective"
+          headings={["Collective", "Group", "Calls", "Bytes"]}
+          rows={traffic.map((row) => [row.name, row.group, count(row.calls), bytes(row.bytes)])}
+        />
+      ) : (
+        <Pending>{events ? "Nothing: it has no peers." : "The bytes in each kind of collective."}</Pending>
+      )}
+    </Panel>
+  );
+}
+
+export function Agreement({ steps }: { steps: number }): VNode {
+  const [sharded, alone] = (["sharded", "alone"] as const).map(
+    (run) => measurement.value?.[run].map(({ loss }) => loss) ?? [],
+  );
+  const differences = alone.map((loss, index) => Math.abs(loss - sharded[index]));
+  const series = [
+    { label: "Sharded", values: sharded, colour: "run" },
+    { label: "One rank", values: alone, colour: "ink", isDotted: true },
+  ];
+  return (
+    <div class="pair">
+      <Panel title="The same loss" note="The layout changes where the sums are done, and not what they are.">
+        <Chart name="The sharded loss" series={series} format={(loss) => fixed(loss, 5)} minSteps={steps} isSmall />
+      </Panel>
+      <Panel
+        title="The difference"
+        note="f32 rounds a loss of this size by about 3e-7. A near-tie in a router can make it grow."
+      >
+        <Chart
+          name="The difference"
+          series={[{ label: "Absolute", values: differences, colour: "ink" }]}
+          format={(value) => (value ? value.toExponential(1).replace(".0", "") : "0")}
+          minSteps={steps}
+          isSmall
+        />
+      </Panel>
+    </div>
+  );
+}
+
+export function Comparison(): VNode | null {
+  const rows = Object.entries(measured.value).map(([command, { ranks = [], sharded, replay }]) => {
+    const most = (kind: Kind): string => bytes(Math.max(...ranks.map((rank) => byKind(rank)[kind])));
+    const sent = sharded.length > 0 ? bytes(sharded[0].bytesSent ?? 0) : UNKNOWN;
+    const name = command.replace(/ trainer\.steps=\d+/, "").replace(/\w+\.(?=\w+=)/g, "");
+    return [name, most("weights"), most("optimizer"), most("activations"), sent, percent(replay?.bubble)];
+  });
+  if (rows.length === 0) return null;
+  return (
+    <Panel title="Layouts so far" note="Each figure is the largest over the ranks. The bubble is the replay's.">
+      <Table
+        label="Layouts compared"
+        headings={["Layout", "Weights", "Optimizer", "Activations", "Sent a step", "Bubble"]}
+        rows={rows}
+      />
+    </Panel>
+  );
+}

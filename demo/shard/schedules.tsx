@@ -1,0 +1,183 @@
+/** The textbook figure, drawn from the schedules that the trainer itself follows. It needs no GPU. */
+import { useSignal } from "@preact/signals";
+import type { VNode } from "preact";
+import { useMemo, useRef } from "preact/hooks";
+import type { RankEvent } from "../../src/index.ts";
+import { Button } from "../components/button.tsx";
+import { download } from "../components/download.ts";
+import { percent, range, sum } from "../components/format.ts";
+import { Stepper } from "../components/inputs.tsx";
+import { Panel, Scroller } from "../components/panel.tsx";
+import { change, initialSettings, settingsOf } from "../experiment/address.ts";
+import { PIPELINE_PRESET } from "../experiment/experiments.ts";
+import { describe } from "./state.ts";
+
+const SCHEDULES = {
+  GPipe: { "parallel.schedule": "gpipe", "parallel.virtualStages": "1" },
+  "1F1B": { "parallel.schedule": "1f1b", "parallel.virtualStages": "1" },
+  "Interleaved 1F1B": { "parallel.schedule": "1f1b", "parallel.virtualStages": "2" },
+};
+
+const [WIDTH, LEFT, RIGHT, ROW, HEADING, GAP] = [900, 58, 830, 22, 28, 14];
+
+/** A saved figure has no style sheet, so it carries the light theme's colours. On the page, classes overrule them. */
+const PAINTS = {
+  forward: "#2b6cb8",
+  backward: "#1b7d62",
+  bubble: "#eceae3",
+  ink: "#1d232b",
+  muted: "#5c6570",
+  panel: "#ffffff",
+};
+const paint = (name: keyof typeof PAINTS): { fill: string; class: string } => ({
+  fill: PAINTS[name],
+  class: `fill-${name}`,
+});
+
+export function Schedules(): VNode {
+  const figure = useRef<SVGSVGElement>(null);
+  const [at, isPlaying] = [useSignal(Number.POSITIVE_INFINITY), useSignal(false)];
+  const [stages, microBatches] = ["parallel.pp", "microBatches"].map((key) => {
+    const own = settingsOf("shard");
+    return Number((own["parallel.pp"] === "1" ? PIPELINE_PRESET : own)[key]);
+  });
+  const schedules = useMemo(() => schedulesFor(stages, microBatches), [stages, microBatches]);
+  const all = schedules.flatMap(({ actions }) => actions);
+  const moments = [...new Set(all.map(({ start }) => start))].sort((a, b) => a - b);
+  const index = Math.min(at.value, moments.length - 1);
+  const scale = (RIGHT - LEFT) / Math.max(...all.map(({ start, duration }) => start + duration));
+  const block = HEADING + stages * ROW + GAP;
+  const height = schedules.length * block + 16;
+  const save = (): void =>
+    download("pipeline-schedules.svg", new XMLSerializer().serializeToString(figure.current as Node), "image/svg+xml");
+  const tools = (
+    <div class="row">
+      <Button kind="quiet" onPress={() => change("shard", { ...initialSettings("shard"), ...PIPELINE_PRESET })}>
+        Set up eight layers on four stages
+      </Button>
+      <Button kind="quiet" onPress={save}>
+        Save as SVG
+      </Button>
+    </div>
+  );
+  return (
+    <Panel
+      title="Three pipeline schedules"
+      tools={tools}
+      note="With equal stages, and a backward pass twice as long as a forward one. A stage holds a micro-batch's activations from its forward pass until its backward pass."
+    >
+      <Scroller label="The schedules">
+        <svg
+          ref={figure}
+          class="schedules"
+          viewBox={`0 0 ${WIDTH} ${height}`}
+          font-family="system-ui, sans-serif"
+          font-size="12"
+          role="img"
+        >
+          <title>{`Three schedules for ${stages} stages and ${microBatches} micro-batches`}</title>
+          <rect width={WIDTH} height={height} {...paint("panel")} />
+          {schedules.map(({ name, remark, actions }, place) => (
+            <g key={name} transform={`translate(0 ${place * block})`}>
+              <text y="18" font-size="14" font-weight="600" {...paint("ink")}>
+                {name}
+                <tspan dx="10" font-size="12" font-weight="400" {...paint("muted")}>
+                  {remark}
+                </tspan>
+              </text>
+              {actions.length > 0 &&
+                range(stages).map((stage) => (
+                  <Lane key={stage} stage={stage} stages={stages} scale={scale} now={moments[index]} all={actions} />
+                ))}
+            </g>
+          ))}
+          <Key y={height - 14} />
+        </svg>
+      </Scroller>
+      <Stepper label="Action" count={moments.length} at={at} isPlaying={isPlaying}>
+        Time {moments[index]}, counted in forward passes
+      </Stepper>
+    </Panel>
+  );
+}
+
+function schedulesFor(stages: number, microBatches: number): { name: string; remark: string; actions: RankEvent[] }[] {
+  const pipeline = {
+    ...initialSettings("shard"),
+    ...PIPELINE_PRESET,
+    "parallel.pp": `${stages}`,
+    microBatches: `${microBatches}`,
+  };
+  return Object.entries(SCHEDULES).map(([name, schedule]) => {
+    const layout = describe({ ...pipeline, ...schedule });
+    if (layout.fault !== undefined)
+      return { name, remark: "needs the stages to divide the micro-batches", actions: [] };
+    const { events, bubble } = layout.schedule;
+    return { name, remark: `bubble ${percent(bubble)}`, actions: events.filter(({ kind }) => kind === "compute") };
+  });
+}
+
+function Lane({
+  stage,
+  stages,
+  scale,
+  now,
+  all,
+}: Record<"stage" | "stages" | "scale" | "now", number> & { all: RankEvent[] }): VNode {
+  const begun = all.filter(({ rank, start }) => rank === stage && start <= now);
+  // In whole micro-batches: an interleaved stage's chunk is half of one.
+  const heldAfter = begun.map((_, last) =>
+    sum(begun.slice(0, last + 1).map(({ pass, duration }) => (pass === "forward" ? duration : -duration / 2))),
+  );
+  const end = Math.max(...all.map(({ start, duration }) => start + duration));
+  return (
+    <g transform={`translate(0 ${HEADING + stage * ROW})`}>
+      <text y="14" {...paint("muted")}>
+        stage {stage}
+      </text>
+      <rect x={LEFT} width={end * scale} height={ROW - 2} {...paint("bubble")} />
+      {begun.map(({ pass, start, duration, microBatch = 0, chunk = 0 }) => (
+        <g key={start} transform={`translate(${LEFT + start * scale})`}>
+          <rect
+            width={duration * scale - 1}
+            height={ROW - 2}
+            rx="2"
+            opacity={chunk < stages ? 1 : 0.72}
+            {...paint(pass === "forward" ? "forward" : "backward")}
+          />
+          <text
+            x={(duration * scale - 1) / 2}
+            y="14"
+            text-anchor="middle"
+            font-size={Math.min(12, duration * scale * 0.95)}
+            font-weight="600"
+            {...paint("panel")}
+          >
+            {microBatch + 1}
+          </text>
+        </g>
+      ))}
+      <text x={WIDTH} y="14" text-anchor="end" {...paint("muted")}>
+        holds ≤ {Math.max(0, ...heldAfter)}
+      </text>
+    </g>
+  );
+}
+
+function Key({ y }: { y: number }): VNode {
+  return (
+    <g transform={`translate(${LEFT} ${y})`}>
+      {(["forward", "backward", "bubble"] as const).map((name, index) => (
+        <g key={name} transform={`translate(${100 * index})`}>
+          <rect width="12" height="12" rx="2" {...paint(name)} />
+          <text x="18" y="10" {...paint("muted")}>
+            {name}
+          </text>
+        </g>
+      ))}
+      <text x="300" y="10" {...paint("muted")}>
+        Paler blocks are a stage's second chunk of layers.
+      </text>
+    </g>
+  );
+}

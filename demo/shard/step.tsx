@@ -1,0 +1,110 @@
+/** One real step: the mesh at a chosen message, and the timelines. */
+import { useSignal } from "@preact/signals";
+import type { VNode } from "preact";
+import { useMemo } from "preact/hooks";
+import type { RankEvent } from "../../src/index.ts";
+import { bytes, percent } from "../components/format.ts";
+import { Picker, Stepper } from "../components/inputs.tsx";
+import { Legend, Panel, Pending } from "../components/panel.tsx";
+import { Mesh } from "./mesh.tsx";
+import { measurement, selectedRank } from "./state.ts";
+import { Timeline } from "./timeline.tsx";
+import { groupOf, isOneWay, messagesIn, type Ranks } from "./traffic.ts";
+
+const ACTIVITIES = {
+  forward: "Forward",
+  backward: "Backward",
+  update: "Update",
+  transfer: "Transfer",
+  bubble: "Bubble: idle",
+};
+
+export function Step({ ranks, idealBubble }: { ranks: Ranks; idealBubble: number }): VNode {
+  const { events, replay } = measurement.value ?? {};
+  const [at, isPlaying] = [useSignal(0), useSignal(false)];
+  const messages = useMemo(() => messagesIn(events ?? []), [events]);
+  const index = Math.min(at.value, messages.length - 1);
+  const message = messages.at(index);
+  const doing = ranks.map(
+    (_, rank) =>
+      message &&
+      events?.find(
+        ({ rank: own, start, duration }) => own === rank && start <= message.start && message.start < start + duration,
+      ),
+  );
+  const ideal = idealBubble > 0 ? `; ${percent(idealBubble)} if the stages were equal` : "";
+  return (
+    <>
+      <Panel
+        title="The mesh"
+        tools={<Picker label="Rank" count={ranks.length} picked={selectedRank} />}
+        note="Drag the mesh to turn it, and pick a rank to see what it holds. After a run, go through the step's messages to see which group is talking."
+      >
+        <div class="mesh-row">
+          <Mesh ranks={ranks} doing={doing} message={message} />
+          <Holdings share={ranks[selectedRank.value] ?? ranks[0]} />
+        </div>
+        {message && (
+          <Stepper label="Message" count={messages.length} at={at} isPlaying={isPlaying}>
+            {index + 1} of {messages.length}: {describe(message, ranks)}
+          </Stepper>
+        )}
+      </Panel>
+      <Panel
+        title="One step, rank by rank"
+        tools={<Legend entries={ACTIVITIES} />}
+        note="Numbers are micro-batches. The replay times each rank alone on the GPU, and then puts the pieces together as if links cost nothing."
+      >
+        {!events && <Pending>Run the layout to see what each rank does in one real step.</Pending>}
+        {events && (
+          <Timeline
+            title="Measured"
+            note="The ranks share one GPU, so each fills the others' idle time."
+            events={events}
+            ranks={ranks.length}
+            cursor={message?.start}
+          />
+        )}
+        {replay && (
+          <Timeline
+            title="Replayed with a device for each rank"
+            note={`The bubble is ${percent(replay.bubble)} of the working time${ideal}.`}
+            events={replay.events}
+            ranks={ranks.length}
+          />
+        )}
+      </Panel>
+    </>
+  );
+}
+
+function describe(message: RankEvent, ranks: Ranks): string {
+  const { rank, name, peers = [], pass, microBatch } = message;
+  const who = isOneWay(message)
+    ? `from rank ${rank} to ${peers.join(", ")}`
+    : `among ranks ${[rank, ...peers].join(", ")}`;
+  const when = microBatch === undefined ? "the update" : `micro-batch ${microBatch + 1}'s ${pass} pass`;
+  return `${name} of ${bytes(message.bytes)} ${who} (${groupOf(message, ranks)} group), in ${when}.`;
+}
+
+function Holdings({ share }: { share: Ranks[number] }): VNode {
+  const { layers, heads, experts, sequences, tokens } = share;
+  const parts = { Layers: layers, Heads: [heads], Experts: [experts], Sequences: [sequences], Tokens: tokens };
+  return (
+    <div class="holdings">
+      <h3>{share.name}</h3>
+      <dl>
+        {Object.entries(parts)
+          .filter(([, [first]]) => first.count > 0)
+          .map(([name, ranges]) => (
+            <div key={name}>
+              <dt>{name}</dt>
+              <dd>
+                {ranges.map(({ start, count }) => (count > 1 ? `${start}–${start + count - 1}` : start)).join(", ")}
+              </dd>
+            </div>
+          ))}
+      </dl>
+    </div>
+  );
+}

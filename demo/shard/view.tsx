@@ -1,0 +1,48 @@
+import type { VNode } from "preact";
+import { JobBar } from "../components/job-bar.tsx";
+import { Notice } from "../components/notice.tsx";
+import { Workbench } from "../components/settings.tsx";
+import { settingsOf } from "../experiment/address.ts";
+import { commandOf, runSpecOf, wordsOf } from "../experiment/experiments.ts";
+import { Agreement, Comparison, Memory, Traffic } from "./costs.tsx";
+import { Schedules } from "./schedules.tsx";
+import { job, layout, measure } from "./state.ts";
+import { Step } from "./step.tsx";
+
+export function Shard(): VNode {
+  const settings = settingsOf("shard");
+  const described = layout.value;
+  const works = described.fault === undefined;
+  const workers = works ? described.ranks.length : 0;
+  const top = (
+    <>
+      <JobBar
+        job={job}
+        actions={{ Run: measure }}
+        isEnabled={works}
+        note={works ? `${workers} worker${workers > 1 ? "s" : ""}` : ""}
+      />
+      <Notice problem={works ? undefined : { title: "This layout cannot work", cause: described.fault }} />
+    </>
+  );
+  return (
+    <Workbench
+      view="shard"
+      command={works ? commandOf("train", ...wordsOf(runSpecOf("shard", settings))) : undefined}
+      top={top}
+    >
+      {works && (
+        <>
+          <Step ranks={described.ranks} idealBubble={described.schedule.bubble} />
+          <div class="pair">
+            <Memory />
+            <Traffic ranks={described.ranks} />
+          </div>
+        </>
+      )}
+      <Comparison />
+      {workers > 1 && <Agreement steps={Number(settings["trainer.steps"])} />}
+      <Schedules />
+    </Workbench>
+  );
+}

@@ -1,0 +1,101 @@
+import { useSignal } from "@preact/signals";
+import type { FunctionComponent, VNode } from "preact";
+import { useEffect } from "preact/hooks";
+import { Notice } from "../components/notice.tsx";
+import { addressProblem, linkTo, view } from "../experiment/address.ts";
+import { VIEWS, type View } from "../experiment/experiments.ts";
+import { LessonBanner, Lessons } from "../lessons/view.tsx";
+import { Train } from "../train/view.tsx";
+import { messageOf } from "./problem.ts";
+import { otherTheme, switchTheme } from "./theme.ts";
+import { webGpu } from "./webgpu.ts";
+
+const PAGES: Record<View, { label: string; title: string; lead: string; Body: FunctionComponent }> = {
+  train: {
+    label: "Train",
+    title: "Train a Mixtral in this tab",
+    lead: "A small mixture of experts starts from random weights and learns Moby-Dick, byte by byte, on your own machine.",
+    Body: Train,
+  },
+  shard: {
+    label: "Shard",
+    title: "Cut one run among many workers",
+    lead: "Each rank is a worker with its own GPU device. They share your one GPU, so nothing gets faster, but the memory, the messages and the waiting are real.",
+    Body: lazily(async () => (await import("../shard/view.tsx")).Shard),
+  },
+  diffuse: {
+    label: "Diffuse",
+    title: "Teach a transformer to draw",
+    lead: "A diffusion transformer learns to remove noise from captioned shapes. Then it can start from pure noise, and draw what you ask.",
+    Body: lazily(async () => (await import("../diffuse/view.tsx")).Diffuse),
+  },
+  kernels: {
+    label: "Kernels",
+    title: "Check and time the kernels on your GPU",
+    lead: "Every kernel is hand-written WGSL, and none is timed until it has matched a float64 reference. The results stay on your machine.",
+    Body: lazily(async () => (await import("../kernels/view.tsx")).Kernels),
+  },
+  lessons: {
+    label: "Lessons",
+    title: "Short experiments",
+    lead: "Each asks one question about large-scale training, and sets up a run that answers it. Guess first.",
+    Body: Lessons,
+  },
+};
+
+export function App(): VNode {
+  const { label, title, lead, Body } = PAGES[view.value];
+  useEffect(() => {
+    document.title = `${label} · Shardlab`;
+  }, [label]);
+  return (
+    <>
+      <header class="masthead">
+        <p class="brand">Shardlab</p>
+        <nav aria-label="Views">
+          {VIEWS.map((name) => (
+            <a key={name} href={linkTo(name)} aria-current={name === view.value ? "page" : undefined}>
+              {PAGES[name].label}
+            </a>
+          ))}
+        </nav>
+        <button type="button" class="quiet theme" onClick={switchTheme}>
+          {otherTheme() === "dark" ? "Dark" : "Light"} theme
+        </button>
+      </header>
+      <main>
+        <div class="opening">
+          <h1>{title}</h1>
+          <p class="lead">{lead}</p>
+        </div>
+        <Notice problem={webGpu.obstacle} />
+        <Notice problem={addressProblem.value} />
+        <LessonBanner />
+        <Body />
+      </main>
+    </>
+  );
+}
+
+/** Fetches a view's code when it is first shown. */
+function lazily(load: () => Promise<FunctionComponent>): FunctionComponent {
+  let Loaded: FunctionComponent | undefined;
+  return () => {
+    const outcome = useSignal<{ fault?: string } | undefined>(undefined);
+    useEffect(() => {
+      load().then(
+        (component) => {
+          Loaded = component;
+          outcome.value = {};
+        },
+        (error) => {
+          outcome.value = { fault: messageOf(error) };
+        },
+      );
+    }, []);
+    const cause = outcome.value?.fault;
+    if (cause)
+      return <Notice problem={{ title: "This view could not be loaded", cause, advice: "Reload the page." }} />;
+    return Loaded ? <Loaded /> : <p class="note">Loading…</p>;
+  };
+}

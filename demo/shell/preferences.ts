@@ -1,0 +1,15 @@
+/** Small things that the page remembers. A browser may refuse the storage, and then they are just forgotten. */
+
+export function recall(name: string): string | undefined {
+  try {
+    return localStorage.getItem(`shardlab-${name}`) ?? undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+export function remember(name: string, value: string): void {
+  try {
+    localStorage.setItem(`shardlab-${name}`, value);
+  } catch {}
+}

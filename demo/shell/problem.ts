@@ -1,0 +1,26 @@
+/** Why something cannot be done, in words for a visitor. */
+export interface Problem {
+  title: string;
+  /** The underlying error's own message. */
+  cause?: string;
+  advice?: string;
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** An error loses its class on the way out of a worker, but keeps its name. */
+export function isBadInput(error: unknown): boolean {
+  return error instanceof Error && error.name === "InputError";
+}
+
+export function problemOf(error: unknown): Problem {
+  const cause = messageOf(error);
+  if (isBadInput(error)) return { title: "That cannot work", cause };
+  return {
+    title: "The run failed",
+    cause,
+    advice: "Try again. If it fails again, close other tabs that use the GPU and reload.",
+  };
+}

@@ -1,0 +1,62 @@
+/** Asks the model, as often as the adapter can afford, what it writes and how it reads. */
+import { effect, signal } from "@preact/signals";
+import type { Inspection } from "../../src/index.ts";
+import { Pacer } from "../engine/pacer.ts";
+import { settingsOf } from "../experiment/address.ts";
+import type { Session } from "../runs/session.ts";
+import { webGpu } from "../shell/webgpu.ts";
+
+export interface Sample {
+  step: number;
+  prompt: string;
+  text: string;
+}
+
+/** Text that changes faster than this cannot be read. */
+const MIN_PAUSE_MS = 2500;
+
+export class TextWatcher {
+  /** Oldest first. */
+  readonly samples = signal<readonly Sample[]>([]);
+  readonly isWriting = signal(false);
+  readonly reading = signal("Call me Ishmael. Some years ago, never mind how long precisely,");
+  readonly inspection = signal<Inspection | undefined>(undefined);
+  private pacer = new Pacer(MIN_PAUSE_MS);
+
+  constructor(private readonly session: Session) {
+    effect(() => {
+      void session.record.value;
+      [this.samples.value, this.inspection.value, this.pacer] = [[], undefined, new Pacer(MIN_PAUSE_MS)];
+    });
+    session.onProgress = (isResting) => {
+      const isStale = (this.samples.value.at(-1)?.step ?? 0) < session.history.value.length;
+      if (isStale && (isResting || (this.pacer.isDue && !document.hidden))) this.refresh();
+    };
+  }
+
+  async refresh(): Promise<void> {
+    if (this.isWriting.value) return;
+    this.isWriting.value = true;
+    const hasWritten = await this.pacer.run(async () => {
+      await this.inspect();
+      return this.write();
+    });
+    this.isWriting.value = false;
+    // The run may have come to rest meanwhile, some steps further on.
+    if (hasWritten && !this.session.isRunning.value) this.session.onProgress(true);
+  }
+
+  async inspect(): Promise<void> {
+    const text = this.reading.value || " ";
+    this.inspection.value = await this.session.ask((run) => run.inspect(text));
+  }
+
+  private async write(): Promise<boolean> {
+    const prompt = settingsOf("train").prompt || "\n";
+    // Each token waits for the GPU, and a sample holds up training and Pause.
+    const tokens = webGpu.isFast ? 200 : 96;
+    const sample = await this.session.ask((run) => run.write(prompt, tokens, this.samples.value.length));
+    if (sample) this.samples.value = [...this.samples.value, { ...sample, prompt }];
+    return sample !== undefined;
+  }
+}

@@ -1,0 +1,93 @@
+import { type ByteRange, type Entry, namesIn, type Store } from "./store.ts";
+import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
+
+/** Files in the browser's origin-private file system, which outlast the page. It works in workers too. */
+export class OpfsStore implements Store {
+  private constructor(private readonly root: FileSystemDirectoryHandle) {}
+
+  /** Paths start at the folder `name`. It throws where the browser keeps no files, as in some private windows. */
+  static async open(name: string): Promise<OpfsStore> {
+    if (!globalThis.FileSystemWritableFileStream) throw new Error("This browser cannot write files for a page.");
+    const origin = await navigator.storage.getDirectory();
+    return new OpfsStore(await origin.getDirectoryHandle(name, { create: true }));
+  }
+
+  async stat(path: string): Promise<Entry | undefined> {
+    try {
+      await this.folder(namesIn(path));
+      return { kind: "folder" };
+    } catch (error) {
+      if (!isAbsent(error)) throw error;
+    }
+    const file = await this.file(path).catch(unlessAbsent);
+    return file && { kind: "file", size: (await file.getFile()).size };
+  }
+
+  async read(path: string, range?: ByteRange): Promise<Uint8Array> {
+    const handle = await this.file(path).catch(unlessAbsent);
+    if (!handle) throw (await this.stat(path)) ? isAFolder(path) : missingFile(path);
+    const file = await handle.getFile();
+    if (range) checkRange(path, range, file.size);
+    return new Uint8Array(await (range ? file.slice(range.start, range.start + range.length) : file).arrayBuffer());
+  }
+
+  /** A stream's bytes replace the file's only when it closes. A new file is there before that, but empty. */
+  async write(path: string, content: Uint8Array | AsyncIterable<Uint8Array>): Promise<void> {
+    const isNew = !(await this.stat(path));
+    const stream = await (await this.create(path)).createWritable();
+    try {
+      for await (const chunk of content instanceof Uint8Array ? [content] : content) await stream.write(chunk.slice());
+      await stream.close();
+    } catch (error) {
+      await stream.abort().catch(() => {}); // The first fault is the one to report.
+      if (isNew) await this.remove(path);
+      throw error;
+    }
+  }
+
+  async append(path: string, content: Uint8Array): Promise<void> {
+    const handle = await this.create(path);
+    const stream = await handle.createWritable({ keepExistingData: true });
+    await stream.write({ type: "write", position: (await handle.getFile()).size, data: content.slice() });
+    await stream.close();
+  }
+
+  async list(path: string): Promise<string[]> {
+    if ((await this.stat(path))?.kind === "file") throw notAFolder(path);
+    const folder = await this.folder(namesIn(path)).catch(unlessAbsent);
+    const names = folder ? await Array.fromAsync(folder.keys()) : [];
+    return names.filter((name) => !name.endsWith(".crswap")).sort(); // Chromium's writes under way.
+  }
+
+  async remove(path: string): Promise<void> {
+    const names = namesIn(path);
+    const parent = await this.folder(names.slice(0, -1)).catch(unlessAbsent);
+    await parent?.removeEntry(names[names.length - 1], { recursive: true }).catch(unlessAbsent);
+  }
+
+  private async folder(names: readonly string[], create = false): Promise<FileSystemDirectoryHandle> {
+    let folder = this.root;
+    for (const name of names) folder = await folder.getDirectoryHandle(name, { create });
+    return folder;
+  }
+
+  private async file(path: string, create = false): Promise<FileSystemFileHandle> {
+    const names = namesIn(path);
+    return (await this.folder(names.slice(0, -1), create)).getFileHandle(names[names.length - 1], { create });
+  }
+
+  private async create(path: string): Promise<FileSystemFileHandle> {
+    const file = await this.file(path, true).catch(unlessAbsent);
+    if (file) return file;
+    throw (await this.stat(path)) ? isAFolder(path) : notAFolder(path);
+  }
+}
+
+/** A file where a folder is wanted, or the reverse, is a mismatch of type. */
+function isAbsent(error: unknown): boolean {
+  return error instanceof DOMException && ["NotFoundError", "TypeMismatchError"].includes(error.name);
+}
+
+function unlessAbsent(error: unknown): undefined {
+  if (!isAbsent(error)) throw error;
+}
