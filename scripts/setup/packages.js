@@ -48,7 +48,7 @@ function packagesIn(path) {
 /** @param {boolean} update whether to keep what is already installed */
 function installWithNpm(update) {
   console.error("Installing npm packages");
-  // Deno and the default corpus are dev dependencies, which NODE_ENV=production would leave out.
+  // The default corpus is a dev dependency, which NODE_ENV=production would leave out.
   const command = `npm ${update ? "install --no-save" : "ci"} --include=dev --no-audit --no-fund --loglevel=warn`;
   // On Windows npm is a batch file, which only a shell can run.
   return run([command], { cwd: root, shell: true });

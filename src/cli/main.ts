@@ -2,6 +2,7 @@ import { Command, CommanderError } from "commander";
 import { InputError, messageOf } from "../errors.ts";
 import { workersGone } from "../train/workers.ts";
 import { addBenchCommand } from "./bench.ts";
+import { addDemoCommand } from "./demo.ts";
 import { addDoctorCommand } from "./doctor.ts";
 import { quietenDriver } from "./host.ts";
 import { addModelCommands } from "./model-commands.ts";
@@ -22,6 +23,7 @@ async function main(args: string[]): Promise<number> {
   addModelCommands(program);
   addSampleCommand(program);
   addBenchCommand(program);
+  addDemoCommand(program);
   addRecipesCommand(program);
   addDoctorCommand(program);
   try {

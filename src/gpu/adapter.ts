@@ -21,8 +21,9 @@ export async function requestAdapter(): Promise<GPUAdapter> {
   const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
   if (!adapter) {
     throw new Error(
-      "No WebGPU adapter was found. Install or update your GPU's driver. On Linux with no GPU, " +
-        "`npm run setup` installs Mesa's software driver; in a browser, turn on hardware acceleration.",
+      "No WebGPU adapter was found. Install or update your GPU's driver. On Linux with no GPU, install Mesa's " +
+        "software driver: `sudo apt-get install mesa-vulkan-drivers libvulkan1` on Debian and Ubuntu, or " +
+        "`npm run setup` in a clone of Shardlab. In a browser, turn on hardware acceleration.",
     );
   }
   return adapter;

@@ -1,0 +1,53 @@
+#!/usr/bin/env node
+// The `shardlab` command. It starts on Node, which has no WebGPU, and hands over to the Deno that npm installed.
+import { spawn } from "node:child_process";
+import { existsSync } from "node:fs";
+import { createRequire } from "node:module";
+import { constants } from "node:os";
+import process from "node:process";
+import { fileURLToPath } from "node:url";
+
+const pathOf = (/** @type {string} */ relative) => fileURLToPath(new URL(relative, import.meta.url));
+const source = pathOf("../src/cli/main.ts");
+const isClone = existsSync(source);
+
+if (isClone) {
+  const { ensurePackages } = await import("./setup/packages.js");
+  const { ensureDriver } = await import("./setup/driver.js");
+  if (!ensurePackages()) process.exit(1);
+  ensureDriver();
+}
+
+/** The binary itself: the package's own wrapper dies at Ctrl-C, and does not wait for a checkpoint. */
+function findDeno() {
+  // Started by Deno, as in `deno run -A npm:shardlab`.
+  if (process.versions.deno) return process.execPath;
+  try {
+    // This finds the binary even where the package's install script was not allowed to run.
+    return createRequire(import.meta.url)("deno/install_api.cjs").runInstall();
+  } catch (error) {
+    console.error(`error: Cannot find Deno, which Shardlab runs on. ${error.message.split("\n")[0]}`);
+    console.error('It is an optional dependency of the npm package "deno": run "npm install --include=optional".');
+    process.exit(1);
+  }
+}
+
+// A deno.json or a lock file in the user's folder has no bearing on the command.
+const flags = ["-A", "--no-config", "--no-lock", "--node-modules-dir=manual"];
+const main = isClone ? source : pathOf("../dist/cli/main.js");
+const deno = spawn(findDeno(), ["run", ...flags, main, ...process.argv.slice(2)], {
+  stdio: "inherit",
+  // Paths start at INIT_CWD, and an inherited one may be left over from an npm that was started elsewhere.
+  env: { ...process.env, INIT_CWD: process.cwd(), DENO_NO_UPDATE_CHECK: "1" },
+});
+
+// A terminal sends Ctrl-C to Deno as well, and the command takes two in quick succession for one.
+// On Windows the console tells Deno, and `kill` would end it with no checkpoint.
+const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"];
+for (const signal of SIGNALS) process.on(signal, () => process.platform === "win32" || deno.kill(signal));
+
+deno.on("error", (error) => {
+  console.error(`error: Cannot start Deno. ${error.message}`);
+  process.exit(1);
+});
+deno.on("exit", (status, signal) => process.exit(status ?? 128 + constants.signals[signal]));
