@@ -23,10 +23,12 @@ interface Props {
   isSmall?: boolean;
   /** The axis starts this long, so that the first few points do not make it jump. */
   minSteps?: number;
+  /** Likewise for the values. */
+  minTop?: number;
 }
 
 /** Curves against the step. The legend has the newest values, or those under the pointer. */
-export function Chart({ name, series, format, isSmall, minSteps = 30 }: Props): VNode {
+export function Chart({ name, series, format, isSmall, minSteps = 30, minTop = 0 }: Props): VNode {
   const host = useRef<HTMLDivElement>(null);
   const chart = useRef<UPlot | undefined>(undefined);
   const pointedAt = useSignal<number | undefined>(undefined);
@@ -37,7 +39,12 @@ export function Chart({ name, series, format, isSmall, minSteps = 30 }: Props): 
     const onCursor = ({ cursor }: UPlot): void => {
       pointedAt.value = cursor.idx ?? undefined;
     };
-    const options = { ...optionsFor(series, minSteps, format), width: 0, height: 0, hooks: { setCursor: [onCursor] } };
+    const options = {
+      ...optionsFor({ series, format, minSteps, minTop }),
+      width: 0,
+      height: 0,
+      hooks: { setCursor: [onCursor] },
+    };
     const made = new UPlot(options, columnsOf(series), element);
     const observer = new ResizeObserver(([{ contentRect }]) =>
       made.setSize({ width: contentRect.width, height: contentRect.height }),
@@ -91,16 +98,17 @@ function columnsOf(series: readonly Series[]): UPlot.AlignedData {
   ];
 }
 
-function optionsFor(
-  series: readonly Series[],
-  minSteps: number,
-  format: Props["format"],
-): Omit<UPlot.Options, "width" | "height"> {
+function optionsFor({
+  series,
+  format,
+  minSteps,
+  minTop,
+}: Required<Omit<Props, "name" | "isSmall">>): Omit<UPlot.Options, "width" | "height"> {
   const axis: UPlot.Axis = {
     stroke: colourOf("muted"),
-    font: "12px system-ui, sans-serif",
+    font: "12px Inter, system-ui, sans-serif",
     ticks: { show: false },
-    gap: 2,
+    gap: 5,
   };
   const wholeSteps = range(6).flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power));
   return {
@@ -109,10 +117,10 @@ function optionsFor(
     cursor: { y: false, points: { show: false }, drag: { x: false } },
     scales: {
       x: { time: false, range: (chart) => [0, Math.max(minSteps, chart.data[0].length - 1)] },
-      y: { range: (_chart, _lowest, highest) => [0, 1.05 * highest || 1] },
+      y: { range: (_chart, _lowest, highest) => [0, Math.max(1.05 * highest, minTop) || 1] },
     },
     axes: [
-      { ...axis, size: 22, grid: { show: false }, incrs: wholeSteps },
+      { ...axis, size: 26, grid: { show: false }, incrs: wholeSteps },
       {
         ...axis,
         size: 50,

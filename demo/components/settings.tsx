@@ -1,9 +1,14 @@
 import { useSignal } from "@preact/signals";
-import type { ComponentChildren, VNode } from "preact";
+import { type ComponentChildren, Fragment, type VNode } from "preact";
 import { change, settingsOf } from "../experiment/address.ts";
 import { applicable, type Control, unmetBy } from "../experiment/control.ts";
 import { CONTROLS, type View } from "../experiment/experiments.ts";
 import { Button } from "./button.tsx";
+
+const SWITCH_WORDS: Record<string, string | undefined> = { false: "off", true: "on" };
+
+/** On a narrow screen the settings come before the results, so they start folded. */
+const HAS_SIDEBAR = matchMedia("(min-width: 60rem)");
 
 interface WorkbenchProps {
   view: View;
@@ -22,16 +27,18 @@ export function Workbench({ view, command, top, aside, children }: WorkbenchProp
   return (
     <div class="workbench">
       <div class="stack top">{top}</div>
-      <section class="stack side" aria-label="Settings">
-        <h2>Settings</h2>
-        <div class="fields">
-          {controls.map(({ key }) => (
-            <Field key={key} view={view} name={key} />
-          ))}
+      <details class="side" open={HAS_SIDEBAR.matches}>
+        <summary>Settings</summary>
+        <div class="stack">
+          <div class="fields">
+            {controls.map(({ key }) => (
+              <Field key={key} view={view} name={key} />
+            ))}
+          </div>
+          {aside}
+          {command && <Command text={command} />}
         </div>
-        {aside}
-        {command && <Command text={command} />}
-      </section>
+      </details>
       <div class="stack results">{children}</div>
     </div>
   );
@@ -53,7 +60,9 @@ export function Field({ view, name, placeholder }: { view: View; name: string; p
     field = (
       <select name={name} value={value} onChange={set}>
         {allows.map((option) => (
-          <option key={option}>{option}</option>
+          <option key={option} value={option}>
+            {SWITCH_WORDS[option] ?? option}
+          </option>
         ))}
       </select>
     );
@@ -80,14 +89,22 @@ function Command({ text }: { text: string }): VNode {
   return (
     <div class="command">
       <div class="heading">
-        <h3>The same in a terminal</h3>
+        <b class="note">The same in a terminal</b>
         {navigator.clipboard && (
           <Button kind="quiet" onPress={copy}>
             {copied.value === text ? "Copied" : "Copy"}
           </Button>
         )}
       </div>
-      <code>{text}</code>
+      <code>
+        {/* A line breaks between words, and not at a hyphen in one. */}
+        {text.split(" ").map((word, index) => (
+          <Fragment key={index}>
+            {index > 0 && " "}
+            <span>{word}</span>
+          </Fragment>
+        ))}
+      </code>
     </div>
   );
 }

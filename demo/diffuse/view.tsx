@@ -54,7 +54,7 @@ function Grid(): VNode {
     >
       {grid ? (
         <>
-          <div class="grid">
+          <div class={studio.hasClips ? "grid few" : "grid"}>
             {grid.clips.map((clip, at) => (
               <figure key={at}>
                 <Picture clip={clip} label={`A sample at step ${grid.step}`} />
@@ -104,7 +104,8 @@ function Prompts(): VNode {
         <Strip
           key={denoising}
           title={prompt}
-          note={`Guidance ${guidance}, step ${count(step)}. ${warnings.join(" ")}`}
+          note={`Guidance ${guidance}, step ${count(step)}`}
+          remark={warnings.join(" ")}
           clips={clips}
         />
       ))}
@@ -129,7 +130,14 @@ function Denoising({ request: { denoising } }: { request: Request }): VNode {
   );
 }
 
-function Strip({ title, note, clips }: { title: string; note: string; clips: readonly Clip[] }): VNode {
+interface StripProps {
+  title: string;
+  note: string;
+  remark?: string;
+  clips: readonly Clip[];
+}
+
+function Strip({ title, note, remark, clips }: StripProps): VNode {
   return (
     <div class="strip">
       <div>
@@ -141,6 +149,7 @@ function Strip({ title, note, clips }: { title: string; note: string; clips: rea
           <Picture key={index} clip={clip} label={`${title}, sample ${index + 1}`} />
         ))}
       </div>
+      {remark && <p class="note remark">{remark}</p>}
     </div>
   );
 }

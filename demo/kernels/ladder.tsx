@@ -59,10 +59,18 @@ export function Ladder(): VNode {
         })}
       </ol>
       <Scroller key={shown.name} label={`The WGSL of ${shown.name}`}>
-        <pre class="wgsl">{highlighted(shown.wgsl)}</pre>
+        <pre class="wgsl" ref={scrollToRun}>
+          {highlighted(shown.wgsl)}
+        </pre>
       </Scroller>
     </Panel>
   );
+}
+
+/** The declarations above a kernel's own function are much the same in every rung. */
+function scrollToRun(listing: HTMLElement | null): void {
+  const run = [...(listing?.querySelectorAll("b") ?? [])].find(({ textContent }) => textContent === "run");
+  if (listing && run) listing.parentElement?.scrollTo(0, run.offsetTop - listing.offsetTop - 3 * run.offsetHeight);
 }
 
 function gflopsOf({ flops, time }: Result): number {

@@ -9,10 +9,10 @@ export interface Angles {
   pitch: number;
 }
 
-export const [WIDTH, HEIGHT] = [560, 340];
+export const [WIDTH, HEIGHT] = [680, 340];
 
 const SPACING = 2.1;
-const FIELD_OF_VIEW = 0.42;
+const FIELD_OF_VIEW = 0.25;
 
 /** The pipeline runs left to right, tp top to bottom and dp front to back. cp repeats the tp column, after a gap. */
 export function centresOf(ranks: Ranks): Point[] {
@@ -29,14 +29,14 @@ export function centresOf(ranks: Ranks): Point[] {
 export interface Camera {
   /** To the picture's coordinates. z grows with the distance. */
   project(point: Point): Point;
-  /** Whether a face at `point` with this normal can be seen. */
-  sees(point: Point, normal: Point): boolean;
+  /** Above 0 if a face at `point` with this normal can be seen. */
+  facing(point: Point, normal: Point): number;
 }
 
 /** It orbits the origin, at a distance from which all of `centres` fit at any angle. */
 export function cameraFor(centres: readonly Point[], { yaw, pitch }: Angles): Camera {
   const reach = Math.max(...centres.map(([x, y, z]) => Math.hypot((x * HEIGHT) / WIDTH, y, 0.75 * z)));
-  const distance = (Math.max(reach, 1) + 1) / Math.tan(FIELD_OF_VIEW / 2);
+  const distance = (Math.max(reach, 1.2) + 0.85) / Math.tan(FIELD_OF_VIEW / 2);
   const eye = vec3.scale([Math.sin(yaw) * Math.cos(pitch), Math.sin(pitch), Math.cos(yaw) * Math.cos(pitch)], distance);
   const matrix = mat4.multiply(
     mat4.perspective(FIELD_OF_VIEW, WIDTH / HEIGHT, 1, 2 * distance),
@@ -47,7 +47,7 @@ export function cameraFor(centres: readonly Point[], { yaw, pitch }: Angles): Ca
       const [x, y, z] = vec3.transformMat4(point, matrix);
       return [((1 + x) * WIDTH) / 2, ((1 - y) * HEIGHT) / 2, z];
     },
-    sees: (point, normal) => vec3.dot(vec3.subtract(eye, point), normal) > 0,
+    facing: (point, normal) => vec3.dot(vec3.subtract(eye, point), normal),
   };
 }
 
@@ -55,6 +55,9 @@ export interface Face {
   corners: Point[];
   /** 0 for the top and bottom, and more for the sides. */
   shade: number;
+  middle: Point;
+  /** How squarely it faces the camera. */
+  facing: number;
 }
 
 /** The visible faces of a unit cube, projected. */
@@ -64,9 +67,10 @@ export function facesOf(centre: Point, camera: Camera): Face[] {
       const offset = (u: number, v: number): Point =>
         [0, 1, 2].map((other) => [side, u, v][(other - axis + 3) % 3]) as Point;
       const at = (u: number, v: number): Point => offset(u, v).map((value, other) => value + centre[other]) as Point;
-      if (!camera.sees(at(0, 0), offset(0, 0))) return [];
+      const facing = camera.facing(at(0, 0), offset(0, 0));
+      if (facing <= 0) return [];
       const corners = [at(-0.5, -0.5), at(0.5, -0.5), at(0.5, 0.5), at(-0.5, 0.5)].map(camera.project);
-      return [{ corners, shade: [0.22, 0, 0.08][axis] }];
+      return [{ corners, facing, middle: camera.project(at(0, 0)), shade: [0.2, 0, 0.06][axis] }];
     }),
   );
 }

@@ -108,6 +108,7 @@ export function Agreement({ steps }: { steps: number }): VNode {
       >
         <Chart
           name="The difference"
+          minTop={2e-6}
           series={[{ label: "Absolute", values: differences, colour: "ink" }]}
           format={(value) => (value ? value.toExponential(1).replace(".0", "") : "0")}
           minSteps={steps}

@@ -21,7 +21,7 @@ const KEY_TURNS: Record<string, [number, number] | undefined> = {
 };
 
 export function Mesh({ ranks, doing, message }: Props): VNode {
-  const angles = useSignal<Angles>({ yaw: 0.5, pitch: 0.32 });
+  const angles = useSignal<Angles>({ yaw: 0.42, pitch: 0.3 });
   const turn = (right: number, down: number): void => {
     const { yaw, pitch } = angles.value;
     angles.value = {
@@ -56,7 +56,8 @@ export function Mesh({ ranks, doing, message }: Props): VNode {
     return [{ depth: Math.max(projected[a][2], projected[b][2]) + 1e-6, mark }];
   });
   const cubes = centres.map((centre, rank) => {
-    const [x, y, depth] = projected[rank];
+    const faces = facesOf(centre, camera);
+    const [x, y] = faces.reduce((a, b) => (b.facing > a.facing ? b : a)).middle;
     const event = doing[rank];
     const colour = talking.includes(rank) ? "transfer" : event?.kind === "compute" ? colourNameOf(event) : "bubble";
     const mark = (
@@ -67,7 +68,7 @@ export function Mesh({ ranks, doing, message }: Props): VNode {
           selectedRank.value = rank;
         }}
       >
-        {facesOf(centre, camera).map(({ corners, shade }) => (
+        {faces.map(({ corners, shade }) => (
           <path
             key={shade}
             d={`${pathOf(corners)}z`}
@@ -79,7 +80,7 @@ export function Mesh({ ranks, doing, message }: Props): VNode {
         </text>
       </g>
     );
-    return { depth, mark };
+    return { depth: projected[rank][2], mark };
   });
 
   return (

@@ -71,7 +71,7 @@ export function Schedules(): VNode {
           ref={figure}
           class="schedules"
           viewBox={`0 0 ${WIDTH} ${height}`}
-          font-family="system-ui, sans-serif"
+          font-family="Inter, system-ui, sans-serif"
           font-size="12"
           role="img"
         >

@@ -27,7 +27,11 @@ export function Timeline({ title, note, events, ranks, cursor }: Props): VNode {
         context.fillRect(x, rank * row + 2, length, row - 4);
       };
       for (const rank of range(ranks)) fill("bubble", rank, 0, width);
-      Object.assign(context, { font: "600 11px system-ui, sans-serif", textAlign: "center", textBaseline: "middle" });
+      Object.assign(context, {
+        font: "600 11px Inter, system-ui, sans-serif",
+        textAlign: "center",
+        textBaseline: "middle",
+      });
       for (const event of events.filter(({ kind, duration }) => kind !== "wait" && duration > 0)) {
         const [x, length] = [event.start - start, event.duration].map((ms) => (width * ms) / span);
         fill(colourNameOf(event), event.rank, x, length > 6 ? length - 1 : Math.max(length, 0.5));

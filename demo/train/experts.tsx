@@ -19,7 +19,7 @@ export function Experts({ session, watcher }: Watched): VNode {
     <Panel
       title="Experts"
       tools={<Legend entries={Object.fromEntries(experts.map((expert) => [`expert-${expert}`, `${expert}`]))} />}
-      note="Left: each expert's share of the tokens, from the first step to now. Right: a text, with each byte in the colour of its first-choice expert."
+      note="The bands are each expert's share of the tokens, from the first step to now. In the text, each byte has the colour of its first-choice expert."
     >
       {!shares && (
         <Pending>

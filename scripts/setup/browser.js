@@ -22,11 +22,28 @@ export function browserAdvice() {
     : "The browser tests need Chrome, Chromium or Edge. Install one, or set CHROME_PATH to its executable.";
 }
 
-/** @returns {boolean} whether a browser is installed */
+export const FIREFOX_ADVICE = "One test needs Firefox. Install it, or set FIREFOX_PATH to its executable.";
+
+export function findFirefox() {
+  const chosen = process.env.FIREFOX_PATH;
+  if (chosen) return isFile(chosen) ? chosen : findProgram(chosen);
+  const applications = [
+    "/Applications/Firefox.app/Contents/MacOS/firefox",
+    join(process.env.ProgramFiles ?? "", "Mozilla Firefox/firefox.exe"),
+  ];
+  return ["firefox-esr", "firefox"].map(findProgram).find(Boolean) ?? applications.find(isFile);
+}
+
+/** @returns {boolean} whether both browsers are installed */
 export function ensureBrowser() {
-  if (findBrowser()) return true;
-  if (hasApt() && !process.env.CHROME_PATH) return aptInstall("a browser for its tests", ["chromium"]);
-  console.error(browserAdvice());
+  const missing = [
+    { find: findBrowser, chosen: process.env.CHROME_PATH, debian: "chromium", advice: browserAdvice() },
+    { find: findFirefox, chosen: process.env.FIREFOX_PATH, debian: "firefox-esr", advice: FIREFOX_ADVICE },
+  ].filter(({ find }) => !find());
+  if (missing.length === 0) return true;
+  const packages = missing.map(({ debian }) => debian);
+  if (hasApt() && missing.every(({ chosen }) => !chosen)) return aptInstall("a browser for its tests", packages);
+  for (const { advice } of missing) console.error(advice);
   return false;
 }
 

@@ -30,7 +30,7 @@ export function variantsOf({ ladders }: Case): Variant[] {
   );
 }
 
-export function canRun({ needs }: Rung, { features }: AdapterSummary): boolean {
+export function canRun({ needs }: Pick<Rung, "needs">, { features }: AdapterSummary): boolean {
   return needs === undefined || features.includes(needs);
 }
 

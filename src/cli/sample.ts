@@ -42,20 +42,20 @@ export function addSampleCommand(program: Command): void {
 
 async function sample(source: string, flags: Flags, command: Command): Promise<void> {
   const { prompt = [], embedding = [], out, count: given, ...options } = flags;
-  const kinds: Prompt[] = [...prompt, ...(await Promise.all(embedding.map(readEmbedding)))];
-  if (kinds.length === 0) throw new InputError('Say what to draw, as in --prompt "red circle".');
-  const { count } = parseOptions({ count: whole(1, MAX_COUNT).default(kinds.length > 1 ? 4 : 16) }, { count: given });
+  const kinds = prompt.length + embedding.length;
+  if (kinds === 0) throw new InputError('Say what to draw, as in --prompt "red circle".');
+  const { count } = parseOptions({ count: whole(1, MAX_COUNT).default(kinds > 1 ? 4 : 16) }, { count: given });
   await checkWritable("--out", out, [".png", ".apng", ".gif", ".safetensors"]);
-  const prompts = Array.from({ length: count }, () => kinds).flat();
 
-  const { clips, fps } = await withModel(source, async (model) => ({
-    clips: await model.sample(prompts, options),
-    fps: playbackFps(model.recipe),
-  }));
+  const { clips, fps } = await withModel(source, async (model) => {
+    const embeddings = await Promise.all(embedding.map((path) => readEmbedding(path, model.recipe.model.textDim)));
+    const prompts = Array.from({ length: count }, (): Prompt[] => [...prompt, ...embeddings]).flat();
+    return { clips: await model.sample(prompts, options), fps: playbackFps(model.recipe) };
+  });
   if (/\.safetensors$/i.test(out)) await writeLatents(out, clips);
   else {
     const { encodeGif, encodePng } = await import("../io/picture.ts");
-    const grid = gridOf(clips, kinds.length > 1 ? kinds.length : undefined);
+    const grid = gridOf(clips, kinds > 1 ? kinds : undefined);
     await store.write(out, await (/\.gif$/i.test(out) ? encodeGif : encodePng)(grid, fps));
   }
   const [{ frames, height, width, channels }] = clips;
@@ -63,9 +63,15 @@ async function sample(source: string, flags: Flags, command: Command): Promise<v
   printResult(command, result, `${clips.length} sample(s) are in ${displayPath(out)}`);
 }
 
-async function readEmbedding(path: string): Promise<Float32Array> {
+async function readEmbedding(path: string, textDim: unknown): Promise<Float32Array> {
   const file = await openSafetensors(store, path);
   if (!file.shapes.has("text")) throw new InputError(`${path} has no tensor "text". Save the embedding by that name.`);
+  const width = file.shapes.get("text")?.at(-1);
+  if (textDim !== undefined && width !== textDim) {
+    throw new InputError(
+      `${path} has "text" in rows of ${width}, but model.textDim is ${textDim}. Use the model's own encoder.`,
+    );
+  }
   return file.read("text");
 }
 

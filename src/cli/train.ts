@@ -12,6 +12,7 @@ import { prepareRun } from "../train/prepare.ts";
 import type { Overrides, RecipeInput } from "../train/recipe-fields.ts";
 import { idealBubble } from "../train/rehearse.ts";
 import { RunFolder } from "../train/run-folder.ts";
+import { openSource } from "../train/source.ts";
 import { Trainer } from "../train/trainer.ts";
 import { absolutePath, displayPath, hostOptions, interruptSignal, store } from "./host.ts";
 import { count, describeAdapter, note, printResult, table, warn } from "./output.ts";
@@ -59,14 +60,21 @@ async function train(command: Command, flags: TrainFlags): Promise<void> {
   const words = [...command.args];
   const name = words.length > 0 && !isOverride(words[0]) ? words.shift() : undefined;
   const overrides = parseOverrides(words);
-  const out = flags.out ?? (await newRunPath(name ?? DEFAULT_RECIPE));
-  const ownRecipe = name ? undefined : await new RunFolder(store, out).recipe();
-  const { recipe, placeOf } = ownRecipe ? { recipe: ownRecipe } : await readRecipe(name ?? DEFAULT_RECIPE);
+  const ownRecipe = name || flags.out === undefined ? undefined : await new RunFolder(store, flags.out).recipe();
+  const chosen = name ?? (ownRecipe ? DEFAULT_RECIPE : await defaultRecipe(overrides));
+  const out = flags.out ?? (await newRunPath(chosen));
+  const { recipe, placeOf } = ownRecipe ? { recipe: ownRecipe } : await readRecipe(chosen);
   await start(command, recipe, overrides, { ...flags, out }).catch((error: unknown) => {
     const field = error instanceof InputError ? error.field : undefined;
     const place = field && !(field in overrides) && placeOf?.(field);
     throw place ? new InputError(`${place}: ${(error as Error).message}`) : error;
   });
+}
+
+/** A text recipe's batch and optimizer would not suit a DiT. */
+async function defaultRecipe({ "model.from": from, "model.type": given }: Overrides): Promise<string> {
+  const type = from ? (await openSource(store, String(from))).recipe.model.type : given;
+  return type === "dit" ? "mini-dit" : DEFAULT_RECIPE;
 }
 
 async function start(

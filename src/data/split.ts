@@ -1,4 +1,5 @@
 import { InputError } from "../errors.ts";
+import { permutedIndex, randomKey } from "./random.ts";
 
 const WEIGHT = /^\s*(?:\d+\.?\d*|\.\d+)\s*$/;
 
@@ -22,6 +23,16 @@ export function splitEnds(split: string, count: number, minTrain: number): { tra
   const [train, validation] = shares;
   const trainEnd = Math.max(minTrain, roundHalfToEven(train * count));
   return { trainEnd, validationEnd: Math.max(trainEnd, roundHalfToEven((train + validation) * count)) };
+}
+
+/** Holds out items from all over the list, since one that is sorted by class would otherwise lose its last classes. */
+export function splitScattered<T>(items: readonly T[], split: string): { train: T[]; validation: T[] } {
+  const { trainEnd, validationEnd } = splitEnds(split, items.length, 1);
+  const key = randomKey(0, "split");
+  const places = items.map((_, index) => permutedIndex(key, items.length, index));
+  const within = (start: number, end: number): T[] =>
+    items.filter((_, index) => places[index] >= start && places[index] < end);
+  return { train: within(0, trainEnd), validation: within(trainEnd, validationEnd) };
 }
 
 /** Python's round(). */

@@ -89,7 +89,7 @@ export interface TrainingData {
   /** What to draw now and then, for the user to watch. */
   previewPrompts?: Prompt[];
   /** What the model is to draw before it trains, and the rows that then replace `train`. */
-  prior?: { prompts: string[]; mix(drawn: readonly DrawnClip[]): Rows };
+  prior?: { prompts: string[]; warnings: string[]; mix(drawn: readonly DrawnClip[]): Rows };
 }
 
 export interface FamilyData<Config, Settings = DataSettings> {

@@ -8,7 +8,7 @@ import { idleSettings } from "../parallel/layout.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import { draftRecipe, fitLayout } from "./recipe.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
-import { flatten, roleOf } from "./recipe-merge.ts";
+import { flatten, mergeFields, roleOf } from "./recipe-merge.ts";
 import type { RunFolder } from "./run-folder.ts";
 import { averaged, openSource, type Source, sourceOf } from "./source.ts";
 
@@ -37,6 +37,7 @@ export async function prepareRun(
   const { recipe, data, warnings } = await resolveWithData(store, base, overrides, { origin, trains: true });
   if (checkpoint) checkResumable(recipe, data, checkpoint);
   else if (await folder?.recipe()) warnings.push(`${folder?.path} has no checkpoint, so its run starts again.`);
+  if (!checkpoint) warnings.push(...(data.prior?.warnings ?? []));
   return { recipe, data, source, checkpoint, warnings: [...(source?.warnings ?? []), ...warnings] };
 }
 
@@ -50,7 +51,7 @@ export async function resolveWithData(
   const draft = draftRecipe(base, overrides, origin);
   const { optim, parallel } = draft;
   const { epochs, ...trainer } = draft.trainer;
-  const given = { ...flatten(base), ...overrides };
+  const given = mergeFields(base, overrides, origin);
   const data = await familyOf(draft.model.type).data.open({
     store,
     model: draft.model,

@@ -19,7 +19,7 @@ const REACH = ["model.context", "model.sampleSize", "model.sampleFps"];
 export function roleOf(key: string): "architecture" | "mathematics" | "means" {
   if (/^(model\.(from|auxLoss|initStd)|trainer\.seed)$/.test(key) || REACH.includes(key)) return "mathematics";
   // The data is known by its contents, so its file may move.
-  if (/^(model\.attention|data\.(path|microBatch|autoMicroBatch))$/.test(key)) return "means";
+  if (/^(model\.attention|data\.(path|microBatch|autoMicroBatch|autoSeqLength))$/.test(key)) return "means";
   if (key.startsWith("model.")) return "architecture";
   return /^(data|optim)\./.test(key) ? "mathematics" : "means";
 }

@@ -3,7 +3,6 @@ import type { Prompt, SampleOptions } from "../data/diffusion/draw.ts";
 import { InputError } from "../errors.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
-import { isDiffusion } from "../models/registry.ts";
 import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
 import { drawOn } from "./draw.ts";
@@ -45,9 +44,7 @@ export class TrainedModel {
     const isOtherData = "data.path" in overrides;
     if (!isOtherData && !isFromRun)
       throw new InputError("This model has no validation split of its own. Give data.path.");
-    // Other data may need another tokenizer, and a model with no run has no sequence length that suits clips.
-    const seqLength = isFromRun || !isDiffusion(saved.model) ? saved.data.seqLength : undefined;
-    const base = { ...onOneRank(saved), data: { ...saved.data, tokenizer: undefined, seqLength } };
+    const base = { ...onOneRank(saved), data: { ...saved.data, tokenizer: undefined } };
     const asked = isOtherData ? { ...overrides, "data.split": "100" } : overrides;
     const { recipe, data, warnings } = await resolveWithData(this.store, base, asked, { origin: saved, trains: false });
     this.warnings.push(...warnings);

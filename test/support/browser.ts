@@ -5,7 +5,7 @@ import process from "node:process";
 import { fileURLToPath } from "node:url";
 import puppeteer, { type Browser } from "puppeteer-core";
 import { build, preview } from "vite";
-import { browserAdvice, findBrowser } from "../../scripts/setup/browser.js";
+import { browserAdvice, FIREFOX_ADVICE, findBrowser, findFirefox } from "../../scripts/setup/browser.js";
 
 const repository = fileURLToPath(new URL("../..", import.meta.url));
 
@@ -23,6 +23,18 @@ export async function launchBrowser(): Promise<Browser> {
   // Chromium refuses to start its sandbox as root.
   if (process.getuid?.() === 0) args.push("--no-sandbox");
   return await puppeteer.launch({ executablePath, args });
+}
+
+/** On Linux it reaches the same Vulkan driver as Deno. */
+export async function launchFirefox(): Promise<Browser> {
+  const executablePath = findFirefox();
+  if (!executablePath) throw new Error(FIREFOX_ADVICE);
+  const extraPrefsFirefox = {
+    "dom.webgpu.enabled": true,
+    "dom.webgpu.workers.enabled": true,
+    "gfx.webgpu.ignore-blocklist": true,
+  };
+  return await puppeteer.launch({ browser: "firefox", executablePath, extraPrefsFirefox });
 }
 
 export interface ServedPage {

@@ -1,8 +1,9 @@
 import { describe, expect, test } from "vitest";
+import { splitScattered } from "../../src/data/split.ts";
 import { MemoryStore, recipes, TrainedModel, Trainer } from "../../src/index.ts";
 import { decodeImage } from "../../src/io/image.ts";
 import { openSafetensors } from "../../src/io/safetensors.ts";
-import { prepareRun } from "../../src/train/prepare.ts";
+import { prepareRun, resolveWithData } from "../../src/train/prepare.ts";
 import { relativeError } from "../support/numbers.ts";
 import { reuseWorkers } from "../support/reuse-workers.ts";
 import { train } from "../support/runs.ts";
@@ -109,6 +110,40 @@ describe("recipes", () => {
     expect([recipe.data.seqLength, recipe.model.sampleSize, recipe.model.sampleFps]).toEqual([144, "4x24x24", 8]);
   });
 
+  test("a length that the data settled is settled again, also under a text recipe", async () => {
+    const { recipe } = await prepare("mini-dit");
+    expect((await prepareRun(store, recipe, { "data.imageSize": 32 })).recipe.data.seqLength).toBe(256);
+    const { data } = (await prepare("mini-mixtral", { "model.from": "run", "data.imageSize": 24 })).recipe;
+    expect([data.path, data.seqLength]).toEqual(["builtin:shapes", 36]);
+  });
+
+  test("a fine-tune keeps its first size, whatever its data has settled since", async () => {
+    const { recipe } = await prepare("mini-dit-video");
+    const origin = { ...recipe, model: { ...recipe.model, sampleSize: "1x8x8" } };
+    const { data } = (await resolveWithData(store, recipes["mini-dit"].recipe, {}, { origin, trains: true })).recipe;
+    expect([data.frames, data.imageSize]).toEqual([4, 16]);
+  });
+
+  test("a sorted collection loses no class to validation", () => {
+    const { train, validation } = splitScattered(
+      [..."abcdefghij"].flatMap((name) => Array(20).fill(name)),
+      "90,10",
+    );
+    expect([new Set(train).size, train.length, validation.length]).toEqual([10, 180, 20]);
+    expect(new Set(validation).size).toBeGreaterThan(5);
+  });
+
+  test("a prior that cannot do its job is reported", async () => {
+    const warningsWith = async (overrides) =>
+      (await prepare("dreambooth", { "model.from": "run", ...overrides })).warnings;
+    expect(await warningsWith({ "data.priorPrompt": "dog" })).toEqual([
+      expect.stringContaining("no word that the model knows"),
+    ]);
+    expect(await warningsWith({ "data.path": "builtin:shapes" })).toEqual([
+      expect.stringContaining("none will name the subject"),
+    ]);
+  });
+
   test("what does not fit is counted", async () => {
     const { warnings } = await prepare("mini-dit-packed", {
       "data.seqLength": 32,
@@ -124,7 +159,7 @@ describe("recipes", () => {
 
   test.each([
     ["mini-dit", { "data.seqLength": 8 }, "None is left"],
-    ["mini-dit", { "data.imageSize": 18 }, "must divide data.imageSize"],
+    ["mini-dit", { "data.imageSize": 17 }, "must divide data.imageSize"],
     ["mini-dit", { "model.hidden": 40 }, "multiple of 16"],
     ["mini-dit", { "data.prior": 4 }, "needs model.from"],
     ["mini-dit", { "data.tokenizer": "bytes" }, "does not apply to model.type=dit"],

@@ -189,3 +189,14 @@ test.each([
   expect(error.message).toMatch(message);
   expect(await store.stat("run")).toBeUndefined();
 });
+
+test("a run can go a few steps at a time, and be saved in the middle of a call", async () => {
+  const store = storeWithText();
+  const trainer = await Trainer.open(TINY, { store, out: "run", overrides: { "trainer.keep": 9 } });
+  await trainer.run({ steps: 1 });
+  await trainer.run({ steps: 3, onStep: ({ step }) => (step === 2 ? trainer.save() : undefined) });
+  await expect(trainer.run({ steps: -1 })).rejects.toThrow(InputError);
+  await trainer.close();
+  expect(await store.list("run/checkpoints")).toEqual(["step-1", "step-2", "step-4"]);
+  expect((await readMetrics(store, "run")).map(({ step }) => step)).toEqual([1, 2, 3, 4]);
+});

@@ -96,3 +96,13 @@ test.each([
   expectClose("evaluation", relativeError([loss], [evalLoss]));
   expect(model.warnings.filter((warning) => warning.includes("does not use"))).toEqual([]);
 });
+
+test("an inspection shows transformers' attention weights and routing", async () => {
+  const { tokens, layers } = await readJson(fixtures, "mixtral/inspection.json");
+  await withProbe((await fixture("mixtral")).overrides, async ({ cluster }) => {
+    const [found] = await cluster.all((rank) => rank.inspect(tokens, 9));
+    expect(found.map(({ experts }) => experts)).toEqual(layers.map(({ experts }) => experts));
+    const weightsIn = (all) => all.flatMap(({ attention }) => attention.flatMap((head) => [...head]));
+    expectClose("attention", relativeError(weightsIn(found), weightsIn(layers)));
+  });
+});

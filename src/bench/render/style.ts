@@ -20,7 +20,7 @@ export const STYLE: Markup = html`<style>
   --hue-6: light-dark(#0d8ba1, #5fd0e4);
 }
 * { box-sizing: border-box; margin: 0; }
-html { background: var(--paper); color: var(--ink); font: 1rem / 1.5 system-ui, sans-serif; }
+html { background: var(--paper); color: var(--ink); font: 0.95rem / 1.5 Inter, system-ui, sans-serif; }
 body { display: grid; gap: 1rem; max-width: 68rem; margin: auto; padding: clamp(0.75rem, 3vw, 2rem); }
 header, section { min-width: 0; overflow-wrap: anywhere; }
 section { padding: 1rem 1.25rem; border: 1px solid var(--line); border-radius: 0.6rem; background: var(--panel); }

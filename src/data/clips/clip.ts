@@ -18,6 +18,7 @@ export interface ClipEntry {
   shape: ClipShape;
   caption: string;
   fps?: number;
+  embeddingRows?: number;
   /** `embedding` is [rows, embeddingWidth], and is there exactly if the options have that width. */
   load(): Promise<{ clip: Clip; embedding?: Float32Array }>;
 }

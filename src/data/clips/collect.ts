@@ -40,7 +40,7 @@ export async function collect(
       const { caption, fps, score } = await describe(sample, row, options);
       checkScore(score, options);
       const { name, image, tensors } = sample;
-      const { clip, isImage, croppedFrom, files } = await readContent(sample, options);
+      const { clip, embedding, isImage, croppedFrom, files } = await readContent(sample, options);
       if (croppedFrom) findings.add("cropped", name, `${croppedFrom} to ${clip.width}×${clip.height}`);
       if (caption === undefined && options.embeddingWidth === undefined) findings.add("noCaption", name);
 
@@ -50,6 +50,7 @@ export async function collect(
         shape: { frames: clip.frames, height: clip.height, width: clip.width },
         caption: caption ?? "",
         ...(fps !== undefined && { fps }),
+        ...(embedding && { embeddingRows: embedding.length / (options.embeddingWidth ?? 1) }),
         load: loaderOf({ name, image, tensors }, isKept ? clip : undefined, options),
       });
       parts.push([await Promise.all(files.map(digestOf)), caption ?? "", fps]);

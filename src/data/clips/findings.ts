@@ -21,7 +21,7 @@ const REASONS = {
   lowScore: ["sample", 'left out for an "aesthetic_score" below data.minScore', "Lower it to keep more."],
   noScore: ["sample", 'left out for having no "aesthetic_score"', "Add scores, or unset data.minScore."],
   cropped: ["latent", "cropped to a multiple of the patch", "A smaller patch would keep more."],
-  noCaption: ["sample", "without a caption", "Add .txt files or metadata.jsonl, or set data.caption."],
+  noCaption: ["sample", "without a caption", "Add .txt files or metadata.jsonl, or set data.caption or model.text."],
   noLabels: ["images file", "without a labels file, so captions are empty", "Add one, or set data.caption."],
   rowWithoutFile: ["metadata row", "naming a file that is not there", 'Make "file_name" relative to metadata.jsonl.'],
   rowWithoutCaption: ["metadata row", 'with neither "text" nor "caption"', "Rename the field with the caption."],

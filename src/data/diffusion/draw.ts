@@ -124,7 +124,17 @@ function checkedShape(size: string, model: Drawer): ClipShape {
 
 function encodePrompts(prompts: readonly Prompt[], model: Drawer, warn?: (warning: string) => void): Text[] {
   if (prompts.length === 0) throw new InputError("There is no prompt. Give at least one.");
-  if (model.text === "embeddings") return prompts.map((prompt) => checkedEmbedding(prompt, model));
+  const hasWords = model.text === "words";
+  const texts = hasWords
+    ? encodeCaptions(prompts, model, warn)
+    : prompts.map((prompt) => checkedEmbedding(prompt, model));
+  if (texts.some(({ length }) => length > model.textLength * (hasWords ? 1 : model.textDim))) {
+    warn?.(`The model reads only the first ${model.textLength} ${hasWords ? "words" : "rows"} of a prompt.`);
+  }
+  return texts;
+}
+
+function encodeCaptions(prompts: readonly Prompt[], model: Drawer, warn?: (warning: string) => void): Text[] {
   const captions = prompts.filter((prompt) => typeof prompt === "string");
   if (captions.length < prompts.length) throw new InputError("This model reads words, not embeddings. Give a prompt.");
   const lexicon = new Lexicon(model.words);
@@ -135,11 +145,7 @@ function encodePrompts(prompts: readonly Prompt[], model: Drawer, warn?: (warnin
       `The model has never seen "${unknown.join('", "')}", and ignores that. ${known ? `It knows ${known}.` : "It knows no words."}`,
     );
   }
-  const texts = captions.map((caption) => lexicon.encode(caption));
-  if (texts.some(({ length }) => length > model.textLength)) {
-    warn?.(`The model reads only the first ${model.textLength} words of a prompt.`);
-  }
-  return texts;
+  return captions.map((caption) => lexicon.encode(caption));
 }
 
 function checkedEmbedding(prompt: Prompt, { textDim }: Drawer): Text {

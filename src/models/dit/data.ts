@@ -1,4 +1,5 @@
 /** From a collection of clips to a DiT's rows, with the recipe fields that only the clips can settle. */
+
 import { z } from "zod";
 import { samplesPerRow } from "../../data/batch.ts";
 import { SHAPES } from "../../data/clips/builtin.ts";
@@ -6,12 +7,13 @@ import type { ClipCollection, ClipEntry } from "../../data/clips/clip.ts";
 import type { Prompt } from "../../data/diffusion/draw.ts";
 import { keepFitting } from "../../data/diffusion/fit.ts";
 import { countPatches, describeShape, parseShape } from "../../data/diffusion/patches.ts";
-import { mixWithPrior, priorPrompts } from "../../data/diffusion/prior.ts";
+import { mixWithPrior, planPrior } from "../../data/diffusion/prior.ts";
 import { noisyRows, type RowSettings } from "../../data/diffusion/rows.ts";
 import { Lexicon } from "../../data/diffusion/words.ts";
-import { splitEnds } from "../../data/split.ts";
+import { splitScattered } from "../../data/split.ts";
 import { InputError } from "../../errors.ts";
 import { commaList, flag, nonNegative, real, text, whole } from "../../fields.ts";
+import { roundUp } from "../../kernels/kernel.ts";
 import type { DataRequest, DataSettings, FamilyData } from "../family.ts";
 import type { DitConfig } from "./config.ts";
 
@@ -19,6 +21,8 @@ const fields = z.object({
   path: text("the path of a folder of images, an IDX file or tar shards").default(SHAPES),
   /** Unless it is given, the data settles it. */
   seqLength: whole(1, 2 ** 20).default(16),
+  /** The length that the data settled, if it did. While the two are equal it may be settled again. */
+  autoSeqLength: whole(1).optional(),
   packing: flag.default(false),
   packSamples: whole(1, 1024).default(8),
   imageSize: whole(1, 4096).optional(),
@@ -43,45 +47,67 @@ export const clipData: FamilyData<DitConfig, Settings> = {
   fields,
   async open(request) {
     const { model, data, seed, isGiven, trains } = request;
-    const known = parseShape(model.sampleSize);
-    const { imageSize = Math.max(known.height, known.width), frames = known.frames } = data;
-    const found = await readClips(request, imageSize, frames);
-    const room = isGiven("data.seqLength") ? data.seqLength : Number.POSITIVE_INFINITY;
+    const size = sizeOf(request);
+    const found = await readClips(request, size);
+    const isAuto = !isGiven("data.seqLength") || data.seqLength === data.autoSeqLength;
+    const room = isAuto ? Number.POSITIVE_INFINITY : data.seqLength;
     const { entries, warnings } = keepFitting(found.entries, model, { path: data.path, room });
 
     const lengthOf = ({ shape }: ClipEntry): number => countPatches(shape, model.patch);
     const largest = entries.reduce((a, b) => (lengthOf(b) > lengthOf(a) ? b : a));
-    const seqLength = Number.isFinite(room) ? room : lengthOf(largest) * (data.packing ? LONGEST_PER_PACK : 1);
+    const seqLength = isAuto ? lengthOf(largest) * (data.packing ? LONGEST_PER_PACK : 1) : room;
 
-    const { trainEnd, validationEnd } = splitEnds(data.split, entries.length, 1);
-    const train = entries.slice(0, trainEnd);
+    const { train, validation } = splitScattered(entries, data.split);
     const captions = model.text === "words" ? train.map(({ caption }) => caption) : [];
     const inherited = new Lexicon(model.words);
     const lexicon = trains ? inherited.extended(captions, model.vocab) : inherited;
     const rows: RowSettings = { ...data, model, lexicon, seed, seqLength, samples: samplesPerRow(data) };
     const settled = { words: lexicon.list, sampleSize: describeShape(largest.shape), sampleFps: largest.fps };
+    const prior = data.prior > 0 && trains ? planPrior(data, captions, checkedBase(request)) : undefined;
     return {
       train: noisyRows(train, "train", rows),
-      validation: noisyRows(entries.slice(trainEnd, validationEnd), "validation", rows),
+      validation: noisyRows(validation, "validation", rows),
       fingerprint: found.fingerprint,
-      warnings: [...found.warnings, ...warnings, ...lexicon.warningsAbout(captions, model.textLength)],
-      settled: { model: settled, data: { imageSize, frames, seqLength } },
+      warnings: [
+        ...found.warnings,
+        ...warnings,
+        ...lexicon.warningsAbout(captions, model.textLength),
+        ...cutEmbeddings(entries, model),
+      ],
+      settled: { model: settled, data: { ...size, seqLength, autoSeqLength: isAuto ? seqLength : undefined } },
       previewPrompts: await promptsOf(train, model),
-      prior:
-        data.prior > 0 && trains
-          ? {
-              prompts: priorPrompts(data, captions, checkedBase(request)),
-              mix: (drawn) => noisyRows(mixWithPrior(train, drawn, largest.fps), "train", rows),
-            }
-          : undefined,
+      prior: prior && {
+        ...prior,
+        mix: (drawn) => noisyRows(mixWithPrior(train, drawn, largest.fps), "train", rows),
+      },
     };
   },
 };
 
+interface Size {
+  imageSize: number;
+  frames: number;
+}
+
+/** Unless the recipe says otherwise, that of the run before, or of what the model last drew. */
+function sizeOf({ model, data, origin }: DataRequest<DitConfig, Settings>): Size {
+  const { frames, height, width } = parseShape(model.sampleSize);
+  return {
+    imageSize: data.imageSize ?? Number(origin?.imageSize ?? roundUp(Math.max(height, width), model.patch)),
+    frames: data.frames ?? Number(origin?.frames ?? frames),
+  };
+}
+
+function cutEmbeddings(entries: readonly ClipEntry[], { textLength }: DitConfig): string[] {
+  const cut = entries.filter(({ embeddingRows = 0 }) => embeddingRows > textLength).length;
+  return cut > 0
+    ? [`${cut} of ${entries.length} text embeddings are cut to model.textLength (${textLength}) rows.`]
+    : [];
+}
+
 async function readClips(
   { store, model, data }: DataRequest<DitConfig, Settings>,
-  imageSize: number,
-  frames: number,
+  { imageSize, frames }: Size,
 ): Promise<ClipCollection> {
   const { patch, channels } = model;
   if (imageSize % patch !== 0) {

@@ -47,7 +47,8 @@ export const dit: Family<DitConfig, ClipBatch> = {
   }),
   huggingFace: {
     readConfig({ model_type: _, shardlab_format: format, ...model }) {
-      if (format === CONFIG_FORMAT) return { model, data: {} };
+      // Whatever data it is given settles the length.
+      if (format === CONFIG_FORMAT) return { model, data: { seqLength: 1, autoSeqLength: 1 } };
       throw new InputError(
         format === undefined ? "Only a DiT that Shardlab exported can be read." : "It is too new. Update Shardlab.",
       );

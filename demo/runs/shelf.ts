@@ -1,0 +1,75 @@
+/**
+ * The runs that this browser keeps, in its origin-private file system. Each is a folder shardlab/VIEW/ID:
+ *   experiment.json   the settings, and the name of the visitor's own text
+ *   data/NAME         that text
+ *   run/              a run folder, as the command writes one
+ */
+import { MemoryStore, OpfsStore, type StepMetrics, type Store } from "../../src/index.ts";
+import type { Settings } from "../experiment/control.ts";
+import type { View } from "../experiment/experiments.ts";
+
+const FORMAT = 1;
+
+/** A worker that has just been ended takes a moment to let go of its run. */
+const LOCK_WAIT_MS = 4000;
+
+export interface RunRecord {
+  folder: string;
+  settings: Settings;
+  textName?: string;
+}
+
+export interface KeptRun extends RunRecord {
+  history: StepMetrics[];
+}
+
+/** Where the browser keeps no files, each thread gets an empty store of its own, and runs just do not last. */
+export const labStore: Promise<Store> = OpfsStore.open("shardlab").catch(() => new MemoryStore());
+
+export function newRecord(view: View, settings: Settings, textName?: string): RunRecord {
+  return { folder: `${view}/${Date.now()}-${Math.random().toString(36).slice(2, 6)}`, settings, textName };
+}
+
+export function startOf({ folder }: RunRecord): Date {
+  return new Date(Number.parseInt(folder.split("/")[1], 10));
+}
+
+export function textPathOf({ folder, textName = "" }: RunRecord): string {
+  return `${folder}/data/${textName.replace(/[/\\]/g, "_")}`;
+}
+
+export async function writeRecord({ folder, ...record }: RunRecord): Promise<void> {
+  const json = JSON.stringify({ format: FORMAT, ...record });
+  await (await labStore).write(`${folder}/experiment.json`, new TextEncoder().encode(json));
+}
+
+/** Newest first. One that is damaged, has no steps or is of a later format is passed over, and left as it is. */
+export async function listRuns(view: View): Promise<KeptRun[]> {
+  const store = await labStore;
+  const readText = async (path: string): Promise<string> => new TextDecoder().decode(await store.read(path));
+  const read = async (id: string): Promise<KeptRun[]> => {
+    const folder = `${view}/${id}`;
+    const { format, settings, textName } = JSON.parse(await readText(`${folder}/experiment.json`));
+    const lines = (await readText(`${folder}/run/metrics.jsonl`)).split("\n").filter(Boolean);
+    if (format !== FORMAT || lines.length === 0) return [];
+    return [{ folder, settings, textName, history: lines.map((line) => JSON.parse(line)) }];
+  };
+  const runs = await Promise.all((await store.list(view)).reverse().map((id) => read(id).catch(() => [])));
+  return runs.flat();
+}
+
+/** False if another tab has the run open. Holding a lock also keeps a hidden tab from being frozen. */
+export async function withRunLock(record: RunRecord, work: () => Promise<void>): Promise<boolean> {
+  const signal = AbortSignal.timeout(LOCK_WAIT_MS);
+  try {
+    await navigator.locks.request(`shardlab ${record.folder}`, { signal }, work);
+    return true;
+  } catch (error) {
+    if (error === signal.reason) return false;
+    throw error;
+  }
+}
+
+export function deleteRun(record: RunRecord): Promise<boolean> {
+  return withRunLock(record, async () => (await labStore).remove(record.folder));
+}

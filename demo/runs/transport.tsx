@@ -1,0 +1,101 @@
+import type { ComponentChildren, VNode } from "preact";
+import { Button } from "../components/button.tsx";
+import { download } from "../components/download.ts";
+import { count, UNKNOWN } from "../components/format.ts";
+import { Notice } from "../components/notice.tsx";
+import { webGpu } from "../shell/webgpu.ts";
+import type { Phase, Session } from "./session.ts";
+
+/** No numbers here: a screen reader announces every change to this line. */
+const STATUS: Record<Phase, string> = {
+  idle: "Ready.",
+  preparing: "Compiling kernels…",
+  training: "Training…",
+  pausing: "Pausing…",
+  paused: "Paused.",
+  finished: "Finished.",
+  failed: "Failed.",
+};
+
+/** The run's buttons, and how far it has got. */
+export function Transport({ session }: { session: Session }): VNode {
+  const { phase, isRunning, history, setup, record, news } = session;
+  const step = history.value.length;
+  const canGo = !webGpu.obstacle && !isRunning.value && phase.value !== "finished";
+  const remarks = [news.value, ...(setup.value?.warnings ?? [])].filter(Boolean);
+  return (
+    <>
+      <section class="panel transport" aria-label="Run">
+        <div class="row">
+          {isRunning.value ? (
+            <Button kind="primary" isEnabled={phase.value !== "pausing"} onPress={() => session.pause()}>
+              Pause
+            </Button>
+          ) : (
+            <Button kind="primary" isEnabled={canGo} onPress={() => session.play()}>
+              {step > 0 ? "Resume" : "Train"}
+            </Button>
+          )}
+          <Button isEnabled={canGo} onPress={() => session.play(1)}>
+            Step
+          </Button>
+          <Button isEnabled={record.value !== undefined} onPress={() => session.reset()}>
+            Reset
+          </Button>
+          <p role="status">{STATUS[phase.value]}</p>
+          <Button kind="quiet" isEnabled={step > 0} onPress={() => downloadModel(session)}>
+            Download the model
+          </Button>
+        </div>
+        <progress aria-label="Steps done" value={step} max={session.steps} />
+        <dl class="facts">
+          <Fact label="Step">
+            {count(step)} of {count(session.steps)}
+          </Fact>
+          <Fact label="Time left">{isRunning.value ? timeLeft(session) : UNKNOWN}</Fact>
+          <Fact label="Parameters">{count(setup.value?.parameters)}</Fact>
+          <Fact label="Adapter">
+            {setup.value?.adapter.name ?? (webGpu.adapterName || UNKNOWN)}
+            {setup.value?.adapter.class === "software" && <small> (the CPU, standing in for a GPU)</small>}
+          </Fact>
+        </dl>
+        {remarks.map((remark) => (
+          <p key={remark} class="note remark">
+            {remark}
+          </p>
+        ))}
+      </section>
+      <Notice problem={session.problem.value} />
+    </>
+  );
+}
+
+function Fact({ label, children }: { label: string; children: ComponentChildren }): VNode {
+  return (
+    <div>
+      <dt>{label}</dt>
+      <dd>{children}</dd>
+    </div>
+  );
+}
+
+/** A median holds still enough to read, and soon forgets the first step, which also compiles kernels. */
+function timeLeft({ history: { value: history }, steps }: Session): string {
+  const times = history
+    .slice(1)
+    .slice(-30)
+    .map(({ stepMs }) => stepMs)
+    .sort((a, b) => a - b);
+  if (times.length === 0) return UNKNOWN;
+  const seconds = (times[times.length >> 1] * (steps - history.length)) / 1000;
+  return seconds < 90 ? `${Math.ceil(seconds / 5) * 5} s` : `${Math.round(seconds / 60)} min`;
+}
+
+async function downloadModel(session: Session): Promise<void> {
+  const wasRunning = session.isRunning.value;
+  await session.pause();
+  const name = `${session.spec.recipe}-step-${session.history.value.length}`;
+  const zip = await session.ask((run) => run.zip(name));
+  if (zip) download(`${name}.zip`, zip.slice(), "application/zip");
+  if (zip && wasRunning) session.play();
+}

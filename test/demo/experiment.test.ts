@@ -1,0 +1,84 @@
+import { execFileSync } from "node:child_process";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { unmetBy } from "../../demo/experiment/control.ts";
+import { CONTROLS, commandOf, runSpecOf, VIEWS } from "../../demo/experiment/experiments.ts";
+import { readLink, writeLink } from "../../demo/experiment/link.ts";
+import { LESSONS } from "../../demo/lessons/lessons.ts";
+import { describeLayout, recipes } from "../../src/index.ts";
+import { resolveRecipe } from "../../src/train/recipe.ts";
+import { flatten } from "../../src/train/recipe-merge.ts";
+
+const initialOf = (view) => Object.fromEntries(CONTROLS[view].map(({ key, initial }) => [key, initial]));
+
+test.each([
+  ["#/nowhere", 'There is no view "nowhere"'],
+  ["#/train?data.path=/etc/passwd", 'no setting "data.path"'],
+  ["#/train?__proto__=1", 'no setting "__proto__"'],
+  ["#/shard?model.layers=999", "must be one of 2, 4, 8"],
+  ["#/train?trainer.steps=1e3", "must be a whole number"],
+  ["#/train?trainer.steps=%E0%A4%A", "must be a whole number"],
+  [`#/train?prompt=${"a".repeat(201)}`, "at most 200 characters"],
+  [`#/train?${"prompt=a&".repeat(500)}`, "the limit is 4000"],
+])("the link %.50s is refused", (hash, fault) => {
+  expect(readLink(hash)).toMatchObject({ fault: expect.stringContaining(fault) });
+  expect(readLink(hash).settings).toEqual({});
+});
+
+test("any prompt survives a link", () => {
+  const roundTrip = (prompt) => {
+    const link = { view: "train", settings: { prompt }, lesson: "collapse" };
+    expect(readLink(writeLink(link))).toEqual(link);
+  };
+  fc.assert(fc.property(fc.string({ unit: "binary", maxLength: 100 }), roundTrip), { seed: 1 });
+});
+
+test.skipIf(process.platform === "win32")("a shell reads a command's words back as they were", () => {
+  const words = ["data.path=it's $(mine) `too`.txt", "a;b", "*", "plain=1,2"];
+  const command = commandOf(...words).replace("npx shardlab", "printf '%s\\n'");
+  expect(execFileSync("sh", ["-c", command], { encoding: "utf8" })).toBe(`${words.join("\n")}\n`);
+});
+
+test.each(VIEWS.filter((view) => "recipe" in initialOf(view)))(
+  "the command for %s means what its form says",
+  (view) => {
+    const { recipe, overrides } = runSpecOf(view, initialOf(view));
+    const resolved = flatten(resolveRecipe(recipes[recipe].recipe, overrides));
+    for (const { key, initial, implied } of CONTROLS[view].filter((control) => control.key.includes("."))) {
+      expect(String(resolved[key]), key).toBe(initial);
+      if (implied) expect(String(flatten(resolveRecipe(recipes[recipe].recipe))[key]), key).toBe(implied);
+    }
+  },
+);
+
+test.each(LESSONS)("the lesson on $id can be set up", ({ view, setups }) => {
+  for (const setup of Object.values(setups)) {
+    for (const [key, value] of Object.entries(setup)) {
+      expect(
+        unmetBy(
+          CONTROLS[view].find((control) => control.key === key),
+          value,
+        ),
+      ).toBeUndefined();
+    }
+    if (view !== "shard") continue;
+    const { recipe, overrides } = runSpecOf(view, { ...initialOf(view), ...setup });
+    expect(describeLayout(recipes[recipe].recipe, overrides).ranks.length).toBeLessThanOrEqual(4);
+  }
+});
+
+test("a layout's description gives each rank its share, and the closed form's bubble", () => {
+  const parallel = { tp: 2, cp: 2, dp: 2, ep: 2, pp: 2, virtualStages: 2 };
+  const { ranks, schedule } = describeLayout({ ...recipes["mini-mixtral"].recipe, parallel }, { "data.microBatch": 1 });
+  const span = (start, count) => ({ start, count });
+  expect(ranks[13]).toEqual({
+    name: "rank 13 (tp 1, cp 0, dp 1, pp 1)",
+    place: { tp: 1, cp: 0, dp: 1, pp: 1 },
+    layers: [span(1, 1), span(3, 1)],
+    heads: span(2, 2),
+    experts: span(2, 2),
+    sequences: span(4, 4),
+    tokens: [span(0, 16), span(48, 16)],
+  });
+  expect(schedule.bubble).toBeCloseTo((2 - 1) / (2 * 4), 12);
+});

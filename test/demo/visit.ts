@@ -1,0 +1,109 @@
+// The production build, as a visitor meets it: on a plain static host, under a sub-path.
+import { readFile } from "node:fs/promises";
+import { createRequire } from "node:module";
+import type { Browser, Page } from "puppeteer-core";
+import { expect, onTestFinished } from "vitest";
+
+export const PATIENCE = { timeout: 120_000, interval: 100 };
+
+const AXE = await readFile(createRequire(import.meta.url).resolve("axe-core/axe.min.js"), "utf8");
+
+/** Keeps what the page would download, by name. */
+function catchDownloads() {
+  globalThis.downloads = {};
+  HTMLAnchorElement.prototype.click = async function () {
+    globalThis.downloads[this.download] = [...new Uint8Array(await (await fetch(this.href)).arrayBuffer())];
+  };
+}
+
+export class Visit {
+  constructor(readonly page: Page) {}
+
+  /** With storage of its own, after running `script`. A console error or an uncaught exception fails the test. */
+  static async open(browser: Browser, url: string, script = ""): Promise<Visit> {
+    const context = await browser.createBrowserContext();
+    const page = await context.newPage();
+    const errors: string[] = [];
+    page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
+    page.on("pageerror", (error) => errors.push(String(error)));
+    onTestFinished(async () => {
+      await context.close();
+      expect(errors).toEqual([]);
+    });
+    await page.setViewport({ width: 1280, height: 900 });
+    await page.evaluateOnNewDocument(`(${catchDownloads})(); ${script}`);
+    await page.goto(url);
+    await page.waitForSelector(".workbench, .lessons");
+    return new Visit(page);
+  }
+
+  /** Of all the elements that match, or of the panel with that title. */
+  text(selector: string): Promise<string> {
+    return this.page.$$eval(selectorOf(selector), (nodes) => nodes.map((node) => node.textContent).join(" | "));
+  }
+
+  until(selector: string, expected: string | RegExp): Promise<void> {
+    return expect.poll(() => this.text(selector), PATIENCE).toMatch(expected);
+  }
+
+  async press(label: string, within = "body"): Promise<void> {
+    const button = await this.page.waitForFunction(
+      (query, name) =>
+        [...document.querySelectorAll(`${query} :is(button, a)`)].find(
+          (node) => (node.ariaLabel ?? node.textContent) === name && node.ariaDisabled !== "true",
+        ),
+      { polling: 50, timeout: PATIENCE.timeout },
+      selectorOf(within),
+      label,
+    );
+    await button.click();
+  }
+
+  /** Presses a button, and waits for the work to end well. */
+  async runToEnd(label: string): Promise<void> {
+    await this.press(label, "Run");
+    await this.until("[role=status]", /…/);
+    await this.until("[role=status]", /Finished|Failed/);
+    expect(await this.text("[role=alert]")).toBe("");
+  }
+
+  async step(): Promise<number> {
+    return Number.parseInt(await this.text(".facts div:first-child dd"), 10);
+  }
+
+  untilStep(least: number): Promise<void> {
+    return expect.poll(() => this.step(), PATIENCE).toBeGreaterThanOrEqual(least);
+  }
+
+  untilNoWorkers(): Promise<void> {
+    return expect.poll(() => this.page.workers().length, PATIENCE).toBe(0);
+  }
+
+  async downloaded(name: string): Promise<Uint8Array> {
+    const bytes = await this.page.waitForFunction((file) => globalThis.downloads[file], { polling: 50 }, name);
+    return Uint8Array.from(await bytes.jsonValue());
+  }
+
+  /** In both themes, and with nothing wider than a phone. */
+  async expectAccessible(name: string): Promise<void> {
+    const { page } = this;
+    await page.evaluate(AXE);
+    for (const [scheme, width] of [
+      ["dark", 360],
+      ["light", 1280],
+    ] as const) {
+      await page.emulateMediaFeatures([{ name: "prefers-color-scheme", value: scheme }]);
+      await page.setViewport({ width, height: 900 });
+      const { violations } = await page.evaluate("axe.run({ iframes: false, resultTypes: ['violations'] })");
+      const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
+      expect(serious.map(({ id, nodes }) => `${id}: ${nodes[0].html}`)).toEqual([]);
+      expect(await page.evaluate("document.documentElement.scrollWidth")).toBeLessThanOrEqual(width);
+      const folder = process.env.SHARDLAB_SCREENSHOTS;
+      if (folder) await page.screenshot({ path: `${folder}/${name}-${scheme}.png`, fullPage: true });
+    }
+  }
+}
+
+function selectorOf(titleOrSelector: string): string {
+  return /^[A-Z]/.test(titleOrSelector) ? `[aria-label="${titleOrSelector}"]` : titleOrSelector;
+}
