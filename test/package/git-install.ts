@@ -1,0 +1,28 @@
+// Installs the package from a git URL into an empty folder, and trains with it.
+// npm installs the dev dependencies and builds anew for this, so .ci/run runs it and `npm test` does not.
+import assert from "node:assert/strict";
+import { existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { copyWorkingTree, output } from "./install.ts";
+
+const folder = mkdtempSync(join(tmpdir(), "shardlab-git-"));
+const [origin, app] = [join(folder, "origin"), join(folder, "app")];
+try {
+  copyWorkingTree(origin);
+  const git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"];
+  for (const args of [["init"], ["add", "."], ["commit", "-m", "Snapshot"]]) await output(origin, [...git, ...args]);
+
+  mkdirSync(app);
+  const flags = ["--prefix", app, "--prefer-offline", "--no-audit", "--no-fund"];
+  await output(app, ["npm", "install", ...flags, `git+${pathToFileURL(origin)}`]);
+  assert(existsSync(join(app, "node_modules/shardlab/dist/demo/index.html")), "The lab was not built.");
+
+  const train = ["npx", "--no", "shardlab", "train", "parallel.tp=2", "trainer.steps=2", "--json"];
+  const { step, loss } = JSON.parse(await output(app, train));
+  assert(step === 2 && Number.isFinite(loss), `The run ended at step ${step} with a loss of ${loss}.`);
+  console.log(`Installed from a git URL, and trained to a loss of ${loss.toFixed(3)}.`);
+} finally {
+  rmSync(folder, { recursive: true, force: true });
+}

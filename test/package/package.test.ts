@@ -1,0 +1,135 @@
+// One file, so that every test shares one build and one install.
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { launchBrowser } from "../support/browser.ts";
+import { installTarball, makeClone, type Outcome, output, repository, run, start } from "./install.ts";
+
+const folder = mkdtempSync(join(tmpdir(), "shardlab-package-"));
+const [clone, app] = [join(folder, "clone"), join(folder, "app")];
+const binOf = (name: string): string => join(app, "node_modules/.bin", name);
+const shardlab = binOf("shardlab");
+const SMALL = ["model.layers=1", "trainer.evalBatches=1"];
+const LAST_STEP = /step 5: loss \d\.\d+\n/;
+let demoBeforeBuild: Outcome;
+
+beforeAll(async () => {
+  makeClone(clone);
+  await output(clone, ["npm", "run", "prepare"]);
+  demoBeforeBuild = await run(clone, ["node", "scripts/bin.js", "demo"]);
+  const tarball = (await output(clone, ["npm", "pack", "--silent"])).trim();
+  await installTarball(app, join(clone, tarball));
+});
+
+afterAll(() => rmSync(folder, { recursive: true, force: true }));
+
+function readmeExample(language: string): string {
+  const section = readFileSync(join(repository, "README.md"), "utf8").split("\n## Library\n")[1].split("\n## ")[0];
+  return section.split(`\`\`\`${language}\n`)[1].split("```")[0];
+}
+
+/** Starts a server for the length of a test, and waits for it to print its address. */
+async function serve(command: string[]): Promise<string> {
+  const server = start(app, command);
+  const errors = new Response(server.stderr).text();
+  onTestFinished(async () => {
+    server.kill("SIGTERM");
+    await server.status;
+  });
+  let printed = "";
+  for await (const text of server.stdout.pipeThrough(new TextDecoderStream()).values({ preventCancel: true })) {
+    printed += text;
+    const url = printed.match(/http:\/\/127\.0\.0\.1:\d+\//)?.[0];
+    if (url) return url;
+  }
+  throw new Error(`The server ended.\n${printed}${await errors}`);
+}
+
+describe("the command", () => {
+  test("runs in a clone, where nothing builds unasked", () => {
+    expect(demoBeforeBuild).toMatchObject({ code: 1, stderr: expect.stringContaining('Run "npm run build"') });
+  });
+
+  test("trains on two workers through npx", async () => {
+    const command = ["npx", "--no", "shardlab", "train", "parallel.tp=2", "trainer.steps=2", ...SMALL, "--json"];
+    const { step, loss, out } = JSON.parse(await output(app, command));
+    expect(step).toBe(2);
+    expect(loss).toBeLessThan(7);
+    expect(existsSync(join(app, "runs", out.split("runs/")[1], "checkpoints/step-2"))).toBe(true);
+  });
+
+  test("saves a checkpoint at SIGTERM, in the folder that it was typed in", async () => {
+    const here = join(app, "elsewhere");
+    mkdirSync(here);
+    const command = [shardlab, "train", ...SMALL, "trainer.steps=100000", "--out", "a run"];
+    const child = start(here, [...command, "--json"], { INIT_CWD: folder });
+    for await (const text of child.stderr.pipeThrough(new TextDecoderStream())) {
+      if (text.includes("step 1/")) child.kill("SIGTERM");
+    }
+    const { step } = await new Response(child.stdout).json();
+    expect((await child.status).code).toBe(0);
+    expect(readdirSync(join(here, "a run/checkpoints"))).toEqual([`step-${step}`]);
+  });
+
+  test("passes on the status of bad input", async () => {
+    const outcome = await run(app, [shardlab, "demo", "--port", "many"]);
+    expect(outcome).toMatchObject({ code: 2, stderr: expect.stringContaining('--port is "many"') });
+  });
+
+  test.runIf(Deno.build.os === "linux")("names the driver to install", async () => {
+    // Deno is held to Vulkan, and Vulkan is given no driver.
+    const env = { DENO_WEBGPU_BACKEND: "vulkan", VK_ICD_FILENAMES: "/nonexistent", VK_DRIVER_FILES: "/nonexistent" };
+    const outcome = await run(app, [shardlab, "train", "trainer.steps=1"], env);
+    expect(outcome).toMatchObject({ code: 1, stderr: expect.stringContaining("apt-get install mesa-vulkan-drivers") });
+  });
+
+  test("serves the lab and nothing else, and says when its port is taken", async () => {
+    const url = await serve([shardlab, "demo", "--port", "0"]);
+    const script = (await (await fetch(url)).text()).match(/src="([^"]+\.js)"/)?.[1];
+    const answerTo = (path: string): Promise<Response> => fetch(url + path, { method: "HEAD" });
+    expect((await answerTo(`${script}`)).headers.get("content-type")).toContain("javascript");
+    for (const path of ["..%2findex.js", "..%2f..%2fpackage.json", "%"])
+      expect((await answerTo(path)).status).toBe(404);
+
+    const second = await run(app, [shardlab, "demo", "--port", new URL(url).port]);
+    expect(second).toMatchObject({ code: 1, stderr: expect.stringMatching(/Port \d+ is in use.*--port/) });
+  });
+});
+
+describe("the README's examples", () => {
+  beforeAll(() => {
+    writeFileSync(join(app, "train.ts"), readmeExample("ts"));
+    writeFileSync(join(app, "main.js"), readmeExample("js"));
+    const head = '<!doctype html><link rel="icon" href="data:,">';
+    writeFileSync(join(app, "index.html"), `${head}<body><script type="module" src="/main.js"></script></body>`);
+  });
+
+  test("have types", async () => {
+    writeFileSync(
+      join(app, "wrong.ts"),
+      'import { Trainer } from "shardlab";\n// @ts-expect-error\nTrainer.open(1);\n',
+    );
+    const flags = ["--noEmit", "--strict", "--module", "nodenext", "--target", "esnext"];
+    await output(app, [join(repository, "node_modules/.bin/tsc"), ...flags, "train.ts", "wrong.ts"]);
+  });
+
+  test("train in Deno", async () => {
+    expect(await output(app, ["npx", "--no", "deno", "run", "-A", "train.ts"])).toMatch(LAST_STEP);
+  });
+
+  test.each(["dev", "preview"])("train in a browser, under vite %s", async (mode) => {
+    if (mode === "preview") await output(app, [binOf("vite"), "build"]);
+    const url = await serve([binOf("vite"), mode, "--host", "127.0.0.1", "--port", "0"]);
+    const browser = await launchBrowser();
+    onTestFinished(() => browser.close());
+    const page = await browser.newPage();
+    const failed = new Promise((_, reject) => page.on("pageerror", reject));
+    const sampled = () => document.querySelector("pre")?.textContent?.includes("\nThe ");
+    await Promise.race([
+      failed,
+      page.goto(url).then(() => page.waitForFunction(sampled, { timeout: 0, polling: 200 })),
+    ]);
+    expect(await page.$eval("pre", (log) => log.textContent)).toMatch(LAST_STEP);
+  });
+});
