@@ -47,7 +47,7 @@ const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"];
 for (const signal of SIGNALS) process.on(signal, () => process.platform === "win32" || deno.kill(signal));
 
 // npx passes SIGTERM only to the shell that it starts us in, and dash dies of it without passing it on.
-if (process.env.npm_lifecycle_event === "npx" && /^"?shardlab\b/.test(process.env.npm_lifecycle_script ?? "")) {
+if (process.env.npm_lifecycle_event === "npx" && /^["']?shardlab\b/.test(process.env.npm_lifecycle_script ?? "")) {
   const shell = process.ppid;
   // `killed` means that Deno has had a signal already, and a second would cut its checkpoint short.
   setInterval(() => process.ppid === shell || deno.killed || deno.kill("SIGTERM"), 200).unref();
