@@ -25,7 +25,7 @@ export class OpfsStore implements Store {
 
   async read(path: string, range?: ByteRange): Promise<Uint8Array> {
     const handle = await this.file(path).catch(unlessAbsent);
-    if (!handle) throw (await this.stat(path)) ? isAFolder(path) : missingFile(path);
+    if (!handle) throw (await this.obstacleAt(path)) ?? missingFile(path);
     const file = await handle.getFile();
     if (range) checkRange(path, range, file.size);
     return new Uint8Array(await (range ? file.slice(range.start, range.start + range.length) : file).arrayBuffer());
@@ -53,7 +53,7 @@ export class OpfsStore implements Store {
   }
 
   async list(path: string): Promise<string[]> {
-    if ((await this.stat(path))?.kind === "file") throw notAFolder(path);
+    if (await this.passesThroughFile(namesIn(path))) throw notAFolder(path);
     const folder = await this.folder(namesIn(path)).catch(unlessAbsent);
     const names = folder ? await Array.fromAsync(folder.keys()) : [];
     return names.filter((name) => !name.endsWith(".crswap")).sort(); // Chromium's writes under way.
@@ -79,7 +79,20 @@ export class OpfsStore implements Store {
   private async create(path: string): Promise<FileSystemFileHandle> {
     const file = await this.file(path, true).catch(unlessAbsent);
     if (file) return file;
-    throw (await this.stat(path)) ? isAFolder(path) : notAFolder(path);
+    throw (await this.obstacleAt(path)) ?? missingFile(path);
+  }
+
+  /** Why no file can be at this path, if none can. */
+  private async obstacleAt(path: string): Promise<Error | undefined> {
+    if (await this.passesThroughFile(namesIn(path).slice(0, -1))) return notAFolder(path);
+    return (await this.stat(path)) && isAFolder(path);
+  }
+
+  private passesThroughFile(names: readonly string[]): Promise<boolean> {
+    return this.folder(names).then(
+      () => false,
+      (error: DOMException) => error.name === "TypeMismatchError",
+    );
   }
 }
 

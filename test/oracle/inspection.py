@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 FOLDER = Path(__file__).parent.parent / "fixtures" / "mixtral"
 TOKENS = [3, 14, 15, 9, 2, 6]
 
-model = AutoModelForCausalLM.from_pretrained(FOLDER, attn_implementation="eager")
+model = AutoModelForCausalLM.from_pretrained(FOLDER, attn_implementation="eager", experts_implementation="eager")
 with torch.no_grad():
     result = model(torch.tensor([TOKENS]), output_attentions=True, output_router_logits=True)
 

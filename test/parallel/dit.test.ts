@@ -30,7 +30,7 @@ const PACKED = {
   "data.packing": true,
   "data.seqLength": 72,
   "data.globalBatch": 4,
-  "data.split": "1,0,999",
+  "data.split": "1,0,199",
 };
 
 const MODELS = {
@@ -56,12 +56,14 @@ function measure(overrides, batchOf = ({ batch }) => batch) {
   });
 }
 
-function expectSame(title, actual, expected) {
+/** By default, so many targets that every row of the batch has some. */
+function expectSame(title, actual, expected, leastTargets = 3 * 72) {
   const errors = [
     worstGradientError(actual.gradients, expected.gradients),
     relativeError([actual.loss], [expected.loss]),
   ];
   if (process.env.SHARDLAB_DEBUG) console.log(title, errors);
+  expect(expected.targets).toBeGreaterThan(leastTargets);
   expect(actual.targets).toBe(expected.targets);
   expect(Math.max(...errors)).toBeLessThan(TOLERANCE);
 }
@@ -87,10 +89,10 @@ test.concurrent.each(Object.keys(MODELS))("a pack of %s is its samples run apart
   const everything = ({ data }) => data.train.batch(firstVisits(data.train.size));
   const sizes = [];
   const run = (overrides) =>
-    measure({ ...MODELS[name], "data.globalBatch": 12, ...overrides }, (probe) => {
+    measure({ ...MODELS[name], "data.globalBatch": 12, "data.split": "1,0,999", ...overrides }, (probe) => {
       sizes.push(probe.data.train.size);
       return everything(probe);
     });
-  expectSame(`pack ${name}`, await run({}), await run({ "data.packSamples": 1 }));
+  expectSame(`pack ${name}`, await run({}), await run({ "data.packSamples": 1 }), 72);
   expect(sizes[0]).toBeLessThan(sizes[1] / 2);
 });

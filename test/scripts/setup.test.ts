@@ -44,7 +44,7 @@ function setUp(parts: string[], env: Record<string, string> = {}) {
 
 describe.runIf(process.platform === "linux")("set-up", () => {
   test("is silent when nothing is missing", () => {
-    standIn("npm", "apt-get", "chromium");
+    standIn("npm", "apt-get", "chromium", "firefox");
     expect(setUp(["packages", "browser"])).toEqual({ status: 0, stderr: "" });
   });
 
