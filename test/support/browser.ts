@@ -83,6 +83,6 @@ async function buildForProduction(entry: string, outDir: string): Promise<void> 
       build: { outDir, rolldownOptions: { input: entry } },
     });
   } finally {
-    process.env.NODE_ENV = testEnv;
+    process.env.NODE_ENV = testEnv ?? "";
   }
 }
