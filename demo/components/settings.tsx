@@ -1,5 +1,6 @@
 import { useSignal } from "@preact/signals";
 import { type ComponentChildren, Fragment, type VNode } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { change, settingsOf } from "../experiment/address.ts";
 import { applicable, type Control, unmetBy } from "../experiment/control.ts";
 import { CONTROLS, type View } from "../experiment/experiments.ts";
@@ -53,9 +54,14 @@ export function Field({ view, name, placeholder }: { view: View; name: string; p
     field.setCustomValidity(wanted ? `This must be ${wanted}.` : "");
     if (field.reportValidity()) change(view, { [name]: field.value });
   };
+  // A number is taken only once it is whole, so a redraw must leave what is being typed alone.
+  const number = useRef<HTMLInputElement>(null);
+  useLayoutEffect(() => {
+    if (number.current) number.current.value = value;
+    number.current?.setCustomValidity("");
+  }, [value]);
   let field: VNode;
-  if ("min" in allows)
-    field = <input type="number" name={name} {...allows} defaultValue={value} key={value} onChange={set} />;
+  if ("min" in allows) field = <input type="number" name={name} {...allows} ref={number} onChange={set} />;
   else if (Array.isArray(allows)) {
     field = (
       <select name={name} value={value} onChange={set}>

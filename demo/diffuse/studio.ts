@@ -1,5 +1,5 @@
 /** What the DiT has drawn: a grid as it trains, and the visitor's own prompts. */
-import { effect, signal } from "@preact/signals";
+import { computed, effect, signal } from "@preact/signals";
 import { Pacer } from "../engine/pacer.ts";
 import { settingsOf } from "../experiment/address.ts";
 import type { Drawing } from "../runs/live-run.ts";
@@ -36,8 +36,9 @@ export class Studio {
   private pacer = new Pacer(MIN_PAUSE_MS);
 
   constructor(private readonly session: Session) {
+    const folder = computed(() => session.record.value?.folder);
     effect(() => {
-      void session.record.value;
+      void folder.value;
       [this.grids.value, this.requests.value, this.pacer] = [[], [], new Pacer(MIN_PAUSE_MS)];
     });
     session.onProgress = (isResting) => {

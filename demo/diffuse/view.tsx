@@ -74,7 +74,7 @@ function Grid(): VNode {
           </label>
         </>
       ) : (
-        <Pending>The model's drawings will appear here, and sharpen as it trains.</Pending>
+        <Pending>While the model trains, its drawings appear here and sharpen.</Pending>
       )}
     </Panel>
   );

@@ -28,6 +28,7 @@ export function isChosen(name: View): boolean {
 }
 
 export function change(name: View, changes: Settings): void {
+  addressProblem.value = undefined;
   chosen.value = { ...chosen.value, [name]: { ...settingsOf(name), ...changes } };
 }
 

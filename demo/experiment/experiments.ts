@@ -122,6 +122,7 @@ export function wordsOf({ recipe, overrides }: RunSpec): string[] {
 
 /** The textbook pipeline. */
 export const PIPELINE_PRESET: Settings = {
+  recipe: "mini-llama",
   "model.layers": "8",
   "parallel.tp": "1",
   "parallel.pp": "4",

@@ -12,6 +12,7 @@ export interface Lesson {
 }
 
 const ONE_RANK = {
+  recipe: "mini-llama",
   "parallel.tp": "1",
   "parallel.pp": "1",
   microBatches: "1",

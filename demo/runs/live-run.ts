@@ -12,7 +12,7 @@ import {
 } from "../../src/index.ts";
 import { Pacer } from "../engine/pacer.ts";
 import type { RunSpec } from "../experiment/experiments.ts";
-import { labStore, type RunRecord, textPathOf, withRunLock, writeRecord } from "./shelf.ts";
+import { labStore, type RunRecord, readHistory, textPathOf, withRunLock, writeRecord } from "./shelf.ts";
 
 export interface Opening {
   record: RunRecord;
@@ -23,8 +23,6 @@ export interface Opening {
 export interface Setup {
   adapter: Trainer["adapter"];
   parameters: number;
-  /** Those done, as of the checkpoint that it resumed from. */
-  step: number;
   warnings: readonly string[];
   /** Those that a DiT knows. */
   words: string;
@@ -48,7 +46,7 @@ export class LiveRun {
   private pauser = new AbortController();
   private readonly saves = new Pacer(SAVE_EVERY_MS);
 
-  async open({ record, spec, text }: Opening, tuningCache: TuningCache): Promise<Setup> {
+  async open({ record, spec, text }: Opening, tuningCache: TuningCache): Promise<Setup & { history: StepMetrics[] }> {
     await holdLock(record);
     const store = await labStore;
     await writeRecord(record);
@@ -66,8 +64,14 @@ export class LiveRun {
       out: `${record.folder}/run`,
       tuningCache,
     });
-    const { adapter, parameters, step, warnings, recipe } = this.trainer;
-    return { adapter, parameters, step, warnings, words: String(recipe.model.words ?? "") };
+    const { adapter, parameters, warnings, recipe } = this.trainer;
+    return {
+      adapter,
+      parameters,
+      warnings,
+      words: String(recipe.model.words ?? ""),
+      history: await readHistory(record.folder),
+    };
   }
 
   /** Until it is paused or finished, or has taken `steps`. */
@@ -86,6 +90,12 @@ export class LiveRun {
 
   pause(): void {
     this.pauser.abort();
+  }
+
+  /** Pauses, and waits until the run is saved. */
+  settle(): Promise<void> {
+    this.pause();
+    return this.trainer.run({ steps: 0 });
   }
 
   async write(prompt: string, tokens: number, seed: number): Promise<{ step: number; text: string }> {
@@ -108,7 +118,8 @@ export class LiveRun {
   }
 
   /** The model as a Hugging Face folder. Training must be paused, or it might delete the checkpoint that is being read. */
-  async zip(name: string): Promise<Uint8Array> {
+  async zip(model: string): Promise<{ name: string; bytes: Uint8Array }> {
+    const name = `${model}-step-${this.trainer.step}`;
     const [store, folder] = [await labStore, `${this.folder}/export`];
     const { zipSync } = await import("fflate");
     await store.remove(folder);
@@ -116,7 +127,7 @@ export class LiveRun {
     const files: Record<string, Uint8Array> = {};
     for (const file of await store.list(folder)) files[file] = await store.read(`${folder}/${file}`);
     await store.remove(folder);
-    return zipSync({ [name]: files }, { level: 0 });
+    return { name: `${name}.zip`, bytes: zipSync({ [name]: files }, { level: 0 }) };
   }
 }
 

@@ -2,15 +2,16 @@
 import { batch, computed, effect, type ReadonlySignal, signal, untracked } from "@preact/signals";
 import { proxy, type Remote } from "comlink";
 import type { StepMetrics } from "../../src/index.ts";
-import { claimAdapter, Ended, Engine, tuningCache } from "../engine/engine.ts";
+import { count } from "../components/format.ts";
+import { claimAdapter, Ended } from "../engine/engine.ts";
 import type { TrainingApi } from "../engine/training-worker.ts";
-import { startTrainingWorker } from "../engine/workers.ts";
 import { change, initialSettings, isChosen, settingsOf } from "../experiment/address.ts";
 import type { Settings } from "../experiment/control.ts";
 import { type RunSpec, runSpecOf, type View } from "../experiment/experiments.ts";
 import { recall, remember } from "../shell/preferences.ts";
 import { isBadInput, messageOf, type Problem, problemOf } from "../shell/problem.ts";
 import type { Setup } from "./live-run.ts";
+import { ModelHolder } from "./model-holder.ts";
 import { deleteRun, type KeptRun, labStore, listRuns, newRecord, type RunRecord, textPathOf } from "./shelf.ts";
 
 export type Phase = "idle" | "preparing" | "training" | "pausing" | "paused" | "finished" | "failed";
@@ -27,7 +28,6 @@ export class Session {
   readonly phase = signal<Phase>("idle");
   readonly record = signal<RunRecord | undefined>(undefined);
   readonly history = signal<readonly StepMetrics[]>([]);
-  readonly setup = signal<Setup | undefined>(undefined);
   readonly text = signal<OwnText | undefined>(undefined);
   readonly problem = signal<Problem | undefined>(undefined);
   /** What has happened that the visitor did not ask for. */
@@ -40,13 +40,16 @@ export class Session {
   /** Hears of new steps, and with `isResting` that no more are coming. */
   onProgress: (isResting: boolean) => void = () => {};
 
-  private engine: { handle: Engine<TrainingApi>; opened: Promise<void> } | undefined;
+  private readonly model = new ModelHolder((history) => this.adopt(history));
+  readonly setup: ReadonlySignal<Setup | undefined> = this.model.setup;
   private playing: Promise<void> = Promise.resolve();
+  /** The run that a change of settings set aside. It returns if they are changed back. */
+  private displaced: KeptRun | undefined;
 
   constructor(readonly view: View) {
     effect(() => {
-      const [settings, record] = [settingsOf(view), this.record.value];
-      if (record && !this.isSameRun(record.settings, settings)) untracked(() => this.reset());
+      const settings = settingsOf(view);
+      untracked(() => this.follow(settings));
     });
     this.restore();
   }
@@ -65,11 +68,9 @@ export class Session {
   play(steps?: number): void {
     if (this.isRunning.value || this.phase.value === "finished") return;
     claimAdapter(this);
-    batch(() => {
-      change(this.view, {}); // So that the address has all the settings.
-      if (!this.record.value) this.show(newRecord(this.view, settingsOf(this.view), this.text.value?.name), []);
-      [this.problem.value, this.news.value] = [undefined, ""];
-    });
+    change(this.view, {}); // So that the address has all the settings.
+    if (!this.record.value) this.show(newRecord(this.view, settingsOf(this.view), this.text.value?.name), []);
+    [this.problem.value, this.news.value] = [undefined, ""];
     this.playing = this.train(steps, MAX_RECOVERIES);
   }
 
@@ -77,7 +78,7 @@ export class Session {
   pause(): Promise<void> {
     if (this.isRunning.value) {
       this.phase.value = "pausing";
-      this.engine?.handle.call((run) => run.pause()).catch(() => {});
+      this.model.pause();
     }
     return this.playing;
   }
@@ -87,11 +88,11 @@ export class Session {
   }
 
   /** Sets the run aside. It stays among the kept ones, unless it never took a step. */
-  reset(): void {
+  async reset(): Promise<void> {
     const [record, isEmpty] = [this.record.value, this.history.value.length === 0];
-    this.show(undefined, []);
-    const tidied = record && isEmpty ? deleteRun(record).catch(() => false) : Promise.resolve();
-    tidied.then(() => this.refreshKept());
+    await this.show(undefined, []);
+    if (record && isEmpty) await deleteRun(record).catch(() => false);
+    await this.refreshKept();
   }
 
   useText(text: OwnText | undefined): void {
@@ -100,17 +101,18 @@ export class Session {
   }
 
   /** Shows a kept run. Its model is not loaded until it is asked for something. */
-  async reopen(run: KeptRun): Promise<void> {
-    const { textName: name, history, ...record } = run;
-    const text = name ? { name, bytes: await (await labStore).read(textPathOf(run)) } : undefined;
+  async reopen({ history, ...record }: KeptRun, settings = record.settings): Promise<void> {
+    const name = record.textName;
+    const text = name ? { name, bytes: await (await labStore).read(textPathOf(record)) } : undefined;
     batch(() => {
       this.useText(text);
-      change(this.view, { ...initialSettings(this.view), ...run.settings });
-      this.show({ ...record, textName: name }, history);
+      change(this.view, { ...initialSettings(this.view), ...settings });
+      this.show({ ...record, settings }, history);
     });
   }
 
   async forget(run: KeptRun): Promise<void> {
+    if (this.displaced?.folder === run.folder) this.displaced = undefined;
     if (!(await deleteRun(run)))
       this.problem.value = { title: "That run is open in another tab", advice: "Close it there first." };
     await this.refreshKept();
@@ -119,16 +121,17 @@ export class Session {
   /** Asks something of the model, loading it if need be. Undefined if that fails, and then `problem` says why. */
   async ask<T>(request: (run: Remote<TrainingApi>) => Promise<T>): Promise<T | undefined> {
     try {
-      return await (await this.opened()).call(request);
+      return await this.call(request);
     } catch (error) {
       // While it runs, the training hears of the same failure and deals with it.
       if (error instanceof Ended || (this.isRunning.value && !isBadInput(error))) return undefined;
-      if (!isBadInput(error) || !this.setup.value) this.endEngine();
-      this.problem.value = problemOf(error);
+      if (!isBadInput(error) || !this.setup.value) this.model.drop();
+      this.report(error);
     }
   }
 
   private async train(steps: number | undefined, recoveries: number): Promise<void> {
+    const record = this.record.value;
     let hasAdvanced = false;
     const onSteps = proxy((metrics: StepMetrics[]): void => {
       if (record !== this.record.value) return;
@@ -137,63 +140,82 @@ export class Session {
       if (this.phase.value === "preparing") this.phase.value = "training";
       this.onProgress(false);
     });
-    const record = this.record.value;
     const isPausing = (): boolean => this.phase.value === "pausing";
     if (!isPausing()) this.phase.value = this.setup.value ? "training" : "preparing";
     try {
-      const engine = await this.opened();
-      if (!isPausing()) await engine.call((run) => run.play(steps, onSteps));
+      await this.call(async (run) => isPausing() || run.play(steps, onSteps));
       this.rest();
       this.onProgress(true);
     } catch (error) {
       if (error instanceof Ended) return;
-      this.endEngine();
+      this.model.drop();
       const left = hasAdvanced ? MAX_RECOVERIES : recoveries;
       if (left > 0 && /device.* lost/i.test(messageOf(error))) {
-        this.news.value = "The GPU device was lost, so the run went back to its last checkpoint on a new one.";
+        this.news.value = "The GPU device was lost, so the run has moved to a new one.";
         return this.train(steps, left - 1);
       }
-      [this.problem.value, this.phase.value] = [problemOf(error), "failed"];
+      this.report(error);
+      this.phase.value = "failed";
     }
   }
 
-  private async opened(): Promise<Engine<TrainingApi>> {
+  private call<T>(request: (run: Remote<TrainingApi>) => Promise<T>): Promise<T> {
     const record = this.record.value;
-    if (!record) throw new Ended();
-    if (!this.engine) {
-      const handle = new Engine<TrainingApi>(startTrainingWorker());
-      const opening = { record, spec: this.spec, text: this.text.value?.bytes };
-      const opened = handle
-        .call((run) => run.open(opening, tuningCache()))
-        .then((setup) => {
-          // The steps after the last checkpoint will be taken again.
-          [this.setup.value, this.history.value] = [setup, this.history.value.slice(0, setup.step)];
-          if (!this.isRunning.value) this.rest();
-        });
-      this.engine = { handle, opened };
-    }
-    const { handle, opened } = this.engine;
-    await opened;
-    return handle;
+    if (!record) return Promise.reject(new Ended());
+    return this.model.call({ record, spec: this.spec, text: this.text.value?.bytes }, request);
   }
 
-  private endEngine(): void {
-    this.engine?.handle.end();
-    [this.engine, this.setup.value] = [undefined, undefined];
+  /** What is stored has the last word: steps after the last checkpoint are gone, and another tab may have added some. */
+  private adopt(history: StepMetrics[]): void {
+    if (history.length < this.history.value.length) {
+      this.news.value += ` It was last saved at step ${count(history.length)}, so it goes on from there.`;
+    }
+    this.history.value = history;
+    if (!this.isRunning.value) this.rest();
+  }
+
+  /** A run may be given more steps. Any other change makes it another run. */
+  private follow(settings: Settings): void {
+    const [record, history, { displaced }] = [this.record.value, [...this.history.value], this];
+    if (!record) {
+      if (displaced && this.suits(displaced, settings)) this.reopen(displaced, settings);
+    } else if (!this.suits({ ...record, history }, settings)) {
+      this.reset();
+      if (history.length === 0) return;
+      this.displaced = { ...record, history };
+      this.news.value = "The settings have changed, so that run is now under Earlier runs.";
+    } else if (record.settings["trainer.steps"] !== settings["trainer.steps"])
+      this.show({ ...record, settings }, history);
+  }
+
+  private suits({ settings: own, history }: KeptRun, settings: Settings): boolean {
+    const [before, now] = [own, settings].map((some) =>
+      JSON.stringify(runSpecOf(this.view, { ...initialSettings(this.view), ...some, "trainer.steps": "1" })),
+    );
+    return before === now && history.length <= Number(settings["trainer.steps"]);
   }
 
   private rest(): void {
     this.phase.value = this.history.value.length >= this.steps ? "finished" : "paused";
   }
 
-  private show(record: RunRecord | undefined, history: readonly StepMetrics[]): void {
+  private report(error: unknown): void {
+    const { cause, ...problem } = problemOf(error);
+    // The visitor knows a file by its own name, not by where we keep it.
+    this.problem.value = { ...problem, cause: cause?.replaceAll(`${this.record.value?.folder}/data/`, "") };
+  }
+
+  /** Settles when the run that was on show has been saved and let go of. */
+  private show(record: RunRecord | undefined, history: readonly StepMetrics[]): Promise<void> {
+    const released = this.history.value.length > 0 ? this.model.release() : this.model.drop();
+    this.displaced = undefined;
     batch(() => {
-      this.endEngine();
       [this.record.value, this.history.value, this.problem.value, this.news.value] = [record, history, undefined, ""];
       if (record) this.rest();
       else this.phase.value = "idle";
     });
     remember(`${this.view}-run`, record?.folder ?? "");
+    return released;
   }
 
   /** Brings back the run that was on show before a reload, unless the address asks for another experiment. */
@@ -202,15 +224,10 @@ export class Session {
     const last = this.kept.value.find(({ folder }) => folder === recall(`${this.view}-run`));
     if (!last || this.record.value) return;
     const asked = isChosen(this.view) ? settingsOf(this.view) : last.settings;
-    if (this.isSameRun(last.settings, asked)) await this.reopen({ ...last, settings: asked });
+    if (this.suits(last, asked)) await this.reopen(last, asked);
   }
 
   private async refreshKept(): Promise<void> {
     this.kept.value = await listRuns(this.view);
-  }
-
-  private isSameRun(...both: [Settings, Settings]): boolean {
-    const [a, b] = both.map((settings) => runSpecOf(this.view, { ...initialSettings(this.view), ...settings }));
-    return JSON.stringify(a) === JSON.stringify(b);
   }
 }

@@ -43,16 +43,23 @@ export async function writeRecord({ folder, ...record }: RunRecord): Promise<voi
   await (await labStore).write(`${folder}/experiment.json`, new TextEncoder().encode(json));
 }
 
+async function readText(path: string): Promise<string> {
+  return new TextDecoder().decode(await (await labStore).read(path));
+}
+
+export async function readHistory(folder: string): Promise<StepMetrics[]> {
+  const lines = (await readText(`${folder}/run/metrics.jsonl`)).split("\n").filter(Boolean);
+  return lines.map((line) => JSON.parse(line));
+}
+
 /** Newest first. One that is damaged, has no steps or is of a later format is passed over, and left as it is. */
 export async function listRuns(view: View): Promise<KeptRun[]> {
   const store = await labStore;
-  const readText = async (path: string): Promise<string> => new TextDecoder().decode(await store.read(path));
   const read = async (id: string): Promise<KeptRun[]> => {
     const folder = `${view}/${id}`;
     const { format, settings, textName } = JSON.parse(await readText(`${folder}/experiment.json`));
-    const lines = (await readText(`${folder}/run/metrics.jsonl`)).split("\n").filter(Boolean);
-    if (format !== FORMAT || lines.length === 0) return [];
-    return [{ folder, settings, textName, history: lines.map((line) => JSON.parse(line)) }];
+    const history = await readHistory(folder);
+    return format === FORMAT && history.length > 0 ? [{ folder, settings, textName, history }] : [];
   };
   const runs = await Promise.all((await store.list(view)).reverse().map((id) => read(id).catch(() => [])));
   return runs.flat();

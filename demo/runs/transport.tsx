@@ -1,3 +1,4 @@
+import { useSignal } from "@preact/signals";
 import type { ComponentChildren, VNode } from "preact";
 import { Button } from "../components/button.tsx";
 import { download } from "../components/download.ts";
@@ -22,6 +23,13 @@ export function Transport({ session }: { session: Session }): VNode {
   const { phase, isRunning, history, setup, record, news } = session;
   const step = history.value.length;
   const canGo = !webGpu.obstacle && !isRunning.value && phase.value !== "finished";
+  const isZipping = useSignal(false);
+  const zip = async (): Promise<void> => {
+    if (isZipping.peek()) return;
+    isZipping.value = true;
+    await downloadModel(session);
+    isZipping.value = false;
+  };
   const remarks = [news.value, ...(setup.value?.warnings ?? [])].filter(Boolean);
   return (
     <>
@@ -43,7 +51,7 @@ export function Transport({ session }: { session: Session }): VNode {
             Reset
           </Button>
           <p role="status">{STATUS[phase.value]}</p>
-          <Button kind="quiet" isEnabled={step > 0} onPress={() => downloadModel(session)}>
+          <Button kind="quiet" isEnabled={step > 0 && !isZipping.value} onPress={zip}>
             Download the model
           </Button>
         </div>
@@ -94,8 +102,7 @@ function timeLeft({ history: { value: history }, steps }: Session): string {
 async function downloadModel(session: Session): Promise<void> {
   const wasRunning = session.isRunning.value;
   await session.pause();
-  const name = `${session.spec.recipe}-step-${session.history.value.length}`;
-  const zip = await session.ask((run) => run.zip(name));
-  if (zip) download(`${name}.zip`, zip.slice(), "application/zip");
+  const zip = await session.ask((run) => run.zip(session.spec.recipe));
+  if (zip) download(zip.name, zip.bytes.slice(), "application/zip");
   if (zip && wasRunning) session.play();
 }

@@ -124,7 +124,14 @@ export function Comparison(): VNode | null {
     const most = (kind: Kind): string => bytes(Math.max(...ranks.map((rank) => byKind(rank)[kind])));
     const sent = sharded.length > 0 ? bytes(sharded[0].bytesSent ?? 0) : UNKNOWN;
     const name = command.replace(/ trainer\.steps=\d+/, "").replace(/\w+\.(?=\w+=)/g, "");
-    return [name, most("weights"), most("optimizer"), most("activations"), sent, percent(replay?.bubble)];
+    return [
+      name,
+      most("weights"),
+      most("optimizer"),
+      most("activations"),
+      sent,
+      percent(command.includes("parallel.pp") ? replay?.bubble : undefined),
+    ];
   });
   if (rows.length === 0) return null;
   return (

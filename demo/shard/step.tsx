@@ -32,7 +32,7 @@ export function Step({ ranks, idealBubble }: { ranks: Ranks; idealBubble: number
         ({ rank: own, start, duration }) => own === rank && start <= message.start && message.start < start + duration,
       ),
   );
-  const ideal = idealBubble > 0 ? `; ${percent(idealBubble)} if the stages were equal` : "";
+  const bubble = `The bubble is ${percent(replay?.bubble)} of the working time; ${percent(idealBubble)} if the stages were equal.`;
   return (
     <>
       <Panel
@@ -68,7 +68,7 @@ export function Step({ ranks, idealBubble }: { ranks: Ranks; idealBubble: number
         {replay && (
           <Timeline
             title="Replayed with a device for each rank"
-            note={`The bubble is ${percent(replay.bubble)} of the working time${ideal}.`}
+            note={idealBubble > 0 ? bubble : ""}
             events={replay.events}
             ranks={ranks.length}
           />

@@ -13,8 +13,8 @@ import { webGpu } from "./webgpu.ts";
 const PAGES: Record<View, { label: string; title: string; lead: string; Body: FunctionComponent }> = {
   train: {
     label: "Train",
-    title: "Train a Mixtral in this tab",
-    lead: "A small mixture of experts starts from random weights and learns Moby-Dick, byte by byte, on your own machine.",
+    title: "Train a language model in this tab",
+    lead: "A small Mixtral or Llama starts from random weights and learns a text byte by byte, on WebGPU kernels that run on your own machine.",
     Body: Train,
   },
   shard: {

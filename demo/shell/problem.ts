@@ -17,6 +17,12 @@ export function isBadInput(error: unknown): boolean {
 
 export function problemOf(error: unknown): Problem {
   const cause = messageOf(error);
+  if (error instanceof Error && error.name === "QuotaExceededError") {
+    return {
+      title: "This browser has no room to save the run",
+      advice: "Delete some earlier runs, or free some disk space, and try again.",
+    };
+  }
   if (isBadInput(error)) return { title: "That cannot work", cause };
   return {
     title: "The run failed",

@@ -8,7 +8,7 @@ import { messageOf } from "../shell/problem.ts";
 
 const MAX_BYTES = 32 * 2 ** 20;
 
-/** A file can be dropped anywhere on the page, since a browser would otherwise leave the page to show it. */
+/** A file can be dropped anywhere on the page. */
 export function OwnText({ session }: { session: Session }): VNode {
   const isHovering = useSignal(false);
   const text = session.text.value;
@@ -28,7 +28,6 @@ export function OwnText({ session }: { session: Session }): VNode {
     const listening = new AbortController();
     const onDrag = (event: DragEvent): void => {
       if (!event.dataTransfer?.types.includes("Files")) return;
-      event.preventDefault();
       isHovering.value = event.type === "dragover";
       if (event.type === "drop") take(event.dataTransfer.files[0]);
     };

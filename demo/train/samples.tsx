@@ -39,7 +39,11 @@ export function Samples({ session, watcher }: Watched): VNode {
           ))}
         </ol>
       ) : (
-        <Pending>The model will continue your prompt. Expect noise, then letters, then words.</Pending>
+        <Pending>
+          {session.phase.value === "idle" || session.isRunning.value
+            ? "The model will continue your prompt. Expect noise, then letters, then words."
+            : "Press Write to hear from this model."}
+        </Pending>
       )}
     </Panel>
   );

@@ -1,5 +1,5 @@
 /** Asks the model, as often as the adapter can afford, what it writes and how it reads. */
-import { effect, signal } from "@preact/signals";
+import { computed, effect, signal } from "@preact/signals";
 import type { Inspection } from "../../src/index.ts";
 import { Pacer } from "../engine/pacer.ts";
 import { settingsOf } from "../experiment/address.ts";
@@ -24,8 +24,9 @@ export class TextWatcher {
   private pacer = new Pacer(MIN_PAUSE_MS);
 
   constructor(private readonly session: Session) {
+    const folder = computed(() => session.record.value?.folder);
     effect(() => {
-      void session.record.value;
+      void folder.value;
       [this.samples.value, this.inspection.value, this.pacer] = [[], undefined, new Pacer(MIN_PAUSE_MS)];
     });
     session.onProgress = (isResting) => {

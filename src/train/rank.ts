@@ -123,7 +123,7 @@ export class Rank {
     const gpu = await Gpu.open("largest");
     try {
       const rank = new Rank(gpu, setup, lines);
-      await gpu.check();
+      await rank.status.compiling(gpu.created.pipelines, () => gpu.check());
       return rank;
     } catch (error) {
       await gpu.close();

@@ -13,8 +13,8 @@ interface Status {
 }
 
 const TICK_MS = 250;
-/** Generous bounds. Starting covers loading the code, tracing the model and, in browsers, compiling. */
-const START_SECONDS = { base: 30, perRank: 5 };
+/** Generous bounds. Starting covers loading the code and tracing the model. */
+const START_SECONDS = 15;
 const COMPILE_SECONDS = 2;
 
 /** The rank's side. */
@@ -34,6 +34,11 @@ export class StatusReporter {
     mailbox.listeners.add({
       receive: (peer, _, message) => this.during({ seconds: 0, waitsFor: peer }, () => message),
     });
+  }
+
+  /** Browsers compile every kernel before the first step, and all the ranks' kernels share a few cores. */
+  compiling(pipelines: number, wait: () => Promise<void>): Promise<void> {
+    return this.during({ seconds: COMPILE_SECONDS * pipelines }, wait);
   }
 
   reporting(turns: TurnTaking): TurnTaking {
@@ -62,7 +67,7 @@ export class Watchdog {
   connect(): MessagePort {
     const { port1, port2 } = new MessageChannel();
     const rank = this.statuses.length;
-    this.statuses.push({ seconds: START_SECONDS.perRank + (rank === 0 ? START_SECONDS.base : 0) });
+    this.statuses.push({ seconds: START_SECONDS });
     port1.onmessage = ({ data }: MessageEvent<Status>) => {
       this.statuses[rank] = data;
       this.silentTicks = 0;

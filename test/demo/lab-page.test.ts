@@ -100,7 +100,7 @@ describe("Train", () => {
     await drop("empty.txt", " ");
     await lab.until(".drop", "empty.txt");
     await lab.press("Train", "Run");
-    await lab.until("[role=alert]", "empty.txt is empty");
+    await lab.until(".cause", /^empty.txt is empty/);
     await drop(`${MARKUP}.txt`, TEXT);
     await lab.until(".drop", MARKUP);
     await lab.runToEnd("Train");
@@ -108,6 +108,15 @@ describe("Train", () => {
     await lab.page.reload();
     await lab.until(".drop", MARKUP);
     expect([await lab.step(), await lab.page.$("img")]).toEqual([2, null]);
+
+    // Another rate is another run, until it is changed back; more steps are the same run.
+    await lab.page.select('[name="optim.lr"]', "0.02");
+    await lab.until(".remark", "Earlier runs");
+    await lab.page.select('[name="optim.lr"]', "0.006");
+    await lab.until("[role=status]", "Finished");
+    const steps = await lab.page.$('[name="trainer.steps"]');
+    for (const _ of [1, 2]) await steps.press("ArrowUp");
+    await lab.until(".facts", "2 of 4");
   });
 
   test("twenty starts and resets leave no worker and no file", async () => {

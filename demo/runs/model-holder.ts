@@ -1,0 +1,69 @@
+/** The worker that holds one run's model. It is started when it is first needed. */
+import { signal } from "@preact/signals";
+import type { Remote } from "comlink";
+import type { StepMetrics } from "../../src/index.ts";
+import { Ended, Engine, tuningCache } from "../engine/engine.ts";
+import type { TrainingApi } from "../engine/training-worker.ts";
+import { startTrainingWorker } from "../engine/workers.ts";
+import type { Opening, Setup } from "./live-run.ts";
+
+/** How long a worker gets to finish what it is doing and save, before it is ended anyway. */
+const SAVING_MS = 15_000;
+
+export class ModelHolder {
+  /** Known once the model is on the GPU. */
+  readonly setup = signal<Setup | undefined>(undefined);
+  private held: { engine: Engine<TrainingApi>; opened: Promise<void> } | undefined;
+  private releasing: Promise<void> = Promise.resolve();
+
+  /** `onOpen` hears of the steps that the model has taken, each time that it is loaded. */
+  constructor(private readonly onOpen: (history: StepMetrics[]) => void) {}
+
+  /** It rejects with `Ended` if the model is let go of meanwhile. */
+  async call<T>(opening: Opening, request: (run: Remote<TrainingApi>) => Promise<T>): Promise<T> {
+    this.held ??= this.open(opening);
+    const { held } = this;
+    const unlessEnded = async <Value>(pending: Promise<Value>): Promise<Value> => {
+      await Promise.allSettled([pending]);
+      if (held !== this.held) throw new Ended();
+      return pending;
+    };
+    await unlessEnded(held.opened);
+    return unlessEnded(held.engine.call(request));
+  }
+
+  pause(): void {
+    this.held?.engine.call((run) => run.pause()).catch(() => {});
+  }
+
+  /** Saves the model first. */
+  release(): Promise<void> {
+    const engine = this.setup.value && this.held?.engine;
+    if (!engine) return this.drop();
+    [this.held, this.setup.value] = [undefined, undefined];
+    const deadline = setTimeout(() => engine.end(), SAVING_MS);
+    this.releasing = Promise.allSettled([this.releasing, engine.call((run) => run.settle())]).then(() => {
+      clearTimeout(deadline);
+      engine.end();
+    });
+    return this.releasing;
+  }
+
+  /** Ends the worker at once. It settles when any earlier release has. */
+  drop(): Promise<void> {
+    this.held?.engine.end();
+    [this.held, this.setup.value] = [undefined, undefined];
+    return this.releasing;
+  }
+
+  private open(opening: Opening): NonNullable<ModelHolder["held"]> {
+    const engine = new Engine<TrainingApi>(startTrainingWorker());
+    const opened = this.releasing
+      .then(() => engine.call((run) => run.open(opening, tuningCache())))
+      .then(({ history, ...setup }) => {
+        this.setup.value = setup;
+        this.onOpen(history);
+      });
+    return { engine, opened };
+  }
+}
