@@ -32,7 +32,7 @@ export const LESSONS: readonly Lesson[] = [
     view: "shard",
     setups: { "2 micro-batches": { ...PIPELINE_PRESET, microBatches: "2" }, "8 micro-batches": PIPELINE_PRESET },
     lookFor:
-      "The empty wedges in the replayed timeline, while the pipeline fills and drains. The bubble is (stages − 1) / micro-batches of the working time: about 150% with two, and about 38% with eight.",
+      "The empty wedges in the replayed timeline, while the pipeline fills and drains. With equal stages the bubble is (stages − 1) / micro-batches of the working time: 150% with two, and 38% with eight. Expect a little more, as the last stage also works out the loss.",
   },
   {
     id: "1f1b",
@@ -78,7 +78,7 @@ export const LESSONS: readonly Lesson[] = [
       "With it": { ...MANY_EXPERTS, "model.auxLoss": "0.1" },
     },
     lookFor:
-      "The bands under Experts. Without the balance loss a few experts take nearly everything, because an expert that is picked gets better and is picked again. With it, all eight stay in work.",
+      "The bands under Experts. Without the balance loss a few experts take nearly everything in the later layers, because an expert that is picked gets better and is picked again. With it, all eight stay in work.",
   },
   {
     id: "flash",
