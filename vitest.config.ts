@@ -7,11 +7,14 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 // A software adapter takes seconds to compile one kernel, and shares its cores with the other files.
 const timeoutMs = 240_000;
 
-/** These race a clock, or a run in a page, so they go last, with nothing alongside. */
-const ALONE = ["test/**/*faults.test.ts", "test/demo/*page.test.ts"];
+/** These race a clock, so they go last, with nothing alongside. */
+const ALONE = ["test/**/*faults.test.ts"];
+
+/** These build and install the package. `npm run test:package` runs them, and `npm test` does not. */
+const PACKAGE = ["test/package/*.test.ts"];
 
 /** Started first, so that the short files fill in around them. */
-const LONGEST = ["test/kernels/kernels.test.ts", "test/parallel/gradients.test.ts"];
+const LONGEST = ["test/kernels/kernels.test.ts", "test/parallel/gradients.test.ts", "test/demo/lab-page.test.ts"];
 
 class LongestFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
@@ -36,8 +39,12 @@ export default defineConfig({
     },
     projects: [
       // One file leaves cores idle while it waits for readbacks, or compiles on one thread.
-      { extends: true, test: { name: "together", include: ["test/**/*.test.ts"], exclude: ALONE, maxWorkers: 3 } },
+      {
+        extends: true,
+        test: { name: "together", include: ["test/**/*.test.ts"], exclude: [...ALONE, ...PACKAGE], maxWorkers: 3 },
+      },
       { extends: true, test: { name: "alone", include: ALONE, maxWorkers: 1, sequence: { groupOrder: 1 } } },
+      { extends: true, test: { name: "package", include: PACKAGE, maxWorkers: 1, sequence: { groupOrder: 2 } } },
     ],
   },
 });

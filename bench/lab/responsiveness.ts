@@ -34,6 +34,7 @@ try {
       .observe({ type: "longtask" });`);
   console.log(`First point, with no kernel compiled: ${((await trainToFirstPoint(page)) / 1000).toFixed(1)} s`);
   await sleep(WATCH_MS);
+  console.log(`Then, after ${WATCH_MS / 1000} s: step ${await page.$eval(".facts dd", (node) => node.textContent)}`);
   const longTasks = (await page.evaluate("longTasks")) as number[];
   console.log(`Tasks of over 50 ms, from the click to ${WATCH_MS / 1000} s later: ${longTasks.join(", ") || "none"}`);
 

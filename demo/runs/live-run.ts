@@ -62,6 +62,7 @@ export class LiveRun {
       overrides,
       store,
       out: `${record.folder}/run`,
+      quickStart: true,
       tuningCache,
     });
     const { adapter, parameters, warnings, recipe } = this.trainer;

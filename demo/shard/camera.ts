@@ -18,9 +18,9 @@ const FIELD_OF_VIEW = 0.25;
 export function centresOf(ranks: Ranks): Point[] {
   const tensorRanks = 1 + Math.max(...ranks.map(({ place }) => place.tp));
   const raw = ranks.map(({ place: { tp, cp, dp, pp } }) => [
-    1.25 * pp,
+    1.9 * pp,
     -0.8 * (tp + cp * (tensorRanks + 0.3)),
-    -1.2 * dp,
+    -1.9 * dp,
   ]);
   const far = raw[raw.length - 1];
   return raw.map((point) => point.map((value, axis) => SPACING * (value - far[axis] / 2)) as Point);

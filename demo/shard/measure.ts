@@ -26,7 +26,7 @@ export async function compareLayouts(
 ): Promise<void> {
   const { recipe } = recipes[spec.recipe];
   const overrides = { ...spec.overrides, "trainer.evalBatches": 1 };
-  const sharded = await Trainer.open(recipe, { overrides, tuningCache });
+  const sharded = await Trainer.open(recipe, { overrides, tuningCache, quickStart: true });
   const found: Measurement = { ranks: sharded.ranks, sharded: [], alone: [] };
   await onUpdate(found);
 
@@ -47,7 +47,7 @@ export async function compareLayouts(
   await sharded.close();
 
   const unsharded = Object.entries(overrides).filter(([key]) => !/^parallel\.|microBatch/.test(key));
-  const twin = await Trainer.open(recipe, { overrides: Object.fromEntries(unsharded), tuningCache });
+  const twin = await Trainer.open(recipe, { overrides: Object.fromEntries(unsharded), tuningCache, quickStart: true });
   await twin.run({ onStep: keeping(found.alone) });
   await twin.close();
 }

@@ -50,7 +50,7 @@ effect(() => {
   void currentKey.value;
   untracked(() => {
     job.giveWay();
-    [selectedRank.value, job.problem.value] = [0, undefined];
+    [selectedRank.value, job.problem.value, job.status.value] = [0, undefined, "Ready."];
   });
 });
 

@@ -7,7 +7,7 @@ const colours = new Map<string, string>();
 
 function apply(choice = recall("theme")): void {
   const isChosen = choice === "light" || choice === "dark";
-  document.documentElement.style.colorScheme = isChosen ? choice : "light dark";
+  document.documentElement.dataset.theme = isChosen ? choice : "system";
   colours.clear();
   isDark.value = isChosen ? choice === "dark" : system.matches;
 }

@@ -82,8 +82,10 @@ test("Ctrl-C saves a checkpoint", async () => {
 });
 
 test("recipes lists what train takes, and a dry run writes nothing", async () => {
-  for (const { name } of await json("recipes")) {
-    expect((await json("train", name, "data.path=text.txt", "--dry-run")).format).toBe(1);
+  for (const { name, recipe } of await json("recipes")) {
+    if (recipe.model.from === null) continue; // It needs a trained model, and test/train/diffusion.test.ts has one.
+    const data = recipe.model.type === "dit" ? [] : ["data.path=text.txt"];
+    expect((await json("train", name, ...data, "--dry-run")).format).toBe(1);
   }
   expect(await store.stat("runs")).toBeUndefined();
 });

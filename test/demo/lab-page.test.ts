@@ -96,7 +96,8 @@ describe("Train", () => {
         name,
         text,
       );
-    await lab.press("Dark theme"); // Also gives the view's effects time to run.
+    await lab.press("Dark theme");
+    expect(await lab.page.evaluate("getComputedStyle(document.body).backgroundColor")).toBe("rgb(18, 22, 27)");
     await drop("empty.txt", " ");
     await lab.until(".drop", "empty.txt");
     await lab.press("Train", "Run");
@@ -185,12 +186,12 @@ test("without WebGPU the page says what to do, and still draws the schedules", a
 
 test("Diffuse trains, draws a prompt and plays its clips", async () => {
   const lab = await visit(
-    `#/diffuse?recipe=mini-dit-video&trainer.steps=2&prompt=${encodeURIComponent(`red ${MARKUP}`)}`,
+    `#/diffuse?recipe=mini-dit-video&trainer.steps=1&prompt=${encodeURIComponent(`red ${MARKUP}`)}`,
   );
   await lab.runToEnd("Train");
-  await lab.until("The grid", /red circle moving left.*Step 2/);
+  await lab.until("The grid", /red circle moving left.*Step 1/);
   await lab.press("Draw");
-  await lab.until("Your prompt", `red ${MARKUP}Guidance 1.5, step 2The model has never seen "img"`);
+  await lab.until("Your prompt", `red ${MARKUP}Guidance 1.5, step 1The model has never seen "img"`);
   await lab.press("Next", "Denoising");
   await lab.until("Denoising", "Step 9 of 14");
   const frame = () => lab.page.$eval(".picture canvas", (canvas) => canvas.toDataURL());

@@ -1,5 +1,4 @@
 // Installs the package from a git URL into an empty folder, and trains with it.
-// npm installs the dev dependencies and builds anew for this, so .ci/run runs it and `npm test` does not.
 import assert from "node:assert/strict";
 import { existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";

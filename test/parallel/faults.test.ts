@@ -1,6 +1,8 @@
 // These give a rank only a second or two to show progress, so vitest.config.ts runs them with nothing alongside.
+
 import { afterEach, expect, test, vi } from "vitest";
 import { Trainer } from "../../src/index.ts";
+import { StatusReporter, Watchdog } from "../../src/train/watchdog.ts";
 import { storeWithText, TINY, train } from "../support/runs.ts";
 import { layout } from "../support/sharded.ts";
 
@@ -57,4 +59,16 @@ test.each([
 
   const resumed = await train({ store, overrides: { "trainer.steps": 4 }, out: "run" });
   expect(resumed[0].step).toBeGreaterThanOrEqual(3);
+});
+
+test("compiling may outlast the patience, but silence afterwards may not", async () => {
+  const watchdog = new Watchdog(0.5);
+  const reporter = new StatusReporter(watchdog.connect(), {}, { listeners: new Set() });
+  const stalls = [];
+  const stopWatching = watchdog.watch(new Set([0]), (rank) => stalls.push(rank));
+  await reporter.compiling(1, () => new Promise((resolve) => setTimeout(resolve, 1500)));
+  expect(stalls).toEqual([]);
+  await expect.poll(() => stalls, { timeout: 5000 }).toContain(0);
+  stopWatching();
+  watchdog.close();
 });
