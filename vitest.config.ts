@@ -10,11 +10,11 @@ const timeoutMs = 240_000;
 /** These race a clock, so they go last, with nothing alongside. */
 const ALONE = ["test/**/*faults.test.ts"];
 
-/** These build and install the package. `npm run test:package` runs them, and `npm test` does not. */
-const PACKAGE = ["test/package/*.test.ts"];
+/** Whole runs in the lab, and the installed package. `npm run test:long` runs them, so that `npm test` stays short. */
+const LONG = ["test/**/*.long.test.ts", "test/package/*.test.ts"];
 
 /** Started first, so that the short files fill in around them. */
-const LONGEST = ["test/kernels/kernels.test.ts", "test/parallel/gradients.test.ts", "test/demo/lab-page.test.ts"];
+const LONGEST = ["test/kernels/kernels.test.ts", "test/parallel/gradients.test.ts"];
 
 class LongestFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
@@ -41,10 +41,10 @@ export default defineConfig({
       // One file leaves cores idle while it waits for readbacks, or compiles on one thread.
       {
         extends: true,
-        test: { name: "together", include: ["test/**/*.test.ts"], exclude: [...ALONE, ...PACKAGE], maxWorkers: 3 },
+        test: { name: "together", include: ["test/**/*.test.ts"], exclude: [...ALONE, ...LONG], maxWorkers: 3 },
       },
       { extends: true, test: { name: "alone", include: ALONE, maxWorkers: 1, sequence: { groupOrder: 1 } } },
-      { extends: true, test: { name: "package", include: PACKAGE, maxWorkers: 1, sequence: { groupOrder: 2 } } },
+      { extends: true, test: { name: "long", include: LONG, maxWorkers: 1, sequence: { groupOrder: 2 } } },
     ],
   },
 });

@@ -1,173 +1,60 @@
-import { gzipSync, unzipSync } from "fflate";
-import { afterAll, describe, expect, test } from "vitest";
-import { MemoryStore, TrainedModel } from "../../src/index.ts";
-import { launchBrowser, launchFirefox, servePage } from "../support/browser.ts";
+import { gzipSync } from "fflate";
+import { afterAll, expect, test } from "vitest";
+import { launchBrowser, servePage } from "../support/browser.ts";
 import { TEXT } from "../support/runs.ts";
-import { PATIENCE, Visit } from "./visit.ts";
-
-const MARKUP = '<img src=x onerror="alert(1)">';
+import { MARKUP, PATIENCE, Visit } from "./visit.ts";
 
 const [site, browser] = await Promise.all([servePage("demo/index.html"), launchBrowser()]);
 afterAll(() => Promise.all([browser.close(), site.close()]));
 
 const visit = (hash = "", script = "") => Visit.open(browser, site.url + hash, script);
 
-const lossesOf = async ({ page }) =>
-  (await page.$eval(".plot", (plot) => plot.ariaLabel)).match(/\d+\.\d+/g).map(Number);
-
-describe("Train", () => {
-  test("the first load is small, and starts nothing", async () => {
-    const lab = await visit();
-    const urls = await lab.page.evaluate(() => performance.getEntriesByType("resource").map(({ name }) => name));
-    const sizes = await Promise.all(
-      [site.url, ...urls].map(async (url) => gzipSync(await (await fetch(url)).bytes()).length),
-    );
-    const total = sizes.reduce((sum, size) => sum + size);
-    if (process.env.SHARDLAB_DEBUG) console.log(`The first load is ${total} bytes, gzipped.`);
-    expect(total).toBeLessThan(250_000);
-    expect([lab.page.workers(), await lab.page.evaluate("crossOriginIsolated")]).toEqual([[], false]);
-  });
-
-  test("a run pauses, steps, and outlives a hidden tab, a reload and a lost device", async () => {
-    const lab = await visit(`#/train?data.globalBatch=4&prompt=${encodeURIComponent(MARKUP)}`);
-    const { page } = lab;
-    await lab.press("Train", "Run");
-    await lab.untilStep(1);
-    const other = await page.browserContext().newPage();
-    expect(await page.evaluate("document.hidden")).toBe(true);
-    await lab.untilStep((await lab.step()) + 5);
-    await other.close();
-    await page.bringToFront();
-
-    await lab.press("Pause");
-    await lab.until("[role=status]", "Paused");
-    const pausedAt = await lab.step();
-    // By keyboard: the button has kept the focus, and Step comes next.
-    await page.keyboard.press("Tab");
-    await page.keyboard.press("Enter");
-    await lab.until(".samples li:first-child", `Step ${pausedAt + 1}${MARKUP}`);
-    await lab.until("[role=status]", "Paused");
-    expect(await page.$("img")).toBeNull();
-    expect(await lab.text(".expert-row .routed")).toMatch(/^(Call me Ishmael[^|]*\|? ?){4}$/);
-    expect(await lab.text(".command code")).toContain("train mini-mixtral data.globalBatch=4 ");
-    const losses = await lossesOf(lab);
-    expect(losses[1]).toBeLessThan(losses[0] - 0.3);
-    await lab.expectAccessible("train");
-
-    await page.reload();
-    await lab.untilStep(pausedAt + 1);
-    expect([await lab.text("[role=status]"), await lossesOf(lab)]).toEqual(["Paused.", losses]);
-    await lab.untilNoWorkers();
-    await lab.press("Resume");
-    await lab.untilStep(pausedAt + 2);
-    const rank = page.workers().find((worker) => worker.url().includes("rank-worker"));
-    await rank.evaluate(() => {
-      const create = GPUDevice.prototype.createCommandEncoder;
-      GPUDevice.prototype.createCommandEncoder = function () {
-        this.destroy();
-        return create.call(this);
-      };
-    });
-    await lab.until(".remark", "device was lost");
-    await lab.untilStep((await lab.step()) + 1);
-    await lab.press("Pause");
-    await lab.until("[role=status]", "Paused");
-
-    const name = `mini-mixtral-step-${await lab.step()}`;
-    await lab.press("Download the model");
-    const store = new MemoryStore(unzipSync(await lab.downloaded(`${name}.zip`), { filter: (file) => file.size > 0 }));
-    expect((await TrainedModel.open(store, name)).recipe.model).toMatchObject({ type: "mixtral", experts: 4 });
-
-    await lab.press("Reset");
-    await (await page.waitForSelector(".kept input")).click();
-    await lab.until("Loss", /\d\d:\d\d:\d\d \d\.\d\d/);
-    await lab.untilNoWorkers();
-  });
-
-  test("a dropped file is trained on, and its name stays text", async () => {
-    const lab = await visit("#/train?recipe=mini-llama&data.globalBatch=4&trainer.steps=2");
-    const drop = (name, text) =>
-      lab.page.evaluate(
-        (file, content) => {
-          const dataTransfer = new DataTransfer();
-          dataTransfer.items.add(new File([content], file));
-          dispatchEvent(new DragEvent("drop", { dataTransfer }));
-        },
-        name,
-        text,
-      );
-    await lab.press("Dark theme");
-    expect(await lab.page.evaluate("getComputedStyle(document.body).backgroundColor")).toBe("rgb(18, 22, 27)");
-    await drop("empty.txt", " ");
-    await lab.until(".drop", "empty.txt");
-    await lab.press("Train", "Run");
-    await lab.until(".cause", /^empty.txt is empty/);
-    await drop(`${MARKUP}.txt`, TEXT);
-    await lab.until(".drop", MARKUP);
-    await lab.runToEnd("Train");
-    expect(await lab.text(".command code")).toContain(`'data.path=${MARKUP}.txt'`);
-    await lab.page.reload();
-    await lab.until(".drop", MARKUP);
-    expect([await lab.step(), await lab.page.$("img")]).toEqual([2, null]);
-
-    // Another rate is another run, until it is changed back; more steps are the same run.
-    await lab.page.select('[name="optim.lr"]', "0.02");
-    await lab.until(".remark", "Earlier runs");
-    await lab.page.select('[name="optim.lr"]', "0.006");
-    await lab.until("[role=status]", "Finished");
-    const steps = await lab.page.$('[name="trainer.steps"]');
-    for (const _ of [1, 2]) await steps.press("ArrowUp");
-    await lab.until(".facts", "2 of 4");
-  });
-
-  test("twenty starts and resets leave no worker and no file", async () => {
-    const lab = await visit();
-    for (let round = 0; round < 20; round++) {
-      await lab.press("Train", "Run");
-      // A rank's worker owns all the buffers, and its device goes when it does.
-      if (round % 5 === 0)
-        await expect
-          .poll(() => lab.page.workers().some((worker) => worker.url().includes("rank-")), PATIENCE)
-          .toBe(true);
-      await lab.press("Reset");
-    }
-    await lab.untilNoWorkers();
-    const countFolders = async () => {
-      const shardlab = await (await navigator.storage.getDirectory()).getDirectoryHandle("shardlab");
-      return (await Array.fromAsync((await shardlab.getDirectoryHandle("train")).keys())).length;
-    };
-    await expect.poll(() => lab.page.evaluate(countFolders), PATIENCE).toBe(0);
-  });
-
-  test("it trains in Firefox", async ({ onTestFinished }) => {
-    const firefox = await launchFirefox();
-    onTestFinished(() => firefox.close());
-    const lab = await Visit.open(firefox, `${site.url}#/train?recipe=mini-llama&data.globalBatch=4&trainer.steps=6`);
-    await lab.runToEnd("Train");
-    const [first, last] = await lossesOf(lab);
-    expect(last).toBeLessThan(first - 0.5);
-  });
+test("the first load is small, and starts nothing", async () => {
+  const lab = await visit();
+  const urls = await lab.page.evaluate(() => performance.getEntriesByType("resource").map(({ name }) => name));
+  const sizes = await Promise.all(
+    [site.url, ...urls].map(async (url) => gzipSync(await (await fetch(url)).bytes()).length),
+  );
+  const total = sizes.reduce((sum, size) => sum + size);
+  if (process.env.SHARDLAB_DEBUG) console.log(`The first load is ${total} bytes, gzipped.`);
+  expect(total).toBeLessThan(250_000);
+  expect([lab.page.workers(), await lab.page.evaluate("crossOriginIsolated")]).toEqual([[], false]);
 });
 
-test("Shard refuses an impossible layout, and measures a possible one", async () => {
-  const lab = await visit(
-    "#/shard?parallel.tp=4&recipe=mini-llama&model.layers=2&data.seqLength=32&microBatches=2&trainer.steps=2",
-  );
-  await lab.until("[role=alert]", "parallel.tp (4) must divide model.kvHeads (2)");
-  await lab.page.select('[name="parallel.tp"]', "2");
-  expect(lab.page.url()).toContain("parallel.tp=2");
-  await lab.runToEnd("Run");
-  // Two micro-batches of 4 × 32 × 64 floats: sent on once, and all-reduced for the embedding and four times a layer.
-  expect(await lab.text("Bytes by collective")).toMatch(/all-reducetensor10320 KiB.*sendpipeline264 KiB/);
-  expect(await lab.text(".timeline b")).toBe("Measured | Replayed with a device for each rank");
-  expect(Number(await lab.text('[aria-label="The difference"] b'))).toBeLessThan(1e-5);
-  await lab.press("Next", "The mesh");
-  await lab.until("The mesh", /2 of \d+: all-reduce of 32 KiB among ranks 0, 1 \(tensor group\)/);
-  const before = await lab.page.$eval(".cube path", (path) => path.getAttribute("d"));
-  await (await lab.page.$(".mesh")).press("ArrowLeft");
-  await expect.poll(() => lab.page.$eval(".cube path", (path) => path.getAttribute("d"))).not.toBe(before);
-  await lab.expectAccessible("shard");
-  await lab.untilNoWorkers();
+test("a dropped file is trained on, and its name stays text", async () => {
+  const lab = await visit("#/train?recipe=mini-llama&data.globalBatch=4&trainer.steps=2");
+  const drop = (name, text) =>
+    lab.page.evaluate(
+      (file, content) => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([content], file));
+        dispatchEvent(new DragEvent("drop", { dataTransfer }));
+      },
+      name,
+      text,
+    );
+  await lab.press("Dark theme");
+  expect(await lab.page.evaluate("getComputedStyle(document.body).backgroundColor")).toBe("rgb(18, 22, 27)");
+  await drop("empty.txt", " ");
+  await lab.until(".drop", "empty.txt");
+  await lab.press("Train", "Run");
+  await lab.until(".cause", /^empty.txt is empty/);
+  await drop(`${MARKUP}.txt`, TEXT);
+  await lab.until(".drop", MARKUP);
+  await lab.runToEnd("Train");
+  expect(await lab.text(".command code")).toContain(`'data.path=${MARKUP}.txt'`);
+  await lab.page.reload();
+  await lab.until(".drop", MARKUP);
+  expect([await lab.step(), await lab.page.$("img")]).toEqual([2, null]);
+
+  // Another rate is another run, until it is changed back; more steps are the same run.
+  await lab.page.select('[name="optim.lr"]', "0.02");
+  await lab.until(".remark", "Earlier runs");
+  await lab.page.select('[name="optim.lr"]', "0.006");
+  await lab.until("[role=status]", "Finished");
+  const steps = await lab.page.$('[name="trainer.steps"]');
+  for (const _ of [1, 2]) await steps.press("ArrowUp");
+  await lab.until(".facts", "2 of 4");
 });
 
 test("without WebGPU the page says what to do, and still draws the schedules", async () => {
@@ -182,22 +69,6 @@ test("without WebGPU the page says what to do, and still draws the schedules", a
   expect(new TextDecoder().decode(await lab.downloaded("pipeline-schedules.svg"))).toMatch(/^<svg xmlns=.*#2b6cb8/);
   await (await lab.page.$('input[aria-label="Action"]')).press("Home");
   await expect.poll(countActions).toBe(3);
-});
-
-test("Diffuse trains, draws a prompt and plays its clips", async () => {
-  const lab = await visit(
-    `#/diffuse?recipe=mini-dit-video&trainer.steps=1&prompt=${encodeURIComponent(`red ${MARKUP}`)}`,
-  );
-  await lab.runToEnd("Train");
-  await lab.until("The grid", /red circle moving left.*Step 1/);
-  await lab.press("Draw");
-  await lab.until("Your prompt", `red ${MARKUP}Guidance 1.5, step 1The model has never seen "img"`);
-  await lab.press("Next", "Denoising");
-  await lab.until("Denoising", "Step 9 of 14");
-  const frame = () => lab.page.$eval(".picture canvas", (canvas) => canvas.toDataURL());
-  await expect.poll(frame).not.toBe(await frame());
-  await lab.press("Hold the clips");
-  await lab.expectAccessible("diffuse");
 });
 
 test("Kernels shows each rung, checks, stops and benchmarks", async () => {

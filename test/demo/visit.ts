@@ -1,10 +1,14 @@
 // The production build, as a visitor meets it: on a plain static host, under a sub-path.
+
 import { readFile } from "node:fs/promises";
 import { createRequire } from "node:module";
-import type { Browser, Page } from "puppeteer-core";
+import { setTimeout } from "node:timers/promises";
+import type { Browser, Page, WebWorker } from "puppeteer-core";
 import { expect, onTestFinished } from "vitest";
 
 export const PATIENCE = { timeout: 120_000, interval: 100 };
+
+export const MARKUP = '<img src=x onerror="alert(1)">';
 
 const AXE = await readFile(createRequire(import.meta.url).resolve("axe-core/axe.min.js"), "utf8");
 
@@ -75,8 +79,16 @@ export class Visit {
     return expect.poll(() => this.step(), PATIENCE).toBeGreaterThanOrEqual(least);
   }
 
+  /** Puppeteer may not hear that a worker's own worker has gone, so each is asked. One that is too busy to answer counts. */
+  async workers(): Promise<WebWorker[]> {
+    const listed = this.page.workers();
+    const ask = (worker) => Promise.race([worker.client.send("Runtime.getIsolateId"), setTimeout(2000)]);
+    const answers = await Promise.allSettled(listed.map(ask));
+    return listed.filter((_, index) => answers[index].status === "fulfilled");
+  }
+
   untilNoWorkers(): Promise<void> {
-    return expect.poll(() => this.page.workers().length, PATIENCE).toBe(0);
+    return expect.poll(async () => (await this.workers()).map((worker) => worker.url()), PATIENCE).toEqual([]);
   }
 
   async downloaded(name: string): Promise<Uint8Array> {
