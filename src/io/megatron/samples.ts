@@ -1,0 +1,27 @@
+// Opening takes the same time at any size, because its checks and its fingerprint look at a fixed number of blocks.
+import { concatenate } from "../bytes.ts";
+import type { ByteRange, Store } from "../store.ts";
+import type { Pair } from "./pair.ts";
+
+const BLOCKS = 16;
+export const BLOCK_BYTES = 2 ** 15;
+
+/** Evenly spaced blocks of `total` items, the first and last among them. They cover a short run whole. */
+export function sampledBlocks(total: number, blockLength: number): ByteRange[] {
+  const all = Math.ceil(total / blockLength);
+  const count = Math.min(all, BLOCKS);
+  return Array.from({ length: count }, (_, index) => {
+    const start = Math.round((index * (all - 1)) / Math.max(1, count - 1)) * blockLength;
+    return { start, length: Math.min(blockLength, total - start) };
+  });
+}
+
+/** Checkpoints keep this, so a change to what it covers would make their data look changed. */
+export async function fingerprintOf(store: Store, { bin, idx }: Pair): Promise<string> {
+  const blocks = await Promise.all(
+    [bin, idx].flatMap(({ path, size }) => sampledBlocks(size, BLOCK_BYTES).map((range) => store.read(path, range))),
+  );
+  const sizes = new TextEncoder().encode(`${bin.size},${idx.size},`);
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", concatenate([sizes, ...blocks])));
+  return `sampled-sha256:${[...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+}

@@ -1,0 +1,98 @@
+import { InputError } from "../../errors.ts";
+import type { Store } from "../store.ts";
+import { isAFolder } from "../store-errors.ts";
+import { encodeIndexHeader, INT32, type IntegerType, UINT16 } from "./layout.ts";
+
+/** Megatron's own threshold. */
+const UINT16_VOCAB = 65500;
+const MAX_INT32 = 2 ** 31 - 1;
+const CHUNK_ENTRIES = 2 ** 16;
+
+/** A document, or a part of one that is too long to hold. */
+export interface DocumentPiece {
+  tokens: ArrayLike<number>;
+  /** Whether it carries on the document before. */
+  continues?: boolean;
+}
+
+export interface WrittenPair {
+  bin: string;
+  idx: string;
+  type: string;
+  documents: number;
+  tokens: number;
+}
+
+/**
+ * Writes PREFIX.bin and then PREFIX.idx, with one sequence for each document. Only the documents' lengths are kept in
+ * memory. If `pieces` throws, any earlier pair is left as it was.
+ */
+export async function writeMegatron(
+  store: Store,
+  prefix: string,
+  vocab: number,
+  pieces: AsyncIterable<DocumentPiece> | Iterable<DocumentPiece>,
+): Promise<WrittenPair> {
+  const [bin, idx] = [`${prefix}.bin`, `${prefix}.idx`];
+  for (const path of [bin, idx]) if ((await store.stat(path))?.kind === "folder") throw isAFolder(path);
+  const type = vocab < UINT16_VOCAB ? UINT16 : INT32;
+  const lengths: number[] = [];
+
+  async function* binChunks(): AsyncGenerator<Uint8Array> {
+    const chunk = new (type === UINT16 ? Uint16Array : Int32Array)(CHUNK_ENTRIES);
+    let filled = 0;
+    for await (const { tokens, continues } of pieces) {
+      const length = (continues ? (lengths.pop() ?? 0) : 0) + tokens.length;
+      lengths.push(length);
+      if (length > MAX_INT32) {
+        throw new InputError(`${bin}: document ${lengths.length} has over ${MAX_INT32} tokens. Split it into files.`);
+      }
+      for (let at = 0; at < tokens.length; at++) {
+        // Storing it would wrap it round to some other token.
+        if (!(tokens[at] >= 0 && tokens[at] < vocab)) {
+          throw new InputError(
+            `${bin}: document ${lengths.length} has the token ${tokens[at]}, outside the vocabulary of ${vocab}. ` +
+              "Use the tokenizer that made it.",
+          );
+        }
+        chunk[filled++] = tokens[at];
+        if (filled < CHUNK_ENTRIES) continue;
+        yield new Uint8Array(chunk.slice().buffer);
+        filled = 0;
+      }
+    }
+    if (lengths.every((length) => length === 0)) throw new InputError(`${bin} would have no tokens. Give some text.`);
+    yield new Uint8Array(chunk.slice(0, filled).buffer);
+    // The last moment before the store replaces the .bin: an old index must never describe new tokens.
+    await store.remove(idx);
+  }
+
+  await store.write(bin, binChunks());
+  await store.write(idx, indexChunks(type, lengths));
+  const tokens = lengths.reduce((total, length) => total + length, 0);
+  return { bin, idx, type: type.name, documents: lengths.length, tokens };
+}
+
+async function* indexChunks(type: IntegerType, lengths: readonly number[]): AsyncGenerator<Uint8Array> {
+  const count = lengths.length;
+  yield encodeIndexHeader({ type, sequences: count, documents: count });
+  yield* column(count, 4, (view, at, index) => view.setInt32(at, lengths[index], true));
+  let pointer = 0;
+  yield* column(count, 8, (view, at, index) => {
+    view.setBigInt64(at, BigInt(pointer), true);
+    pointer += lengths[index] * type.bytes;
+  });
+  yield* column(count + 1, 8, (view, at, index) => view.setBigInt64(at, BigInt(index), true));
+}
+
+function* column(
+  count: number,
+  width: number,
+  put: (view: DataView, offset: number, index: number) => void,
+): Generator<Uint8Array> {
+  for (let first = 0; first < count; first += CHUNK_ENTRIES) {
+    const view = new DataView(new ArrayBuffer(Math.min(CHUNK_ENTRIES, count - first) * width));
+    for (let at = 0; at < view.byteLength; at += width) put(view, at, first + at / width);
+    yield new Uint8Array(view.buffer);
+  }
+}
