@@ -1,3 +1,5 @@
+import { byteFiles } from "./tokenizers/files.ts";
+
 export interface Message {
   role: string;
   content: string;
@@ -35,7 +37,7 @@ export const byteTokenizer: Tokenizer = {
   vocab: 256,
   prefix: [],
   stops: [0],
-  files: {},
+  files: byteFiles(),
   encode: (text: string): Uint32Array => new Uint32Array(new TextEncoder().encode(text)),
   decode(tokens: ArrayLike<number>): string {
     // A model with a larger vocabulary can produce tokens that are not bytes.

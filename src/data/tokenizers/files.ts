@@ -1,0 +1,49 @@
+// The two files that every tokenizer is saved as, whatever it was read from.
+
+export const DEFINITION = "tokenizer.json";
+export const SETTINGS = "tokenizer_config.json";
+
+/** What we keep of tokenizer_config.json: special tokens by role, the chat template and the stops. */
+export type Settings = Record<string, string | readonly number[] | undefined>;
+
+/** Keys are sorted, so that equal settings give equal text. */
+export function settingsFile(settings: Settings): string {
+  const all = {
+    ...settings,
+    // The class that follows tokenizer.json to the letter, in transformers 4 and 5. Others rebuild parts of it.
+    tokenizer_class: "PreTrainedTokenizerFast",
+    clean_up_tokenization_spaces: false,
+    // transformers 4 would add token_type_ids, which generate() refuses.
+    model_input_names: ["input_ids", "attention_mask"],
+  };
+  return `${JSON.stringify(all, Object.keys(all).sort(), 2)}\n`;
+}
+
+/**
+ * BPE with no merges: ASCII stands for itself, and all else falls back to its bytes. GPT-2's byte alphabet would
+ * name the stop "Ā", and transformers would then turn that letter into a stop.
+ */
+export function byteFiles(): Record<string, string> {
+  const nameOf = (byte: number) => (byte < 0x80 ? String.fromCharCode(byte) : `<0x${byte.toString(16).toUpperCase()}>`);
+  const definition = {
+    version: "1.0",
+    truncation: null,
+    padding: null,
+    added_tokens: [specialToken("\0", 0)],
+    normalizer: null,
+    pre_tokenizer: null,
+    post_processor: null,
+    decoder: { type: "Sequence", decoders: [{ type: "ByteFallback" }, { type: "Fuse" }] },
+    model: {
+      type: "BPE",
+      vocab: Object.fromEntries(Array.from({ length: 256 }, (_, byte) => [nameOf(byte), byte])),
+      merges: [],
+      byte_fallback: true,
+    },
+  };
+  return { [DEFINITION]: `${JSON.stringify(definition)}\n`, [SETTINGS]: settingsFile({ eos_token: "\0" }) };
+}
+
+export function specialToken(content: string, id: number) {
+  return { id, content, single_word: false, lstrip: false, rstrip: false, normalized: false, special: true };
+}

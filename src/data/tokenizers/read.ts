@@ -1,0 +1,87 @@
+// Gathers what a folder says of its tokenizer, in any of the places that transformers has used over the years.
+import type { z } from "zod";
+import { InputError } from "../../errors.ts";
+import type { Store } from "../../io/store.ts";
+import { readText } from "../../io/text.ts";
+import { SETTINGS, type Settings, specialToken } from "./files.ts";
+import { readGpt2Files } from "./gpt2-files.ts";
+import {
+  type Config,
+  configSchema,
+  type Definition,
+  definitionSchema,
+  generationSchema,
+  readChecked,
+  vocabOf,
+} from "./schema.ts";
+
+export const TEMPLATE = "chat_template.jinja";
+export const SPECIAL_TOKENS = "special_tokens_map.json";
+/** For a tokenizer whose files name no end token. GPT-2's is one. */
+const USUAL_ENDS = ["<|endoftext|>", "</s>", "<|end_of_text|>", "<|im_end|>", "<eos>", "[EOS]", "[SEP]"];
+const ROLES = ["bos_token", "eos_token", "unk_token", "pad_token"] as const;
+
+/** `folder` is empty or ends with a separator. */
+export type Source = { folder: string } & ({ definition: string } | { vocab: string; merges: string });
+
+export interface Description {
+  /** The main file, for messages. */
+  path: string;
+  definition: Definition;
+  settings: Settings;
+  stops: number[];
+}
+
+export async function readDescription(store: Store, source: Source): Promise<Description> {
+  const { folder } = source;
+  const optional = async <Value>(name: string, schema: z.ZodType<Value>) =>
+    (await store.stat(folder + name)) && readChecked(store, folder + name, schema);
+  const config: Config = (await optional(SETTINGS, configSchema)) ?? {};
+  const specials = await optional(SPECIAL_TOKENS, configSchema);
+  const generation = await optional("generation_config.json", generationSchema);
+  const path = "definition" in source ? source.definition : source.vocab;
+  const definition =
+    "definition" in source
+      ? await readChecked(store, path, definitionSchema)
+      : await readGpt2Files(store, source, config);
+
+  const added = definition.added_tokens;
+  for (const [id, token] of Object.entries(config.added_tokens_decoder ?? {})) {
+    if (!added.some(({ content }) => content === token.content)) added.push({ id: Number(id), ...token });
+  }
+  const ids = vocabOf(definition);
+  for (const { content, id } of added) ids.set(content, id);
+  const extraStops = [config.extra_eos_token_ids ?? [], generation?.eos_token_id ?? []].flat();
+
+  const settings: Settings = {};
+  for (const role of ROLES) {
+    const token = config[role] || specials?.[role] || (role === "eos_token" && guessEnd(ids, extraStops[0]));
+    if (!token) continue;
+    // As in transformers, a token with a role is never split, and gets a new id if it has none.
+    const id = ids.get(token) ?? ids.size;
+    if (!added.some(({ content }) => content === token)) added.push(specialToken(token, id));
+    ids.set(token, id);
+    settings[role] = token;
+  }
+  const end = ids.get(String(settings.eos_token));
+  if (settings.eos_token === undefined || end === undefined) {
+    throw new InputError(
+      `${path} has no token to end a document with. Name one in ${folder}${SETTINGS}, as in {"eos_token": "</s>"}.`,
+    );
+  }
+
+  const stops = [...new Set([end, ...extraStops])];
+  if (stops.length > 1) settings.extra_eos_token_ids = stops.slice(1);
+  const hasTemplateFile = await store.stat(folder + TEMPLATE);
+  settings.chat_template =
+    (hasTemplateFile ? await readText(store, folder + TEMPLATE) : templateIn(config)) || undefined;
+  return { path, definition, settings, stops };
+}
+
+function guessEnd(ids: Map<string, number>, stop: number | undefined): string | undefined {
+  return [...ids].find(([, id]) => id === stop)?.[0] ?? USUAL_ENDS.find((token) => ids.has(token));
+}
+
+function templateIn({ chat_template: templates }: Config): string | null | undefined {
+  return Array.isArray(templates) ? templates.find(({ name }) => name === "default")?.template : templates;
+}
