@@ -2,6 +2,7 @@
 import { InputError } from "../errors.ts";
 import { viewOf } from "./bytes.ts";
 import type { Store } from "./store.ts";
+import { isAFolder, missingFile } from "./store-errors.ts";
 import { contentsOf, take } from "./streams.ts";
 
 const UNSIGNED_BYTE = 0x08;
@@ -19,8 +20,9 @@ export async function readIdx(
   rank: 1 | 3,
 ): Promise<{ shape: number[]; values: Uint8Array }> {
   const entry = await store.stat(path);
-  const read = (length: number): Promise<Uint8Array> =>
-    take(contentsOf(store, path, entry?.kind === "file" ? entry.size : 0), length);
+  if (!entry) throw missingFile(path);
+  if (entry.kind === "folder") throw isAFolder(path);
+  const read = (length: number): Promise<Uint8Array> => take(contentsOf(store, path, entry.size), length);
   const damaged = (cause: string): InputError =>
     new InputError(`${path} is not a valid IDX file: ${cause}. Download or save it again.`);
 

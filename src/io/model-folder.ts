@@ -1,6 +1,6 @@
-import { z } from "zod";
 import { InputError } from "../errors.ts";
 import { openSafetensors, type TensorSource } from "./safetensors.ts";
+import { MAX_HEADER_BYTES } from "./safetensors-header.ts";
 import type { Store } from "./store.ts";
 import { missingFile } from "./store-errors.ts";
 import { readJson } from "./text.ts";
@@ -8,8 +8,8 @@ import { readJson } from "./text.ts";
 const SINGLE_FILE = "model.safetensors";
 const SHARD_INDEX = "model.safetensors.index.json";
 const PICKLE = /^(?:pytorch_model.*\.bin|.*\.pth?)$/i;
-
-const indexSchema = z.object({ weight_map: z.record(z.string(), z.string()) });
+/** What file systems allow. */
+const MAX_NAME_BYTES = 255;
 
 /** The weights of a Hugging Face model folder, whether they are in one file or in shards. */
 export async function openModelWeights(store: Store, folder: string): Promise<TensorSource> {
@@ -32,15 +32,10 @@ export async function openModelWeights(store: Store, folder: string): Promise<Te
 
 async function openShards(store: Store, folder: string): Promise<TensorSource> {
   const path = inside(folder, SHARD_INDEX);
-  const index = indexSchema.safeParse(await readJson(store, path));
-  if (!index.success) {
-    throw new InputError(`${path} has no "weight_map" from tensor names to file names. Download it again.`);
-  }
-
   const shardByFile = new Map<string, TensorSource>();
   const shardByTensor = new Map<string, TensorSource>();
   const shapes = new Map<string, readonly number[]>();
-  for (const [name, file] of Object.entries(index.data.weight_map)) {
+  for (const [name, file] of await readWeightMap(store, path)) {
     const shard = shardByFile.get(file) ?? (await openShard(store, folder, file));
     const shape = shard.shapes.get(name);
     if (!shape) throw new InputError(`${path} puts "${name}" in ${file}, which lacks it. Download the model again.`);
@@ -59,8 +54,25 @@ async function openShards(store: Store, folder: string): Promise<TensorSource> {
   };
 }
 
+/** Each tensor's name and its file's. */
+async function readWeightMap(store: Store, path: string): Promise<[string, string][]> {
+  const entry = await store.stat(path);
+  if (entry?.kind === "file" && entry.size > MAX_HEADER_BYTES) {
+    throw new InputError(`${path} has ${entry.size} bytes, over the limit of ${MAX_HEADER_BYTES}. Download it again.`);
+  }
+  const map = ((await readJson(store, path)) as { weight_map?: unknown } | null)?.weight_map;
+  if (typeof map === "object" && map !== null && !Array.isArray(map)) {
+    const entries = Object.entries(map);
+    if (entries.every(([, file]) => typeof file === "string")) return entries;
+  }
+  throw new InputError(`${path} has no "weight_map" from tensor names to file names. Download it again.`);
+}
+
 async function openShard(store: Store, folder: string, file: string): Promise<TensorSource> {
-  const listing = `${inside(folder, SHARD_INDEX)} lists the shard "${file}"`;
+  const listing = `${inside(folder, SHARD_INDEX)} lists the shard "${file.slice(0, MAX_NAME_BYTES)}"`;
+  if (file.includes("\0") || new TextEncoder().encode(file).length > MAX_NAME_BYTES) {
+    throw new InputError(`${listing}, which cannot be a file's name. Download the index again.`);
+  }
   // An index comes from a stranger, so it must not choose what else on this disk gets read.
   if (file.split(/[\\/]/).some((name) => name === "" || name === ".." || name.includes(":"))) {
     throw new InputError(`${listing}, which is not inside the model's folder. Shards must be beside the index.`);

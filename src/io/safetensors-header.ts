@@ -7,12 +7,15 @@ import type { ByteRange, Store } from "./store.ts";
 import { isAFolder, missingFile } from "./store-errors.ts";
 
 const LENGTH_BYTES = 8;
-/** The format's own limit. */
-const MAX_HEADER_BYTES = 100_000_000;
+/** Room for over 100,000 tensors. The format allows 100 MB, but that much JSON can take gigabytes to parse. */
+export const MAX_HEADER_BYTES = 2 ** 24;
+const MAX_RANK = 32;
 const METADATA_KEY = "__metadata__";
 
 const count = z.int().nonnegative();
-const entrySchema = z.object({ dtype: z.string(), shape: z.array(count), data_offsets: z.tuple([count, count]) });
+/** The rank is checked first, because zod keeps a report for every bad element. */
+const shapeSchema = z.array(z.unknown()).max(MAX_RANK).pipe(z.array(count));
+const entrySchema = z.object({ dtype: z.string(), shape: shapeSchema, data_offsets: z.tuple([count, count]) });
 
 export interface TensorInfo {
   name: string;

@@ -4,7 +4,8 @@ import { describe, expect, it } from "vitest";
 import { InputError } from "../../src/errors.ts";
 import { readIdx } from "../../src/io/idx.ts";
 import { MemoryStore } from "../../src/io/memory-store.ts";
-import { idxFile, mutated, truncated } from "./fixtures.ts";
+import { damaged, expectSafeParsing, mutated, truncated } from "../support/mutation.ts";
+import { idxFile } from "./fixtures.ts";
 import { expectInputError } from "./support.ts";
 
 const VALUES = [1, 2, 3, 4, 5, 6];
@@ -24,6 +25,7 @@ describe("an IDX file", () => {
     await expectInputError(read(idxFile([1, 2, 3], VALUES, 0x0d)), "Save it as uint8");
     await expectInputError(read(idxFile([1, 2, 2], VALUES)), "but it has more");
     await expectInputError(read(idxFile([2 ** 31, 2 ** 31, 9], VALUES)), "over the limit");
+    await expectInputError(readIdx(new MemoryStore(), "f", 3), "f does not exist");
   });
 
   it("is refused wherever it is cut short", async () => {
@@ -31,6 +33,19 @@ describe("an IDX file", () => {
     await fc.assert(
       fc.asyncProperty(files, (bytes) => expectInputError(read(bytes), /^f /)),
       { numRuns: 150, seed: 1 },
+    );
+  });
+
+  it("meets damaged bytes, gzipped or not, with the right shape or an InputError", () => {
+    const packed = damaged(PLAIN).map((bytes) => new Uint8Array(gzipSync(bytes)));
+    const files = fc.oneof(damaged(PLAIN), damaged(PACKED), packed).map((f) => ({ f }));
+    return expectSafeParsing(
+      files,
+      async (store) => {
+        const { shape, values } = await readIdx(store, "f", 3);
+        expect(values).toHaveLength(shape[0] * shape[1] * shape[2]);
+      },
+      600,
     );
   });
 

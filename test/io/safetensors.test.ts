@@ -1,9 +1,11 @@
 /// <reference lib="esnext.float16" />
-import fc from "fast-check";
 import { describe, expect, it, vi } from "vitest";
-import { InputError } from "../../src/errors.ts";
+import { concatenate, viewOf } from "../../src/io/bytes.ts";
 import { MemoryStore } from "../../src/io/memory-store.ts";
 import { openSafetensors, type TensorSource, writeSafetensors } from "../../src/io/safetensors.ts";
+import { elementCount, MAX_HEADER_BYTES } from "../../src/io/safetensors-header.ts";
+import type { Store } from "../../src/io/store.ts";
+import { damaged, damagedJson, expectSafeParsing, MeteredStore } from "../support/mutation.ts";
 import { expectInputError, safetensorsFile, streamOf, utf8 } from "./support.ts";
 
 const open = (bytes: Uint8Array): Promise<TensorSource> => openSafetensors(new MemoryStore({ f: bytes }), "f");
@@ -68,6 +70,7 @@ describe("reading safetensors", () => {
     ["not JSON", zeros(8)],
     ["not a JSON object", safetensorsFile([])],
     ["no valid shape", safetensorsFile({ a: entry("F32", [-1], 0, 4) }, zeros(4))],
+    ["no valid shape", safetensorsFile({ a: entry("F32", Array(33).fill(1), 0, 4) }, zeros(4))],
     ["ends before it starts", safetensorsFile({ a: entry("U8", [1], 4, 0) })],
     ["does not fit", safetensorsFile({ a: entry("F32", [2 ** 40], 0, 4) }, zeros(4))],
     ["overlaps", safetensorsFile({ a: entry("F32", [1], 0, 4), b: entry("F32", [1], 2, 6) }, zeros(6))],
@@ -76,20 +79,36 @@ describe("reading safetensors", () => {
     await expectInputError(open(bytes), message);
   });
 
-  it("meets any changed byte with the right shapes or an InputError", async () => {
-    await fc.assert(
-      fc.asyncProperty(fc.nat(MIXED.length - 1), fc.nat(255), async (at, byte) => {
-        try {
-          const source = await open(MIXED.with(at, byte));
-          for (const [name, shape] of [...source.shapes].reverse()) {
-            expect(await source.read(name)).toHaveLength(shape.reduce((product, size) => product * size, 1));
-          }
-        } catch (error) {
-          if (!(error instanceof InputError)) throw error;
-        }
-      }),
-      { numRuns: 2000, seed: 1 },
-    );
+  async function readAll(store: Store): Promise<void> {
+    const source = await openSafetensors(store, "f");
+    for (const [name, shape] of [...source.shapes].reverse()) {
+      if (name !== "flag") expect(await source.read(name)).toHaveLength(elementCount(shape));
+    }
+  }
+
+  it("meets damaged bytes with the right shapes or an InputError", () =>
+    expectSafeParsing(
+      damaged(MIXED).map((f) => ({ f })),
+      readAll,
+      2000,
+    ));
+
+  it("meets a header of any JSON with the right shapes or an InputError", () => {
+    const header = { a: entry("F32", [1, 2], 0, 8), __metadata__: { format: "pt" }, b: entry("BF16", [2], 8, 12) };
+    const files = damagedJson(header).map((json) => {
+      const text = utf8(json);
+      const length = new Uint8Array(BigUint64Array.of(BigInt(text.length)).buffer);
+      return { f: concatenate([length, text, zeros(12)]) };
+    });
+    return expectSafeParsing(files, readAll, 400);
+  });
+
+  it("does not read a header that is too large to parse", async () => {
+    const f = zeros(MAX_HEADER_BYTES + 9);
+    viewOf(f).setUint32(0, MAX_HEADER_BYTES + 1, true);
+    const store = new MeteredStore({ f });
+    await expectInputError(openSafetensors(store, "f"), "over the limit");
+    expect(store.largestRead).toBe(8);
   });
 });
 
