@@ -52,13 +52,17 @@ export function collate(samples: readonly Sample[], rows: number, seqLength: num
   const segments = new Uint32Array(size).fill(NONE);
   let targetCount = 0;
 
-  for (const [row, { ids, labels }] of samples.entries()) {
-    for (let position = 0; position < Math.min(ids.length, seqLength); position++) {
-      const index = row * seqLength + position;
-      tokens[index] = ids[position];
-      segments[index] = 0;
-      if (position + 1 < labels.length && labels[position + 1] !== IGNORED_LABEL) {
-        targets[index] = labels[position + 1];
+  for (const [row, { ids, labels, starts }] of samples.entries()) {
+    const edges = new Set(starts);
+    let [segment, start] = [0, 0];
+    for (let at = 0; at < Math.min(ids.length, seqLength); at++) {
+      if (at > 0 && edges.has(at)) [segment, start] = [segment + 1, at];
+      const index = row * seqLength + at;
+      tokens[index] = ids[at];
+      segments[index] = segment;
+      positions[index] = at - start;
+      if (at + 1 < labels.length && labels[at + 1] !== IGNORED_LABEL && !edges.has(at + 1)) {
+        targets[index] = labels[at + 1];
         targetCount++;
       }
     }

@@ -1,3 +1,5 @@
+import type { Tokenizer } from "./tokenizer.ts";
+
 /** The label of a position that the loss leaves out, as in PyTorch and transformers. */
 export const IGNORED_LABEL = -100;
 
@@ -6,6 +8,8 @@ export interface Sample {
   ids: ArrayLike<number>;
   /** As long as `ids`, and unshifted: position i is trained to predict `labels[i + 1]`. */
   labels: ArrayLike<number>;
+  /** Where documents begin, in a packed sample. Attention, positions and targets stop at each. */
+  starts?: readonly number[];
 }
 
 export interface Dataset {
@@ -16,12 +20,23 @@ export interface Dataset {
 export interface OpenedData {
   train: Dataset;
   validation: Dataset;
+  /** Of the tokens and labels, so that a resumed run can tell that they are the same, however the files were saved. */
+  fingerprint: string;
   /** What the user should hear about, though training can go on. */
   warnings: string[];
+  /** Plain facts, such as counts and the packing efficiency. */
+  notes: string[];
+  /** The one that was asked for, with a plain chat template added if the data needed one. */
+  tokenizer: Tokenizer | undefined;
+  /** Whether the data came as token ids. */
+  isTokenized: boolean;
+  /** A few short ones from held-out data, to show samples with. */
+  prompts: string[];
+  /** Whether the prompts are user turns, which go through the chat template. */
+  promptsAreChat: boolean;
 }
 
-/** A dataset whose samples are at hand. */
-export function datasetOf(size: number, sampleAt: (index: number) => Sample): Dataset {
+export function datasetOf(size: number, sampleAt: (index: number) => Sample | Promise<Sample>): Dataset {
   return {
     size,
     async sample(index: number): Promise<Sample> {

@@ -8,7 +8,7 @@ export const MOCK = "builtin:mock";
 
 const ROWS = 2 ** 16;
 
-export function mockTokens({ seqLength, vocab, split }: DataOptions): OpenedData & { fingerprint: string } {
+export function mockTokens({ seqLength, vocab, split, tokenizer }: DataOptions): OpenedData {
   const sampleAt = (row: number): Sample => {
     const key = randomKey(0, "mock", "tokens", row);
     const ids = new Uint32Array(seqLength + 1).map((_, at) => Math.floor(uniformAt(key, at) * vocab));
@@ -19,6 +19,11 @@ export function mockTokens({ seqLength, vocab, split }: DataOptions): OpenedData
     train: datasetOf(trainEnd, sampleAt),
     validation: datasetOf(validationEnd - trainEnd, (index) => sampleAt(trainEnd + index)),
     warnings: [],
+    notes: [],
     fingerprint: MOCK,
+    tokenizer,
+    isTokenized: true,
+    prompts: [],
+    promptsAreChat: false,
   };
 }

@@ -1,50 +1,56 @@
-import { didYouMean, InputError } from "../errors.ts";
 import type { Store } from "../io/store.ts";
-import { readText } from "../io/text.ts";
-import { DEFAULT_CORPUS, readDefaultCorpus } from "./corpus.ts";
 import type { OpenedData } from "./dataset.ts";
-import { openJsonl } from "./jsonl.ts";
+import { isMegatron, openMegatron } from "./megatron/open.ts";
 import { MOCK, mockTokens } from "./mock.ts";
 import type { DataOptions } from "./options.ts";
-import { openTextWindows } from "./text-windows.ts";
+import type { Example } from "./text/example.ts";
+import { Findings } from "./text/findings.ts";
+import { readExamples } from "./text/read.ts";
+import { samplesOfRows } from "./text/rows.ts";
+import { findSources, type Sources } from "./text/sources.ts";
+import { tokenizerOf, tokenizeSources } from "./text/tokenize.ts";
+import { splitText, windowsOf } from "./text/windows.ts";
+import { withPlainChat } from "./tokenizers/open.ts";
 
-const USE_A_KNOWN_FORMAT = 'Give a text file, or a .jsonl file with one {"input_ids": [...]} on each line.';
-const ROW_EXTENSIONS = [".jsonl", ".ndjson"];
-/** Read as text, these would train the model on their syntax. */
-const UNREAD_EXTENSIONS = [".json", ".csv", ".tsv", ".parquet", ".gz", ".bin", ".idx"];
-
-export interface FingerprintedData extends OpenedData {
-  /** Of the contents, so that a resumed run can tell that they are the same. */
-  fingerprint: string;
-}
-
-/** Whether the file holds token ids, and so needs no tokenizer. */
+/** Whether the name suggests token ids. */
 export function isTokenized(path: string): boolean {
-  return path === MOCK || ROW_EXTENSIONS.some((extension) => path.toLowerCase().endsWith(extension));
+  return path === MOCK || /\.(jsonl|ndjson)$/i.test(path);
 }
 
-/** The train and validation sets of a file. Its extension decides how it is read. */
-export async function openData(store: Store, options: DataOptions): Promise<FingerprintedData> {
+/** The train and validation sets of a file or folder. Extensions decide how it is read, and fields what a row means. */
+export async function openData(store: Store, options: DataOptions): Promise<OpenedData> {
   const { path } = options;
   if (path === MOCK) return mockTokens(options);
-  const text = path === DEFAULT_CORPUS ? await readDefaultCorpus() : await readDataFile(store, path);
-  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", new TextEncoder().encode(text)));
-  const fingerprint = `sha256:${[...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
-  return { ...(isTokenized(path) ? openJsonl(text, options) : openTextWindows(text, options)), fingerprint };
+  if (await isMegatron(store, path)) {
+    const indexed = await openMegatron(store, options);
+    return {
+      ...(await windowsOf(indexed, options)),
+      fingerprint: indexed.fingerprint,
+      warnings: [],
+      tokenizer: options.tokenizer,
+      isTokenized: true,
+      promptsAreChat: false,
+    };
+  }
+
+  const sources = await findSources(store, path);
+  const kind = await kindOf(sources);
+  const needsTemplate = kind === "chat" && !tokenizerOf(options).chat;
+  const tokenizer = needsTemplate ? await withPlainChat(tokenizerOf(options)) : options.tokenizer;
+  const spool = await tokenizeSources(sources, kind, { ...options, tokenizer });
+  const samples = kind === "text" ? await windowsOf(splitText(spool, options), options) : samplesOfRows(spool, options);
+  if (needsTemplate) samples.notes.push("The tokenizer has no chat template, so it is given a plain one.");
+  return {
+    ...samples,
+    fingerprint: spool.fingerprint,
+    warnings: [...sources.warnings, ...spool.summary.warnings],
+    tokenizer,
+    isTokenized: kind === "ids",
+    promptsAreChat: (kind === "chat" || kind === "pair") && tokenizer?.chat !== undefined,
+  };
 }
 
-async function readDataFile(store: Store, path: string): Promise<string> {
-  const entry = await store.stat(path);
-  if (!entry) {
-    const fix = path.startsWith("builtin:") ? didYouMean(path, [DEFAULT_CORPUS, MOCK]) : "Check data.path.";
-    throw new InputError(`${path} does not exist. ${fix}`);
-  }
-  if (entry.kind === "folder") throw new InputError(`${path} is a folder. ${USE_A_KNOWN_FORMAT}`);
-  const hasExtension = (extension: string): boolean => path.toLowerCase().endsWith(extension);
-  const unread = UNREAD_EXTENSIONS.find(hasExtension);
-  if (unread) throw new InputError(`${path}: ${unread} files cannot be read yet. ${USE_A_KNOWN_FORMAT}`);
-
-  const text = await readText(store, path);
-  if (text.trim() === "") throw new InputError(`${path} is empty. ${USE_A_KNOWN_FORMAT}`);
-  return text;
+async function kindOf(sources: Sources): Promise<Example["kind"]> {
+  for await (const { kind } of readExamples(sources, new Findings(sources.path))) return kind;
+  return "text";
 }

@@ -2,6 +2,7 @@ import { InputError } from "../errors.ts";
 import { permutedIndex, randomKey } from "./random.ts";
 
 const WEIGHT = /^\s*(?:\d+\.?\d*|\.\d+)\s*$/;
+const SAMPLES_TO_SPARE_ONE = 5;
 
 /** The train, validation and test fractions, which sum to 1: "90,10" gives [0.9, 0.1, 0]. Undefined if malformed. */
 export function splitShares(split: string): [number, number, number] | undefined {
@@ -23,6 +24,22 @@ export function splitEnds(split: string, count: number, minTrain: number): { tra
   const [train, validation] = shares;
   const trainEnd = Math.max(minTrain, roundHalfToEven(train * count));
   return { trainEnd, validationEnd: Math.max(trainEnd, roundHalfToEven((train + validation) * count)) };
+}
+
+/**
+ * As `splitEnds`, but a validation share too small for one sample of `sampleSize` items grows to that, so that a small
+ * corpus still shows whether the model generalises.
+ */
+export function usableSplit(
+  split: string,
+  count: number,
+  { minTrain, sampleSize }: { minTrain: number; sampleSize: number },
+): { trainEnd: number; validationEnd: number; hasGrown: boolean } {
+  const { trainEnd, validationEnd } = splitEnds(split, count, minTrain);
+  const isWanted = (splitShares(split)?.[1] ?? 0) > 0;
+  const hasGrown =
+    isWanted && validationEnd - trainEnd < sampleSize && validationEnd >= SAMPLES_TO_SPARE_ONE * sampleSize;
+  return { trainEnd: hasGrown ? validationEnd - sampleSize : trainEnd, validationEnd, hasGrown };
 }
 
 /** Holds out items from all over the list, since one that is sorted by class would otherwise lose its last classes. */

@@ -7,21 +7,22 @@ const READ_BYTES = 2 ** 20;
 /** Deflate expands by at most 1,032 times, so one piece gives at most 65 MiB. */
 const PIECE_BYTES = 2 ** 16;
 
+export type Reader = Pick<Store, "read">;
 type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 
 /** Each chunk has a buffer of its own. */
-export async function* chunksOf(store: Store, path: string, size: number): AsyncGenerator<Uint8Array> {
+export async function* chunksOf(store: Reader, path: string, size: number): AsyncGenerator<Uint8Array> {
   for (let start = 0; start < size; start += READ_BYTES) {
     yield await store.read(path, { start, length: Math.min(READ_BYTES, size - start) });
   }
 }
 
-export async function isGzipped(store: Store, path: string, size: number): Promise<boolean> {
+export async function isGzipped(store: Reader, path: string, size: number): Promise<boolean> {
   return size >= 2 && hasSignature(await store.read(path, { start: 0, length: 2 }), "\x1f\x8b");
 }
 
 /** The file's contents, unpacked if it is gzipped, whatever its name says. */
-export async function* contentsOf(store: Store, path: string, size: number): AsyncGenerator<Uint8Array> {
+export async function* contentsOf(store: Reader, path: string, size: number): AsyncGenerator<Uint8Array> {
   if (!(await isGzipped(store, path, size))) return yield* chunksOf(store, path, size);
   try {
     yield* inflate(chunksOf(store, path, size), "gzip");

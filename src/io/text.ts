@@ -1,31 +1,41 @@
 import { InputError } from "../errors.ts";
+import { concatenate, viewOf } from "./bytes.ts";
 import { findJsonFault } from "./json-syntax.ts";
 import type { Store } from "./store.ts";
 
 /** Text is held as one string, and engines refuse strings of about twice this length. */
 const MAX_TEXT_MIB = 256;
+const BYTE_ORDER_MARK = /^\ufeff/;
+const CARRIAGE_RETURN = 0x0d;
 
 type Encoding = "UTF-8" | "UTF-16LE" | "UTF-16BE";
 
 /** The same text however it was saved: no byte-order mark, and "\n" for every line ending. */
 export function decodeText(bytes: Uint8Array, path: string): string {
-  const encoding = encodingOf(bytes);
-  const whole = tryDecode(bytes, encoding, { stream: false });
-  const text = (whole ?? longestValidStart(bytes, encoding)).replace(/\r\n?/g, "\n");
-  const zero = text.indexOf("\0");
-  if (zero >= 0) {
-    throw new InputError(
-      `${path}, line ${lineAt(text, zero)}: found a zero byte, so the file is binary, or UTF-16 with no ` +
-        "byte-order mark. Give a text file saved as UTF-8.",
-    );
+  return unifyLineEnds(decodePart(bytes, encodingOf(bytes), path, 1).replace(BYTE_ORDER_MARK, ""));
+}
+
+/** The text that `decodeText` gives, in pieces, for a file of any size. */
+export async function* decodeChunks(chunks: AsyncIterable<Uint8Array>, path: string): AsyncGenerator<string> {
+  let encoding: Encoding | undefined;
+  let held: Uint8Array = new Uint8Array();
+  let [line, isStart] = [1, true];
+  const decode = (bytes: Uint8Array): string => {
+    const part = decodePart(bytes, encoding ?? "UTF-8", path, line);
+    const text = unifyLineEnds(isStart ? part.replace(BYTE_ORDER_MARK, "") : part);
+    isStart &&= part === "";
+    line += lineAt(text, text.length) - 1;
+    return text;
+  };
+  for await (const chunk of chunks) {
+    held = concatenate([held, chunk]);
+    if (held.length < 2) continue;
+    encoding ??= encodingOf(held);
+    const end = settledLength(held, encoding);
+    yield decode(held.subarray(0, end));
+    held = held.subarray(end);
   }
-  if (whole === undefined) {
-    throw new InputError(
-      `${path}, line ${lineAt(text, text.length)}: not valid ${encoding}, so the file is binary or in another ` +
-        "encoding, such as Windows-1252. Save it as UTF-8.",
-    );
-  }
-  return text;
+  yield decode(held);
 }
 
 export async function readText(store: Store, path: string): Promise<string> {
@@ -61,6 +71,44 @@ export function lineAt(text: string, offset: number): number {
   return line;
 }
 
+function unifyLineEnds(text: string): string {
+  return text.replace(/\r\n?/g, "\n");
+}
+
+function decodePart(bytes: Uint8Array, encoding: Encoding, path: string, firstLine: number): string {
+  const whole = tryDecode(bytes, encoding, { stream: false });
+  const text = whole ?? longestValidStart(bytes, encoding);
+  const placeOf = (offset: number): string =>
+    `${path}, line ${firstLine - 1 + lineAt(unifyLineEnds(text.slice(0, offset)), offset)}`;
+  const zero = text.indexOf("\0");
+  if (zero >= 0) {
+    throw new InputError(
+      `${placeOf(zero)}: found a zero byte, so the file is binary, or UTF-16 with no byte-order mark. ` +
+        "Give a text file saved as UTF-8.",
+    );
+  }
+  if (whole === undefined) {
+    throw new InputError(
+      `${placeOf(text.length)}: not valid ${encoding}, so the file is binary or in another encoding, such as ` +
+        "Windows-1252. Save it as UTF-8.",
+    );
+  }
+  return text;
+}
+
+/** How many bytes can be decoded without the next chunk, which may complete a character or a "\r\n". */
+function settledLength(bytes: Uint8Array, encoding: Encoding): number {
+  if (encoding === "UTF-8") {
+    let last = bytes.length - 1;
+    while (last > Math.max(0, bytes.length - 4) && bytes[last] >> 6 === 0b10) last--;
+    return bytes[last] >= 0xc0 || bytes[last] === CARRIAGE_RETURN ? last : bytes.length;
+  }
+  const even = bytes.length - (bytes.length % 2);
+  const unit = viewOf(bytes).getUint16(even - 2, encoding === "UTF-16LE");
+  const isHighSurrogate = unit >= 0xd800 && unit < 0xdc00;
+  return isHighSurrogate || unit === CARRIAGE_RETURN ? even - 2 : even;
+}
+
 function encodingOf(bytes: Uint8Array): Encoding {
   if (bytes[0] === 0xff && bytes[1] === 0xfe) return "UTF-16LE";
   if (bytes[0] === 0xfe && bytes[1] === 0xff) return "UTF-16BE";
@@ -70,7 +118,7 @@ function encodingOf(bytes: Uint8Array): Encoding {
 /** With `stream`, the bytes may stop in the middle of a character. */
 function tryDecode(bytes: Uint8Array, encoding: Encoding, options: { stream: boolean }): string | undefined {
   try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes, options);
+    return new TextDecoder(encoding, { fatal: true, ignoreBOM: true }).decode(bytes, options);
   } catch {
     return undefined;
   }

@@ -1,0 +1,79 @@
+// Streams the examples of all the files, whatever their formats.
+import { InputError, withContext } from "../../errors.ts";
+import { csvRows } from "../../io/csv.ts";
+import type { FileOptions } from "../../io/host.ts";
+import { jsonRows } from "../../io/json-rows.ts";
+import { parquetRows } from "../../io/parquet.ts";
+import { peek, type Row } from "../../io/rows.ts";
+import { contentsOf, type Reader } from "../../io/streams.ts";
+import { decodeChunks } from "../../io/text.ts";
+import { type Example, exampleOf, isKnownField } from "./example.ts";
+import { describe, type Findings, type Place } from "./findings.ts";
+import { KNOWN_FORMATS, type Source, type Sources } from "./sources.ts";
+
+/** Less than this is read before a bar could be seen. */
+const MIN_REPORTED_BYTES = 2 * 2 ** 20;
+const LOOKS_LIKE_ROWS = /^\s*\[?\s*\{[^\n]{0,1000}"(text|input|prompt|messages|input_ids)"\s*:/;
+const KIND_NAMES = { text: "plain text", pair: "a prompt and an answer", chat: "a chat", ids: "token ids" };
+
+export type PlacedExample = Example & { place: Place };
+
+/** There is at least one, and all are of one kind. */
+export async function* readExamples(sources: Sources, findings: Findings): AsyncGenerator<PlacedExample> {
+  let first: PlacedExample | undefined;
+  for (const file of sources.files) {
+    for await (const [place, example] of examplesIn(sources.store, file, findings)) {
+      findings.seen++;
+      if (!example) {
+        findings.add(place, "had no text, and will be skipped.");
+        continue;
+      }
+      first ??= { ...example, place };
+      if (example.kind !== first.kind) {
+        throw new InputError(
+          `${describe(place)}: the row is ${KIND_NAMES[example.kind]}, but the first (${describe(first.place)}) is ` +
+            `${KIND_NAMES[first.kind]}. Give every row the same fields.`,
+        );
+      }
+      yield { ...example, place };
+    }
+  }
+  if (!first) throw new InputError(`${sources.path} is empty. ${KNOWN_FORMATS}`);
+}
+
+async function* examplesIn(store: Reader, file: Source, findings: Findings): AsyncGenerator<[Place, Example?]> {
+  const { path, size, format } = file;
+  const text = decodeChunks(contentsOf(store, path, size), path);
+  if (format === "text") {
+    const [start, pieces] = await peek(text, (start) => /\S/.test(start));
+    if (LOOKS_LIKE_ROWS.test(start)) findings.warn(`${path} is read as plain text. If it holds rows, name it .jsonl.`);
+    return yield /\S/.test(start) ? [{ path }, { kind: "text", pieces }] : [{ path }];
+  }
+  const readers: Record<typeof format, () => AsyncIterable<Row>> = {
+    json: () => jsonRows(text, path),
+    csv: () => csvRows(text, path, isKnownField, (message) => findings.warn(message)),
+    parquet: () => parquetRows(store, path, size, isKnownField),
+  };
+  for await (const { fields, at } of readers[format]()) {
+    yield [{ path, at }, withContext(describe({ path, at }), () => exampleOf(fields))];
+  }
+}
+
+/** The same files, but reading them reports progress. */
+export function reporting(
+  sources: Sources,
+  task: string,
+  onProgress: FileOptions["onProgress"],
+): { sources: Sources; finish(): void } {
+  const total = sources.files.reduce((sum, { size }) => sum + size, 0);
+  if (!onProgress || total < MIN_REPORTED_BYTES) return { sources, finish() {} };
+  let done = 0;
+  const read: Reader["read"] = async (path, range) => {
+    // Some bytes are read twice, and only the last report may say that all is done.
+    onProgress({ task, done: Math.min(done, total - 1), total });
+    const bytes = await sources.store.read(path, range);
+    done += bytes.length;
+    return bytes;
+  };
+  return { sources: { ...sources, store: { read } }, finish: () => onProgress({ task, done: total, total }) };
+}

@@ -1,0 +1,106 @@
+// From data.path to the files that it stands for, each with its format.
+import { didYouMean, InputError } from "../../errors.ts";
+import { MemoryStore } from "../../io/memory-store.ts";
+import type { Store } from "../../io/store.ts";
+import type { Reader } from "../../io/streams.ts";
+import { joinPath, splitPath, walk } from "../../io/walk.ts";
+import { DEFAULT_CORPUS, readDefaultCorpus } from "../corpus.ts";
+import { MOCK } from "../mock.ts";
+
+export type Format = "text" | "json" | "csv" | "parquet";
+
+export interface Source {
+  path: string;
+  size: number;
+  format: Format;
+}
+
+export interface Sources {
+  /** As the user gave it. */
+  path: string;
+  store: Reader;
+  files: Source[];
+  isFolder: boolean;
+  warnings: string[];
+}
+
+export const KNOWN_FORMATS = "Give text or Markdown, JSONL, JSON, CSV or Parquet, as a file or a folder of them.";
+
+const FORMATS: [RegExp, Format][] = [
+  [/\.(txt|text|md|markdown|mdx|rst)$/i, "text"],
+  [/\.(jsonl|ndjson|json)$/i, "json"],
+  [/\.(csv|tsv)$/i, "csv"],
+  [/\.(parquet|pq)$/i, "parquet"],
+];
+const CONVERSIONS: [RegExp, string][] = [
+  [/\.(zip|tar|tgz|7z|rar|zst|bz2|xz)$/i, "Unpack it, and give the file or folder that it holds."],
+  [/\.(xlsx?|ods|numbers)$/i, "Save it as CSV in UTF-8."],
+  [/\.(pdf|docx?|odt|rtf|epub)$/i, "Save it as plain text in UTF-8."],
+  [/\.(arrow|feather)$/i, "Save it as Parquet or JSONL."],
+];
+/** What describes a published dataset, and lies beside its rows. */
+const PAPERWORK = /^((readme|licen[sc]e|changelog|citation)\.(md|txt|rst)|(dataset_(infos?|dict)|state)\.json)$/i;
+const HELD_OUT = /(^|[/_.-])(test|val|valid|validation|dev)[/_.-]/i;
+
+export async function findSources(store: Store, path: string): Promise<Sources> {
+  if (path === DEFAULT_CORPUS) {
+    const bytes = new TextEncoder().encode(await readDefaultCorpus());
+    return oneFile(new MemoryStore({ [path]: bytes }), path, bytes.length);
+  }
+  const entry = await store.stat(path);
+  if (!entry) {
+    const fix = path.startsWith("builtin:") ? didYouMean(path, [DEFAULT_CORPUS, MOCK]) : "Check data.path.";
+    throw new InputError(`${path} does not exist. ${fix}`);
+  }
+  return entry.kind === "folder" ? folder(store, path) : oneFile(store, path, entry.size);
+}
+
+function oneFile(store: Store, path: string, size: number): Sources {
+  const conversion = byExtension(CONVERSIONS, path);
+  if (conversion) throw new InputError(`${path} is in a format that cannot be read. ${conversion}`);
+  const format = byExtension(FORMATS, path) ?? "text";
+  return { path, store, files: [{ path, size, format }], isFolder: false, warnings: [] };
+}
+
+async function folder(store: Store, path: string): Promise<Sources> {
+  // Systems differ in how they spell an accent, and that must not change the order.
+  const found = (await walk(store, path)).sort((a, b) => (a.name.normalize() < b.name.normalize() ? -1 : 1));
+  const known = found.flatMap(({ name, size }) => {
+    const format = byExtension(FORMATS, name);
+    return format && size !== undefined ? [{ name, path: joinPath(path, name), size, format }] : [];
+  });
+  const content = known.filter(({ name }) => !PAPERWORK.test(splitPath(name)[1]));
+  const rows = content.find(({ format }) => format !== "text");
+  const text = content.find(({ format }) => format === "text");
+  if (rows && text) {
+    throw new InputError(
+      `${path} holds both text, such as ${text.name}, and rows, such as ${rows.name}. Give a folder of one kind, or one file.`,
+    );
+  }
+  const files = rows ? content : known.filter(({ format }) => format === "text");
+  if (files.length === 0) {
+    const index = found.find(({ name }) => /\.idx$/i.test(name));
+    const fix = index ? `For Megatron's files, give ${joinPath(path, index.name)}.` : KNOWN_FORMATS;
+    const only = found.length > 0 ? `, only such as ${found[0].name}` : "";
+    throw new InputError(`${path} has no files of text or rows${only}. ${fix}`);
+  }
+
+  const warnings: string[] = [];
+  const taken = new Set(files.map(({ name }) => name));
+  const skipped = found.filter(({ name }) => !taken.has(name));
+  if (skipped.length > 0) {
+    warnings.push(
+      `${path}: ${skipped.length} of ${found.length} files (first ${skipped[0].name}) are skipped, since only ` +
+        `${rows ? "files of rows" : ".txt, .text, .md, .markdown, .mdx and .rst files"} are read from this folder.`,
+    );
+  }
+  const heldOut = rows && files.length > 1 && files.find(({ name }) => HELD_OUT.test(name));
+  if (heldOut) {
+    warnings.push(`${path}: ${heldOut.name} is joined to the other files, and only data.split holds rows out.`);
+  }
+  return { path, store, files, isFolder: true, warnings };
+}
+
+function byExtension<Value>(table: readonly [RegExp, Value][], path: string): Value | undefined {
+  return table.find(([extension]) => extension.test(path.replace(/\.gz$/i, "")))?.[1];
+}
