@@ -22,7 +22,8 @@ const pairOf = (name: string): Files => ({
   "a.idx": fixture(`megatron/${name}.idx`),
 });
 const documentsOf = (largest: number): number[][] => [[1, 2, 3], [largest], [0, 5], [6, 7, 8, 9]];
-const piecesOf = (documents: number[][]): DocumentPiece[] => documents.map((tokens) => ({ tokens }));
+const piecesOf = (documents: number[][]): DocumentPiece[] =>
+  documents.map((tokens) => ({ tokens, endsDocument: true }));
 const open = (store: Store, options = {}): Promise<MegatronData> =>
   openMegatron(store, { path: "a", split: "1", vocab: VOCAB, ...options });
 const tokensOf = async (stream: TokenStream): Promise<number[]> => [...(await stream.read(0, stream.length))];
@@ -102,7 +103,9 @@ describe("reading Megatron's files", () => {
       /^a.bin, position 3 \(byte 6\): found the token 65498, .* only 256. Set data.tokenizer .* or model.vocab/,
     );
     const store = new MemoryStore();
-    await writeMegatron(store, "a", VOCAB, [{ tokens: new Uint32Array(2 ** 20).with(20_000, 300) }]);
+    await writeMegatron(store, "a", VOCAB, [
+      { tokens: new Uint32Array(2 ** 20).with(20_000, 300), endsDocument: true },
+    ]);
     const { train } = await open(store, { vocab: 256 });
     await expectInputError(train.read(19_990, 20), "position 20000");
   });
@@ -221,7 +224,7 @@ describe("writing Megatron's files", () => {
     ["int32", 2 ** 31],
   ])("gives the bytes that NumPy gives for %s", async (name, vocab) => {
     const store = new MemoryStore();
-    const pieces = [{ tokens: [1] }, { tokens: [2, 3], continues: true }, ...piecesOf(documentsOf(vocab - 1).slice(1))];
+    const pieces = [{ tokens: [1], endsDocument: false }, ...piecesOf(documentsOf(vocab - 1).with(0, [2, 3]))];
     const result = await writeMegatron(store, "a", vocab, pieces);
     expect(result).toEqual({ bin: "a.bin", idx: "a.idx", type: name, documents: 4, tokens: 10 });
     expect({ "a.bin": await store.read("a.bin"), "a.idx": await store.read("a.idx") }).toEqual(pairOf(name));
@@ -230,7 +233,7 @@ describe("writing Megatron's files", () => {
   it("turns to int32 where Megatron does, and keeps every token across its chunks", async () => {
     const store = new MemoryStore();
     const tokens = Int32Array.from({ length: 150_000 }, (_, at) => at % 65500);
-    expect((await writeMegatron(store, "a", 65500, [{ tokens }])).type).toBe("int32");
+    expect((await writeMegatron(store, "a", 65500, [{ tokens, endsDocument: true }])).type).toBe("int32");
     const view = viewOf(await store.read("a.bin"));
     expect(tokens.every((token, at) => view.getInt32(4 * at, true) === token)).toBe(true);
   });

@@ -11,8 +11,7 @@ const CHUNK_ENTRIES = 2 ** 16;
 /** A document, or a part of one that is too long to hold. */
 export interface DocumentPiece {
   tokens: ArrayLike<number>;
-  /** Whether it carries on the document before. */
-  continues?: boolean;
+  endsDocument: boolean;
 }
 
 export interface WrittenPair {
@@ -41,9 +40,11 @@ export async function writeMegatron(
   async function* binChunks(): AsyncGenerator<Uint8Array> {
     const chunk = new (type === UINT16 ? Uint16Array : Int32Array)(CHUNK_ENTRIES);
     let filled = 0;
-    for await (const { tokens, continues } of pieces) {
+    let continues = false;
+    for await (const { tokens, endsDocument } of pieces) {
       const length = (continues ? (lengths.pop() ?? 0) : 0) + tokens.length;
       lengths.push(length);
+      continues = !endsDocument;
       if (length > MAX_INT32) {
         throw new InputError(`${bin}: document ${lengths.length} has over ${MAX_INT32} tokens. Split it into files.`);
       }
