@@ -8,6 +8,12 @@ const NO_DELIMITER = "\0";
 /** How far down the header may be, below blank lines, a title, or Excel's "sep=;". */
 const MAX_HEADER_LINE = 20;
 const QUOTING = 'Put a cell that holds a separator, a quote or a line break in quotes, and write its quotes as "".';
+const NEVER_CLOSED = "a quote is never closed";
+
+interface Parsed {
+  record: string[];
+  raw: string;
+}
 
 interface Layout {
   delimiter: string;
@@ -32,7 +38,7 @@ export async function* csvRows(
   }
 
   let header: string[] | undefined;
-  for await (const { cells, line } of records(text, path, layout)) {
+  for await (const { cells, line } of records(without(text, above.length), path, layout)) {
     if (cells.every((cell) => cell.trim() === "")) continue;
     const names = cells.slice(0, cells.findLastIndex((cell) => cell.trim() !== "") + 1).map((cell) => cell.trim());
     if (!header) {
@@ -69,32 +75,53 @@ function layoutOf(lines: readonly string[], isWanted: IsWanted): Layout {
   return { delimiter, headerLine: 1, isSpaced: false };
 }
 
+/** A title need not be valid CSV, so the parser never sees it. The first piece holds all of those lines. */
+async function* without(pieces: AsyncIterable<string>, lines: number): AsyncGenerator<string> {
+  let isFirst = true;
+  for await (const piece of pieces) {
+    yield isFirst ? piece.split("\n").slice(lines).join("\n") : piece;
+    isFirst = false;
+  }
+}
+
+/** The browser build assigns to `__proto__`, which Deno forbids. The other needs Node's streams, so bundlers must not see it. */
+function loadParser(): Promise<typeof import("csv-parse/browser/esm")> {
+  const nodeBuild = "csv-parse";
+  return navigator.userAgent.startsWith("Deno")
+    ? import(/* @vite-ignore */ nodeBuild)
+    : import("csv-parse/browser/esm");
+}
+
 async function* records(
   pieces: AsyncIterable<string>,
   path: string,
   { delimiter, headerLine, isSpaced }: Layout,
 ): AsyncGenerator<{ cells: string[]; line: number }> {
-  const { Parser, CsvError } = await import("csv-parse/browser/esm");
-  const found: string[][] = [];
+  const { Parser, CsvError } = await loadParser();
+  const found: Parsed[] = [];
   const parser = new Parser({
     delimiter,
     record_delimiter: "\n",
-    from_line: headerLine,
     trim: isSpaced,
     // Python's csv module also takes a quote inside a cell as text: 5" disk.
     relax_quotes: true,
     relax_column_count: true,
     max_record_size: MAX_ROW_LENGTH,
-    on_record: (cells: string[]) => void found.push(cells),
+    raw: true,
+    on_record: (parsed: unknown) => void found.push(parsed as Parsed),
   });
   let line = headerLine;
+  const fault = (cause: string): InputError => new InputError(`${path}, line ${line}: ${cause}. ${QUOTING}`);
 
   async function* after(step: (done: (error?: unknown) => void) => void): ReturnType<typeof records> {
     const error = await new Promise((done) => {
       parser.removeAllListeners("error").on("error", done);
       step(done);
     });
-    for (const cells of found.splice(0)) {
+    for (const { record: cells, raw } of found.splice(0)) {
+      // A stray quote would otherwise take the lines up to the next one into its cell.
+      const isQuoted = (cell: string): boolean => raw.includes(`"${cell.replaceAll('"', '""')}"`);
+      if (cells.some((cell) => cell.includes("\n") && !isQuoted(cell))) throw fault(NEVER_CLOSED);
       yield { cells, line };
       for (const cell of cells) line += lineAt(cell, cell.length) - 1;
       line++;
@@ -102,8 +129,7 @@ async function* records(
     if (!error) return;
     const code = error instanceof CsvError ? error.code : undefined;
     if (code === "CSV_MAX_RECORD_SIZE") throw rowTooLong(path, line);
-    const cause = code === "CSV_QUOTE_NOT_CLOSED" ? "a quote is never closed" : messageOf(error);
-    throw new InputError(`${path}, line ${line}: ${cause}. ${QUOTING}`);
+    throw fault(code === "CSV_QUOTE_NOT_CLOSED" ? NEVER_CLOSED : messageOf(error));
   }
 
   for await (const piece of pieces) if (piece !== "") yield* after((done) => parser.write(piece, done));

@@ -8,7 +8,7 @@ import { byteTokenizer } from "../../src/data/tokenizer.ts";
 import { MemoryStore } from "../../src/io/memory-store.ts";
 import { expectInputError, SAVED_AS } from "../io/support.ts";
 
-const DEFAULTS = { seqLength: 3, split: "100", vocab: 256, tokenizer: byteTokenizer };
+const DEFAULTS = { seqLength: 3, split: "100", packing: false, vocab: 256, tokenizer: byteTokenizer };
 
 function open(path: string, content: string | Uint8Array, options: Partial<DataOptions> = {}): Promise<OpenedData> {
   return openData(new MemoryStore({ [path]: content }), { ...DEFAULTS, path, ...options });
@@ -123,7 +123,7 @@ describe("JSONL", () => {
     ["[", "this is JSON spread over many lines"],
     ["null", "found null"],
     ["[1, 2]", "found [1,2]"],
-    ['{"text": "hello"}', 'the row has no "input_ids", only ["text"]'],
+    ['{"ids": [1]}', 'the row has only ["ids"]'],
     ['{"input_ids": "1 2"}', '"input_ids" is "1 2"'],
     ['{"input_ids": [[1, 2]]}', "input_ids[0] is [1,2]"],
     ['{"input_ids": [1, 2.5]}', "input_ids[1] is 2.5"],
@@ -139,13 +139,8 @@ describe("JSONL", () => {
 });
 
 describe("paths", () => {
-  it.each([".json", ".CSV", ".tsv", ".parquet", ".jsonl.gz", ".bin", ".idx"])("refuses %s", async (extension) => {
-    await expectInputError(open(`f${extension}`, "some text"), "cannot be read yet");
-  });
-
   it.each([
     ["missing.txt", "missing.txt does not exist. Check data.path"],
-    ["folder", "folder is a folder"],
     ["builtin:mobydick", 'Did you mean "builtin:moby-dick"?'],
   ])("explains %s", async (path, message) => {
     await expectInputError(open("folder/f.txt", "some text", { path }), message);

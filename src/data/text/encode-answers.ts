@@ -1,7 +1,7 @@
 // Tokenizes prompts and chats so that the loss falls on the answers. A row is encoded whole, as a prompt is when the
 // model is used, and its targets are then marked by position: a stop token in a prompt is no target, and one that ends
 // an answer is.
-import { InputError, messageOf } from "../../errors.ts";
+import { InputError } from "../../errors.ts";
 import { IGNORED_LABEL } from "../dataset.ts";
 import type { Message, Tokenizer } from "../tokenizer.ts";
 import { commonLength } from "./encode-text.ts";
@@ -41,13 +41,7 @@ function encodeChat(messages: readonly Message[], firstTarget: number, tokenizer
       `the chat has ${messages.length} messages, and the most is ${MAX_MESSAGES}. Cut it into several.`,
     );
   }
-  const render = (some: readonly Message[], awaitsAnswer = false): string => {
-    try {
-      return tokenizer.chat?.(some, awaitsAnswer) ?? "";
-    } catch (error) {
-      throw new InputError(`the chat template of ${tokenizer.name} refuses these messages: ${messageOf(error)}`);
-    }
-  };
+  const render = (some: readonly Message[], awaitsAnswer = false): string => tokenizer.chat?.(some, awaitsAnswer) ?? "";
   const text = render(messages);
   // The template writes any <s> itself, so the tokenizer's prefix is not added.
   const ids = [...tokenizer.encode(text)];

@@ -8,7 +8,7 @@ const CONTEXT = 64;
 const EDGES = [/(?<=\S\n)(?=\S)/gu, /(?<=\S)(?= \S)/gu, /(?<=[\p{L}\p{N}])(?=[\p{P}\n])/gu, /(?:)/gu];
 /** How far back from a piece's end a cut is sought, and how many of each kind are tried. */
 const REACH = 2048;
-const TRIES = 8;
+const TRIES = 32;
 
 /** The cuts follow from the text alone, not from the pieces in which it arrives. */
 export async function* encodeText(
