@@ -52,3 +52,15 @@ export function commaList(wanted: string): z.ZodType<string> {
     text(wanted),
   );
 }
+
+/** Some of these names, with commas between them. */
+export function someOf(names: readonly string[]): z.ZodType<string> {
+  const error = `none, or some of ${names.join(",")}`;
+  const tidy = (list: string): string => list.replaceAll(" ", "").replace(/^$/, "none");
+  return z
+    .preprocess(
+      (value) => (Array.isArray(value) || typeof value === "string" ? tidy(String(value)) : value),
+      text(error),
+    )
+    .refine((list) => list === "none" || list.split(",").every((name) => names.includes(name)), { error });
+}

@@ -4,16 +4,27 @@ import { homedir, tmpdir } from "node:os";
 import { isAbsolute, relative, resolve } from "node:path";
 import { InputError, messageOf } from "../errors.ts";
 import { FolderStore } from "../io/folder-store.ts";
+import type { FileOptions } from "../io/host.ts";
+import { withHub } from "../io/hub-store.ts";
 import { readText } from "../io/text.ts";
 import type { HostOptions } from "../train/device.ts";
 import type { TuningCache } from "../train/tuning-cache.ts";
+import { showTask } from "./progress.ts";
 
 /** npm and Deno run tasks in the project's root, and leave the folder that the user was in here. */
 const USER_FOLDER = Deno.env.get("INIT_CWD") ?? Deno.cwd();
 /** A second Ctrl-C sooner than this is the task runner's echo of the first. */
 const ECHO_MS = 500;
 
-export const store = new FolderStore(USER_FOLDER);
+const CACHE = resolve(Deno.env.get("XDG_CACHE_HOME") || resolve(homedir(), ".cache"), "shardlab");
+
+const files: FileOptions = {
+  cache: new FolderStore(CACHE),
+  hub: { endpoint: Deno.env.get("HF_ENDPOINT") || undefined, token: Deno.env.get("HF_TOKEN") || undefined },
+  onProgress: showTask,
+};
+
+export const store = withHub(new FolderStore(USER_FOLDER), files);
 
 export function absolutePath(path: string): string {
   // Shells leave the ~ in key=~/file alone.
@@ -42,11 +53,11 @@ export async function checkWritable(flag: string, path: string, extensions?: rea
 }
 
 export function hostOptions(): HostOptions {
-  return { hostMemory: 0.75 * Deno.systemMemoryInfo().total, tuningCache };
+  return { ...files, hostMemory: 0.75 * Deno.systemMemoryInfo().total, tuningCache };
 }
 
 function tuningPath(): string {
-  return resolve(Deno.env.get("XDG_CACHE_HOME") || resolve(homedir(), ".cache"), "shardlab", "tuning.json");
+  return resolve(CACHE, "tuning.json");
 }
 
 export const tuningCache: TuningCache & { path: () => string } = {

@@ -9,6 +9,7 @@ import { addModelCommands } from "./model-commands.ts";
 import { note } from "./output.ts";
 import { addRecipesCommand } from "./recipes.ts";
 import { addSampleCommand } from "./sample.ts";
+import { addTokenizeCommand } from "./tokenize.ts";
 import { addTrainCommand } from "./train.ts";
 
 const EXIT = { done: 0, failed: 1, badInput: 2 };
@@ -22,6 +23,7 @@ async function main(args: string[]): Promise<number> {
   addTrainCommand(program);
   addModelCommands(program);
   addSampleCommand(program);
+  addTokenizeCommand(program);
   addBenchCommand(program);
   addDemoCommand(program);
   addRecipesCommand(program);

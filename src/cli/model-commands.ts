@@ -3,10 +3,10 @@ import { type Command, Option } from "commander";
 import type { GenerateOptions } from "../train/generate.ts";
 import { TrainedModel } from "../train/trained-model.ts";
 import { absolutePath, displayPath, hostOptions, store } from "./host.ts";
-import { count, printResult, warn } from "./output.ts";
+import { count, printPiece, printResult, wantsJson, warn } from "./output.ts";
 import { parseOverrides } from "./recipes.ts";
 
-export const SOURCE = "a run folder, a checkpoint folder or a Hugging Face model folder";
+export const SOURCE = "a run folder, a checkpoint folder, a Hugging Face model folder or hf://ORG/NAME";
 
 export async function withModel<T>(source: string, use: (model: TrainedModel) => Promise<T>): Promise<T> {
   const model = await TrainedModel.open(store, source, hostOptions());
@@ -30,19 +30,15 @@ export function addModelCommands(program: Command): void {
 
   program
     .command("generate")
-    .description("continue a prompt")
+    .description("continue a prompt, or answer it if the model has a chat template")
     .argument("<source>", SOURCE)
     .requiredOption("--prompt <text>", "the text to continue")
-    .option("--tokens <n>", "how many tokens to add (default: 200)")
+    .option("--tokens <n>", "the most tokens to add (default: 200)")
     .option("--temperature <t>", "0 always takes the likeliest token (default: 0.8)")
     .option("--top-p <p>", "draw only from the likeliest tokens that reach this probability (default: 1)")
     .option("--seed <n>", "the same seed gives the same text (default: 0)")
     .option("--raw", "give the prompt to the model as it is, with no chat template")
-    .action(async (source: string, flags: GenerateOptions & { prompt: string; raw?: true }, command: Command) => {
-      const { prompt, raw: _, ...options } = flags; // No tokenizer that we read has a chat template.
-      const completion = await withModel(source, (model) => model.generate(prompt, options));
-      printResult(command, { prompt, completion, text: prompt + completion }, prompt + completion);
-    });
+    .action(generate);
 
   program
     .command("export")
@@ -54,4 +50,19 @@ export function addModelCommands(program: Command): void {
       await withModel(source, (model) => model.export(out));
       printResult(command, { out: absolutePath(out), format }, `The model is in ${displayPath(out)}`);
     });
+}
+
+async function generate(source: string, flags: GenerateOptions & { prompt: string }, command: Command): Promise<void> {
+  const { prompt, ...options } = flags;
+  await withModel(source, async (model) => {
+    const start = model.isChat && !options.raw ? "" : prompt;
+    // The prompt waits for the first piece, so that bad input prints nothing here.
+    let unprinted = start;
+    const onText = (piece: string): void => {
+      printPiece(unprinted + piece);
+      unprinted = "";
+    };
+    const completion = await model.generate(prompt, wantsJson(command) ? options : { ...options, onText });
+    printResult(command, { prompt, completion, text: start + completion }, unprinted);
+  });
 }

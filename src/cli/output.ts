@@ -1,4 +1,5 @@
 /** Results go to standard output, and all else to standard error. */
+import { stdout } from "node:process";
 import type { Command } from "commander";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 
@@ -28,4 +29,9 @@ export function printResult(command: Command, value: unknown, text: string): voi
 
 export function describeAdapter({ name, class: kind }: AdapterSummary): string {
   return kind === "software" ? `${name}, a software adapter that runs on the CPU` : name;
+}
+
+/** A part of the result, with no line ending. */
+export function printPiece(text: string): void {
+  stdout.write(printable(text));
 }

@@ -1,5 +1,6 @@
+import type { Progress as Task } from "../io/host.ts";
 import type { StepMetrics } from "../train/metrics.ts";
-import { count, note } from "./output.ts";
+import { count, note, printable } from "./output.ts";
 
 const BAR_WIDTH = 20;
 const CLEAR_LINE = "\r\x1b[K";
@@ -8,7 +9,6 @@ const SMOOTHING = 0.05;
 
 /** A bar with an estimate on a terminal, and plain lines in a pipe. */
 export class Progress {
-  private readonly isTerminal = Deno.stderr.isTerminal();
   private seen = 0;
   private stepMs = 0;
 
@@ -26,28 +26,48 @@ export class Progress {
     const speed = `${count(tokensPerSecond)} tokens/s${left}`;
     if (skipped) this.line(`warning: step ${step} was skipped, because its gradient is not finite.`);
     if (valLoss !== undefined) this.line(`step ${figures}  validation ${valLoss.toFixed(3)}`);
-    else if (!this.isTerminal && (isFirst || step === this.steps || step % this.logEvery === 0)) {
+    else if (!Deno.stderr.isTerminal() && (isFirst || step === this.steps || step % this.logEvery === 0)) {
       this.line(`step ${figures}  ${speed}`);
     }
-    const bar = "█".repeat(Math.round((BAR_WIDTH * step) / this.steps)).padEnd(BAR_WIDTH, "░");
-    this.draw(`${bar} ${figures}  ${speed}`);
+    draw(`${bar(step / this.steps)} ${figures}  ${speed}`);
   }
 
   clear(): void {
-    this.draw("");
+    draw("");
   }
 
   private line(text: string): void {
     this.clear();
     note(text);
   }
+}
 
-  private draw(text: string): void {
-    if (!this.isTerminal) return;
-    // A line that wrapped could not be drawn over.
-    const columns = Deno.consoleSize().columns || 80;
-    Deno.stderr.writeSync(new TextEncoder().encode(CLEAR_LINE + text.slice(0, columns - 1)));
-  }
+/** Smaller tasks are over too soon to mention. */
+const MIN_TASK_BYTES = 2 ** 22;
+
+let lastShown = "";
+
+/** A download or the like: a bar on a terminal, and a line for each quarter in a pipe. */
+export function showTask({ task, done, total }: Task): void {
+  if (total < MIN_TASK_BYTES) return;
+  const parts = Deno.stderr.isTerminal() ? 100 : 4;
+  const share = Math.floor((parts * done) / total) / parts;
+  const text = `${printable(task)}: ${Math.round(100 * share)}% of ${count(total / 1e6)} MB`;
+  if (text === lastShown) return;
+  lastShown = text;
+  if (Deno.stderr.isTerminal()) draw(done < total ? `${bar(share)} ${text}` : "");
+  else note(text);
+}
+
+function bar(share: number): string {
+  return "█".repeat(Math.round(BAR_WIDTH * share)).padEnd(BAR_WIDTH, "░");
+}
+
+function draw(text: string): void {
+  if (!Deno.stderr.isTerminal()) return;
+  // A line that wrapped could not be drawn over.
+  const columns = Deno.consoleSize().columns || 80;
+  Deno.stderr.writeSync(new TextEncoder().encode(CLEAR_LINE + text.slice(0, columns - 1)));
 }
 
 export function clock(ms: number): string {

@@ -44,12 +44,16 @@ export async function readRecipe(nameOrPath: string): Promise<GivenRecipe> {
   const given = await readRecipeFile(nameOrPath);
   const { data, model } = given.recipe;
   if (data?.path) data.path = anchored("data.path", data.path);
+  if (data?.tokenizer) data.tokenizer = anchored("data.tokenizer", data.tokenizer);
   if (model?.from) model.from = anchored("model.from", model.from);
   return given;
 }
 
 /** A run records absolute paths, so that it can be resumed and evaluated from any folder. */
 function anchored(key: string, value: unknown): unknown {
-  const isPath = (key === "data.path" || key === "model.from") && typeof value === "string" && value !== "";
-  return isPath && !/^(builtin:|hf:\/\/)/.test(value) ? absolutePath(value) : value;
+  const isPath =
+    ["data.path", "data.tokenizer", "model.from"].includes(key) && typeof value === "string" && value !== "";
+  const isName =
+    /^(builtin:|hf:\/\/)/.test(String(value)) || (key === "data.tokenizer" && /^(bytes|none)$/.test(String(value)));
+  return isPath && !isName ? absolutePath(value) : value;
 }

@@ -1,7 +1,7 @@
 import { basename, extname } from "node:path";
 import type { Command } from "commander";
 import { type Profile, profileRun } from "../bench/profile.ts";
-import { tokenizerNamed } from "../data/tokenizer.ts";
+
 import { InputError } from "../errors.ts";
 import { isDiffusion } from "../models/registry.ts";
 import { countWorkers } from "../parallel/layout.ts";
@@ -39,6 +39,8 @@ interface Outcome extends Partial<StepMetrics> {
   sample?: string;
   /** The path of a diffusion run's last preview. */
   preview?: string;
+  /** The path of the checkpoint with the lowest validation loss, if the run keeps the best. */
+  best?: string;
   profile?: Profile;
 }
 
@@ -85,7 +87,14 @@ async function start(
 ): Promise<void> {
   const { out } = flags;
   if (flags.dryRun) {
-    const { recipe, warnings } = await prepareRun(store, base, overrides, new RunFolder(store, out));
+    const { recipe, data, warnings } = await prepareRun(
+      store,
+      base,
+      overrides,
+      new RunFolder(store, out),
+      hostOptions(),
+    );
+    for (const fact of data.notes ?? []) note(fact);
     warn(warnings);
     return printResult(command, recipe, JSON.stringify(recipe, null, 2));
   }
@@ -93,7 +102,7 @@ async function start(
   const trainer = await Trainer.open(base, { overrides, store, out, ...hostOptions() });
   const outcome = await runToEnd(trainer, out, trace).finally(() => trainer.close());
   if (flags.profile) {
-    const run = await prepareRun(store, base, overrides, new RunFolder(store, out));
+    const run = await prepareRun(store, base, overrides, new RunFolder(store, out), hostOptions());
     outcome.profile = await profileRun(run, await deviceFor(hostOptions(), run.checkpoint));
   }
   printResult(
@@ -106,6 +115,7 @@ async function start(
 async function runToEnd(trainer: Trainer, out: string, trace?: TraceFile): Promise<Outcome> {
   const { recipe, parameters } = trainer;
   const { steps, logEvery } = recipe.trainer;
+  for (const fact of trainer.notes) note(fact);
   warn(trainer.warnings);
   note(`Training a ${recipe.model.type} of ${count(parameters)} parameters on ${describeAdapter(trainer.adapter)}.`);
   const workers = countWorkers(recipe.parallel);
@@ -130,10 +140,13 @@ async function runToEnd(trainer: Trainer, out: string, trace?: TraceFile): Promi
     await trace?.write(recipe, replayed);
   }
 
-  const outcome = { out: absolutePath(out), ...last, step: trainer.step, steps, parameters };
+  const folder = new RunFolder(store, absolutePath(out));
+  const bestStep = recipe.trainer.keepBy === "best" ? await folder.bestStep() : undefined;
+  const best = bestStep ? folder.checkpointPath(bestStep) : undefined;
+  const outcome = { out: folder.path, ...last, step: trainer.step, steps, parameters, best };
   if (signal.aborted) return outcome;
   if (!isDiffusion(recipe.model)) return { ...outcome, sample: await sampleOf(trainer) };
-  const preview = new RunFolder(store, outcome.out).previewPath(steps);
+  const preview = folder.previewPath(steps);
   return { ...outcome, preview: (await store.stat(preview)) && preview };
 }
 
@@ -154,8 +167,6 @@ async function replay(trainer: Trainer): Promise<Timeline> {
 async function sampleOf(trainer: Trainer): Promise<string | undefined> {
   const { recipe } = trainer;
   try {
-    if (tokenizerNamed(recipe.data.tokenizer)?.vocab !== recipe.model.vocab)
-      throw new InputError("Its vocabulary is not just the bytes.");
     return (
       SAMPLE.prompt + (await trainer.generate(SAMPLE.prompt, { tokens: SAMPLE.tokens, seed: recipe.trainer.seed }))
     );
@@ -166,7 +177,7 @@ async function sampleOf(trainer: Trainer): Promise<string | undefined> {
 }
 
 function describeOutcome(outcome: Outcome, lossUnit: string): string {
-  const { out, step, steps, loss, valLoss, expertShares, sample, preview, profile } = outcome;
+  const { out, step, steps, loss, valLoss, expertShares, sample, preview, best, profile } = outcome;
   const validation = valLoss === undefined ? "" : `, validation loss ${valLoss.toFixed(3)}`;
   const paragraphs = [
     sample && `A sample:\n${sample}`,
@@ -174,6 +185,7 @@ function describeOutcome(outcome: Outcome, lossUnit: string): string {
     profile && describeProfile(profile),
     loss !== undefined && `Step ${step}: loss ${loss.toFixed(3)}${validation} (${lossUnit}).`,
     preview && `Some samples are in ${displayPath(preview)}`,
+    best && `The best checkpoint is ${displayPath(best)}`,
     `The run is in ${displayPath(out)}${step < steps ? "\nGive that to --out to resume it." : ""}`,
   ];
   return `\n${paragraphs.filter(Boolean).join("\n\n")}`;

@@ -1,10 +1,11 @@
 import { InputError, messageOf } from "../errors.ts";
-import type { ByteRange, Entry, Store } from "./store.ts";
+import type { ByteRange, Entry, Store, Unlock } from "./store.ts";
 import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
 
 const ABSOLUTE_PATH = /^(?:[a-z]:)?[\\/]/i;
 /** Marks a file that is still being written, or whose writer was killed. */
 const PARTIAL = ".shardlab-partial-";
+const LOCK = ".shardlab-lock";
 
 /** Files on disk, through Deno. Relative paths start at `root`. */
 export class FolderStore implements Store {
@@ -78,7 +79,7 @@ export class FolderStore implements Store {
     const names: string[] = [];
     try {
       for await (const { name } of Deno.readDir(this.#locate(path))) {
-        if (!name.startsWith(PARTIAL)) names.push(name);
+        if (!name.startsWith(PARTIAL) && name !== LOCK) names.push(name);
       }
     } catch (error) {
       if (!(error instanceof Deno.errors.NotFound)) throw explain(error, "list", path);
@@ -92,6 +93,31 @@ export class FolderStore implements Store {
     } catch (error) {
       if (!isAbsent(error)) throw explain(error, "delete", path);
     }
+  }
+
+  /** The lock is the operating system's, so it ends with the process, however that ends. */
+  async lock(folder: string): Promise<Unlock | undefined> {
+    const location = this.#locate(folder);
+    const made = await missingFolders(location);
+    await attempt("write", folder, Deno.mkdir(location, { recursive: true }));
+    const path = `${location}/${LOCK}`;
+    const file = await attempt("write", folder, Deno.open(path, { write: true, create: true }));
+    // Some network file systems have no locks, and a run on one is better unguarded than refused.
+    const isOurs = await file.tryLock(true).catch(() => true);
+    // The last holder may have deleted the file just after we opened it.
+    const isCurrent = (await Deno.stat(path).catch(() => undefined))?.ino === (await file.stat()).ino;
+    if (!isOurs || !isCurrent) {
+      file.close();
+      return isOurs ? this.lock(folder) : undefined;
+    }
+    for await (const { name } of Deno.readDir(location)) {
+      if (name.startsWith(PARTIAL)) await this.remove(`${folder}/${name}`);
+    }
+    return async () => {
+      // Only empty folders go.
+      for (const leftover of [path, ...made]) await Deno.remove(leftover).catch(() => undefined);
+      file.close();
+    };
   }
 
   #locate(path: string): string {
@@ -114,6 +140,12 @@ export class FolderStore implements Store {
 function folderOf(location: string): string {
   const lastBackslash = Deno.build.os === "windows" ? location.lastIndexOf("\\") : -1;
   return location.slice(0, Math.max(location.lastIndexOf("/"), lastBackslash) + 1);
+}
+
+/** The folder and those above it, as far as they do not exist. */
+async function missingFolders(location: string): Promise<string[]> {
+  if (location === "" || (await Deno.lstat(location).catch(() => undefined))) return [];
+  return [location, ...(await missingFolders(folderOf(location).slice(0, -1)))];
 }
 
 async function writeAll(file: Deno.FsFile, bytes: Uint8Array): Promise<void> {

@@ -1,11 +1,12 @@
 import { concatenate } from "./bytes.ts";
-import { type ByteRange, type Entry, namesIn, type Store } from "./store.ts";
+import { type ByteRange, type Entry, namesIn, type Store, type Unlock } from "./store.ts";
 import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
 
 /** Files held in memory, for the browser and for tests. It behaves as a disk does, faults included. */
 export class MemoryStore implements Store {
   readonly #files = new Map<string, Uint8Array>();
   readonly #folders = new Set<string>([""]);
+  readonly #locked = new Set<string>();
 
   constructor(files: Record<string, string | Uint8Array> = {}) {
     for (const [path, content] of Object.entries(files)) {
@@ -54,6 +55,13 @@ export class MemoryStore implements Store {
       this.#files.delete(doomed);
       this.#folders.delete(doomed);
     }
+  }
+
+  async lock(folder: string): Promise<Unlock | undefined> {
+    const key = keyOf(folder);
+    if (this.#locked.has(key)) return undefined;
+    this.#locked.add(key);
+    return async () => void this.#locked.delete(key);
   }
 
   #put(path: string, bytes: Uint8Array): void {

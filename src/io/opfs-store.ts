@@ -1,5 +1,8 @@
-import { type ByteRange, type Entry, namesIn, type Store } from "./store.ts";
+import { type ByteRange, type Entry, namesIn, type Store, type Unlock } from "./store.ts";
 import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
+
+/** A worker that has just been ended takes a moment to let go of its locks. */
+const LOCK_WAIT_MS = 4000;
 
 /** Files in the browser's origin-private file system, which outlast the page. It works in workers too. */
 export class OpfsStore implements Store {
@@ -63,6 +66,16 @@ export class OpfsStore implements Store {
     const names = namesIn(path);
     const parent = await this.folder(names.slice(0, -1)).catch(unlessAbsent);
     await parent?.removeEntry(names[names.length - 1], { recursive: true }).catch(unlessAbsent);
+  }
+
+  lock(folder: string): Promise<Unlock | undefined> {
+    const signal = AbortSignal.timeout(LOCK_WAIT_MS);
+    return new Promise((resolve, reject) => {
+      const hold = (): Promise<void> => new Promise((release) => resolve(async () => release()));
+      navigator.locks
+        .request([this.root.name, ...namesIn(folder)].join("/"), { signal }, hold)
+        .catch((error) => (signal.aborted ? resolve(undefined) : reject(error)));
+    });
   }
 
   private async folder(names: readonly string[], create = false): Promise<FileSystemDirectoryHandle> {

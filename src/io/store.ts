@@ -19,7 +19,11 @@ export interface Store {
   list(path: string): Promise<string[]>;
   /** Deletes a file or a whole folder, if it is there. */
   remove(path: string): Promise<void>;
+  /** Takes a folder for one writer, until it unlocks or dies. Undefined if another has it. */
+  lock?(folder: string): Promise<Unlock | undefined>;
 }
+
+export type Unlock = () => Promise<void>;
 
 /** Whether making a folder at `path` would mix with, or replace, something that is there. */
 export async function isOccupied(store: Store, path: string): Promise<boolean> {

@@ -3,10 +3,12 @@ import type { Rows } from "../data/batch.ts";
 import type { Clip } from "../data/clips/clip.ts";
 import type { Predict, Prompt, SampleOptions } from "../data/diffusion/draw.ts";
 import type { DrawnClip } from "../data/diffusion/prior.ts";
+import type { Tokenizer } from "../data/tokenizer.ts";
 import type { Scope } from "../graph/scope.ts";
 import type { ShardingTable } from "../graph/sharding.ts";
 import type { Totals } from "../graph/tallies.ts";
 import type { Tensor } from "../graph/tensor.ts";
+import type { FileOptions } from "../io/host.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import type { Range } from "../kernels/kernel.ts";
@@ -72,6 +74,9 @@ export interface DataRequest<Config, Settings = DataSettings> {
   seed: number;
   /** The data section of the model that `model.from` names. */
   origin?: DataSettings;
+  /** That of the model or the checkpoint that the run starts from. */
+  tokenizer?: Tokenizer;
+  files: FileOptions;
   /** False for an evaluation, in which the model learns nothing of this data. */
   trains: boolean;
   /** Whether a field, such as "data.seqLength", was set rather than left at its default. */
@@ -84,6 +89,9 @@ export interface TrainingData {
   /** Of the contents, so that a resumed run can tell that they are the same. */
   fingerprint: string;
   warnings: string[];
+  /** Plain facts for the user, such as how well the rows pack. */
+  notes?: string[];
+  tokenizer?: Tokenizer;
   /** The fields that follow from the data. */
   settled: StoredRecipe;
   /** What to draw now and then, for the user to watch. */
@@ -102,7 +110,7 @@ export interface FamilyData<Config, Settings = DataSettings> {
 export interface HuggingFaceFormat<Config> {
   /** The recipe's fields for a config.json. It throws for a setting that we would otherwise ignore. */
   readConfig(json: Record<string, unknown>): StoredRecipe;
-  writeConfig(config: Config, data: DataSettings): Record<string, unknown>;
+  writeConfig(config: Config, tokenizer?: Tokenizer): Record<string, unknown>;
   /** Presents other spellings of the weights under the usual names. */
   readWeights?(source: TensorSource): TensorSource;
 }

@@ -22,13 +22,13 @@ export const llama: Family<DecoderConfig, TokenBatch> = {
   sharding: (config) => decoderSharding(config, { gate_proj: "output", up_proj: "output", down_proj: "input" }),
   huggingFace: {
     readConfig: (json) => readDecoderConfig(json, {}, { normEps: 1e-6, ropeTheta: 10_000, context: 2048 }),
-    writeConfig(config, data) {
+    writeConfig(config, tokenizer) {
       if (config.hidden % config.heads !== 0) {
         throw new InputError(
           `Transformers needs a Llama's heads (${config.heads}) to divide its width (${config.hidden}).`,
         );
       }
-      return writeDecoderConfig(config, data, "LlamaForCausalLM");
+      return writeDecoderConfig(config, tokenizer, "LlamaForCausalLM");
     },
   },
 };

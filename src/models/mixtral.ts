@@ -82,8 +82,8 @@ export const mixtral: Family<MixtralConfig, TokenBatch> = {
     decoderSharding(config, { gate: "partial", w1: "output", w3: "output", w2: "input" }, config.experts),
   huggingFace: {
     readConfig: (json) => readDecoderConfig(json, KEYS, DEFAULTS, { sliding_window: null, router_jitter_noise: 0 }),
-    writeConfig: (config, data) =>
-      writeDecoderConfig(config, data, "MixtralForCausalLM", { ...KEYS, auxLoss: "router_aux_loss_coef" }),
+    writeConfig: (config, tokenizer) =>
+      writeDecoderConfig(config, tokenizer, "MixtralForCausalLM", { ...KEYS, auxLoss: "router_aux_loss_coef" }),
     readWeights: unfuseExperts,
   },
 };

@@ -11,10 +11,11 @@ export const FAMILIES: ReadonlyMap<string, Family> = new Map(
 );
 
 export function familyOf(type: unknown): Family {
-  const family = FAMILIES.get(String(type));
+  const name = typeof type === "string" ? type : String(JSON.stringify(type));
+  const family = FAMILIES.get(name);
   if (family) return family;
   const known = [...FAMILIES.keys()];
-  throw new InputError(`The model type "${type}" is not implemented. ${didYouMean(String(type), known)}`, "model.type");
+  throw new InputError(`The model type "${name}" is not implemented. ${didYouMean(name, known)}`, "model.type");
 }
 
 export function isDiffusion({ type }: CommonConfig): boolean {

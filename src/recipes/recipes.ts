@@ -41,6 +41,33 @@ export const recipes = {
       trainer: { steps: 2000, evalEvery: 500, evalBatches: 0, checkpointEvery: 500, logEvery: 50 },
     },
   },
+  "nemo-mini-mixtral": {
+    description: "NeMo's own mini Mixtral: two layers of width 32, GPT-2's tokens, ten steps at sequence 4,096.",
+    recipe: {
+      model: {
+        type: "mixtral",
+        layers: 2,
+        hidden: 32,
+        heads: 4,
+        ffn: 64,
+        experts: 4,
+        topK: 2,
+        auxLoss: 0,
+        norm: "layernorm-zero-centred",
+        initStd: 0.008,
+      },
+      data: {
+        tokenizer: "hf://openai-community/gpt2",
+        seqLength: 4096,
+        globalBatch: 2,
+        microBatch: 1,
+        split: "99,1,0",
+      },
+      optim: { lr: 0.01, schedule: "constant", beta1: 0.9, beta2: 0.9, weightDecay: 0, clip: 0 },
+
+      trainer: { steps: 10, logEvery: 1, evalBatches: 1, monitors: "zeros" },
+    },
+  },
   "mini-dit": {
     description: "A four-layer DiT learns to draw the coloured shape that a caption asks for.",
     recipe: MINI_DIT,

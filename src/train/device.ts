@@ -1,3 +1,4 @@
+import type { FileOptions } from "../io/host.ts";
 import { usablePins } from "../kernels/ladders.ts";
 import type { Pinned } from "../kernels/tuning.ts";
 import type { Checkpoint } from "./checkpoint.ts";
@@ -5,7 +6,7 @@ import type { DeviceOptions } from "./rank.ts";
 import { readTuning, type TuningCache } from "./tuning-cache.ts";
 import { probeAdapter } from "./workers.ts";
 
-export interface HostOptions extends Pick<DeviceOptions, "hostMemory"> {
+export interface HostOptions extends Pick<DeviceOptions, "hostMemory">, FileOptions {
   /** Where `bench --tune` keeps its winners. Without one, kernels are the defaults for the class of adapter. */
   tuningCache?: TuningCache;
   /** Prefers kernels that compile sooner to ones that run faster, where the difference is seconds: on SwiftShader. */

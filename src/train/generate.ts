@@ -1,20 +1,30 @@
 import { randomKey, uniformAt } from "../data/random.ts";
-import { type Tokenizer, tokenizerNamed } from "../data/tokenizer.ts";
+import type { Tokenizer } from "../data/tokenizer.ts";
+import { streamDecoder } from "../data/tokenizers/stream.ts";
 import { InputError } from "../errors.ts";
-import { nonNegative, parseOptions, real, whole } from "../fields.ts";
+import { flag, nonNegative, parseOptions, real, whole } from "../fields.ts";
 import { isDiffusion } from "../models/registry.ts";
 import type { Cluster } from "./cluster.ts";
 import type { LayerInspection } from "./inspector.ts";
 import type { Recipe } from "./recipe-fields.ts";
 
 export interface GenerateOptions {
-  /** How many to add. The default is 200. */
+  /** The most to add. The default is 200. */
   tokens?: number;
   /** 0 always takes the likeliest token. The default is 0.8. */
   temperature?: number;
   /** Draws only from the likeliest tokens that together reach this probability. The default is 1. */
   topP?: number;
   seed?: number;
+  /** Gives the prompt to the model as it is, even if there is a chat template. */
+  raw?: boolean;
+  /** Hears each piece of the text as it is made. */
+  onText?(piece: string): void;
+}
+
+export interface TextModel {
+  recipe: Recipe;
+  tokenizer?: Tokenizer;
 }
 
 const OPTIONS = {
@@ -22,18 +32,20 @@ const OPTIONS = {
   temperature: nonNegative.default(0.8),
   topP: real("a number above 0, up to 1", (value) => value > 0 && value <= 1).default(1),
   seed: whole(0, Number.MAX_SAFE_INTEGER).default(0),
+  raw: flag.default(false),
 };
 
 /** Caches come in powers of two from this size up, so that prompts of any length need few programs. */
 const MIN_CACHE = 256;
 
-/** The tokens that follow the prompt. */
-export async function generateTokens(
+/** The tokens that follow the prompt. A model may have spare ids, and only the first `usable` are drawn. */
+export async function* generateTokens(
   cluster: Cluster,
   model: Recipe["model"],
   prompt: readonly number[],
   options: GenerateOptions,
-): Promise<number[]> {
+  usable?: number,
+): AsyncGenerator<number> {
   const [context, vocab] = [Number(model.context), Number(model.vocab)];
   const { tokens: count, temperature, topP, seed } = parseOptions(OPTIONS, options);
   checkPrompt(prompt, vocab);
@@ -49,19 +61,35 @@ export async function generateTokens(
     }
     const [logits] = await cluster.all((rank) => rank.feed(tokens.slice(fed), fed - windowStart, capacity));
     fed = tokens.length;
-    tokens.push(drawToken(logits, temperature, topP, uniformAt(key, index)));
+    tokens.push(drawToken(logits.subarray(0, usable), temperature, topP, uniformAt(key, index)));
+    yield tokens[fed];
   }
-  return tokens.slice(prompt.length);
 }
 
+/** Up to a stop token. With a chat template, the prompt is the user's turn and the result is the answer. */
 export async function generateText(
   cluster: Cluster,
-  recipe: Recipe,
+  model: TextModel,
   prompt: string,
-  options: GenerateOptions,
+  { onText, ...options }: GenerateOptions,
 ): Promise<string> {
-  const tokenizer = tokenizerOf(recipe);
-  return tokenizer.decode(await generateTokens(cluster, recipe.model, [...tokenizer.encode(prompt)], options));
+  const tokenizer = tokenizerOf(model);
+  const chat = parseOptions(OPTIONS, options).raw ? undefined : tokenizer.chat;
+  const ids = chat
+    ? [...tokenizer.encode(chat([{ role: "user", content: prompt }], true))]
+    : [...tokenizer.prefix, ...tokenizer.encode(prompt)];
+  const decoder = streamDecoder(tokenizer, ids);
+  let text = "";
+  const add = (piece: string): void => {
+    text += piece;
+    if (piece) onText?.(piece);
+  };
+  for await (const token of generateTokens(cluster, model.recipe.model, ids, options, tokenizer.vocab)) {
+    if (tokenizer.stops.includes(token)) break;
+    add(decoder.push(token));
+  }
+  add(decoder.end());
+  return text;
 }
 
 export interface Inspection {
@@ -74,8 +102,9 @@ export interface Inspection {
 const MAX_INSPECTED = 256;
 
 /** Of as much of the text as fits in a sequence. */
-export async function inspectText(cluster: Cluster, recipe: Recipe, text: string): Promise<Inspection> {
-  const tokenizer = tokenizerOf(recipe);
+export async function inspectText(cluster: Cluster, model: TextModel, text: string): Promise<Inspection> {
+  const { recipe } = model;
+  const tokenizer = tokenizerOf(model);
   const length = Math.min(recipe.data.seqLength, MAX_INSPECTED);
   const ids = [...tokenizer.encode(text).subarray(0, length)];
   checkPrompt(ids, Number(recipe.model.vocab));
@@ -83,14 +112,10 @@ export async function inspectText(cluster: Cluster, recipe: Recipe, text: string
   return { tokens: ids.map((id) => tokenizer.decode([id])), layers };
 }
 
-function tokenizerOf({ model, data }: Recipe): Tokenizer {
-  if (isDiffusion(model)) throw new InputError("A DiT draws pictures, and writes no text. Use sample.");
-  const tokenizer = tokenizerNamed(data.tokenizer);
+function tokenizerOf({ recipe, tokenizer }: TextModel): Tokenizer {
+  if (isDiffusion(recipe.model)) throw new InputError("A DiT draws pictures, and writes no text. Use sample.");
   if (tokenizer) return tokenizer;
-  throw new InputError(
-    "This model has no tokenizer that Shardlab can read, so it cannot take a prompt. " +
-      "If its tokens are bytes, train it with data.tokenizer=bytes.",
-  );
+  throw new InputError("This model has no tokenizer, so it cannot take a prompt. Train it with data.tokenizer set.");
 }
 
 function checkPrompt(prompt: readonly number[], vocab: number): void {

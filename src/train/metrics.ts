@@ -18,6 +18,8 @@ export interface StepMetrics extends FamilyMetrics {
   valLoss?: number;
   /** The gradient was not finite, so the weights and moments were left as they were. */
   skipped?: true;
+  /** What the monitors add. */
+  [figure: string]: unknown;
 }
 
 export function metricsOf(

@@ -1,6 +1,8 @@
 /** All that can be checked before a run starts, checked with no GPU and without writing anything. */
 
+import type { Tokenizer } from "../data/tokenizer.ts";
 import { InputError } from "../errors.ts";
+import type { FileOptions } from "../io/host.ts";
 import type { Store } from "../io/store.ts";
 import type { TrainingData } from "../models/family.ts";
 import { familyOf } from "../models/registry.ts";
@@ -27,18 +29,30 @@ export async function prepareRun(
   base: RecipeInput,
   overrides: Overrides,
   folder?: RunFolder,
+  files: FileOptions = {},
 ): Promise<PreparedRun> {
   await folder?.checkUsable();
-  const checkpoint = await folder?.newestCheckpoint();
+  const { checkpoint, warnings: passedOver = [] } = (await folder?.newestCheckpoint(true)) ?? {};
   const given = { ...flatten(base), ...overrides };
   const from = given["model.from"] ? String(given["model.from"]) : undefined;
   const source = checkpoint ? sourceOf(checkpoint) : from ? averaged(await openSource(store, from)) : undefined;
   const origin = from ? source?.recipe : undefined;
-  const { recipe, data, warnings } = await resolveWithData(store, base, overrides, { origin, trains: true });
+  const { recipe, data, warnings } = await resolveWithData(store, base, overrides, {
+    origin,
+    tokenizer: source?.tokenizer,
+    trains: true,
+    files,
+  });
+  if (recipe.trainer.keepBy === "best" && data.validation.size === 0) {
+    throw new InputError(
+      "trainer.keepBy=best needs a validation split. Raise its share in data.split.",
+      "trainer.keepBy",
+    );
+  }
   if (checkpoint) checkResumable(recipe, data, checkpoint);
   else if (await folder?.recipe()) warnings.push(`${folder?.path} has no checkpoint, so its run starts again.`);
   if (!checkpoint) warnings.push(...(data.prior?.warnings ?? []));
-  return { recipe, data, source, checkpoint, warnings: [...(source?.warnings ?? []), ...warnings] };
+  return { recipe, data, source, checkpoint, warnings: [...passedOver, ...(source?.warnings ?? []), ...warnings] };
 }
 
 /** Resolves a recipe, opens its data, and settles the fields that depend on the data. */
@@ -46,7 +60,7 @@ export async function resolveWithData(
   store: Store,
   base: RecipeInput,
   overrides: Overrides,
-  { origin, trains }: { origin?: Recipe; trains: boolean },
+  { origin, ...request }: { origin?: Recipe; tokenizer?: Tokenizer; trains: boolean; files: FileOptions },
 ): Promise<Pick<PreparedRun, "recipe" | "data" | "warnings">> {
   const draft = draftRecipe(base, overrides, origin);
   const { optim, parallel } = draft;
@@ -58,7 +72,7 @@ export async function resolveWithData(
     data: draft.data,
     seed: trainer.seed,
     origin: origin?.data,
-    trains,
+    ...request,
     isGiven: (field) => field in given,
   });
   const steps = epochs ? Math.ceil((epochs * data.train.size) / draft.data.globalBatch) : trainer.steps;

@@ -50,10 +50,19 @@ export interface RankSummary {
   memory: MemoryPlan["bytes"] & Record<"weights" | "gradients" | "optimizer", number>;
 }
 
+export interface StepRequest {
+  batch: Batch;
+  lr: number;
+  isRecorded?: boolean;
+  /** Takes one half of the step, so that the raw gradients can be read in between. */
+  only?: "gradient" | "update";
+}
+
 /** What one rank has to say of one step. */
 export interface StepReport {
   /** Its share of the step's totals. */
   totals: Totals;
+  /** Since the last training step began. */
   bytesSent: number;
   recording?: Recording;
 }
@@ -131,16 +140,19 @@ export class Rank {
     }
   }
 
-  train(steps: readonly { batch: Batch; lr: number; isRecorded?: boolean }[]): Promise<StepReport[]> {
-    return this.report(steps, ({ batch, lr, isRecorded }) => {
-      const recorder = isRecorded ? new Recorder(this.mesh.rank, this.gpu.queue) : undefined;
-      return this.record(recorder, () => this.step(batch, lr, recorder));
+  train(steps: readonly StepRequest[]): Promise<StepReport[]> {
+    return this.report(steps, (step) => {
+      const recorder = step.isRecorded ? new Recorder(this.mesh.rank, this.gpu.queue) : undefined;
+      return this.record(recorder, () => this.step(step, recorder));
     });
   }
 
-  /** A step without its update, which leaves the raw gradients to be read. */
   gradients(batch: Batch): Promise<StepReport[]> {
-    return this.report([batch], async () => void (await this.runner.accumulate(batch)));
+    return this.train([{ batch, lr: 0, only: "gradient" }]);
+  }
+
+  discardGradients(): Promise<void> {
+    return this.runner.discardGradients();
   }
 
   /** Times a step's gradient while the ranks take turns on the GPU, and then throws the gradient away. */
@@ -159,7 +171,7 @@ export class Rank {
     const recorder = await Recorder.alone(this.mesh.rank, queue, this.status.reporting(turns));
     const stopwatch = await stopwatchFor(this.gpu, useTimestamps);
     queue.stopwatch = stopwatch;
-    await this.report(batches, (batch) => this.record(recorder, () => this.step(batch, 0, recorder)));
+    await this.report(batches, (batch) => this.record(recorder, () => this.step({ batch, lr: 0 }, recorder)));
     queue.stopwatch = undefined;
     return stopwatch.laps;
   }
@@ -236,9 +248,12 @@ export class Rank {
     return this.training;
   }
 
-  private async step(batch: Batch, lr: number, recorder?: Recorder): Promise<void> {
-    await this.runner.accumulate(batch, recorder);
-    await this.runner.update(lr, recorder);
+  private async step({ batch, lr, only }: StepRequest, recorder?: Recorder): Promise<void> {
+    if (only !== "update") {
+      this.mailbox.bytesSent = 0;
+      await this.runner.accumulate(batch, recorder);
+    }
+    if (only !== "gradient") await this.runner.update(lr, recorder);
   }
 
   private async report<T>(
@@ -247,9 +262,8 @@ export class Rank {
   ): Promise<StepReport[]> {
     const reports: Omit<StepReport, "totals">[] = [];
     const allTotals = await this.programs.tallies.collect(this.workspace, steps, async (step) => {
-      const before = this.mailbox.bytesSent;
       const recording = await run(step);
-      reports.push({ recording, bytesSent: this.mailbox.bytesSent - before });
+      reports.push({ recording, bytesSent: this.mailbox.bytesSent });
     });
     // Tensor-parallel ranks tally the same tokens, and all ranks reach the same verdict. One speaks for each.
     return allTotals.map(({ verdict, ...sums }, index) => ({

@@ -1,7 +1,7 @@
 /** Every field of a recipe but the family's own, with its default. docs/recipes.md says what each means. */
 import { z } from "zod";
 import { splitShares } from "../data/split.ts";
-import { commaList, flag, nonNegative, oneOf, positive, real, whole } from "../fields.ts";
+import { commaList, flag, nonNegative, oneOf, positive, real, someOf, whole } from "../fields.ts";
 import type { CommonConfig, DataSettings } from "../models/family.ts";
 
 /** The version of recipe.json and of the run folder around it. */
@@ -12,6 +12,8 @@ const beta = real("a number from 0 to just under 1", (value) => value >= 0 && va
 const degree = real("a whole number, 1 or more", (value) => Number.isInteger(value) && value >= 1);
 const SPLIT = 'shares for training (above 0), validation and test, such as "99,1,0"';
 const split = commaList(SPLIT).refine((shares) => splitShares(shares) !== undefined, { error: SPLIT });
+
+export const MONITOR_NAMES = ["speed", "time", "gradients", "zeros", "memory"] as const;
 
 export const SECTIONS = {
   data: z.object({
@@ -59,6 +61,9 @@ export const SECTIONS = {
     previewEvery: whole(0).default(0),
     checkpointEvery: whole(0).default(0),
     keep: whole(1).default(3),
+    keepBy: oneOf("newest", "best").default("newest"),
+    monitors: someOf(MONITOR_NAMES).default("none"),
+    tensorboard: flag.default(true),
     stallSeconds: positive.default(30),
   }),
 };

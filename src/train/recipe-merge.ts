@@ -18,8 +18,8 @@ const REACH = ["model.context", "model.sampleSize", "model.sampleFps"];
  */
 export function roleOf(key: string): "architecture" | "mathematics" | "means" {
   if (/^(model\.(from|auxLoss|initStd)|trainer\.seed)$/.test(key) || REACH.includes(key)) return "mathematics";
-  // The data is known by its contents, so its file may move.
-  if (/^(model\.attention|data\.(path|microBatch|autoMicroBatch|autoSeqLength))$/.test(key)) return "means";
+  // The data is known by its tokens, so its files may move.
+  if (/^(model\.attention|data\.(path|tokenizer|microBatch|autoMicroBatch|autoSeqLength))$/.test(key)) return "means";
   if (key.startsWith("model.")) return "architecture";
   return /^(data|optim)\./.test(key) ? "mathematics" : "means";
 }
@@ -38,6 +38,9 @@ export function flatten(recipe: RecipeInput): Fields {
     if (fields !== null && (typeof fields !== "object" || Array.isArray(fields))) return [[section, fields]];
     return Object.entries(fields ?? {}).map(([name, value]) => [`${section}.${name}`, value]);
   });
+  const isPlain = (value: unknown): boolean => typeof value !== "object" || value === null;
+  const [nested] = entries.find(([, value]) => !(Array.isArray(value) ? value.every(isPlain) : isPlain(value))) ?? [];
+  if (nested) throw new InputError(`${nested} has fields of its own, but must be a number, a word or a list.`, nested);
   return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
 }
 
@@ -55,7 +58,10 @@ export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Re
   let fields = inherited;
   if (origin) {
     const architecture = keep(flatten(origin), (key) => roleOf(key) === "architecture" || REACH.includes(key));
-    fields = { ...keep(fields, (key) => roleOf(key) !== "architecture"), ...architecture };
+    // The model brings its tokenizer too, unless the recipe was written for that model and names another.
+    const isReplaced = (key: string): boolean =>
+      roleOf(key) === "architecture" || (key === "data.tokenizer" && !inherited["model.from"]);
+    fields = { ...keep(fields, (key) => !isReplaced(key)), ...architecture };
   }
   const type = overrides["model.type"] ?? fields["model.type"] ?? "llama";
   const inheritedType = inherited["model.type"] ?? type;

@@ -1,6 +1,7 @@
 import type { Clip } from "../data/clips/clip.ts";
 import type { Prompt, SampleOptions } from "../data/diffusion/draw.ts";
 import { InputError } from "../errors.ts";
+import { withHub } from "../io/hub-store.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import { Cluster } from "./cluster.ts";
@@ -27,26 +28,37 @@ export class TrainedModel {
     this.warnings = [...source.warnings];
   }
 
-  /** `path` is a run folder, a checkpoint folder or a Hugging Face model folder. */
+  /** `path` is a run folder, a checkpoint folder, a Hugging Face model folder or hf://ORG/NAME. */
   static async open(store: Store, path: string, host: HostOptions = {}): Promise<TrainedModel> {
-    return new TrainedModel(store, await openSource(store, path), host);
+    const files = withHub(store, host);
+    return new TrainedModel(files, await openSource(files, path), host);
   }
 
   get recipe(): Recipe {
     return this.source.recipe;
   }
 
+  /** Whether `generate` takes its prompt as a turn of a chat. */
+  get isChat(): boolean {
+    return this.source.tokenizer?.chat !== undefined;
+  }
+
   /** Over all of `data.path` if the overrides give one, and otherwise over the run's validation split. */
   async evaluate(overrides: Overrides = {}): Promise<Evaluation> {
     const stray = Object.keys(overrides).find((key) => !/^(data|parallel)\./.test(key));
     if (stray) throw new InputError(`${stray} has no bearing on an evaluation. Only data and parallel fields do.`);
-    const { recipe: saved, isFromRun } = this.source;
+    const { recipe: saved, isFromRun, tokenizer } = this.source;
     const isOtherData = "data.path" in overrides;
     if (!isOtherData && !isFromRun)
       throw new InputError("This model has no validation split of its own. Give data.path.");
     const base = { ...onOneRank(saved), data: { ...saved.data, tokenizer: undefined } };
     const asked = isOtherData ? { ...overrides, "data.split": "100" } : overrides;
-    const { recipe, data, warnings } = await resolveWithData(this.store, base, asked, { origin: saved, trains: false });
+    const { recipe, data, warnings } = await resolveWithData(this.store, base, asked, {
+      origin: saved,
+      tokenizer,
+      trains: false,
+      files: this.host,
+    });
     this.warnings.push(...warnings);
     const dataset = isOtherData ? data.train : data.validation;
     const result =
@@ -58,7 +70,7 @@ export class TrainedModel {
 
   /** The text that the model adds to the prompt. */
   generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
-    return this.withBestWeights((cluster) => generateText(cluster, this.recipe, prompt, options));
+    return this.withBestWeights((cluster) => generateText(cluster, this.source, prompt, options));
   }
 
   /** A diffusion model's clip for each prompt. */

@@ -1,31 +1,29 @@
-import type { Batch, Rows } from "../data/batch.ts";
 import type { Clip } from "../data/clips/clip.ts";
 import type { Prompt, SampleOptions } from "../data/diffusion/draw.ts";
-import { sampleOrder } from "../data/order.ts";
 import { parseOptions, whole } from "../fields.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { TALLY_STEPS } from "../graph/tallies.ts";
+import { withHub } from "../io/hub-store.ts";
 import { MemoryStore } from "../io/memory-store.ts";
 import type { Store } from "../io/store.ts";
-import { range } from "../kernels/kernel.ts";
 import { nameOf } from "../parallel/mesh.ts";
 import type { RankEvent } from "../parallel/recorder.ts";
 import type { Timeline } from "../parallel/timeline.ts";
-import { restoreOptimizer, saveCheckpoint } from "./checkpoint.ts";
+import { restoreOptimizer } from "./checkpoint.ts";
 import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
 import { drawOn } from "./draw.ts";
 import { evaluate } from "./evaluate.ts";
-import { type GenerateOptions, generateText, type Inspection, inspectText } from "./generate.ts";
-import { metricsOf, type StepMetrics } from "./metrics.ts";
+import { type GenerateOptions, generateText, type Inspection, inspectText, type TextModel } from "./generate.ts";
+import type { StepMetrics } from "./metrics.ts";
+import { addFigures, type Monitor, type MonitoredRun, monitorsOf } from "./monitors.ts";
 import { rowsWithPrior, writePreview } from "./pictures.ts";
 import { type PreparedRun, prepareRun } from "./prepare.ts";
-import type { RankSummary } from "./rank.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
 import { rehearse } from "./rehearse.ts";
 import { RunFolder } from "./run-folder.ts";
 import { Sampler } from "./sampler.ts";
-import { learningRate } from "./schedule.ts";
+import { Stepper, type TakenStep } from "./stepper.ts";
 import { Turns } from "./turns.ts";
 import { initialWeights, scatter, sizeOf } from "./whole-tensors.ts";
 
@@ -40,6 +38,8 @@ export interface TrainerOptions extends HostOptions {
   store?: Store;
   /** The run folder. If it has a checkpoint the run resumes, and without one nothing is saved. */
   out?: string;
+  /** These follow the ones that `trainer.monitors` names. */
+  monitors?: readonly Monitor[];
 }
 
 export interface RunOptions {
@@ -59,13 +59,16 @@ export class Trainer {
   private completed: number;
   private savedStep: number;
   private skippedInARow = 0;
+  /** Of the last step, if it was validated. */
+  private valLoss: number | undefined;
   /** A burst of steps, a save and a sample each need the device to themselves. */
   private readonly device = new Turns();
   private readonly runs = new Turns();
 
   private constructor(
     private readonly prepared: PreparedRun,
-    private readonly rows: Rows,
+    private readonly stepper: Stepper,
+    private readonly monitors: readonly Monitor[],
     private readonly cluster: Cluster,
     private readonly sampler: Sampler,
     private readonly store: Store,
@@ -76,9 +79,24 @@ export class Trainer {
 
   /** Checks the recipe and the data, and puts the model on the GPU. Call `close` when done. */
   static async open(base: RecipeInput, options: TrainerOptions = {}): Promise<Trainer> {
-    const { overrides = {}, store = new MemoryStore(), out } = options;
-    const folder = out === undefined ? undefined : new RunFolder(store, out);
-    const prepared = await prepareRun(store, base, overrides, folder);
+    const store = withHub(options.store ?? new MemoryStore(), options);
+    const folder = options.out === undefined ? undefined : new RunFolder(store, options.out);
+    await folder?.claim();
+    try {
+      const prepared = await prepareRun(store, base, options.overrides ?? {}, folder, options);
+      return await Trainer.start(prepared, store, folder, options);
+    } catch (error) {
+      await folder?.release();
+      throw error;
+    }
+  }
+
+  private static async start(
+    prepared: PreparedRun,
+    store: Store,
+    folder: RunFolder | undefined,
+    options: TrainerOptions,
+  ): Promise<Trainer> {
     const { recipe, source, checkpoint } = prepared;
     const device = await deviceFor(options, checkpoint);
     const cluster = await Cluster.open({ ...device, recipe, trains: true });
@@ -89,10 +107,19 @@ export class Trainer {
       if (recipe.optim.ema) await scatter(cluster, "averages", source?.averages ?? weights);
       if (checkpoint) await restoreOptimizer(store, checkpoint, cluster);
       await folder?.begin(recipe, checkpoint?.step ?? 0);
-      const rows = await rowsWithPrior(store, out, prepared, async (prompts, settings) =>
+      const rows = await rowsWithPrior(store, folder?.path, prepared, async (prompts, settings) =>
         drawOn(await sampler.clusterAt(0), recipe, prompts, settings),
       );
-      return new Trainer(prepared, rows, cluster, sampler, store, folder);
+      const monitors = [...monitorsOf(recipe), ...(options.monitors ?? [])];
+      return new Trainer(
+        prepared,
+        new Stepper(recipe, rows, cluster, monitors),
+        monitors,
+        cluster,
+        sampler,
+        store,
+        folder,
+      );
     } catch (error) {
       await Promise.all([cluster.close(), sampler.close()]);
       throw error;
@@ -108,6 +135,11 @@ export class Trainer {
     return this.prepared.warnings;
   }
 
+  /** Facts about the data, such as its size and how well it packs. */
+  get notes(): readonly string[] {
+    return this.prepared.data.notes ?? [];
+  }
+
   /** How many steps are done. */
   get step(): number {
     return this.completed;
@@ -121,8 +153,7 @@ export class Trainer {
     return this.cluster.specs.reduce((sum, spec) => sum + sizeOf(spec), 0);
   }
 
-  /** Each rank's name and its GPU memory in bytes: lasting state, saved activations, and scratch. */
-  get ranks(): { name: string; memory: RankSummary["memory"] }[] {
+  get ranks(): MonitoredRun["ranks"] {
     return this.cluster.summaries.map(({ memory }, rank) => ({ name: nameOf(this.recipe.parallel, rank), memory }));
   }
 
@@ -133,12 +164,12 @@ export class Trainer {
 
   /** The text that the model, as it is now, adds to the prompt. During a run, it waits for the steps under way. */
   generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
-    return this.withModel((cluster) => generateText(cluster, this.recipe, prompt, options));
+    return this.withModel((cluster) => generateText(cluster, this.textModel, prompt, options));
   }
 
   /** How the model, as it is now, routes and attends as it reads a text. It waits like `generate`. */
   inspect(text: string): Promise<Inspection> {
-    return this.withModel((cluster) => inspectText(cluster, this.recipe, text));
+    return this.withModel((cluster) => inspectText(cluster, this.textModel, text));
   }
 
   /** A diffusion model's clip for each prompt. It waits like `generate`. */
@@ -148,27 +179,27 @@ export class Trainer {
 
   /** The next step's gradient as it would run with a device for each rank. It leaves the run as it was. */
   replayTimeline(): Promise<Timeline> {
-    return this.device.during(async () => rehearse(this.cluster, await this.batchAt(this.completed + 1)));
+    return this.device.during(async () => rehearse(this.cluster, await this.stepper.batchAt(this.completed + 1)));
   }
 
   /** Writes a checkpoint of the last step, if there is a run folder and it has none. It waits like `generate`. */
   save(): Promise<void> {
     return this.device.during(async () => {
-      const { folder, store, cluster, recipe, completed: step } = this;
+      const { folder, cluster, recipe, completed: step, valLoss } = this;
       if (!folder || this.savedStep === step) return;
-      await saveCheckpoint(store, folder.checkpointPath(step), cluster, {
-        step,
-        data: this.prepared.data.fingerprint,
-        recipe,
-      });
+      const { fingerprint, tokenizer } = this.prepared.data;
+      await folder.save(cluster, { step, recipe, valLoss, data: fingerprint, tokenizer });
       this.savedStep = step;
-      await folder.keepNewest(recipe.trainer.keep);
     });
   }
 
-  /** Frees the devices and ends the workers. */
+  /** Frees the devices and the run folder, and ends the workers. */
   async close(): Promise<void> {
-    await this.device.during(() => Promise.all([this.cluster.close(), this.sampler.close()]));
+    await this.device.during(() => Promise.all([this.cluster.close(), this.sampler.close(), this.folder?.release()]));
+  }
+
+  private get textModel(): TextModel {
+    return { recipe: this.recipe, tokenizer: this.prepared.data.tokenizer };
   }
 
   private withModel<T>(use: (cluster: Cluster) => Promise<T>): Promise<T> {
@@ -180,7 +211,6 @@ export class Trainer {
     const lastRecorded = onEvents ? this.completed + eventSteps : 0;
     const { steps, evalEvery, previewEvery, checkpointEvery } = this.recipe.trainer;
     const stepsUntil = (every: number): number => (every > 0 ? every - (this.completed % every) : steps);
-    const isDue = (every: number): boolean => this.completed === steps || (every > 0 && this.completed % every === 0);
     const { steps: asked } = parseOptions({ steps: whole(0).default(steps) }, { steps: options.steps });
     const end = Math.min(steps, this.completed + asked);
     let burst = 1;
@@ -190,13 +220,7 @@ export class Trainer {
         end - this.completed,
         ...[evalEvery, previewEvery, checkpointEvery].map(stepsUntil),
       );
-      const taken = await this.device.during(async () => {
-        const results = await this.takeSteps(count, lastRecorded);
-        if (isDue(evalEvery)) results[count - 1].metrics.valLoss = await this.validate();
-        // Within the turn, so that no checkpoint can get ahead of its steps' metrics.
-        await this.folder?.appendMetrics(results.map(({ metrics }) => metrics));
-        return results;
-      });
+      const taken = await this.device.during(() => this.takeSteps(count, lastRecorded));
       const lines = taken.map(({ metrics }) => metrics);
       burst = Math.max(1, Math.min(TALLY_STEPS, Math.floor(BURST_MS / lines[0].stepMs)));
       for (const { metrics, events } of taken) {
@@ -205,49 +229,36 @@ export class Trainer {
       }
       this.checkProgress(lines);
       // While steps are being skipped the weights are in doubt, and saving them would push out good checkpoints.
-      if (isDue(checkpointEvery) && this.skippedInARow === 0) await this.save();
-      if (isDue(previewEvery) && this.folder) {
+      if (this.isDue(checkpointEvery) && this.skippedInARow === 0) await this.save();
+      if (this.isDue(previewEvery) && this.folder) {
         await writePreview(this.store, this.folder.previewPath(this.completed), this.prepared, this.sample.bind(this));
       }
     }
     await this.save();
   }
 
-  private async validate(): Promise<number | undefined> {
+  private isDue(every: number): boolean {
+    return this.completed === this.recipe.trainer.steps || (every > 0 && this.completed % every === 0);
+  }
+
+  private async takeSteps(most: number, lastRecorded: number): Promise<TakenStep[]> {
     const { cluster, recipe, prepared } = this;
-    return (await evaluate(cluster, recipe, prepared.data.validation, recipe.trainer.evalBatches))?.loss;
-  }
-
-  private batchAt(step: number): Promise<Batch> {
-    const { data, trainer } = this.recipe;
-    const order = { size: this.rows.size, seed: trainer.seed, shuffle: data.shuffle };
-    return this.rows.batch(sampleOrder(order, (step - 1) * data.globalBatch, data.globalBatch));
-  }
-
-  private async takeSteps(
-    count: number,
-    lastRecorded: number,
-  ): Promise<{ metrics: StepMetrics; events: RankEvent[] }[]> {
-    const { recipe, cluster } = this;
-    const started = performance.now();
-    const steps = await Promise.all(
-      range(count).map(async (offset) => {
-        const step = this.completed + offset + 1;
-        return {
-          step,
-          batch: await this.batchAt(step),
-          lr: learningRate(recipe, step),
-          isRecorded: step <= lastRecorded,
-        };
-      }),
-    );
-    const results = await cluster.steps((rank) => rank.train(steps));
-    const stepMs = (performance.now() - started) / count;
-    this.completed += count;
-    return results.map((result, index) => ({
-      metrics: metricsOf(recipe, cluster.summaries, { ...steps[index], stepMs }, result),
-      events: result.recordings.flatMap(({ events }) => events),
-    }));
+    const { evalEvery, evalBatches, checkpointEvery, keepBy } = recipe.trainer;
+    const taken = await this.stepper.take(this.completed + 1, most, lastRecorded);
+    const lines = taken.map(({ metrics }) => metrics);
+    [this.completed, this.valLoss] = [this.completed + taken.length, undefined];
+    try {
+      if (this.isDue(evalEvery) || (keepBy === "best" && this.isDue(checkpointEvery))) {
+        const loss = (await evaluate(cluster, recipe, prepared.data.validation, evalBatches))?.loss;
+        lines[lines.length - 1].valLoss = loss;
+        if (Number.isFinite(loss)) this.valLoss = loss;
+      }
+      for (const line of lines)
+        for (const monitor of this.monitors) addFigures(line, await monitor.onStep?.(line, this));
+    } finally {
+      await this.folder?.appendMetrics(lines); // The steps are taken, whatever a monitor makes of them.
+    }
+    return taken;
   }
 
   private checkProgress(lines: readonly StepMetrics[]): void {

@@ -47,9 +47,9 @@ describe.each(["llama", "llama-tied", "mixtral", "mixtral-balanced"])("%s agrees
       expectClose("logits", relativeError(logits, expected.logits));
 
       const { prompt, tokens } = expected.greedy;
-      expect(await generateTokens(cluster, recipe.model, prompt, { tokens: tokens.length, temperature: 0 })).toEqual(
-        tokens,
-      );
+      expect(
+        await Array.fromAsync(generateTokens(cluster, recipe.model, prompt, { tokens: tokens.length, temperature: 0 })),
+      ).toEqual(tokens);
     });
   });
 

@@ -2,25 +2,35 @@ import { z } from "zod";
 import { collate, type Rows } from "../../data/batch.ts";
 import { DEFAULT_CORPUS } from "../../data/corpus.ts";
 import type { Dataset } from "../../data/dataset.ts";
-import { isTokenized, openData } from "../../data/open.ts";
-import { byteTokenizer, tokenizerNamed } from "../../data/tokenizer.ts";
-import { flag, oneOf, text, whole } from "../../fields.ts";
+import { byteTokenizer, type Tokenizer } from "../../data/tokenizer.ts";
+import { flag, text, whole } from "../../fields.ts";
 import type { DataRequest, FamilyData } from "../family.ts";
 import type { DecoderConfig } from "./config.ts";
 
+const NO_TOKENIZER = "none";
+
 export const tokenData: FamilyData<DecoderConfig> = {
   fields: z.object({
-    path: text("the path of a text or JSONL file").default(DEFAULT_CORPUS),
-    tokenizer: oneOf("bytes", "none").default("bytes"),
+    path: text("the path of a file or a folder of text").default(DEFAULT_CORPUS),
+    tokenizer: text("bytes, none, or a tokenizer's file, folder or hf:// name").default(byteTokenizer.name),
     seqLength: whole(1, 2 ** 20).default(64),
-    packing: flag.refine((packs) => !packs, { error: "false, since rows cannot be packed yet" }).default(false),
+    packing: flag.default(false),
   }),
 
   async open(request) {
-    const { store, model, data, isGiven } = request;
-    const notes: string[] = [];
-    const tokenizer = isGiven("data.tokenizer") ? data.tokenizer : defaultTokenizer(request, notes);
-    const opened = await openData(store, { ...data, vocab: model.vocab, tokenizer: tokenizerNamed(tokenizer) });
+    const { store, model, data, origin, files, isGiven } = request;
+    const chosen = await chooseTokenizer(request);
+    const vocab = isGiven("model.vocab") ? model.vocab : (chosen?.vocab ?? model.vocab);
+    const { openData } = await import("../../data/open.ts"); // Ranks load this family too, and read no files.
+    const opened = await openData(store, { ...files, ...data, vocab, tokenizer: chosen });
+    const { fingerprint, notes, warnings, isTokenized } = opened;
+
+    const isGuess = !isGiven("data.tokenizer") && !request.tokenizer;
+    // Ids that come ready made could mean anything, unless there are exactly as many as there are bytes.
+    const tokenizer =
+      isGuess && isTokenized && (origin || vocab !== byteTokenizer.vocab) ? undefined : opened.tokenizer;
+    if (isGuess && !isTokenized && origin) warnings.push("The model has no tokenizer, so the text is taken as bytes.");
+
     const rowsOf = (dataset: Dataset): Rows => ({
       size: dataset.size,
       async batch(visits) {
@@ -31,18 +41,25 @@ export const tokenData: FamilyData<DecoderConfig> = {
     return {
       train: rowsOf(opened.train),
       validation: rowsOf(opened.validation),
-      fingerprint: opened.fingerprint,
-      warnings: [...notes, ...opened.warnings],
-      settled: { data: { tokenizer } },
+      fingerprint,
+      notes,
+      warnings,
+      tokenizer,
+      settled: { model: { vocab }, data: { tokenizer: tokenizer?.name ?? NO_TOKENIZER } },
     };
   },
 };
 
-function defaultTokenizer({ data, model, origin }: DataRequest<DecoderConfig>, warnings: string[]): unknown {
-  // Ids that come ready made could mean anything, unless there are exactly as many as there are bytes.
-  if (isTokenized(data.path)) return origin?.tokenizer ?? (model.vocab === byteTokenizer.vocab ? "bytes" : "none");
-  if (origin?.tokenizer === "none") {
-    warnings.push("The model has no tokenizer that Shardlab can read, so the text is taken as bytes.");
-  }
-  return "bytes";
+/** A checkpoint carries its own, so a run goes on even if the original is gone. */
+async function chooseTokenizer({
+  store,
+  data,
+  tokenizer,
+  isGiven,
+}: DataRequest<DecoderConfig>): Promise<Tokenizer | undefined> {
+  const name = String(data.tokenizer);
+  if (tokenizer && (!isGiven("data.tokenizer") || name === tokenizer.name)) return tokenizer;
+  if (name === NO_TOKENIZER) return undefined;
+  const { openTokenizer } = await import("../../data/tokenizers/open.ts");
+  return openTokenizer(store, name);
 }

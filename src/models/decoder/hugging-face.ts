@@ -1,7 +1,8 @@
 /** What Llama's and Mixtral's config.json have in common. */
 
+import { byteTokenizer, type Tokenizer } from "../../data/tokenizer.ts";
 import { InputError } from "../../errors.ts";
-import type { DataSettings, StoredRecipe } from "../family.ts";
+import type { StoredRecipe } from "../family.ts";
 import type { DecoderConfig } from "./config.ts";
 
 type Json = Record<string, unknown>;
@@ -64,7 +65,7 @@ export function readDecoderConfig(json: Json, keys: KeyTable, defaults: Json, fi
 
 export function writeDecoderConfig(
   config: DecoderConfig,
-  data: DataSettings,
+  tokenizer: Tokenizer | undefined,
   architecture: string,
   keys: KeyTable = {},
 ): Json {
@@ -90,7 +91,10 @@ export function writeDecoderConfig(
     rope_parameters: { rope_type: "default", rope_theta: fields.ropeTheta },
     torch_dtype: "float32",
     dtype: "float32",
-    // Bytes have no special tokens, and transformers would otherwise take bytes 1 and 2 for them.
-    ...(data.tokenizer === "bytes" && { [TOKENIZER_KEY]: "bytes", bos_token_id: null, eos_token_id: null }),
+    ...(tokenizer && {
+      bos_token_id: tokenizer.prefix[0] ?? null,
+      eos_token_id: tokenizer.stops.length > 1 ? tokenizer.stops : (tokenizer.stops[0] ?? null),
+    }),
+    ...(tokenizer?.name === byteTokenizer.name && { [TOKENIZER_KEY]: byteTokenizer.name }),
   };
 }

@@ -1,0 +1,91 @@
+/** A checkpoint's manifest.json. It has a hash of each file beside it and of itself, so that no damage goes unseen. */
+import { z } from "zod";
+import { InputError } from "../errors.ts";
+import { concatenate } from "../io/bytes.ts";
+import type { Store } from "../io/store.ts";
+import { chunksOf } from "../io/streams.ts";
+import { writeJson } from "../io/text.ts";
+
+export const MANIFEST = "manifest.json";
+const CHECKPOINT_FORMAT = 1;
+const MAX_MANIFEST_BYTES = 2 ** 26;
+
+const manifestSchema = z.object({
+  step: z.int().nonnegative(),
+  /** The updates made, which leaves out refused steps, and AdamW's two bias corrections. */
+  progress: z.array(z.number()).length(3),
+  /** The data's fingerprint. */
+  data: z.string(),
+  /** The kernel variants that overruled the defaults, and the adapter that they were chosen for. */
+  tuning: z.object({ adapter: z.string(), pinned: z.record(z.string(), z.string()) }),
+  recipe: z.record(z.string(), z.unknown()),
+  /** If the step was validated. */
+  valLoss: z.number().optional(),
+  /** The hash of each file, by name. */
+  files: z.record(z.string().regex(/^\w[\w.-]*$/), z.string()).default({}),
+});
+
+export type Manifest = z.infer<typeof manifestSchema>;
+
+/** What a run may get past by taking an earlier checkpoint. One that is unreadable, or too new, is not damaged. */
+export class DamagedCheckpoint extends InputError {}
+
+/** Call it last: a folder with a manifest is a finished checkpoint. */
+export async function writeManifest(store: Store, folder: string, fields: Omit<Manifest, "files">): Promise<void> {
+  const files: Manifest["files"] = {};
+  for (const name of await store.list(folder)) {
+    const hash = await hashOfFile(store, `${folder}/${name}`);
+    if (hash && /^\w/.test(name)) files[name] = hash;
+  }
+  const body = { format: CHECKPOINT_FORMAT, ...fields, files };
+  await writeJson(store, `${folder}/${MANIFEST}`, { ...body, hash: await hashOfJson(body) });
+}
+
+export async function readManifest(store: Store, folder: string): Promise<Manifest> {
+  const path = `${folder}/${MANIFEST}`;
+  const damaged = new DamagedCheckpoint(`${path} is damaged, has been edited, or is not a checkpoint's manifest.`);
+  const entry = await store.stat(path);
+  if (entry?.kind !== "file" || entry.size > MAX_MANIFEST_BYTES) throw damaged;
+  const body = await verified(await store.read(path));
+  if (typeof body?.format === "number" && body.format > CHECKPOINT_FORMAT) {
+    throw new InputError(`${path} has format ${body.format}, and we read up to ${CHECKPOINT_FORMAT}. Update Shardlab.`);
+  }
+  const manifest = manifestSchema.safeParse(body);
+  if (body?.format !== CHECKPOINT_FORMAT || !manifest.success) throw damaged;
+  return manifest.data;
+}
+
+export async function checkFiles(store: Store, folder: string, files: Manifest["files"]): Promise<void> {
+  for (const [name, expected] of Object.entries(files)) {
+    const actual = await hashOfFile(store, `${folder}/${name}`);
+    if (actual !== expected) throw new DamagedCheckpoint(`${folder}/${name} is ${actual ? "damaged" : "missing"}.`);
+  }
+}
+
+async function verified(bytes: Uint8Array): Promise<Record<string, unknown> | undefined> {
+  try {
+    const { hash, ...body } = JSON.parse(new TextDecoder().decode(bytes));
+    return hash === undefined || hash === (await hashOfJson(body)) ? body : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function hashOfJson(value: unknown): Promise<string> {
+  return hexHash(new TextEncoder().encode(JSON.stringify(value)));
+}
+
+/** Web Crypto cannot stream, so this is the SHA-256 of the SHA-256s of each MiB. */
+async function hashOfFile(store: Store, path: string): Promise<string | undefined> {
+  const entry = await store.stat(path);
+  if (entry?.kind !== "file") return undefined;
+  return hexHash(concatenate(await Array.fromAsync(chunksOf(store, path, entry.size), sha256)));
+}
+
+async function sha256(bytes: Uint8Array): Promise<Uint8Array> {
+  return new Uint8Array(await crypto.subtle.digest("SHA-256", bytes as Uint8Array<ArrayBuffer>));
+}
+
+async function hexHash(bytes: Uint8Array): Promise<string> {
+  return Array.from(await sha256(bytes), (byte) => byte.toString(16).padStart(2, "0")).join("");
+}

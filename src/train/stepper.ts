@@ -1,0 +1,102 @@
+/** Turns step numbers into batches and rates, has the ranks take those steps, and reports on each. */
+import type { Batch, Rows } from "../data/batch.ts";
+import { sampleOrder } from "../data/order.ts";
+import { range } from "../kernels/kernel.ts";
+import type { RankEvent } from "../parallel/recorder.ts";
+import type { Cluster, StepResult } from "./cluster.ts";
+import { metricsOf, type StepMetrics } from "./metrics.ts";
+import { addFigures, type Monitor } from "./monitors.ts";
+import type { StepRequest } from "./rank.ts";
+import type { Recipe } from "./recipe-fields.ts";
+import { learningRate } from "./schedule.ts";
+import { gather } from "./whole-tensors.ts";
+
+export interface TakenStep {
+  metrics: StepMetrics;
+  events: RankEvent[];
+}
+
+export class Stepper {
+  private readonly readsGradients: boolean;
+
+  constructor(
+    private readonly recipe: Recipe,
+    private readonly rows: Rows,
+    private readonly cluster: Cluster,
+    private readonly monitors: readonly Monitor[],
+  ) {
+    this.readsGradients = monitors.some(({ onGradient }) => onGradient);
+  }
+
+  batchAt(step: number): Promise<Batch> {
+    const { data, trainer } = this.recipe;
+    const order = { size: this.rows.size, seed: trainer.seed, shuffle: data.shuffle };
+    return this.rows.batch(sampleOrder(order, (step - 1) * data.globalBatch, data.globalBatch));
+  }
+
+  /** Takes up to `most` steps from `first` on, and times each pass of those up to `lastRecorded`. */
+  async take(first: number, most: number, lastRecorded: number): Promise<TakenStep[]> {
+    const { recipe, cluster } = this;
+    const started = performance.now();
+    const watched = range(most).findIndex((offset) => this.isWatched(first + offset));
+    const requests = await Promise.all(
+      range(watched < 0 ? most : Math.max(1, watched)).map(async (offset) => {
+        const step = first + offset;
+        return {
+          step,
+          batch: await this.batchAt(step),
+          lr: learningRate(recipe, step),
+          isRecorded: step <= lastRecorded,
+        };
+      }),
+    );
+    const { results, figures, pausedMs } =
+      watched === 0
+        ? await this.takeWatched(requests[0])
+        : { results: await cluster.steps((rank) => rank.train(requests)), figures: {}, pausedMs: 0 };
+    const stepMs = (performance.now() - started - pausedMs) / requests.length;
+    return results.map((result, index) => {
+      const metrics = metricsOf(recipe, cluster.summaries, { ...requests[index], stepMs }, result);
+      addFigures(metrics, figures);
+      return { metrics, events: result.recordings.flatMap(({ events }) => events) };
+    });
+  }
+
+  private isWatched(step: number): boolean {
+    const { logEvery, steps } = this.recipe.trainer;
+    return this.readsGradients && (step % logEvery === 0 || step === steps);
+  }
+
+  /** Pauses before the update, which would zero the gradients, to show them to the monitors. */
+  private async takeWatched(
+    request: StepRequest,
+  ): Promise<{ results: StepResult[]; figures: Record<string, Record<string, number>>; pausedMs: number }> {
+    const { cluster } = this;
+    const [before] = await cluster.steps((rank) => rank.train([{ ...request, only: "gradient" }]));
+    const paused = performance.now();
+    const figures: Record<string, Record<string, number>> = {};
+    const names = cluster.specs.map(({ name }) => name).values();
+    try {
+      for await (const values of gather(cluster, "gradients")) {
+        const name = names.next().value as string;
+        for (const [figure, value] of this.monitors.flatMap((one) =>
+          Object.entries(one.onGradient?.(name, values) ?? {}),
+        )) {
+          figures[figure] ??= {};
+          figures[figure][name] = value;
+        }
+      }
+    } catch (error) {
+      await cluster.all((rank) => rank.discardGradients()); // Or taking the step again would count them twice.
+      throw error;
+    }
+    const pausedMs = performance.now() - paused;
+    const [after] = await cluster.steps((rank) => rank.train([{ ...request, only: "update" }]));
+    const totals = { ...before.totals, verdict: after.totals.verdict };
+    return {
+      results: [{ ...after, totals, recordings: [...before.recordings, ...after.recordings] }],
+      figures,
+      pausedMs,
+    };
+  }
+}
