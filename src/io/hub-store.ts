@@ -21,6 +21,8 @@ interface Tree {
 }
 
 class HubStore implements Store {
+  /** Present only if the local store has it. */
+  readonly lock: Store["lock"];
   readonly #local: Store;
   readonly #options: FileOptions;
   readonly #patience: Patience;
@@ -35,6 +37,7 @@ class HubStore implements Store {
     this.#options = options;
     this.#patience = patience;
     this.#cache = options.cache ?? new MemoryStore();
+    if (local.lock) this.lock = async (folder) => this.#writable(folder).lock?.(folder);
   }
 
   async stat(path: string): Promise<Entry | undefined> {

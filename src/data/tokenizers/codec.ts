@@ -9,6 +9,8 @@ import { translate, wordCutter } from "./words.ts";
 const REMEMBERED_WORDS = 100_000;
 const LONGEST_REMEMBERED = 64;
 
+const MARKED_WORDS = /▁*[^▁]+|▁+/g;
+
 export type Codec = Pick<Tokenizer, "vocab" | "prefix" | "encode" | "decode">;
 
 export function makeCodec(definition: Definition): Codec {
@@ -30,9 +32,12 @@ function build(definition: Definition): Codec {
   const dropsUnknown = model.type === "BPE" && !definition.model.unk_token && !definition.model.byte_fallback;
   const withoutUnknown = (word: string) => [...word].filter((letter) => known.has(letter)).join("");
 
+  const cutsAtMarks = model.type === "BPE" && !definition.model.ignore_merges && neverMergesIntoMark(known);
+
   class Words extends PreTokenizer {
     pre_tokenize_text(text: string, options?: { section_index?: number }): string[] {
-      return cut(text, options?.section_index === 0);
+      const words = cut(text, options?.section_index === 0);
+      return cutsAtMarks ? words.flatMap((word) => word.match(MARKED_WORDS) ?? []) : words;
     }
   }
   library.pre_tokenizer = new Words();
@@ -47,7 +52,7 @@ function build(definition: Definition): Codec {
   return {
     vocab: [...known.values(), ...definition.added_tokens.map(({ id }) => id)].reduce((a, b) => Math.max(a, b), 0) + 1,
     prefix,
-    encode: (text) => Uint32Array.from(library.encode(text).ids),
+    encode: (text) => new Uint32Array(library.encode(text).ids),
     decode(tokens) {
       // A model's table may have spare rows. Python skips their ids too.
       const ids = Array.from(tokens).filter((id) => library.id_to_token(id) !== undefined);
@@ -72,6 +77,14 @@ function checkedKind({ model, normalizer, added_tokens }: Definition): string {
   const wholeWord = added_tokens.find((token) => token.single_word);
   if (wholeWord) throw unsupported(`single_word on the token ${wholeWord.content}`);
   return kind;
+}
+
+/**
+ * Llama 2 merges a whole document as one word, which is slow and takes much memory. But if no token has the mark for
+ * a space after another character, no merge crosses there, and cutting there gives the same ids.
+ */
+function neverMergesIntoMark(vocab: Map<string, number>): boolean {
+  return vocab.has("▁") && ![...vocab.keys()].some((token) => /[^▁]▁/.test(token));
 }
 
 /** Gives the library's model one word at a time, as Python does, so unknown tokens never fuse across words. */
