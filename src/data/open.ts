@@ -12,11 +12,6 @@ import { tokenizerOf, tokenizeSources } from "./text/tokenize.ts";
 import { splitText, windowsOf } from "./text/windows.ts";
 import { withPlainChat } from "./tokenizers/open.ts";
 
-/** Whether the name suggests token ids. */
-export function isTokenized(path: string): boolean {
-  return path === MOCK || /\.(jsonl|ndjson)$/i.test(path);
-}
-
 /** The train and validation sets of a file or folder. Extensions decide how it is read, and fields what a row means. */
 export async function openData(store: Store, options: DataOptions): Promise<OpenedData> {
   const { path } = options;

@@ -15,6 +15,7 @@ export async function* parquetRows(store: Reader, path: string, size: number, is
     throw new InputError(`${path} is gzipped, but Parquet is read by range. Unpack it first.`);
   }
   const { parquetMetadataAsync, parquetReadObjects, parquetSchema } = await import("hyparquet");
+  const { checkPages } = await import("./parquet-pages.ts");
   const file: AsyncBuffer = {
     byteLength: size,
     async slice(start: number, end = size): Promise<ArrayBuffer> {
@@ -29,7 +30,9 @@ export async function* parquetRows(store: Reader, path: string, size: number, is
     });
 
   const metadata = await explained(() => parquetMetadataAsync(file));
-  const names = await explained(async () => parquetSchema(metadata).children.map(({ element }) => element.name));
+  const names = await explained(async () =>
+    parquetSchema(metadata).children.map(({ element }) => String(element.name)),
+  );
   const columns = names.filter(isWanted);
   const unread = Object.fromEntries(names.map((name) => [name, null]));
   if (columns.length === 0) return yield { fields: unread, at: "row 1" };
@@ -46,6 +49,7 @@ export async function* parquetRows(store: Reader, path: string, size: number, is
           `${MAX_GROUP_ROWS.toLocaleString("en")} rows. Save the file with a smaller row_group_size.`,
       );
     }
+    for (const chunk of chunks) await explained(() => checkPages(store, path, chunk));
     const isBuiltIn = chunks.every(({ codec }) => BUILT_IN_CODECS.includes(codec));
     const compressors = isBuiltIn ? undefined : (await import("hyparquet-compressors")).compressors;
     const rowEnd = rowStart + Number(group.num_rows);

@@ -28,7 +28,9 @@ export async function* contentsOf(store: Reader, path: string, size: number): As
     yield* inflate(chunksOf(store, path, size), "gzip");
   } catch (error) {
     if (error instanceof InputError) throw error;
-    throw new InputError(`${path} is a gzip file that is damaged or cut short. Download or compress it again.`);
+    throw new InputError(
+      `${path} is a gzip file that is damaged or cut short, or several joined together. Download or compress it again.`,
+    );
   }
 }
 

@@ -153,3 +153,11 @@ it("meets truncated and mutated files with a result or an InputError", async () 
     { seed: 1, numRuns: 300 },
   );
 });
+
+it("meets a Parquet file with any one byte changed in the same way", async () => {
+  const clean = parquet("pairs-snappy");
+  for (const at of clean.keys()) {
+    const bytes = clean.with(at, 162);
+    await open("f.parquet", bytes).catch((error) => expect(error).toBeInstanceOf(InputError));
+  }
+});
