@@ -12,12 +12,21 @@ import {
 } from "../../src/index.ts";
 import { Pacer } from "../engine/pacer.ts";
 import type { RunSpec } from "../experiment/experiments.ts";
-import { labStore, type RunRecord, readHistory, textPathOf, withRunLock, writeRecord } from "./shelf.ts";
+import {
+  labStore,
+  type OwnText,
+  type RunRecord,
+  readHistory,
+  textPathOf,
+  withRunLock,
+  writeOwnText,
+  writeRecord,
+} from "./shelf.ts";
 
 export interface Opening {
   record: RunRecord;
   spec: RunSpec;
-  text?: Uint8Array;
+  text?: OwnText;
 }
 
 export interface Setup {
@@ -50,7 +59,7 @@ export class LiveRun {
     await holdLock(record);
     const store = await labStore;
     await writeRecord(record);
-    if (text) await store.write(textPathOf(record), text);
+    if (text) await writeOwnText(record, text);
     this.folder = record.folder;
     const overrides = {
       ...spec.overrides,
@@ -69,7 +78,8 @@ export class LiveRun {
     return {
       adapter,
       parameters,
-      warnings,
+      // The visitor knows a file by its own name, not by where we keep it.
+      warnings: warnings.map((warning) => warning.replaceAll(textPathOf(record, ""), "")),
       words: String(recipe.model.words ?? ""),
       history: await readHistory(record.folder),
     };

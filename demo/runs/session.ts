@@ -12,14 +12,9 @@ import { recall, remember } from "../shell/preferences.ts";
 import { isBadInput, messageOf, type Problem, problemOf } from "../shell/problem.ts";
 import type { Setup } from "./live-run.ts";
 import { ModelHolder } from "./model-holder.ts";
-import { deleteRun, type KeptRun, labStore, listRuns, newRecord, type RunRecord, textPathOf } from "./shelf.ts";
+import { deleteRun, type KeptRun, listRuns, newRecord, type OwnText, type RunRecord, readOwnText } from "./shelf.ts";
 
 export type Phase = "idle" | "preparing" | "training" | "pausing" | "paused" | "finished" | "failed";
-
-export interface OwnText {
-  name: string;
-  bytes: Uint8Array;
-}
 
 /** How often in a row a lost device is replaced, with no step in between. */
 const MAX_RECOVERIES = 2;
@@ -102,8 +97,7 @@ export class Session {
 
   /** Shows a kept run. Its model is not loaded until it is asked for something. */
   async reopen({ history, ...record }: KeptRun, settings = record.settings): Promise<void> {
-    const name = record.textName;
-    const text = name ? { name, bytes: await (await labStore).read(textPathOf(record)) } : undefined;
+    const text = await readOwnText(record);
     batch(() => {
       this.useText(text);
       change(this.view, { ...initialSettings(this.view), ...settings });
@@ -162,7 +156,7 @@ export class Session {
   private call<T>(request: (run: Remote<TrainingApi>) => Promise<T>): Promise<T> {
     const record = this.record.value;
     if (!record) return Promise.reject(new Ended());
-    return this.model.call({ record, spec: this.spec, text: this.text.value?.bytes }, request);
+    return this.model.call({ record, spec: this.spec, text: this.text.value }, request);
   }
 
   /** What is stored has the last word: steps after the last checkpoint are gone, and another tab may have added some. */

@@ -1,7 +1,7 @@
 /**
  * The runs that this browser keeps, in its origin-private file system. Each is a folder shardlab/VIEW/ID:
  *   experiment.json   the settings, and the name of the visitor's own text
- *   data/NAME         that text
+ *   data/NAME         that text: a file, a folder, or a .bin with its .idx beside it
  *   run/              a run folder, as the command writes one
  */
 import { MemoryStore, OpfsStore, type StepMetrics, type Store } from "../../src/index.ts";
@@ -19,6 +19,12 @@ export interface RunRecord {
   textName?: string;
 }
 
+export interface OwnText {
+  /** What data.path would be, beside these files. */
+  name: string;
+  files: Map<string, Uint8Array>;
+}
+
 export interface KeptRun extends RunRecord {
   history: StepMetrics[];
 }
@@ -34,8 +40,27 @@ export function startOf({ folder }: RunRecord): Date {
   return new Date(Number.parseInt(folder.split("/")[1], 10));
 }
 
-export function textPathOf({ folder, textName = "" }: RunRecord): string {
-  return `${folder}/data/${textName.replace(/[/\\]/g, "_")}`;
+export function textPathOf({ folder, textName = "" }: RunRecord, name = textName): string {
+  return `${folder}/data/${name.replaceAll("\\", "_")}`;
+}
+
+export async function writeOwnText(record: RunRecord, { files }: OwnText): Promise<void> {
+  const store = await labStore;
+  for (const [name, content] of files) await store.write(textPathOf(record, name), content);
+}
+
+export async function readOwnText(record: RunRecord): Promise<OwnText | undefined> {
+  if (!record.textName) return undefined;
+  const [store, files] = [await labStore, new Map<string, Uint8Array>()];
+  const readFolder = async (folder: string): Promise<void> => {
+    for (const name of await store.list(textPathOf(record, folder))) {
+      const path = textPathOf(record, folder + name);
+      if ((await store.stat(path))?.kind === "folder") await readFolder(`${folder}${name}/`);
+      else files.set(folder + name, await store.read(path));
+    }
+  };
+  await readFolder("");
+  return { name: record.textName, files };
 }
 
 export async function writeRecord({ folder, ...record }: RunRecord): Promise<void> {

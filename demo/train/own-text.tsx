@@ -5,23 +5,17 @@ import { Button } from "../components/button.tsx";
 import { bytes } from "../components/format.ts";
 import type { Session } from "../runs/session.ts";
 import { messageOf } from "../shell/problem.ts";
+import { chosenFiles, droppedFiles, readChoice } from "./own-files.ts";
 
-const MAX_BYTES = 32 * 2 ** 20;
-
-/** A file can be dropped anywhere on the page. */
+/** Files and folders can be dropped anywhere on the page. */
 export function OwnText({ session }: { session: Session }): VNode {
   const isHovering = useSignal(false);
   const text = session.text.value;
-  const take = async (file: File | undefined): Promise<void> => {
-    if (!file) return;
+  const take = async (choice: Parameters<typeof readChoice>[0]): Promise<void> => {
     try {
-      if (file.size > MAX_BYTES)
-        throw new Error(
-          `It has ${bytes(file.size)}, and the lab takes up to ${bytes(MAX_BYTES)}. The command takes more.`,
-        );
-      session.useText({ name: file.name, bytes: new Uint8Array(await file.arrayBuffer()) });
+      session.useText(await readChoice(choice));
     } catch (error) {
-      session.problem.value = { title: `${file.name} cannot be read`, cause: messageOf(error) };
+      session.problem.value = { title: "That cannot be read", cause: messageOf(error) };
     }
   };
   useEffect(() => {
@@ -29,24 +23,34 @@ export function OwnText({ session }: { session: Session }): VNode {
     const onDrag = (event: DragEvent): void => {
       if (!event.dataTransfer?.types.includes("Files")) return;
       isHovering.value = event.type === "dragover";
-      if (event.type === "drop") take(event.dataTransfer.files[0]);
+      if (event.type === "drop") take(droppedFiles(event.dataTransfer));
     };
     for (const type of ["dragover", "dragleave", "drop"] as const) addEventListener(type, onDrag, listening);
     return () => listening.abort();
   }, []);
   const choose = async ({ currentTarget: input }: { currentTarget: HTMLInputElement }): Promise<void> => {
-    await take(input.files?.[0]);
+    if (input.files?.length) await take(chosenFiles(input.files));
     input.value = "";
   };
+  const size = [...(text?.files.values() ?? [])].reduce((total, { length }) => total + length, 0);
   return (
     <div class={isHovering.value ? "drop hovering" : "drop"}>
       <p>
-        <b>{text?.name ?? "Moby-Dick"}</b> <span class="note">{text && bytes(text.bytes.length)}</span>
+        <b>{text?.name ?? "Moby-Dick"}</b> <span class="note">{text && bytes(size)}</span>
       </p>
-      <label class="note">
-        Drop in your own text, or <u>choose a file</u>. It stays on your machine.
-        <input type="file" class="unseen" onChange={choose} />
-      </label>
+      <p class="note">
+        Drop in your own text, JSONL, CSV or Parquet, or{" "}
+        <label>
+          <u>choose files</u>
+          <input type="file" class="unseen" multiple onChange={choose} />
+        </label>{" "}
+        or{" "}
+        <label>
+          <u>a folder</u>
+          <input type="file" class="unseen" ref={asksForFolder} onChange={choose} />
+        </label>
+        . It stays on your machine.
+      </p>
       {text && (
         <Button kind="quiet" onPress={() => session.useText(undefined)}>
           Back to Moby-Dick
@@ -54,4 +58,8 @@ export function OwnText({ session }: { session: Session }): VNode {
       )}
     </div>
   );
+}
+
+function asksForFolder(input: HTMLInputElement | null): void {
+  if (input) input.webkitdirectory = true;
 }

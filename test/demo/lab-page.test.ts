@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { gzipSync } from "fflate";
 import { afterAll, expect, test } from "vitest";
 import { launchBrowser, servePage } from "../support/browser.ts";
@@ -55,6 +56,25 @@ test("a dropped file is trained on, and its name stays text", async () => {
   const steps = await lab.page.$('[name="trainer.steps"]');
   for (const _ of [1, 2]) await steps.press("ArrowUp");
   await lab.until(".facts", "2 of 4");
+});
+
+test("several files of rows are one dataset, which outlasts a reload", async () => {
+  const lab = await visit("#/train?recipe=mini-llama&data.globalBatch=4&trainer.steps=2");
+  const parquet = readFileSync(new URL("../fixtures/parquet/pairs-zstd.parquet", import.meta.url));
+  await lab.page.evaluate(
+    (bytes) => {
+      const dataTransfer = new DataTransfer();
+      dataTransfer.items.add(new File([new Uint8Array(bytes)], "a.parquet"));
+      dataTransfer.items.add(new File(["input;output\r\n2+2;4\r\n3+3;6"], "b.CSV"));
+      dispatchEvent(new DragEvent("drop", { dataTransfer }));
+    },
+    [...parquet],
+  );
+  await lab.until(".drop", /^2 files [1-9]/);
+  const shown = await lab.text(".drop");
+  await lab.runToEnd("Train");
+  await lab.page.reload();
+  await lab.until(".drop", shown);
 });
 
 test("without WebGPU the page says what to do, and still draws the schedules", async () => {

@@ -1,0 +1,61 @@
+/** From what the visitor drops or chooses to the files of one dataset. */
+import { bytes } from "../components/format.ts";
+import type { OwnText } from "../runs/shelf.ts";
+
+const MAX_BYTES = 32 * 2 ** 20;
+const MAX_FILES = 5000;
+const INDEXED = /\.(bin|idx)$/i;
+
+interface Chosen {
+  path: string;
+  file: File;
+}
+
+type Choice = AsyncIterable<Chosen> | Iterable<Chosen>;
+
+export function chosenFiles(files: FileList | null): Choice {
+  return [...(files ?? [])].map((file) => ({ path: file.webkitRelativePath || file.name, file }));
+}
+
+/** The browser empties a transfer when its event ends, so the entries are taken at once. */
+export function droppedFiles({ items, files }: DataTransfer): Choice {
+  const entries = [...items].flatMap((item) => item.webkitGetAsEntry() ?? []);
+  return entries.some(({ isDirectory }) => isDirectory) ? filesIn(entries) : chosenFiles(files);
+}
+
+async function* filesIn(entries: readonly FileSystemEntry[]): AsyncGenerator<Chosen> {
+  for (const entry of entries.filter(({ name }) => !name.startsWith("."))) {
+    if (entry.isFile) {
+      const file = await new Promise<File>((resolve, reject) => (entry as FileSystemFileEntry).file(resolve, reject));
+      yield { path: entry.fullPath.slice(1), file };
+      continue;
+    }
+    // A reader gives a hundred or so entries at a time.
+    const reader = (entry as FileSystemDirectoryEntry).createReader();
+    const next = (): Promise<FileSystemEntry[]> =>
+      new Promise((resolve, reject) => reader.readEntries(resolve, reject));
+    for (let some = await next(); some.length > 0; some = await next()) yield* filesIn(some);
+  }
+}
+
+export async function readChoice(choice: Choice): Promise<OwnText> {
+  const files: OwnText["files"] = new Map();
+  let size = 0;
+  for await (const { path, file } of choice) {
+    if (path.includes("/.")) continue;
+    size += file.size;
+    if (size > MAX_BYTES || files.size === MAX_FILES) {
+      throw new Error(`The lab takes up to ${bytes(MAX_BYTES)}, in up to ${MAX_FILES} files. The command takes more.`);
+    }
+    files.set(path.replaceAll("\\", "_"), new Uint8Array(await file.arrayBuffer()));
+  }
+  const paths = [...files.keys()].sort();
+  if (paths.length === 0) throw new Error("The folder has no files.");
+  // Megatron's two files go by the name of either.
+  const isPair = paths.length === 2 && paths.every((path) => INDEXED.test(path));
+  const roots = new Set(paths.map((path) => path.split("/")[0]));
+  if (isPair) return { name: paths[0], files };
+  if (roots.size === 1) return { name: [...roots][0], files };
+  const name = `${paths.length} files`;
+  return { name, files: new Map([...files].map(([path, content]) => [`${name}/${path}`, content])) };
+}
