@@ -68,7 +68,8 @@ export class LiveRun {
       ...(text && { "data.path": textPathOf(record) }),
     };
     this.trainer = await Trainer.open(recipes[spec.recipe].recipe, {
-      overrides,
+      // A browser copies a file to append to it, and TensorBoard cannot reach its storage anyway.
+      overrides: { ...overrides, "trainer.tensorboard": false },
       store,
       out: `${record.folder}/run`,
       quickStart: true,

@@ -2,6 +2,9 @@ import { InputError, messageOf } from "../../errors.ts";
 import type { Tokenizer } from "../tokenizer.ts";
 import { SETTINGS, type Settings, settingsFile } from "./files.ts";
 
+/** Llama 3.2's template prints today's date unless it is given one, and then no run could resume the next day. */
+const FIXED_DATE = { date_string: "26 Jul 2024" };
+
 /** Renders `settings.chat_template`, which may use the special tokens by their roles. */
 export async function compileChat(name: string, settings: Settings): Promise<Tokenizer["chat"]> {
   const { chat_template: source, ...specialTokens } = settings;
@@ -18,7 +21,7 @@ export async function compileChat(name: string, settings: Settings): Promise<Tok
       );
     }
     try {
-      return template.render({ ...specialTokens, messages, tools: null, add_generation_prompt: awaitsAnswer });
+      return template.render({ ...FIXED_DATE, ...specialTokens, messages, tools: null, add_generation_prompt: awaitsAnswer });
     } catch (error) {
       throw new InputError(`The chat template of ${name} refused these messages: ${messageOf(error)}`);
     }
