@@ -165,11 +165,10 @@ async function replay(trainer: Trainer): Promise<Timeline> {
 
 /** The run is done and saved, so a model that cannot give a sample is no failure. */
 async function sampleOf(trainer: Trainer): Promise<string | undefined> {
-  const { recipe } = trainer;
+  const { prompt, raw } = trainer.prompts.find(({ raw }) => !raw) ?? { prompt: SAMPLE.prompt, raw: true };
   try {
-    return (
-      SAMPLE.prompt + (await trainer.generate(SAMPLE.prompt, { tokens: SAMPLE.tokens, seed: recipe.trainer.seed }))
-    );
+    const text = await trainer.generate(prompt, { raw, tokens: SAMPLE.tokens, seed: trainer.recipe.trainer.seed });
+    return raw ? prompt + text : `> ${prompt}\n${text}`;
   } catch (error) {
     if (!(error instanceof InputError)) throw error;
     note(`This model gives no sample. ${error.message}`);

@@ -13,6 +13,8 @@ const MAX_FOLDERS = 100_000;
 /** How often a path must repeat itself to count as a loop. Real folders repeat too: images/images. */
 const LOOP_TURNS = 6;
 
+const RUN_FILES = ["recipe.json", "metrics.jsonl"];
+
 /** What operating systems and tools leave among a user's files. */
 export function isHidden(name: string): boolean {
   return name.startsWith(".") || name === "__MACOSX" || name === "@eaDir";
@@ -28,7 +30,7 @@ export function splitPath(path: string): [folder: string, name: string] {
   return [path.slice(0, start), path.slice(start)];
 }
 
-/** Every file below `root` that is not hidden. Links are followed, except back into a folder above them. */
+/** Every file below `root` that is not hidden or in a run folder. Links are followed, except back into a folder above them. */
 export async function walk(store: Store, root: string): Promise<FoundFile[]> {
   const files: FoundFile[] = [];
   let folders = 0;
@@ -39,6 +41,8 @@ export async function walk(store: Store, root: string): Promise<FoundFile[]> {
     }
     const path = joinPath(root, folder);
     const names = (await store.list(path)).filter((name) => !isHidden(name));
+    // Training on "." puts runs among the data.
+    if (folder !== "" && RUN_FILES.every((name) => names.includes(name))) return;
     const listing = names.join("/");
     // A store does not tell links from folders. But a loop shows the same names, and can be gone round again.
     for (const ancestor of above.filter((ancestor) => ancestor.listing === listing)) {

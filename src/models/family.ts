@@ -83,6 +83,12 @@ export interface DataRequest<Config, Settings = DataSettings> {
   isGiven(field: string): boolean;
 }
 
+export interface TextPrompt {
+  prompt: string;
+  /** False for a turn of a chat. */
+  raw: boolean;
+}
+
 export interface TrainingData {
   train: Rows;
   validation: Rows;
@@ -92,6 +98,8 @@ export interface TrainingData {
   /** Plain facts for the user, such as how well the rows pack. */
   notes?: string[];
   tokenizer?: Tokenizer;
+  /** Some from the held-out data, to show samples with. */
+  prompts?: TextPrompt[];
   /** The fields that follow from the data. */
   settled: StoredRecipe;
   /** What to draw now and then, for the user to watch. */

@@ -18,9 +18,12 @@ export class MetricsLog {
     private readonly writesEvents: boolean,
   ) {}
 
-  /** Lines that could not be written are tried again with the next. */
-  async write(lines: readonly StepMetrics[] = []): Promise<void> {
+  add(lines: readonly StepMetrics[]): void {
     this.unwritten.push(...lines);
+  }
+
+  /** Lines that could not be written are tried again the next time. */
+  async write(): Promise<void> {
     if (!this.isSound) await this.rewind();
     const { store, unwritten, eventPath } = this;
     this.isSound = unwritten.length === 0;

@@ -17,6 +17,8 @@ export interface Monitor {
 
 export interface MonitoredRun {
   readonly recipe: Recipe;
+  /** How many steps are done. They run in bursts, so it may be a few more than the one reported. */
+  readonly step: number;
   /** Each rank's name and its GPU memory in bytes: lasting state, saved activations, and scratch. */
   readonly ranks: { name: string; memory: RankSummary["memory"] }[];
 }
@@ -40,10 +42,10 @@ const BUILT_IN: Record<(typeof MONITOR_NAMES)[number], () => Monitor> = {
     let first: { step: number; at: number } | undefined;
     return {
       // By the clock, so that validation and checkpoints count, and from the first step's end, so that compiling does not.
-      onStep({ step }, { recipe }) {
-        first ??= { step, at: performance.now() };
-        if (step === first.step) return undefined;
-        const secondsEach = (performance.now() - first.at) / 1000 / (step - first.step);
+      onStep({ step }, { recipe, step: done }) {
+        first ??= { step: done, at: performance.now() };
+        if (done === first.step) return undefined;
+        const secondsEach = (performance.now() - first.at) / 1000 / (done - first.step);
         return { secondsLeft: secondsEach * (recipe.trainer.steps - step) };
       },
     };

@@ -26,14 +26,17 @@ export interface PreparedRun {
 
 export async function prepareRun(
   store: Store,
-  base: RecipeInput,
+  asked: RecipeInput,
   overrides: Overrides,
   folder?: RunFolder,
   files: FileOptions = {},
 ): Promise<PreparedRun> {
   await folder?.checkUsable();
   const { checkpoint, warnings: passedOver = [] } = (await folder?.newestCheckpoint(true)) ?? {};
-  const given = { ...flatten(base), ...overrides };
+  const given = { ...flatten(asked), ...overrides };
+  // Falling back to the defaults for these would delete checkpoints that the run was told to keep.
+  const { keep, keepBy } = checkpoint?.recipe.trainer ?? {};
+  const base = checkpoint ? { ...asked, trainer: { keep, keepBy, ...asked.trainer } } : asked;
   const from = given["model.from"] ? String(given["model.from"]) : undefined;
   const source = checkpoint ? sourceOf(checkpoint) : from ? averaged(await openSource(store, from)) : undefined;
   const origin = from ? source?.recipe : undefined;

@@ -27,8 +27,11 @@ export class RunFolder {
   /** The recipe of the run that is here, if one is. A resolved recipe is told from a user's own by its format. */
   async recipe(): Promise<RecipeInput | undefined> {
     const path = `${this.path}/${RECIPE}`;
-    if ((await this.store.stat(this.path))?.kind !== "folder" || !(await this.hasContent(path))) return undefined;
-    const recipe = (await readJson(this.store, path)) as RecipeInput | null;
+    if ((await this.store.stat(this.path))?.kind !== "folder") return undefined;
+    if (!(await this.hasContent(path))) return this.checkpointRecipe();
+    const recipe = (await readJson(this.store, path).catch(async (error) => {
+      return (await this.checkpointRecipe()) ?? Promise.reject(error);
+    })) as RecipeInput | null;
     if (!Number.isInteger(recipe?.format) || !recipe?.model || !recipe.trainer) return undefined;
     withContext(path, () => flatten(recipe)); // Refuses a later format.
     return recipe;
@@ -104,18 +107,29 @@ export class RunFolder {
     await this.log.write();
   }
 
-  async appendMetrics(lines: readonly StepMetrics[]): Promise<void> {
-    await this.log?.write(lines);
+  /** They are written by `writeMetrics`, or before the next checkpoint. */
+  addMetrics(lines: readonly StepMetrics[]): void {
+    this.log?.add(lines);
+  }
+
+  async writeMetrics(): Promise<void> {
+    await this.log?.write();
   }
 
   /** Older checkpoints go only once the new one is whole. */
   async save(cluster: Cluster, run: RunState): Promise<void> {
-    await this.log?.write(); // A checkpoint must not get ahead of its steps' metrics.
+    await this.writeMetrics(); // A checkpoint must not get ahead of its steps' metrics.
     await saveCheckpoint(this.store, this.checkpointPath(run.step), cluster, run);
     const { keep, keepBy } = run.recipe.trainer;
     const steps = (await this.checkpoints()).filter(({ isFinished }) => isFinished).map(({ step }) => step);
     const ranked = keepBy === "best" ? new Set([...(await this.byValidationLoss()), ...steps]) : steps;
     for (const step of [...ranked].slice(keep)) if (step !== run.step) await this.removeCheckpoint(step);
+  }
+
+  /** For a run whose recipe.json is lost or damaged. */
+  private async checkpointRecipe(): Promise<RecipeInput | undefined> {
+    if (!(await this.store.stat(`${this.path}/metrics.jsonl`))) return undefined;
+    return (await this.newestCheckpoint().catch(() => undefined))?.checkpoint?.recipe;
   }
 
   /** The manifest goes first, so that a folder caught half deleted counts as unfinished. */

@@ -8,7 +8,7 @@ import { type TensorSource, writeSafetensors } from "../io/safetensors.ts";
 import { isOccupied, type Store } from "../io/store.ts";
 import { readJson, writeJson } from "../io/text.ts";
 import { familyOf } from "../models/registry.ts";
-import { type Checkpoint, openCheckpoint } from "./checkpoint.ts";
+import { openCheckpoint } from "./checkpoint.ts";
 import { MANIFEST } from "./manifest.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
@@ -20,7 +20,8 @@ const CONFIG = "config.json";
 export interface Source {
   /** For a Hugging Face folder, all but the model and the tokenizer are defaults. */
   recipe: Recipe;
-  isFromRun: boolean;
+  /** The fingerprint of the data that it was trained on, if it comes from a run. */
+  data?: string;
   weights: TensorSource;
   /** Their moving average, if the run kept one. */
   averages?: TensorSource;
@@ -47,14 +48,14 @@ export function averaged(source: Source): Source {
 }
 
 export function sourceOf(
-  { recipe, weights, averages, tokenizer }: Pick<Checkpoint, "recipe" | "weights" | "averages" | "tokenizer">,
+  { recipe, weights, averages, tokenizer, data }: Omit<Source, "warnings">,
   earlier: readonly string[] = [],
 ): Source {
   const unused = checkSource(weightSpecs(recipe.model), weights);
   if (averages) checkSource(weightSpecs(recipe.model), averages);
   const warning = `${weights.path} has ${unused.length} tensor(s) that the model does not use, such as ${unused[0]}.`;
   const warnings = [...earlier, ...(unused.length > 0 ? [warning] : [])];
-  return { recipe, weights, averages, tokenizer, isFromRun: true, warnings };
+  return { recipe, weights, averages, tokenizer, data, warnings };
 }
 
 async function openHuggingFace(store: Store, folder: string): Promise<Source> {
@@ -77,7 +78,7 @@ async function openHuggingFace(store: Store, folder: string): Promise<Source> {
   const recipe = withContext(path, () => resolveRecipe(fields));
   const stored = await openModelWeights(store, folder);
   const weights = huggingFace.readWeights?.(stored) ?? stored;
-  return { ...sourceOf({ recipe, weights, tokenizer }, warnings), isFromRun: false };
+  return sourceOf({ recipe, weights, tokenizer }, warnings);
 }
 
 /** Writes a folder in Hugging Face's layout. It needs no GPU. */

@@ -47,9 +47,9 @@ export class TrainedModel {
   async evaluate(overrides: Overrides = {}): Promise<Evaluation> {
     const stray = Object.keys(overrides).find((key) => !/^(data|parallel)\./.test(key));
     if (stray) throw new InputError(`${stray} has no bearing on an evaluation. Only data and parallel fields do.`);
-    const { recipe: saved, isFromRun, tokenizer } = this.source;
+    const { recipe: saved, data: trainedOn, tokenizer } = this.source;
     const isOtherData = "data.path" in overrides;
-    if (!isOtherData && !isFromRun)
+    if (!isOtherData && !trainedOn)
       throw new InputError("This model has no validation split of its own. Give data.path.");
     const base = { ...onOneRank(saved), data: { ...saved.data, tokenizer: undefined } };
     const asked = isOtherData ? { ...overrides, "data.split": "100" } : overrides;
@@ -60,6 +60,15 @@ export class TrainedModel {
       files: this.host,
     });
     this.warnings.push(...warnings);
+    if (
+      !isOtherData &&
+      data.fingerprint !== trainedOn &&
+      !Object.keys(overrides).some((key) => key.startsWith("data."))
+    ) {
+      this.warnings.push(
+        `${recipe.data.path} has changed since the run, so its validation split may hold trained text.`,
+      );
+    }
     const dataset = isOtherData ? data.train : data.validation;
     const result =
       dataset.size > 0 && (await this.onDevice(recipe, this.source, (cluster) => evaluate(cluster, recipe, dataset)));

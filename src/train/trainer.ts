@@ -6,6 +6,7 @@ import { TALLY_STEPS } from "../graph/tallies.ts";
 import { withHub } from "../io/hub-store.ts";
 import { MemoryStore } from "../io/memory-store.ts";
 import type { Store } from "../io/store.ts";
+import type { TextPrompt } from "../models/family.ts";
 import { nameOf } from "../parallel/mesh.ts";
 import type { RankEvent } from "../parallel/recorder.ts";
 import type { Timeline } from "../parallel/timeline.ts";
@@ -140,6 +141,11 @@ export class Trainer {
     return this.prepared.data.notes ?? [];
   }
 
+  /** A few prompts from the held-out data, each with the `raw` to give to `generate`. */
+  get prompts(): readonly TextPrompt[] {
+    return this.prepared.data.prompts ?? [];
+  }
+
   /** How many steps are done. */
   get step(): number {
     return this.completed;
@@ -222,6 +228,7 @@ export class Trainer {
       );
       const taken = await this.device.during(() => this.takeSteps(count, lastRecorded));
       const lines = taken.map(({ metrics }) => metrics);
+      await this.showMonitors(lines);
       burst = Math.max(1, Math.min(TALLY_STEPS, Math.floor(BURST_MS / lines[0].stepMs)));
       for (const { metrics, events } of taken) {
         if (metrics.step <= lastRecorded) onEvents?.(events, metrics.step);
@@ -247,18 +254,23 @@ export class Trainer {
     const taken = await this.stepper.take(this.completed + 1, most, lastRecorded);
     const lines = taken.map(({ metrics }) => metrics);
     [this.completed, this.valLoss] = [this.completed + taken.length, undefined];
+    this.folder?.addMetrics(lines);
+    if (this.isDue(evalEvery) || (keepBy === "best" && this.isDue(checkpointEvery))) {
+      const loss = (await evaluate(cluster, recipe, prepared.data.validation, evalBatches))?.loss;
+      lines[lines.length - 1].valLoss = loss;
+      if (Number.isFinite(loss)) this.valLoss = loss;
+    }
+    return taken;
+  }
+
+  /** Not in a turn on the device, since a monitor may want one itself, to generate. */
+  private async showMonitors(lines: readonly StepMetrics[]): Promise<void> {
     try {
-      if (this.isDue(evalEvery) || (keepBy === "best" && this.isDue(checkpointEvery))) {
-        const loss = (await evaluate(cluster, recipe, prepared.data.validation, evalBatches))?.loss;
-        lines[lines.length - 1].valLoss = loss;
-        if (Number.isFinite(loss)) this.valLoss = loss;
-      }
       for (const line of lines)
         for (const monitor of this.monitors) addFigures(line, await monitor.onStep?.(line, this));
     } finally {
-      await this.folder?.appendMetrics(lines); // The steps are taken, whatever a monitor makes of them.
+      await this.device.during(async () => this.folder?.writeMetrics());
     }
-    return taken;
   }
 
   private checkProgress(lines: readonly StepMetrics[]): void {

@@ -59,6 +59,19 @@ describe("the command", () => {
     expect(existsSync(join(app, "runs", out.split("runs/")[1], "checkpoints/step-2"))).toBe(true);
   });
 
+  test("finds the libraries that it loads only when it needs them", async () => {
+    writeFileSync(join(app, "pairs.csv"), "prompt;completion\nCall me; Ishmael\n");
+    const tokenizer = join(repository, "test/fixtures/run-format-1/checkpoints/step-2");
+    const { code, stderr } = await run(app, [
+      shardlab,
+      "train",
+      "data.path=pairs.csv",
+      `data.tokenizer=${tokenizer}`,
+      "--dry-run",
+    ]);
+    expect([code, stderr]).toEqual([0, expect.stringContaining("1 row")]);
+  });
+
   test("saves a checkpoint at SIGTERM, in the folder that it was typed in", async () => {
     const here = join(app, "elsewhere");
     mkdirSync(here);

@@ -59,6 +59,8 @@ test("keepBy=best keeps the lowest validation losses, and the newest to resume f
   const lowest = steps.toSorted((a, b) => a.valLoss - b.valLoss).map(({ step }) => step);
   expect(lowest.slice(0, 2)).not.toContain(6);
   expect(await store.list("run/checkpoints")).toEqual([...lowest.slice(0, 2), 6].map((step) => `step-${step}`).sort());
+  await train({ store, overrides: { ...overrides, "trainer.keep": 2, "trainer.steps": 9 }, out: "run" });
+  expect(await store.list("run/checkpoints")).toContain(`step-${lowest[0]}`);
   await expect(train({ store, overrides: { ...best, "data.split": "100" } })).rejects.toThrow(
     "needs a validation split",
   );
@@ -92,4 +94,17 @@ test("a folder is one run's at a time", async () => {
   await expect(train({ store, overrides, out: "./run/" })).rejects.toThrow("Another run is using ./run/");
   await first.close();
   expect(await train({ store, overrides, out: "run" })).toHaveLength(4);
+});
+
+test("a run resumes from among its own data, and without its recipe.json", async () => {
+  const store = new MemoryStore({ "notes/text.txt": TEXT });
+  const options = (steps) => ({ store, out: "notes/run", overrides: { "data.path": "notes", "trainer.steps": steps } });
+  await train(options(1));
+  await store.write("notes/run/recipe.json", Uint8Array.of(123));
+  expect((await train(options(2))).map(({ step }) => step)).toEqual([2]);
+
+  await store.append("notes/text.txt", Uint8Array.of(33));
+  const model = await TrainedModel.open(store, "notes/run");
+  await model.evaluate();
+  expect(model.warnings).toEqual([expect.stringContaining("notes has changed since the run")]);
 });

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
+import { Trainer } from "../../src/index.ts";
 import { reuseWorkers } from "../support/reuse-workers.ts";
-import { readMetrics, storeWithText, TEXT, train } from "../support/runs.ts";
+import { readMetrics, storeWithText, TEXT, TINY, train } from "../support/runs.ts";
 
 reuseWorkers();
 
@@ -30,4 +31,12 @@ test.each([{}, { "parallel.tp": 2 }])("monitors report on a run without changing
 
 test("an unknown monitor is refused, with the known ones", async () => {
   await expect(train({ overrides: { "trainer.monitors": "sped" } })).rejects.toThrow("some of speed,time");
+});
+
+test("a monitor may use the model", async () => {
+  const store = storeWithText();
+  const onStep = async () => ({ letters: (await trainer.generate("It", { tokens: 1, temperature: 0 })).length });
+  const trainer = await Trainer.open(TINY, { store, monitors: [{ onStep }], out: "run" });
+  await trainer.run().finally(() => trainer.close());
+  expect((await readMetrics(store, "run")).map(({ letters }) => letters)).toEqual(Array(8).fill(1));
 });

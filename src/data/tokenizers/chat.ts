@@ -21,7 +21,13 @@ export async function compileChat(name: string, settings: Settings): Promise<Tok
       );
     }
     try {
-      return template.render({ ...FIXED_DATE, ...specialTokens, messages, tools: null, add_generation_prompt: awaitsAnswer });
+      return template.render({
+        ...FIXED_DATE,
+        ...specialTokens,
+        messages,
+        tools: null,
+        add_generation_prompt: awaitsAnswer,
+      });
     } catch (error) {
       throw new InputError(`The chat template of ${name} refused these messages: ${messageOf(error)}`);
     }

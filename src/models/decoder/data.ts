@@ -3,11 +3,13 @@ import { collate, type Rows } from "../../data/batch.ts";
 import { DEFAULT_CORPUS } from "../../data/corpus.ts";
 import type { Dataset } from "../../data/dataset.ts";
 import { byteTokenizer, type Tokenizer } from "../../data/tokenizer.ts";
+import { openTokenizer } from "../../data/tokenizers/open.ts";
 import { flag, text, whole } from "../../fields.ts";
 import type { DataRequest, FamilyData } from "../family.ts";
 import type { DecoderConfig } from "./config.ts";
 
 const NO_TOKENIZER = "none";
+const VOCABULARY = "tokenizer.json";
 
 export const tokenData: FamilyData<DecoderConfig> = {
   fields: z.object({
@@ -31,6 +33,13 @@ export const tokenData: FamilyData<DecoderConfig> = {
       isGuess && isTokenized && (origin || vocab !== byteTokenizer.vocab) ? undefined : opened.tokenizer;
     if (isGuess && !isTokenized && origin) warnings.push("The model has no tokenizer, so the text is taken as bytes.");
 
+    if (origin && chosen && request.tokenizer && chosen.files[VOCABULARY] !== request.tokenizer.files[VOCABULARY]) {
+      warnings.push(`The model learnt the tokens of ${request.tokenizer.name}, and those of ${chosen.name} differ.`);
+    }
+    if (tokenizer?.chat && !opened.promptsAreChat && !isTokenized) {
+      notes.push("The model has a chat template and this data is not chat, so give generate --raw to continue a text.");
+    }
+
     const rowsOf = (dataset: Dataset): Rows => ({
       size: dataset.size,
       async batch(visits) {
@@ -45,6 +54,7 @@ export const tokenData: FamilyData<DecoderConfig> = {
       notes,
       warnings,
       tokenizer,
+      prompts: opened.prompts.map((prompt) => ({ prompt, raw: !opened.promptsAreChat })),
       settled: { model: { vocab }, data: { tokenizer: tokenizer?.name ?? NO_TOKENIZER } },
     };
   },
@@ -60,6 +70,6 @@ async function chooseTokenizer({
   const name = String(data.tokenizer);
   if (tokenizer && (!isGiven("data.tokenizer") || name === tokenizer.name)) return tokenizer;
   if (name === NO_TOKENIZER) return undefined;
-  const { openTokenizer } = await import("../../data/tokenizers/open.ts");
+
   return openTokenizer(store, name);
 }
