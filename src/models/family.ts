@@ -114,13 +114,20 @@ export interface FamilyData<Config, Settings = DataSettings> {
   open(request: DataRequest<Config, Settings>): Promise<TrainingData>;
 }
 
+export interface ReadConfig extends StoredRecipe {
+  /** Of keys that we do not know. */
+  warnings?: string[];
+}
+
 /** How a family is written in a Hugging Face folder. Its weights have those names already. */
 export interface HuggingFaceFormat<Config> {
+  /** The values of "model_type" that it reads, if there are more than the family's own name. */
+  modelTypes?: readonly string[];
   /** The recipe's fields for a config.json. It throws for a setting that we would otherwise ignore. */
-  readConfig(json: Record<string, unknown>): StoredRecipe;
+  readConfig(json: Record<string, unknown>): ReadConfig;
   writeConfig(config: Config, tokenizer?: Tokenizer): Record<string, unknown>;
   /** Presents other spellings of the weights under the usual names. */
-  readWeights?(source: TensorSource): TensorSource;
+  readWeights?(source: TensorSource, config?: Config): TensorSource;
 }
 
 /** A kind of model: an input stage, a list of layers and an output stage. A batch is the family's own affair. */

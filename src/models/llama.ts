@@ -1,10 +1,11 @@
-import { InputError } from "../errors.ts";
 import { oneOf } from "../fields.ts";
 import { completeDecoder, type DecoderConfig, decoderFields, residualStd } from "./decoder/config.ts";
 import { tokenData } from "./decoder/data.ts";
 import { decoderInput, decoderLayer, decoderOutput, type TokenBatch, tokenBatch } from "./decoder/decoder.ts";
+import { DENSE_DIALECTS, denseDialectOf } from "./decoder/dense-dialects.ts";
 import { readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
 import { decoderSharding } from "./decoder/sharding.ts";
+import { withoutSpares } from "./decoder/spare-weights.ts";
 import type { Family } from "./family.ts";
 import { gatedMlp } from "./transformer.ts";
 
@@ -21,14 +22,13 @@ export const llama: Family<DecoderConfig, TokenBatch> = {
   output: decoderOutput,
   sharding: (config) => decoderSharding(config, { gate_proj: "output", up_proj: "output", down_proj: "input" }),
   huggingFace: {
-    readConfig: (json) => readDecoderConfig(json, {}, { normEps: 1e-6, ropeTheta: 10_000, context: 2048 }),
-    writeConfig(config, tokenizer) {
-      if (config.hidden % config.heads !== 0) {
-        throw new InputError(
-          `Transformers needs a Llama's heads (${config.heads}) to divide its width (${config.hidden}).`,
-        );
-      }
-      return writeDecoderConfig(config, tokenizer, "LlamaForCausalLM");
-    },
+    modelTypes: DENSE_DIALECTS.map(({ modelType }) => modelType),
+    readConfig: (json) =>
+      readDecoderConfig(
+        json,
+        DENSE_DIALECTS.find(({ modelType }) => modelType === json.model_type) ?? DENSE_DIALECTS[0],
+      ),
+    writeConfig: (config, tokenizer) => writeDecoderConfig(config, tokenizer, denseDialectOf(config)),
+    readWeights: withoutSpares,
   },
 };

@@ -7,6 +7,7 @@ import type { Scope } from "../graph/scope.ts";
 import type { Totals } from "../graph/tallies.ts";
 import { range } from "../kernels/kernel.ts";
 import { completeDecoder, type DecoderConfig, decoderFields, residualStd } from "./decoder/config.ts";
+import { asFloat } from "./decoder/config-json.ts";
 import { tokenData } from "./decoder/data.ts";
 import {
   type Block,
@@ -17,8 +18,9 @@ import {
   tokenBatch,
 } from "./decoder/decoder.ts";
 import { unfuseExperts } from "./decoder/fused-experts.ts";
-import { readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
+import { type Dialect, readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
 import { decoderSharding } from "./decoder/sharding.ts";
+import { withoutSpares } from "./decoder/spare-weights.ts";
 import type { Family, FamilyMetrics } from "./family.ts";
 
 const fields = decoderFields.extend({
@@ -59,8 +61,29 @@ function metrics(totals: Totals, { layers }: MixtralConfig, globalSequences: num
   return { auxLoss: totals.balance[0] / layers / globalSequences, expertShares };
 }
 
-const KEYS = { experts: "num_local_experts", topK: "num_experts_per_tok" };
-const DEFAULTS = { normEps: 1e-5, ropeTheta: 1e6, context: 131_072, kvHeads: 8, experts: 8, topK: 2 };
+const dialect: Dialect<MixtralConfig> = {
+  modelType: "mixtral",
+  architecture: "MixtralForCausalLM",
+  defaults: { normEps: 1e-5, ropeTheta: 1e6, context: 131_072, kvHeads: 8, experts: 8, topK: 2 },
+  read(settings) {
+    settings.expect({ router_jitter_noise: 0 });
+    settings.get("router_aux_loss_coef"); // It weighs a loss that is defined otherwise, so model.auxLoss stands.
+    return {
+      experts: settings.get("num_local_experts"),
+      topK: settings.get("num_experts_per_tok"),
+      slidingWindow: settings.get("sliding_window"),
+    };
+  },
+  write({ experts, topK, auxLoss, slidingWindow, qkvBias }) {
+    if (qkvBias) throw new InputError("Transformers' Mixtral has no biases, and this model has model.qkvBias=true.");
+    return {
+      num_local_experts: experts,
+      num_experts_per_tok: topK,
+      router_aux_loss_coef: asFloat(auxLoss),
+      sliding_window: slidingWindow || null,
+    };
+  },
+};
 
 export const mixtral: Family<MixtralConfig, TokenBatch> = {
   fields,
@@ -81,9 +104,8 @@ export const mixtral: Family<MixtralConfig, TokenBatch> = {
   sharding: (config) =>
     decoderSharding(config, { gate: "partial", w1: "output", w3: "output", w2: "input" }, config.experts),
   huggingFace: {
-    readConfig: (json) => readDecoderConfig(json, KEYS, DEFAULTS, { sliding_window: null, router_jitter_noise: 0 }),
-    writeConfig: (config, tokenizer) =>
-      writeDecoderConfig(config, tokenizer, "MixtralForCausalLM", { ...KEYS, auxLoss: "router_aux_loss_coef" }),
-    readWeights: unfuseExperts,
+    readConfig: (json) => readDecoderConfig(json, dialect),
+    writeConfig: (config, tokenizer) => writeDecoderConfig(config, tokenizer, dialect),
+    readWeights: (source, config) => withoutSpares(unfuseExperts(source), config),
   },
 };

@@ -1,4 +1,5 @@
-import { rope, rotaryTable } from "../../graph/ops/rope.ts";
+import { rope } from "../../graph/ops/rope.ts";
+import { rotaryTable } from "../../graph/ops/rotary-table.ts";
 import * as reference from "../../kernels/rope/reference.ts";
 import { type Case, defineCase, MANY_ROWS } from "../case.ts";
 import { keepGradient, seedGradient } from "../gradients.ts";

@@ -3,6 +3,7 @@
  * These kernels also cut the stacked projection `qkv` into the `q` and `kv` that attention takes, and join them again.
  */
 import { type Kernel, oneThreadEach } from "../kernel.ts";
+import { type RopeScaling, scaledFrequency } from "./scaling.ts";
 
 export interface RopeSpec {
   tokens: number;
@@ -15,11 +16,12 @@ export interface RopeSpec {
  * [positions, headDim]: the cosines of a position's angles, then their sines.
  * It is built on the host because WGSL's sin and cos promise little, and nothing beyond ±π.
  */
-export function ropeTable(positions: number, headDim: number, theta: number): Float32Array {
+export function ropeTable(positions: number, headDim: number, theta: number, scaling?: RopeScaling): Float32Array {
   const half = headDim / 2;
   const table = new Float32Array(positions * headDim);
   for (let i = 0; i < half; i++) {
-    const frequency = theta ** (-i / half);
+    const unscaled = theta ** (-i / half);
+    const frequency = scaling ? scaledFrequency(unscaled, scaling) : unscaled;
     for (let position = 0; position < positions; position++) {
       table[position * headDim + i] = Math.cos(position * frequency);
       table[position * headDim + half + i] = Math.sin(position * frequency);

@@ -1,4 +1,5 @@
 import type { z } from "zod";
+import { InputError } from "../../errors.ts";
 import { flag, oneOf, positive, whole } from "../../fields.ts";
 import { completeHeads, transformerFields } from "../transformer.ts";
 
@@ -9,6 +10,13 @@ export const decoderFields = transformerFields.extend({
   norm: oneOf("rmsnorm", "layernorm", "layernorm-zero-centred").default("rmsnorm"),
   normEps: positive.default(1e-5),
   ropeTheta: positive.default(10_000),
+  ropeScaling: oneOf("none", "linear", "llama3").default("none"),
+  ropeFactor: positive.default(1),
+  ropeOriginalContext: whole(1).default(8192),
+  ropeLowFreqFactor: positive.default(1),
+  ropeHighFreqFactor: positive.default(4),
+  qkvBias: flag.default(false),
+  slidingWindow: whole(0).default(0),
 });
 
 type DecoderFields = z.infer<typeof decoderFields>;
@@ -19,7 +27,20 @@ export function completeDecoder<Fields extends DecoderFields & { type: string }>
   fields: Fields,
   seqLength: number,
 ): Fields & DecoderConfig {
+  checkRopeScaling(fields);
   return { ...fields, ...completeHeads(fields), context: Math.max(fields.context ?? 0, seqLength) };
+}
+
+function checkRopeScaling(fields: DecoderFields): void {
+  const { ropeScaling, ropeFactor, ropeLowFreqFactor: low, ropeHighFreqFactor: high } = fields;
+  if (ropeScaling === "none" && ropeFactor !== 1) {
+    throw new InputError(
+      `model.ropeFactor (${ropeFactor}) does nothing alone. Set model.ropeScaling to linear or llama3.`,
+    );
+  }
+  if (high <= low) {
+    throw new InputError(`model.ropeHighFreqFactor (${high}) must exceed model.ropeLowFreqFactor (${low}). Raise it.`);
+  }
 }
 
 /** Projections that write to the residual stream start smaller, so that its variance does not grow with depth. */

@@ -2,7 +2,8 @@
 import { add } from "../../graph/autodiff.ts";
 import { Mask } from "../../graph/ops/attention.ts";
 import { layerNorm, rmsNorm } from "../../graph/ops/norm.ts";
-import { rope, rotaryTable } from "../../graph/ops/rope.ts";
+import { rope } from "../../graph/ops/rope.ts";
+import { rotaryTable } from "../../graph/ops/rotary-table.ts";
 import type { Scope } from "../../graph/scope.ts";
 import type { Tensor } from "../../graph/tensor.ts";
 import { input } from "../../graph/trace.ts";
@@ -22,12 +23,14 @@ export interface TokenBatch {
 /** [tokens, hidden] → [tokens, hidden] */
 export type Block = (x: Tensor, batch: TokenBatch) => Tensor;
 
-export function tokenBatch({ headDim, ropeTheta }: DecoderConfig, shape: BatchShape): TokenBatch {
+export function tokenBatch(config: DecoderConfig, shape: BatchShape): TokenBatch {
   const [tokens, positions, segments] = ["tokens", "positions", "segments"].map((name) =>
     input(name, [shape.sequences * shape.length], "u32"),
   );
-  const mask = new Mask(shape.sequences, true, { positions, segments });
-  return { shape, tokens, positions, segments, mask, rotary: rotaryTable(shape.positions, headDim, ropeTheta) };
+  const places = { positions, segments };
+  const mask = new Mask(shape.sequences, true, places, places, config.slidingWindow);
+  const rotary = rotaryTable(shape.positions, config.headDim, config.ropeTheta, config);
+  return { shape, tokens, positions, segments, mask, rotary };
 }
 
 export function decoderInput(
@@ -74,6 +77,7 @@ function selfAttention(scope: Scope, config: DecoderConfig): Block {
     from: hidden,
     to: { q_proj: heads * headDim, k_proj: kvHeads * headDim, v_proj: kvHeads * headDim },
     std: initStd,
+    bias: config.qkvBias,
   });
   const attend = scope.attention();
   const merge = scope.linear({ from: heads * headDim, to: { o_proj: hidden }, std: residualStd(config) });

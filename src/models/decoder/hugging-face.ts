@@ -1,14 +1,23 @@
-/** What Llama's and Mixtral's config.json have in common. */
+/** What the config.json of every decoder has in common. */
 
 import { byteTokenizer, type Tokenizer } from "../../data/tokenizer.ts";
 import { InputError } from "../../errors.ts";
-import type { StoredRecipe } from "../family.ts";
+import type { ReadConfig } from "../family.ts";
 import type { DecoderConfig } from "./config.ts";
+import { asFloat, type Json, type KeyTable, notImplemented, Settings } from "./config-json.ts";
+import { readRope, writeRope } from "./rope-config.ts";
 
-type Json = Record<string, unknown>;
-
-/** Our field, and its key in config.json. */
-export type KeyTable = Record<string, string>;
+/** One of transformers' model classes. */
+export interface Dialect<Config extends DecoderConfig = DecoderConfig> {
+  modelType: string;
+  architecture: string;
+  /** Transformers' own for the class, by our field names. */
+  defaults: Json;
+  /** The fields that follow from the keys that only this class has. */
+  read(settings: Settings): Json;
+  /** Those keys. It throws if the class cannot express the model. */
+  write(config: Config): Json;
+}
 
 const KEYS: KeyTable = {
   layers: "num_hidden_layers",
@@ -20,13 +29,17 @@ const KEYS: KeyTable = {
   vocab: "vocab_size",
   context: "max_position_embeddings",
   tieEmbeddings: "tie_word_embeddings",
-  normEps: "rms_norm_eps",
 };
 
 const REQUIRED_KEYS = ["num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "vocab_size"];
 
-/** Settings of which we implement one value only. A config may also leave them out. */
 const FIXED: Json = { hidden_act: "silu", attention_bias: false, mlp_bias: false, attention_dropout: 0 };
+
+/** Keys that do not change what the weights compute: bookkeeping, special tokens, and how other tools run a model. */
+const HARMLESS = [
+  /^_|_token_id$|_version$|^(torch_)?dtype$|^output_|^unsloth_/,
+  /^(model_type|initializer_range|use_cache|return_dict|pretraining_tp|is_llama_config|transformers\.js_config)$/,
+];
 
 /** The key by which an exported config.json says that its tokens are bytes. */
 const TOKENIZER_KEY = "shardlab_tokenizer";
@@ -34,61 +47,62 @@ const TOKENIZER_KEY = "shardlab_tokenizer";
 /** The sequence length at which to evaluate a model that comes with no recipe, if its context allows. */
 const DEFAULT_LENGTH = 512;
 
-const FLOAT_FIELDS = ["normEps", "ropeTheta", "initStd", "auxLoss"];
+export function readDecoderConfig(json: Json, dialect: Omit<Dialect, "write">): ReadConfig {
+  const settings = new Settings(json);
+  const warnings = checkKind(settings, dialect.architecture);
+  for (const key of REQUIRED_KEYS) settings.required(key);
+  settings.expect(FIXED);
 
-/** Transformers checks types, and to Python a JSON 0 is not a float. */
-function asFloat(value: number): unknown {
-  return Number.isInteger(value)
-    ? (JSON as unknown as { rawJSON(text: string): unknown }).rawJSON(value.toFixed(1))
-    : value;
-}
-
-/** `defaults` are transformers' own for the family, by our field names. */
-export function readDecoderConfig(json: Json, keys: KeyTable, defaults: Json, fixed: Json = {}): StoredRecipe {
-  const missing = REQUIRED_KEYS.find((key) => json[key] == null);
-  if (missing) throw new InputError(`"${missing}" is missing.`);
-  // Version 5 of transformers moved rope_theta and rope_scaling into rope_parameters.
-  const rope = { ...(json.rope_scaling as Json), ...(json.rope_parameters as Json) };
-  const settings: Json = { ...json, ...rope, rope_type: rope.rope_type ?? rope.type };
-  for (const [key, value] of Object.entries({ ...FIXED, ...fixed, rope_type: "default", partial_rotary_factor: 1 })) {
-    if ((settings[key] ?? value) !== value) {
-      throw new InputError(
-        `"${key}" is ${JSON.stringify(settings[key])}, but only ${JSON.stringify(value)} is implemented.`,
-      );
-    }
-  }
-  const table = Object.entries({ ...KEYS, ...keys, ropeTheta: "rope_theta" });
-  const model = Object.fromEntries(table.map(([field, key]) => [field, settings[key] ?? defaults[field]]));
+  const table = Object.entries({ ...KEYS, normEps: "rms_norm_eps" });
+  const common = Object.fromEntries(table.map(([field, key]) => [field, settings.get(key)]));
+  // A null here means one for each query head, whereas no key at all means the class's default.
+  if (common.kvHeads === null) common.kvHeads = common.heads;
+  const rope = readRope(settings, common.context ?? dialect.defaults.context);
+  const given = Object.entries({ ...common, ...rope.fields, ...dialect.read(settings) });
+  const model = { ...dialect.defaults, ...Object.fromEntries(given.filter(([, value]) => value != null)) };
   const seqLength = Math.min(Number(model.context) || DEFAULT_LENGTH, DEFAULT_LENGTH);
-  return { model: { ...model, norm: "rmsnorm" }, data: { seqLength, tokenizer: json[TOKENIZER_KEY] ?? "none" } };
+  const data = { seqLength, tokenizer: settings.get(TOKENIZER_KEY) ?? "none" };
+
+  const unknown = [...settings.unread().filter((key) => !HARMLESS.some((kind) => kind.test(key))), ...rope.unread];
+  if (unknown.length > 0) {
+    const keys = unknown.map((key) => JSON.stringify(key)).join(", ");
+    warnings.push(`Shardlab does not know ${keys}, and runs the model as a plain ${dialect.architecture}.`);
+  }
+  return { model: { ...model, norm: "rmsnorm" }, data, warnings };
 }
 
-export function writeDecoderConfig(
-  config: DecoderConfig,
+/** Refuses what is not a language model with plain weights, and returns any warnings. */
+function checkKind(settings: Settings, architecture: string): string[] {
+  if (settings.get("quantization_config") != null) {
+    throw new InputError('It has a "quantization_config", and quantized weights are not read. Use the original model.');
+  }
+  const names = [settings.get("architectures") ?? []].flat().map(String);
+  if (names.length === 0 || names.some((name) => name.toLowerCase() === architecture.toLowerCase())) return [];
+  if (!names.some((name) => name.endsWith("ForCausalLM"))) throw notImplemented("architectures", names, architecture);
+  return [`The model was saved as ${names.join(", ")}, and runs as the ${architecture} that its "model_type" names.`];
+}
+
+export function writeDecoderConfig<Config extends DecoderConfig>(
+  config: Config,
   tokenizer: Tokenizer | undefined,
-  architecture: string,
-  keys: KeyTable = {},
+  { modelType, architecture, write }: Dialect<Config>,
 ): Json {
   if (config.norm !== "rmsnorm") {
     throw new InputError(
       `Transformers' ${architecture} has RMSNorm only, and this model has model.norm=${config.norm}.`,
     );
   }
-  const fields: Json = Object.fromEntries(
-    Object.entries(config).map(([field, value]) => [
-      field,
-      FLOAT_FIELDS.includes(field) ? asFloat(Number(value)) : value,
-    ]),
-  );
+  const fields: Json = config;
   return {
     architectures: [architecture],
-    model_type: config.type,
-    ...Object.fromEntries(Object.entries({ ...KEYS, ...keys }).map(([field, key]) => [key, fields[field]])),
+    model_type: modelType,
+    ...Object.fromEntries(Object.entries(KEYS).map(([field, key]) => [key, fields[field]])),
+    ...write(config),
+    rms_norm_eps: asFloat(config.normEps),
     hidden_act: "silu",
-    initializer_range: fields.initStd,
-    // Each of these is written twice, for versions 4 and 5 of transformers.
-    rope_theta: fields.ropeTheta,
-    rope_parameters: { rope_type: "default", rope_theta: fields.ropeTheta },
+    initializer_range: asFloat(config.initStd),
+    ...writeRope(config),
+    // For versions 4 and 5 of transformers.
     torch_dtype: "float32",
     dtype: "float32",
     ...(tokenizer && {

@@ -1,0 +1,71 @@
+/** Transformers has three classes for our Llama: Qwen2 adds biases to q, k and v, and Mistral a sliding window. */
+import { InputError } from "../../errors.ts";
+import type { DecoderConfig } from "./config.ts";
+import type { Settings } from "./config-json.ts";
+import type { Dialect } from "./hugging-face.ts";
+
+const DEFAULTS = { normEps: 1e-6, ropeTheta: 10_000 };
+const DEFAULT_WINDOW = 4096;
+const [FULL, SLIDING] = ["full_attention", "sliding_attention"];
+
+const llama: Dialect = {
+  modelType: "llama",
+  architecture: "LlamaForCausalLM",
+  defaults: { ...DEFAULTS, context: 2048 },
+  read: () => ({}),
+  write({ hidden, heads }) {
+    if (hidden % heads === 0) return {};
+    throw new InputError(`Transformers needs a Llama's heads (${heads}) to divide its width (${hidden}).`);
+  },
+};
+
+const mistral: Dialect = {
+  modelType: "mistral",
+  architecture: "MistralForCausalLM",
+  defaults: { ...DEFAULTS, context: 131_072, kvHeads: 8 },
+  read: (settings) => ({ slidingWindow: windowOfAllLayers(settings, windowOf(settings), 0) }),
+  write: ({ slidingWindow }) => ({ sliding_window: slidingWindow }),
+};
+
+const qwen2: Dialect = {
+  modelType: "qwen2",
+  architecture: "Qwen2ForCausalLM",
+  defaults: { ...DEFAULTS, context: 32_768, kvHeads: 32 },
+  read(settings) {
+    settings.expect({ use_mrope: false });
+    const [window, firstSliding] = [windowOf(settings), Number(settings.get("max_window_layers") ?? 28)];
+    const used = settings.get("use_sliding_window") ? window : 0;
+    return { qkvBias: true, slidingWindow: windowOfAllLayers(settings, used, firstSliding) };
+  },
+  write: ({ slidingWindow, layers }) => ({
+    use_sliding_window: slidingWindow > 0,
+    sliding_window: slidingWindow || null,
+    max_window_layers: slidingWindow > 0 ? 0 : layers,
+  }),
+};
+
+export const DENSE_DIALECTS = [llama, mistral, qwen2];
+
+export function denseDialectOf({ qkvBias, slidingWindow }: DecoderConfig): Dialect {
+  if (qkvBias) return qwen2;
+  return slidingWindow > 0 ? mistral : llama;
+}
+
+/** A null means no window, whereas no key at all means the usual one. */
+function windowOf(settings: Settings): unknown {
+  const window = settings.get("sliding_window");
+  return window === undefined ? DEFAULT_WINDOW : (window ?? 0);
+}
+
+/** Unless "layer_types" says otherwise, the layers from `firstSliding` on have the window. */
+function windowOfAllLayers(settings: Settings, window: unknown, firstSliding: number): unknown {
+  const listed = settings.get("layer_types");
+  const ends = [0, Number(settings.get("num_hidden_layers")) - 1];
+  const types = listed ? [listed].flat() : ends.map((layer) => (window && layer >= firstSliding ? SLIDING : FULL));
+  if (types.every((type) => type === FULL)) return 0;
+  if (types.every((type) => type === SLIDING)) return window;
+  throw new InputError(
+    `"${listed ? "layer_types" : "max_window_layers"}" gives the layers different kinds of attention, ` +
+      "but only one window for all of them is implemented.",
+  );
+}

@@ -1,0 +1,55 @@
+/** RoPE in a config.json. Version 5 of transformers moved rope_theta and rope_scaling into rope_parameters. */
+import { InputError } from "../../errors.ts";
+import type { DecoderConfig } from "./config.ts";
+import { asFloat, type Json, notImplemented, Settings } from "./config-json.ts";
+
+/** The recipe's fields, and the keys that gave none. `context` is the model's own. */
+export function readRope(settings: Settings, context: unknown): { fields: Json; unread: string[] } {
+  // As in transformers, the older key wins: it is the one that people add by hand.
+  const section = ["rope_parameters", "rope_scaling"].map((key) => sectionOf(settings, key));
+  const rope = new Settings({ ...section[0], ...section[1] });
+  for (const place of [settings, rope]) place.expect({ partial_rotary_factor: 1, rope_interleaved: false });
+  const [ropeTheta, ownTheta] = [settings.get("rope_theta"), rope.get("rope_theta")];
+  const [olderType, ownType] = [rope.get("type"), rope.get("rope_type")];
+  const type = section[1].rope_type ?? section[1].type ?? ownType ?? olderType ?? "default";
+
+  const fields: Json = { ropeTheta: ownTheta ?? ropeTheta };
+  if (type !== "default") {
+    if (type !== "linear" && type !== "llama3") throw notImplemented("rope_type", type, "default, linear or llama3");
+    Object.assign(fields, { ropeScaling: type, ropeFactor: rope.required("factor") });
+  }
+  if (type === "llama3") {
+    fields.ropeLowFreqFactor = rope.required("low_freq_factor");
+    fields.ropeHighFreqFactor = rope.required("high_freq_factor");
+    fields.ropeOriginalContext = rope.get("original_max_position_embeddings") ?? context;
+  }
+  return { fields, unread: rope.unread() };
+}
+
+function sectionOf(settings: Settings, key: string): Json {
+  const section = settings.get(key) ?? {};
+  if (typeof section === "object" && !Array.isArray(section)) {
+    if (Object.values(section).every((value) => value === null || typeof value !== "object")) return section as Json;
+  }
+  throw new InputError(`"${key}" is ${JSON.stringify(section)}, but must be one set of settings, for all layers.`);
+}
+
+/** In both spellings. */
+export function writeRope(config: DecoderConfig): Json {
+  const { ropeScaling: type } = config;
+  const scaling = type !== "none" && {
+    rope_type: type,
+    factor: asFloat(config.ropeFactor),
+    ...(type === "llama3" && {
+      low_freq_factor: asFloat(config.ropeLowFreqFactor),
+      high_freq_factor: asFloat(config.ropeHighFreqFactor),
+      original_max_position_embeddings: config.ropeOriginalContext,
+    }),
+  };
+  const theta = { rope_theta: asFloat(config.ropeTheta) };
+  return {
+    ...theta,
+    ...(scaling && { rope_scaling: scaling }),
+    rope_parameters: { rope_type: "default", ...scaling, ...theta },
+  };
+}
