@@ -24,7 +24,9 @@ interface WorkbenchProps {
 
 /** A view's settings beside its results. */
 export function Workbench({ view, command, top, aside, children }: WorkbenchProps): VNode {
-  const controls = applicable(CONTROLS[view], settingsOf(view)).filter(({ isLive }) => !isLive);
+  const controls = applicable(CONTROLS[view], settingsOf(view)).filter(
+    ({ isLive, hasOwnField }) => !isLive && !hasOwnField,
+  );
   return (
     <div class="workbench">
       <div class="stack top">{top}</div>

@@ -1,8 +1,9 @@
 import { expose } from "comlink";
+import { copyFolder, copyRun, downloadBase, lookUpBase } from "../finetune/base-loading.ts";
 import { LiveRun } from "../runs/live-run.ts";
 import { compareLayouts } from "../shard/measure.ts";
 
-const api = Object.assign(new LiveRun(), { compareLayouts });
+const api = Object.assign(new LiveRun(), { compareLayouts, lookUpBase, downloadBase, copyFolder, copyRun });
 
 export type TrainingApi = typeof api;
 

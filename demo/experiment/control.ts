@@ -8,6 +8,8 @@ export interface Control {
   key: string;
   label: string;
   allows: readonly string[] | { min: number; max: number } | { length: number };
+  /** What a text must also look like, and that in words. */
+  form?: { pattern: RegExp; words: string };
   initial: string;
   /** The initial value where there is a real GPU. */
   onGpu?: string;
@@ -15,17 +17,22 @@ export interface Control {
   implied?: string;
   /** Its field is among the results, not in the form, and changing it leaves a run as it is. */
   isLive?: boolean;
+  /** Its view draws its field, so the form leaves it out. */
+  hasOwnField?: boolean;
+  /** The value as a visitor knows it. */
+  shown?(value: string): string;
   appliesTo?(settings: Settings): boolean;
 }
 
 /** What the value must be, if it is not that. */
-export function unmetBy({ allows }: Control, value: string): string | undefined {
+export function unmetBy({ allows, form }: Control, value: string): string | undefined {
   if ("min" in allows) {
     const isValid = /^\d+$/.test(value) && Number(value) >= allows.min && Number(value) <= allows.max;
     return isValid ? undefined : `a whole number from ${allows.min} to ${allows.max}`;
   }
   if (Array.isArray(allows)) return allows.includes(value) ? undefined : `one of ${allows.join(", ")}`;
-  return value.length <= allows.length ? undefined : `at most ${allows.length} characters`;
+  if (value.length > allows.length) return `at most ${allows.length} characters`;
+  return !form || form.pattern.test(value) ? undefined : form.words;
 }
 
 export function applicable(controls: readonly Control[], settings: Settings): Control[] {

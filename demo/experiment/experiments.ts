@@ -2,7 +2,7 @@
 import { recipes } from "../../src/index.ts";
 import { applicable, type Control, type Settings } from "./control.ts";
 
-export const VIEWS = ["train", "shard", "diffuse", "kernels", "lessons"] as const;
+export const VIEWS = ["train", "finetune", "shard", "diffuse", "kernels", "lessons"] as const;
 export type View = (typeof VIEWS)[number];
 
 export type RecipeName = keyof typeof recipes;
@@ -42,7 +42,19 @@ const SEED: Control = {
   implied: "1234",
 };
 const LANGUAGE_MODEL = choice("recipe", "Model", "mini-mixtral mini-llama", "mini-mixtral");
+const PRECISION = optional("trainer.precision", "Precision", "f32 bf16 fp8");
 const WITH_EXPERTS = { appliesTo: ({ recipe }: Settings) => recipe === "mini-mixtral" };
+
+/** A name on the hub, or the place of a model that this browser keeps. */
+export const BASE_MODEL: Control = {
+  key: "model.from",
+  label: "Base",
+  allows: { length: 200 },
+  form: { pattern: /^(hf:\/\/[^\s/]+\/\S+|models\/[\w-]+\/\w[\w.-]*)$/, words: "a name such as hf://ORG/NAME" },
+  initial: "hf://HuggingFaceTB/SmolLM2-135M-Instruct",
+  hasOwnField: true,
+  shown: (path) => path.replace(/^models\/[^/]+\//, ""),
+};
 
 export const CONTROLS: Record<View, readonly Control[]> = {
   train: [
@@ -52,9 +64,20 @@ export const CONTROLS: Record<View, readonly Control[]> = {
     choice("model.auxLoss", "Balance loss", "0 0.01 0.1", "0.01", { ...WITH_EXPERTS, implied: "0.01" }),
     choice("optim.lr", "Learning rate", "0.001 0.003 0.006 0.02", "0.006"),
     choice("data.globalBatch", "Batch", "4 8 32", "8", { onGpu: "32" }),
+    PRECISION,
     steps("800", "2000"),
     SEED,
     { key: "prompt", label: "Prompt", allows: { length: 200 }, initial: "Call me ", isLive: true },
+  ],
+  finetune: [
+    BASE_MODEL,
+    choice("lora.rank", "Rank", "2 4 8 16 32 64", "16"),
+    choice("trainer.precision", "Precision", "f32 bf16 fp8", "bf16"),
+    steps("20", "40"),
+    choice("data.seqLength", "Sequence length", "64 128 256 512 1024", "128", { onGpu: "256" }),
+    choice("optim.lr", "Learning rate", "0.0001 0.0004 0.001 0.003 0.01", "0.001"),
+    SEED,
+    { key: "prompt", label: "Your prompt", allows: { length: 500 }, initial: "", isLive: true },
   ],
   shard: [
     optional("parallel.tp", "Tensor (tp)", "1 2 4", { initial: "2" }),
@@ -70,6 +93,7 @@ export const CONTROLS: Record<View, readonly Control[]> = {
     LANGUAGE_MODEL,
     choice("model.layers", "Layers", "2 4 8", "4"),
     optional("model.attention", "Attention", "flash unfused"),
+    PRECISION,
     optional("trainer.recompute", "Recompute", "false true"),
     choice("data.seqLength", "Sequence length", "32 64 256 512", "64"),
     choice("data.globalBatch", "Batch", "2 8 16", "8", { onGpu: "16" }),
@@ -94,15 +118,19 @@ export const CONTROLS: Record<View, readonly Control[]> = {
 /** A recipe's own first validation would be long in coming on a software adapter. */
 const WATCHED = { "trainer.evalEvery": "25", "trainer.evalBatches": "4" };
 
+/** A fine-tune is a few dozen steps long. */
+const WATCHED_CLOSELY = { ...WATCHED, "trainer.evalEvery": "5" };
+
 export function runSpecOf(view: View, settings: Settings): RunSpec {
-  const recipe = settings.recipe as RecipeName;
+  const recipe = view === "finetune" ? "llama-lora" : (settings.recipe as RecipeName);
   const sections: Record<string, Record<string, unknown>> = recipes[recipe].recipe;
   const changed = applicable(CONTROLS[view], settings).filter(({ key, implied }) => {
     const [section, field] = key.split(".");
     return field !== undefined && settings[key] !== String(sections[section]?.[field] ?? implied);
   });
   const overrides = Object.fromEntries(changed.map(({ key }) => [key, settings[key]]));
-  return { recipe, overrides: { ...overrides, ...(view === "shard" ? microBatchOf(settings) : WATCHED) } };
+  const watched = view === "finetune" ? WATCHED_CLOSELY : WATCHED;
+  return { recipe, overrides: { ...overrides, ...(view === "shard" ? microBatchOf(settings) : watched) } };
 }
 
 function microBatchOf(settings: Settings): Record<string, string> {

@@ -20,6 +20,7 @@ const ONE_RANK = {
   "trainer.steps": "2",
 };
 const REPLICAS = { ...ONE_RANK, "parallel.dp": "4" };
+const SPLIT = { ...ONE_RANK, "parallel.tp": "2" };
 const LONG = { ...ONE_RANK, "model.layers": "2", "data.seqLength": "512", "data.globalBatch": "2" };
 const MANY_EXPERTS = { "model.experts": "8", "optim.lr": "0.02", "data.globalBatch": "8", "trainer.steps": "80" };
 const GUIDED = { "trainer.steps": "300", prompt: "blue square" };
@@ -49,7 +50,7 @@ export const LESSONS: readonly Lesson[] = [
     question: "Two ranks can split each layer, or split the layers between them. Which talks more?",
     view: "shard",
     setups: {
-      "Split each layer": { ...ONE_RANK, "parallel.tp": "2" },
+      "Split each layer": SPLIT,
       "Split the layers": { ...ONE_RANK, "parallel.pp": "2" },
     },
     lookFor:
@@ -88,6 +89,19 @@ export const LESSONS: readonly Lesson[] = [
     setups: { "Store every score": { ...LONG, "model.attention": "unfused" }, Flash: LONG },
     lookFor:
       "The saved activations. Stored scores grow with the square of the length, and at 512 tokens they outweigh all the rest. Flash attention works them out again in the backward pass. Try 256 tokens too.",
+  },
+  {
+    id: "precision",
+    topic: "Precision",
+    question: "A number can be kept in 32 bits, 16 or 8. What do fewer save, and what do they cost?",
+    view: "shard",
+    setups: {
+      f32: SPLIT,
+      bf16: { ...SPLIT, "trainer.precision": "bf16" },
+      fp8: { ...SPLIT, "trainer.precision": "fp8" },
+    },
+    lookFor:
+      "The table of layouts. WebGPU's arithmetic stays f32 in all three, so they save bytes and show the rounding, but do not multiply any faster.",
   },
   {
     id: "ladder",

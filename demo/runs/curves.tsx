@@ -22,7 +22,7 @@ function othersOf({ kept, record }: Session): KeptRun[] {
   return kept.value.filter(({ folder }) => folder !== record.value?.folder);
 }
 
-function nameOf(run: KeptRun): string {
+export function nameOf(run: KeptRun): string {
   return startOf(run).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit", second: "2-digit", hour12: false });
 }
 
@@ -40,7 +40,20 @@ function seriesOf(session: Session, metric: Metric, label: string): Series[] {
   ];
 }
 
-export function LossCurve({ session, note }: { session: Session; note: string }): VNode {
+interface LossProps {
+  session: Session;
+  note: string;
+  /** The validation loss before the first step, which is drawn as a level. */
+  lossBefore?: number;
+}
+
+export function LossCurve({ session, note, lossBefore }: LossProps): VNode {
+  const level = {
+    label: "Validation before",
+    values: session.history.value.map(() => lossBefore),
+    colour: "muted",
+    dash: [2, 4],
+  };
   const validation = {
     label: "Validation",
     values: session.history.value.map(({ valLoss }) => valLoss),
@@ -51,7 +64,7 @@ export function LossCurve({ session, note }: { session: Session; note: string })
     <Panel title="Loss" note={note}>
       <Chart
         name="Loss"
-        series={[...seriesOf(session, "loss", "Training"), validation]}
+        series={[...(lossBefore === undefined ? [] : [level]), ...seriesOf(session, "loss", "Training"), validation]}
         format={(loss) => fixed(loss, loss < 1 ? 3 : 2)}
       />
     </Panel>
@@ -122,10 +135,9 @@ export function KeptRuns({ session }: { session: Session }): VNode {
 /** Its model, and whatever else is not as the view starts. */
 function describe({ view }: Session, { settings, textName }: KeptRun): string {
   const initial = initialSettings(view);
-  const changed = CONTROLS[view].filter(
-    ({ key, isLive }) => key !== "recipe" && !isLive && settings[key] !== initial[key],
-  );
-  return [settings.recipe, textName, ...changed.map(({ key, label }) => `${label.toLowerCase()} ${settings[key]}`)]
-    .filter(Boolean)
-    .join(", ");
+  // A run that is older than a control has no setting for it.
+  const changes = CONTROLS[view]
+    .filter(({ key, isLive }) => key !== "recipe" && !isLive && key in settings && settings[key] !== initial[key])
+    .map(({ key, label, shown }) => `${label.toLowerCase()} ${shown?.(settings[key]) ?? settings[key]}`);
+  return [settings.recipe, textName, ...changes].filter(Boolean).join(", ");
 }

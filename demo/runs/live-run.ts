@@ -1,6 +1,7 @@
 /** The worker's side of a run: a trainer, and what the page may ask of it. */
 import {
   type Clip,
+  type GenerateOptions,
   InputError,
   type Inspection,
   recipes,
@@ -12,6 +13,7 @@ import {
 } from "../../src/index.ts";
 import { Pacer } from "../engine/pacer.ts";
 import type { RunSpec } from "../experiment/experiments.ts";
+import { type BaseAccess, type FileOptions, keptFilesOf } from "../finetune/base-files.ts";
 import {
   labStore,
   type OwnText,
@@ -19,6 +21,7 @@ import {
   readHistory,
   textPathOf,
   withRunLock,
+  writeLossBefore,
   writeOwnText,
   writeRecord,
 } from "./shelf.ts";
@@ -27,12 +30,19 @@ export interface Opening {
   record: RunRecord;
   spec: RunSpec;
   text?: OwnText;
+  /** Of a fine-tune. */
+  base?: BaseAccess;
 }
 
 export interface Setup {
   adapter: Trainer["adapter"];
   parameters: number;
+  trainableParameters: number;
+  /** The bytes of GPU buffers that a step uses. */
+  memory: number;
   warnings: readonly string[];
+  notes: readonly string[];
+  prompts: Trainer["prompts"];
   /** Those that a DiT knows. */
   words: string;
 }
@@ -52,15 +62,22 @@ const SAVE_EVERY_MS = 3000;
 export class LiveRun {
   private trainer!: Trainer;
   private folder = "";
+  /** Set for a fine-tune. */
+  private baseFiles: FileOptions | undefined;
+  private speech = new AbortController();
   private pauser = new AbortController();
   private readonly saves = new Pacer(SAVE_EVERY_MS);
 
-  async open({ record, spec, text }: Opening, tuningCache: TuningCache): Promise<Setup & { history: StepMetrics[] }> {
+  async open(
+    { record, spec, text, base }: Opening,
+    tuningCache: TuningCache,
+  ): Promise<Setup & { history: StepMetrics[] }> {
     await holdLock(record);
     const store = await labStore;
     await writeRecord(record);
     if (text) await writeOwnText(record, text);
     this.folder = record.folder;
+    this.baseFiles = base && (await keptFilesOf(base));
     const overrides = {
       ...spec.overrides,
       "trainer.keep": 1,
@@ -74,20 +91,27 @@ export class LiveRun {
       out: `${record.folder}/run`,
       quickStart: true,
       tuningCache,
+      ...this.baseFiles,
     });
-    const { adapter, parameters, warnings, recipe } = this.trainer;
+    const { adapter, parameters, trainableParameters, ranks, warnings, notes, prompts, recipe } = this.trainer;
+    // The visitor knows a file by its own name, not by where we keep it.
+    const plain = (line: string): string => line.replaceAll(textPathOf(record, ""), "");
     return {
       adapter,
       parameters,
-      // The visitor knows a file by its own name, not by where we keep it.
-      warnings: warnings.map((warning) => warning.replaceAll(textPathOf(record, ""), "")),
+      trainableParameters,
+      memory: ranks[0].memory.total,
+      // A run that has only answered prompts has no checkpoint, and loses nothing by starting again.
+      warnings: warnings.filter((warning) => !warning.startsWith(`${record.folder}/run has no checkpoint`)).map(plain),
+      notes: notes.map(plain),
+      prompts,
       words: String(recipe.model.words ?? ""),
       history: await readHistory(record.folder),
     };
   }
 
   /** Until it is paused or finished, or has taken `steps`. */
-  play(steps: number | undefined, onSteps: (metrics: StepMetrics[]) => void): Promise<void> {
+  async play(steps: number | undefined, onSteps: (metrics: StepMetrics[]) => void): Promise<void> {
     const { trainer, saves } = this;
     const burst: StepMetrics[] = [];
     this.pauser = new AbortController();
@@ -97,6 +121,8 @@ export class LiveRun {
       await onSteps(burst.splice(0));
       if (saves.isDue) await saves.run(() => trainer.save());
     };
+    const before = this.baseFiles && trainer.step === 0 && (await trainer.evaluate());
+    if (before) await writeLossBefore(this.folder, before.loss);
     return trainer.run({ steps, signal: this.pauser.signal, onStep });
   }
 
@@ -107,12 +133,41 @@ export class LiveRun {
   /** Pauses, and waits until the run is saved. */
   settle(): Promise<void> {
     this.pause();
+    this.hush();
     return this.trainer.run({ steps: 0 });
   }
 
   async write(prompt: string, tokens: number, seed: number): Promise<{ step: number; text: string }> {
     const text = await this.trainer.generate(prompt, { tokens, seed });
     return { step: this.trainer.step, text };
+  }
+
+  /** The step that the answer is from, or undefined if `hush` cut it short. */
+  async answer(
+    prompt: string,
+    options: GenerateOptions,
+    onText: (piece: string) => unknown,
+  ): Promise<number | undefined> {
+    const { signal } = this.speech;
+    let heard: unknown;
+    let step: number | undefined;
+    const pass = (piece: string): void => {
+      signal.throwIfAborted();
+      [heard, step] = [onText(piece), this.trainer.step];
+    };
+    try {
+      await this.trainer.generate(prompt, { ...options, onText: pass });
+      return step ?? this.trainer.step;
+    } catch (error) {
+      if (error !== signal.reason) throw error;
+    } finally {
+      await heard; // The pieces go by another channel, which the result could overtake.
+    }
+  }
+
+  hush(): void {
+    this.speech.abort();
+    this.speech = new AbortController();
   }
 
   inspect(text: string): Promise<Inspection> {
@@ -129,13 +184,17 @@ export class LiveRun {
     return { step: this.trainer.step, clips, denoising, warnings };
   }
 
-  /** The model as a Hugging Face folder. Training must be paused, or it might delete the checkpoint that is being read. */
+  /**
+   * The model as a Hugging Face folder, or a fine-tune's adapter as PEFT's. Training must be paused, or it might delete
+   * the checkpoint that is being read.
+   */
   async zip(model: string): Promise<{ name: string; bytes: Uint8Array }> {
     const name = `${model}-step-${this.trainer.step}`;
     const [store, folder] = [await labStore, `${this.folder}/export`];
     const { zipSync } = await import("fflate");
     await store.remove(folder);
-    await (await TrainedModel.open(store, `${this.folder}/run`)).export(folder);
+    const trained = await TrainedModel.open(store, `${this.folder}/run`, this.baseFiles);
+    await trained.export(folder, { format: this.baseFiles ? "peft" : "hf" });
     const files: Record<string, Uint8Array> = {};
     for (const file of await store.list(folder)) files[file] = await store.read(`${folder}/${file}`);
     await store.remove(folder);

@@ -10,7 +10,7 @@ import type { Settings } from "../experiment/control.ts";
 import { type RunSpec, runSpecOf, type View } from "../experiment/experiments.ts";
 import { recall, remember } from "../shell/preferences.ts";
 import { isBadInput, messageOf, type Problem, problemOf } from "../shell/problem.ts";
-import type { Setup } from "./live-run.ts";
+import type { Opening, Setup } from "./live-run.ts";
 import { ModelHolder } from "./model-holder.ts";
 import { deleteRun, type KeptRun, listRuns, newRecord, type OwnText, type RunRecord, readOwnText } from "./shelf.ts";
 
@@ -34,6 +34,11 @@ export class Session {
 
   /** Hears of new steps, and with `isResting` that no more are coming. */
   onProgress: (isResting: boolean) => void = () => {};
+
+  /** Hears that another job wants the GPU. */
+  onGiveWay: () => void = () => {};
+  /** For a run that starts from a trained model: how to reach it. */
+  baseOf: () => Opening["base"] = () => undefined;
 
   private readonly model = new ModelHolder((history) => this.adopt(history));
   readonly setup: ReadonlySignal<Setup | undefined> = this.model.setup;
@@ -62,11 +67,16 @@ export class Session {
   /** Goes on with the run on show, or begins one. Without `steps`, until it is paused or finished. */
   play(steps?: number): void {
     if (this.isRunning.value || this.phase.value === "finished") return;
+    this.begin();
+    this.playing = this.train(steps, MAX_RECOVERIES);
+  }
+
+  /** Takes the GPU, and sees that there is a run to `ask`, if only one with no steps. */
+  begin(): void {
     claimAdapter(this);
     change(this.view, {}); // So that the address has all the settings.
     if (!this.record.value) this.show(newRecord(this.view, settingsOf(this.view), this.text.value?.name), []);
     [this.problem.value, this.news.value] = [undefined, ""];
-    this.playing = this.train(steps, MAX_RECOVERIES);
   }
 
   /** Settles when the run is at rest and saved. */
@@ -79,6 +89,7 @@ export class Session {
   }
 
   giveWay(): void {
+    this.onGiveWay();
     this.pause();
   }
 
@@ -156,7 +167,7 @@ export class Session {
   private call<T>(request: (run: Remote<TrainingApi>) => Promise<T>): Promise<T> {
     const record = this.record.value;
     if (!record) return Promise.reject(new Ended());
-    return this.model.call({ record, spec: this.spec, text: this.text.value }, request);
+    return this.model.call({ record, spec: this.spec, text: this.text.value, base: this.baseOf() }, request);
   }
 
   /** What is stored has the last word: steps after the last checkpoint are gone, and another tab may have added some. */

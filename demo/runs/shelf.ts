@@ -2,6 +2,7 @@
  * The runs that this browser keeps, in its origin-private file system. Each is a folder shardlab/VIEW/ID:
  *   experiment.json   the settings, and the name of the visitor's own text
  *   data/NAME         that text: a file, a folder, or a .bin with its .idx beside it
+ *   before.json       for a fine-tune, the held-out loss of its base
  *   run/              a run folder, as the command writes one
  */
 import { MemoryStore, OpfsStore, type StepMetrics, type Store } from "../../src/index.ts";
@@ -32,8 +33,12 @@ export interface KeptRun extends RunRecord {
 /** Where the browser keeps no files, each thread gets an empty store of its own, and runs just do not last. */
 export const labStore: Promise<Store> = OpfsStore.open("shardlab").catch(() => new MemoryStore());
 
+export function newId(): string {
+  return `${Date.now()}-${Math.random().toString(36).slice(2, 6)}`;
+}
+
 export function newRecord(view: View, settings: Settings, textName?: string): RunRecord {
-  return { folder: `${view}/${Date.now()}-${Math.random().toString(36).slice(2, 6)}`, settings, textName };
+  return { folder: `${view}/${newId()}`, settings, textName };
 }
 
 export function startOf({ folder }: RunRecord): Date {
@@ -63,9 +68,28 @@ export async function readOwnText(record: RunRecord): Promise<OwnText | undefine
   return { name: record.textName, files };
 }
 
-export async function writeRecord({ folder, ...record }: RunRecord): Promise<void> {
-  const json = JSON.stringify({ format: FORMAT, ...record });
-  await (await labStore).write(`${folder}/experiment.json`, new TextEncoder().encode(json));
+export async function writeVersioned(path: string, fields: object): Promise<void> {
+  await (await labStore).write(path, new TextEncoder().encode(JSON.stringify({ format: FORMAT, ...fields })));
+}
+
+/** Undefined if it is missing, damaged or of a later format. */
+export async function readVersioned<Fields>(path: string): Promise<Fields | undefined> {
+  const json = await readText(path)
+    .then(JSON.parse)
+    .catch(() => undefined);
+  return json?.format === FORMAT ? json : undefined;
+}
+
+export function writeRecord({ folder, ...record }: RunRecord): Promise<void> {
+  return writeVersioned(`${folder}/experiment.json`, record);
+}
+
+export function writeLossBefore(folder: string, loss: number): Promise<void> {
+  return writeVersioned(`${folder}/before.json`, { loss });
+}
+
+export async function readLossBefore(folder: string): Promise<number | undefined> {
+  return (await readVersioned<{ loss: number }>(`${folder}/before.json`))?.loss;
 }
 
 async function readText(path: string): Promise<string> {

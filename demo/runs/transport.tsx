@@ -2,7 +2,7 @@ import { useSignal } from "@preact/signals";
 import type { ComponentChildren, VNode } from "preact";
 import { Button } from "../components/button.tsx";
 import { download } from "../components/download.ts";
-import { count, UNKNOWN } from "../components/format.ts";
+import { bytes, count, UNKNOWN } from "../components/format.ts";
 import { Notice } from "../components/notice.tsx";
 import { webGpu } from "../shell/webgpu.ts";
 import type { Phase, Session } from "./session.ts";
@@ -18,11 +18,20 @@ const STATUS: Record<Phase, string> = {
   failed: "Failed.",
 };
 
+interface Props {
+  session: Session;
+  /** What the visitor must do before it can run. */
+  missing?: string;
+  /** Whether it trains an adapter, and not the whole model. */
+  isLora?: boolean;
+}
+
 /** The run's buttons, and how far it has got. */
-export function Transport({ session }: { session: Session }): VNode {
+export function Transport({ session, missing, isLora }: Props): VNode {
   const { phase, isRunning, history, setup, record, news } = session;
   const step = history.value.length;
-  const canGo = !webGpu.obstacle && !isRunning.value && phase.value !== "finished";
+  const canGo = !webGpu.obstacle && !missing && !isRunning.value && phase.value !== "finished";
+  const status = missing ?? STATUS[phase.value === "paused" && step === 0 ? "idle" : phase.value];
   const isZipping = useSignal(false);
   const zip = async (): Promise<void> => {
     if (isZipping.peek()) return;
@@ -50,9 +59,9 @@ export function Transport({ session }: { session: Session }): VNode {
           <Button isEnabled={record.value !== undefined} onPress={() => session.reset()}>
             Reset
           </Button>
-          <p role="status">{STATUS[phase.value]}</p>
-          <Button kind="quiet" isEnabled={step > 0 && !isZipping.value} onPress={zip}>
-            Download the model
+          <p role="status">{status}</p>
+          <Button kind="quiet" isEnabled={step > 0 && !missing && !isZipping.value} onPress={zip}>
+            Download the {isLora ? "adapter" : "model"}
           </Button>
         </div>
         <progress aria-label="Steps done" value={step} max={session.steps} />
@@ -62,7 +71,9 @@ export function Transport({ session }: { session: Session }): VNode {
           </Fact>
           <Fact label="Time left">{isRunning.value ? timeLeft(session) : UNKNOWN}</Fact>
           <Fact label="Parameters">{count(setup.value?.parameters)}</Fact>
-          <Fact label="Adapter">
+          {isLora && <Fact label="Trained">{count(setup.value?.trainableParameters)}</Fact>}
+          {isLora && <Fact label="GPU memory">{setup.value ? bytes(setup.value.memory) : UNKNOWN}</Fact>}
+          <Fact label={isLora ? "GPU" : "Adapter"}>
             {setup.value?.adapter.name ?? (webGpu.adapterName || UNKNOWN)}
             {setup.value?.adapter.class === "software" && <small> (the CPU, standing in for a GPU)</small>}
           </Fact>

@@ -88,7 +88,7 @@ export function Traffic({ ranks }: { ranks: Ranks }): VNode {
   );
 }
 
-export function Agreement({ steps }: { steps: number }): VNode {
+export function Agreement({ steps, precision }: { steps: number; precision: string }): VNode {
   const [sharded, alone] = (["sharded", "alone"] as const).map(
     (run) => measurement.value?.[run].map(({ loss }) => loss) ?? [],
   );
@@ -104,7 +104,11 @@ export function Agreement({ steps }: { steps: number }): VNode {
       </Panel>
       <Panel
         title="The difference"
-        note="f32 rounds a loss of this size by about 3e-7. A near-tie in a router can make it grow."
+        note={
+          precision === "f32"
+            ? "f32 rounds a loss of this size by about 3e-7. A near-tie in a router can make it grow."
+            : `Both runs are in ${precision}. Ranks round their own parts of a sum, so the two differ by more than in f32.`
+        }
       >
         <Chart
           name="The difference"
@@ -131,14 +135,15 @@ export function Comparison(): VNode | null {
       most("activations"),
       sent,
       percent(command.includes("parallel.pp") ? replay?.bubble : undefined),
+      fixed(sharded[0]?.loss, 5),
     ];
   });
   if (rows.length === 0) return null;
   return (
-    <Panel title="Layouts so far" note="Each figure is the largest over the ranks. The bubble is the replay's.">
+    <Panel title="Layouts so far" note="Each size is the largest over the ranks. The bubble is the replay's.">
       <Table
         label="Layouts compared"
-        headings={["Layout", "Weights", "Optimizer", "Activations", "Sent a step", "Bubble"]}
+        headings={["Layout", "Weights", "Optimizer", "Activations", "Sent a step", "Bubble", "First loss"]}
         rows={rows}
       />
     </Panel>

@@ -41,7 +41,7 @@ export function Shard(): VNode {
         </>
       )}
       <Comparison />
-      {workers > 1 && <Agreement steps={Number(settings["trainer.steps"])} />}
+      {workers > 1 && <Agreement steps={Number(settings["trainer.steps"])} precision={settings["trainer.precision"]} />}
       <Schedules />
     </Workbench>
   );

@@ -17,6 +17,12 @@ const PAGES: Record<View, { label: string; title: string; lead: string; Body: Fu
     lead: "A small Mixtral or Llama starts from random weights and learns a text byte by byte, on WebGPU kernels that run on your own machine.",
     Body: Train,
   },
+  finetune: {
+    label: "Fine-tune",
+    title: "Teach a real model your own answers",
+    lead: "LoRA leaves a trained model frozen, and learns a small adapter beside it. Your examples stay on your machine, and the adapter loads in PEFT.",
+    Body: lazily(async () => (await import("../finetune/view.tsx")).Finetune),
+  },
   shard: {
     label: "Shard",
     title: "Cut one run among many workers",

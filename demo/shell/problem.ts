@@ -15,8 +15,17 @@ export function isBadInput(error: unknown): boolean {
   return error instanceof Error && error.name === "InputError";
 }
 
+/** The library's messages name the command's variables, and the place where we keep a model. */
+export function inLabWords(message: string): string {
+  return message
+    .replace(/ \(HF_\w+\)/g, "")
+    .replaceAll("HF_TOKEN", "the token under Hub access")
+    .replaceAll("HF_ENDPOINT", "the endpoint under Hub access")
+    .replace(/models\/\d+-\w*\//g, "");
+}
+
 export function problemOf(error: unknown): Problem {
-  const cause = messageOf(error);
+  const cause = inLabWords(messageOf(error));
   if (error instanceof Error && error.name === "QuotaExceededError") {
     return {
       title: "This browser has no room to save the run",

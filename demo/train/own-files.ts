@@ -3,15 +3,15 @@ import { bytes } from "../components/format.ts";
 import type { OwnText } from "../runs/shelf.ts";
 
 const MAX_BYTES = 32 * 2 ** 20;
-const MAX_FILES = 5000;
+export const MAX_FILES = 5000;
 const INDEXED = /\.(bin|idx)$/i;
 
-interface Chosen {
+export interface Chosen {
   path: string;
   file: File;
 }
 
-type Choice = AsyncIterable<Chosen> | Iterable<Chosen>;
+export type Choice = AsyncIterable<Chosen> | Iterable<Chosen>;
 
 export function chosenFiles(files: FileList | null): Choice {
   return [...(files ?? [])].map((file) => ({ path: file.webkitRelativePath || file.name, file }));

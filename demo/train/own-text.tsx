@@ -1,62 +1,87 @@
 import { useSignal } from "@preact/signals";
-import type { VNode } from "preact";
+import type { ComponentChildren, VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import { Button } from "../components/button.tsx";
 import { bytes } from "../components/format.ts";
 import type { Session } from "../runs/session.ts";
 import { messageOf } from "../shell/problem.ts";
-import { chosenFiles, droppedFiles, readChoice } from "./own-files.ts";
+import { type Choice, chosenFiles, droppedFiles, readChoice } from "./own-files.ts";
+
+export function OwnText({ session }: { session: Session }): VNode {
+  return (
+    <DropZone session={session} otherwise="Moby-Dick" take={(choice) => takeText(session, choice)}>
+      {session.text.value && (
+        <Button kind="quiet" onPress={() => session.useText(undefined)}>
+          Back to Moby-Dick
+        </Button>
+      )}
+    </DropZone>
+  );
+}
+
+export async function takeText(session: Session, choice: Choice): Promise<void> {
+  session.useText(await readChoice(choice));
+}
+
+interface DropZoneProps {
+  session: Session;
+  /** Stands for the text's name until there is one. */
+  otherwise: string;
+  take(choice: Choice): Promise<void>;
+  children?: ComponentChildren;
+}
 
 /** Files and folders can be dropped anywhere on the page. */
-export function OwnText({ session }: { session: Session }): VNode {
+export function DropZone({ session, otherwise, take, children }: DropZoneProps): VNode {
   const isHovering = useSignal(false);
   const text = session.text.value;
-  const take = async (choice: Parameters<typeof readChoice>[0]): Promise<void> => {
-    try {
-      session.useText(await readChoice(choice));
-    } catch (error) {
+  const tryToTake = (choice: Choice): Promise<void> =>
+    take(choice).catch((error) => {
       session.problem.value = { title: "That cannot be read", cause: messageOf(error) };
-    }
-  };
+    });
   useEffect(() => {
     const listening = new AbortController();
     const onDrag = (event: DragEvent): void => {
       if (!event.dataTransfer?.types.includes("Files")) return;
       isHovering.value = event.type === "dragover";
-      if (event.type === "drop") take(droppedFiles(event.dataTransfer));
+      if (event.type === "drop") tryToTake(droppedFiles(event.dataTransfer));
     };
     for (const type of ["dragover", "dragleave", "drop"] as const) addEventListener(type, onDrag, listening);
     return () => listening.abort();
   }, []);
-  const choose = async ({ currentTarget: input }: { currentTarget: HTMLInputElement }): Promise<void> => {
-    if (input.files?.length) await take(chosenFiles(input.files));
-    input.value = "";
-  };
   const size = [...(text?.files.values() ?? [])].reduce((total, { length }) => total + length, 0);
   return (
     <div class={isHovering.value ? "drop hovering" : "drop"}>
       <p>
-        <b>{text?.name ?? "Moby-Dick"}</b> <span class="note">{text && bytes(size)}</span>
+        <b>{text?.name ?? otherwise}</b> <span class="note">{text && bytes(size)}</span>
       </p>
       <p class="note">
-        Drop in your own text, JSONL, CSV or Parquet, or{" "}
-        <label>
-          <u>choose files</u>
-          <input type="file" class="unseen" multiple onChange={choose} />
-        </label>{" "}
-        or{" "}
-        <label>
-          <u>a folder</u>
-          <input type="file" class="unseen" ref={asksForFolder} onChange={choose} />
-        </label>
-        . It stays on your machine.
+        Drop in your own text, JSONL, CSV or Parquet, or <Chooser label="choose files" take={tryToTake} /> or{" "}
+        <Chooser label="a folder" isFolder take={tryToTake} />. It stays on your machine.
       </p>
-      {text && (
-        <Button kind="quiet" onPress={() => session.useText(undefined)}>
-          Back to Moby-Dick
-        </Button>
-      )}
+      {children}
     </div>
+  );
+}
+
+export function Chooser({
+  label,
+  isFolder,
+  take,
+}: {
+  label: string;
+  isFolder?: boolean;
+  take(choice: Choice): Promise<void>;
+}): VNode {
+  const choose = async ({ currentTarget: input }: { currentTarget: HTMLInputElement }): Promise<void> => {
+    if (input.files?.length) await take(chosenFiles(input.files));
+    input.value = "";
+  };
+  return (
+    <label class="chooser">
+      <u>{label}</u>
+      <input type="file" class="unseen" multiple ref={isFolder ? asksForFolder : undefined} onChange={choose} />
+    </label>
   );
 }
 

@@ -14,6 +14,9 @@ const initialOf = (view) => Object.fromEntries(CONTROLS[view].map(({ key, initia
 test.each([
   ["#/nowhere", 'There is no view "nowhere"'],
   ["#/train?data.path=/etc/passwd", 'no setting "data.path"'],
+  ["#/finetune?model.from=../train/1/run", "must be a name such as hf://ORG/NAME"],
+  ["#/finetune?token=hf_secret", 'no setting "token"'],
+  ["#/finetune?endpoint=http://127.0.0.1", 'no setting "endpoint"'],
   ["#/train?__proto__=1", 'no setting "__proto__"'],
   ["#/shard?model.layers=999", "must be one of 2, 4, 8"],
   ["#/train?trainer.steps=1e3", "must be a whole number"],

@@ -132,3 +132,19 @@ test("Diffuse trains, draws a prompt and plays its clips", async () => {
   await lab.press("Hold the clips");
   await lab.expectAccessible("diffuse");
 });
+
+test("the lesson on precision shows what it says", async () => {
+  const lab = await visit("#/lessons");
+  await lab.press("Set it up: Precision");
+  await lab.runToEnd("Run");
+  for (const precision of ["bf16", "fp8"]) {
+    await lab.press(precision, "Lesson");
+    await lab.until(".command code", `trainer.precision=${precision}`);
+    await lab.runToEnd("Run");
+  }
+  const rows = await lab.page.$$eval('[aria-label="Layouts compared"] tbody tr', (all) =>
+    all.map(({ cells }) => [...cells].map(({ textContent }) => textContent)),
+  );
+  console.log(rows, await lab.text("The difference"));
+  await lab.expectAccessible("precision");
+});

@@ -21,24 +21,28 @@ function catchDownloads() {
 }
 
 export class Visit {
+  /** A browser logs a refused request as an error, even if the page deals with it. */
+  expectedError: RegExp | undefined;
+
   constructor(readonly page: Page) {}
 
   /** With storage of its own, after running `script`. A console error or an uncaught exception fails the test. */
   static async open(browser: Browser, url: string, script = ""): Promise<Visit> {
     const context = await browser.createBrowserContext();
     const page = await context.newPage();
+    const visit = new Visit(page);
     const errors: string[] = [];
     page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
     page.on("pageerror", (error) => errors.push(String(error)));
     onTestFinished(async () => {
       await context.close();
-      expect(errors).toEqual([]);
+      expect(errors.filter((error) => !visit.expectedError?.test(error))).toEqual([]);
     });
     await page.setViewport({ width: 1280, height: 900 });
     await page.evaluateOnNewDocument(`(${catchDownloads})(); ${script}`);
     await page.goto(url);
     await page.waitForSelector(".workbench, .lessons");
-    return new Visit(page);
+    return visit;
   }
 
   /** Of all the elements that match, or of the panel with that title. */
@@ -61,6 +65,10 @@ export class Visit {
       label,
     );
     await button.click();
+  }
+
+  async unfold(summary: string): Promise<void> {
+    await (await this.page.waitForSelector(`summary::-p-text(${summary})`)).press("Enter");
   }
 
   /** Presses a button, and waits for the work to end well. */

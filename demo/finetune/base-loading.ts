@@ -1,0 +1,92 @@
+/** The worker's side of loading a base model: from the hub, from a folder, or from one of Train's runs. */
+import { InputError, MemoryStore, TrainedModel } from "../../src/index.ts";
+import { sum } from "../components/format.ts";
+import { labStore, newId } from "../runs/shelf.ts";
+import { type BaseAccess, cacheIn, type FileOptions, isDownload, isModelFile, type Progress } from "./base-files.ts";
+import { type Base, keepBase, whileFilling } from "./base-shelf.ts";
+
+type Hub = BaseAccess["hub"];
+type OnProgress = (progress: Progress) => void;
+
+const DEFAULT_ENDPOINT = "https://huggingface.co";
+const COPIED_AT_ONCE = 2 ** 23;
+
+/** About how many bytes loading it would download. It fetches no file. */
+export async function lookUpBase(path: string, hub: Hub): Promise<number> {
+  // The library checks the name, the endpoint and the token, and explains a refusal. It is stopped at the first file.
+  const found = new Error("It is there.");
+  const onProgress = (): never => {
+    throw found;
+  };
+  await TrainedModel.open(new MemoryStore(), path, { hub, onProgress }).catch((error) => {
+    if (error !== found) throw error;
+  });
+  const [, id, revision = "main", folder = ""] =
+    /^hf:\/\/([^/]+\/[^/@]+)(?:@(refs\/\w+\/[^/]+|[^/]+))?(\/.+)?/.exec(path) ?? [];
+  const endpoint = hub.endpoint || DEFAULT_ENDPOINT;
+  const response = await fetch(`${endpoint}/api/models/${id}/tree/${revision.replaceAll("/", "%2F")}${folder}`, {
+    headers: hub.token ? { Authorization: `Bearer ${hub.token}` } : {},
+    credentials: "omit",
+  });
+  if (!response.ok) throw new Error(`${endpoint} answered HTTP ${response.status} when asked for the model's size.`);
+  const entries: { path: string; size?: number }[] = await response.json();
+  const files = entries.filter((entry) => isModelFile(entry.path.slice(entry.path.lastIndexOf("/") + 1)));
+  return sum(files.map(({ size = 0 }) => size));
+}
+
+export function downloadBase(path: string, hub: Hub, onProgress: OnProgress): Promise<Base> {
+  return addBase(async (folder) => {
+    const sizes = new Map<string, number>();
+    const report = (progress: Progress): void => {
+      if (isDownload(progress)) sizes.set(progress.task, progress.total);
+      onProgress(progress);
+    };
+    const facts = await examine(path, { cache: await cacheIn(folder), hub, onProgress: report });
+    return { ...facts, path, endpoint: hub.endpoint, bytes: sum([...sizes.values()]) };
+  });
+}
+
+/** A page cannot come back to a visitor's folder after a reload, so it keeps a copy. */
+export function copyFolder(name: string, files: readonly File[], onProgress: OnProgress): Promise<Base> {
+  async function* piecesOf(file: File): AsyncGenerator<Uint8Array> {
+    for (let done = 0; done < file.size; done += COPIED_AT_ONCE) {
+      onProgress({ task: `Copying ${file.name}`, done, total: file.size });
+      yield new Uint8Array(await file.slice(done, done + COPIED_AT_ONCE).arrayBuffer());
+    }
+  }
+  return addFolder(name, async (path) => {
+    for (const file of files) await (await labStore).write(`${path}/${file.name}`, piecesOf(file));
+  });
+}
+
+/** A copy too, since the run may be trained further or deleted, and an adapter's base must stay as it was. */
+export function copyRun(name: string, runFolder: string): Promise<Base> {
+  return addFolder(name, async (path) => (await TrainedModel.open(await labStore, `${runFolder}/run`)).export(path));
+}
+
+function addFolder(name: string, write: (path: string) => Promise<void>): Promise<Base> {
+  // The name goes into links and commands, and must not be that of the files beside it.
+  const plain = name.replace(/^\W|[^\w.-]|^(cache|model\.json)$/g, "_").slice(0, 100);
+  return addBase(async (folder) => {
+    const [store, path] = [await labStore, `${folder}/${plain}`];
+    await write(path);
+    const entries = await Promise.all((await store.list(path)).map((file) => store.stat(`${path}/${file}`)));
+    const bytes = sum(entries.map((entry) => (entry?.kind === "file" ? entry.size : 0)));
+    return { ...(await examine(path)), path, bytes };
+  });
+}
+
+function addBase(fill: (folder: string) => Promise<Omit<Base, "folder">>): Promise<Base> {
+  const folder = `models/${newId()}`;
+  return whileFilling(folder, async () => {
+    const base = { ...(await fill(folder)), folder };
+    await keepBase(base);
+    return base;
+  });
+}
+
+async function examine(path: string, files?: FileOptions): Promise<Pick<Base, "context" | "isChat" | "warnings">> {
+  const { recipe, isChat, warnings } = await TrainedModel.open(await labStore, path, files);
+  if (recipe.model.type === "dit") throw new InputError("That is a DiT, which draws. Give a model that writes text.");
+  return { context: Number(recipe.model.context), isChat, warnings };
+}
