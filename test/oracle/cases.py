@@ -6,7 +6,8 @@ tile, or a trainer which ignores a field, gets a different answer.
 
 from dataclasses import dataclass
 
-from transformers import LlamaConfig, MixtralConfig, PreTrainedConfig
+import torch
+from transformers import LlamaConfig, MistralConfig, MixtralConfig, PreTrainedConfig, Qwen2Config
 
 ROW_COUNT = 40
 
@@ -32,6 +33,8 @@ RECIPE = {
 class Case:
     config: PreTrainedConfig
     recipe: dict
+    stored_as: torch.dtype = torch.float32
+    max_shard_size: str = "1GB"
 
 
 def mixtral(experts: int, balance_coefficient: float) -> Case:
@@ -49,6 +52,28 @@ def mixtral(experts: int, balance_coefficient: float) -> Case:
     )
     return Case(config, RECIPE | {"model.auxLoss": balance_coefficient})
 
+
+# One shape for all the variants, so that they share their kernels.
+VARIANT = {
+    "num_hidden_layers": 2,
+    "hidden_size": 32,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "intermediate_size": 22,
+    "vocab_size": 50,
+    "max_position_embeddings": 64,
+}
+
+# Of the four pairs of a head, this leaves one as it is, blends one and slows two.
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 100.0,
+    "factor": 6.0,
+    "low_freq_factor": 0.7,
+    "high_freq_factor": 3.0,
+    "original_max_position_embeddings": 32,
+}
+LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 300.0, "factor": 2.5}
 
 CASES = {
     "llama": Case(
@@ -79,6 +104,9 @@ CASES = {
         ),
         RECIPE,
     ),
+    "llama3": Case(LlamaConfig(**VARIANT, rope_parameters=LLAMA3_ROPE), RECIPE, torch.bfloat16),
+    "qwen2": Case(Qwen2Config(**VARIANT, tie_word_embeddings=True), RECIPE, torch.bfloat16, max_shard_size="16KB"),
+    "mistral": Case(MistralConfig(**VARIANT, sliding_window=6, rope_parameters=LINEAR_ROPE), RECIPE, torch.float16),
     "mixtral": mixtral(experts=4, balance_coefficient=0.0),
     "mixtral-balanced": mixtral(experts=3, balance_coefficient=0.1),
 }

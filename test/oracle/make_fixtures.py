@@ -1,7 +1,8 @@
-"""Writes test/fixtures/ from transformers' own Llama and Mixtral."""
+"""Writes test/fixtures/ from transformers' own models: all of cases.py, or those named as arguments."""
 
 import copy
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -22,19 +23,20 @@ GREEDY_TOKENS = 24
 MIN_DISTINCT_GREEDY_TOKENS = 6
 
 
-def random_model(config: PreTrainedConfig, seed: int) -> PreTrainedModel:
-    """Weights that f32 holds exactly, and large enough that attention and routing are far from uniform."""
+def random_model(config: PreTrainedConfig, seed: int, dtype: torch.dtype) -> PreTrainedModel:
+    """Weights that `dtype` holds exactly, and large enough that attention and routing are far from uniform."""
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager", experts_implementation="eager")
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
-        for weight in model.parameters():
-            is_gain = weight.ndim == 1
+        for name, weight in model.named_parameters():
+            is_gain = name.endswith("norm.weight")
             weight.normal_(mean=1.0 if is_gain else 0.0, std=0.2, generator=generator)
+            weight.copy_(weight.to(dtype))
     return model.double()
 
 
-def save_model(model: PreTrainedModel, folder: Path, **options) -> None:
-    copy.deepcopy(model).float().save_pretrained(folder, **options)
+def save_model(model: PreTrainedModel, folder: Path, dtype: torch.dtype = torch.float32, **options) -> None:
+    copy.deepcopy(model).to(dtype).save_pretrained(folder, **options)
     (folder / "generation_config.json").unlink()
 
 
@@ -52,7 +54,7 @@ def with_disk_names(model: PreTrainedModel, tensors: dict[str, torch.Tensor]) ->
 def find_fair_seed(case: Case) -> tuple[PreTrainedModel, list[dict], dict]:
     """The model, rows and expected.json of the first seed with no near-tie and a varied continuation."""
     for seed in range(MAX_SEEDS):
-        model = random_model(case.config, seed)
+        model = random_model(case.config, seed, case.stored_as)
         rows = random_rows(seed, ROW_COUNT, case.recipe["data.seqLength"], case.config.vocab_size)
         prompt = rows[0]["input_ids"][:PROMPT_LENGTH]
         try:
@@ -69,7 +71,7 @@ def find_fair_seed(case: Case) -> tuple[PreTrainedModel, list[dict], dict]:
 
 def write_case(case: Case, folder: Path) -> PreTrainedModel:
     model, rows, expected = find_fair_seed(case)
-    save_model(model, folder)
+    save_model(model, folder, case.stored_as, max_shard_size=case.max_shard_size)
     write_rows(folder / "rows.jsonl", rows)
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
@@ -85,8 +87,9 @@ def write_case(case: Case, folder: Path) -> PreTrainedModel:
 def main() -> None:
     torch.set_num_threads(1)  # Fixes the order of sums.
     logging.disable_progress_bar()
-    models = {name: write_case(case, FIXTURES / name) for name, case in CASES.items()}
-    save_model(models["mixtral"], FIXTURES / "mixtral-fused", save_original_format=False)
+    models = {name: write_case(CASES[name], FIXTURES / name) for name in sys.argv[1:] or CASES}
+    if "mixtral" in models:
+        save_model(models["mixtral"], FIXTURES / "mixtral-fused", save_original_format=False)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,8 @@ class Forward:
 def forward(model: PreTrainedModel, batch: Batch) -> Forward:
     top_k = getattr(model.config, "num_experts_per_tok", None)
     options = {"output_router_logits": True} if top_k else {}
-    output = model(input_ids=batch.input_ids, attention_mask=batch.is_token, use_cache=False, **options)
+    # No token sees the padding on its right. Masking it too would leave a windowed query in it with no key, and a NaN.
+    output = model(input_ids=batch.input_ids, use_cache=False, **options)
     balance_losses = []
     for router_logits in output.get("router_logits", ()):
         require_clear_choice(router_logits[batch.is_token.flatten()], top_k)
@@ -46,14 +47,14 @@ def forward(model: PreTrainedModel, batch: Batch) -> Forward:
 
 def gradients(model: PreTrainedModel, batch: Batch, recipe: dict) -> dict[str, torch.Tensor]:
     """Unclipped, under the in-memory names. A tied matrix appears once."""
-    weights = dict(model.named_parameters())
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     objective = forward(model, batch).objective(recipe)
     return dict(zip(weights, torch.autograd.grad(objective, list(weights.values()))))
 
 
 def training_curves(initial: PreTrainedModel, rows: list[dict], recipe: dict) -> dict[str, list[float]]:
     model = copy.deepcopy(initial)
-    weights = list(model.parameters())
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(
         [
             {"params": [weight for weight in weights if weight.ndim > 1], "weight_decay": recipe["optim.weightDecay"]},
