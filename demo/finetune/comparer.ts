@@ -97,21 +97,20 @@ export class Comparer {
   private async answer({ prompt, raw }: Question, side: "before" | "after", signal: AbortSignal): Promise<boolean> {
     if (signal.aborted) return false;
     let text = "";
-    const show = (step?: number): void => {
-      if (signal.aborted) return;
+    const show = (answer: Answer | undefined): void => {
       this.exchanges.value = this.exchanges.value.map((old) =>
-        old.prompt === prompt ? { ...old, [side]: { text, step } } : old,
+        old.prompt === prompt ? { ...old, [side]: answer } : old,
       );
     };
     const onText = proxy((piece: string): void => {
       text += piece;
-      show();
+      if (!signal.aborted) show({ text });
     });
-    show();
+    show({ text });
     // Always the likeliest token, so that any difference is the adapter's.
     const options = { raw, base: side === "before", temperature: 0, tokens: this.tokens };
     const step = await this.session.ask((run) => run.answer(prompt, options, onText));
-    show(step);
+    show(step === undefined && !text ? undefined : { text, step });
     return step !== undefined;
   }
 

@@ -55,12 +55,14 @@ How many months make a year?|Twelve`;
 
 export const EXAMPLE_ROWS = FACTS.split("\n").map((fact) => {
   const [input, answer] = fact.split("|");
-  return JSON.stringify({ input, output: `Arr! ${answer}, matey.` });
+  return `{"input": "${input}", "output": "Arr! ${answer}, matey."}`;
 });
+
+export const EXAMPLE_JSONL = `${EXAMPLE_ROWS.join("\n")}\n`;
 
 const NAME = "sailor.jsonl";
 
 export const EXAMPLE: OwnText = {
   name: NAME,
-  files: new Map([[NAME, new TextEncoder().encode(`${EXAMPLE_ROWS.join("\n")}\n`)]]),
+  files: new Map([[NAME, new TextEncoder().encode(EXAMPLE_JSONL)]]),
 };

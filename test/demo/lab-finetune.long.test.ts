@@ -69,7 +69,7 @@ test("a hub model is sized, downloaded once and fine-tuned, and its adapter is P
   );
   for (const [before, after] of sides) expect(after).not.toBe(before);
   expect(await lab.text(".answers h3")).toBe(
-    `${MARKUP} yours | What is the capital of Italy? held out | What colour is the sky? held out | Which animal barks? held out`,
+    `${MARKUP} yours | Which animal barks? held out | What is the opposite of wet? held out | How many months make a year? held out`,
   );
   expect(await page.$("img")).toBeNull();
   const losses = await lab.text(".legend b");
