@@ -4,6 +4,7 @@ import { ADAMW_CASES } from "./cases/adamw.ts";
 import { ATTENTION_CASES } from "./cases/attention.ts";
 import { COPY_CASES } from "./cases/copy.ts";
 import { CROSS_ENTROPY_CASES } from "./cases/cross-entropy.ts";
+import { DROPOUT_CASES } from "./cases/dropout.ts";
 import { EMBEDDING_CASES } from "./cases/embedding.ts";
 import { EXPERT_CHOICE_CASES } from "./cases/expert-choice.ts";
 import { HEADS_CASES } from "./cases/heads.ts";
@@ -11,6 +12,7 @@ import { MATMUL_CASES } from "./cases/matmul.ts";
 import { MODULATION_CASES } from "./cases/modulation.ts";
 import { MOE_CASES } from "./cases/moe.ts";
 import { NORM_CASES } from "./cases/norm.ts";
+import { PRECISION_CASES } from "./cases/precision.ts";
 import { REDUCE_CASES } from "./cases/reduce.ts";
 import { ROPE_CASES } from "./cases/rope.ts";
 import { SQUARED_ERROR_CASES } from "./cases/squared-error.ts";
@@ -20,6 +22,8 @@ export const CASES: readonly Case[] = [
   ...COPY_CASES,
   ...REDUCE_CASES,
   ...MATMUL_CASES,
+  ...PRECISION_CASES,
+  ...DROPOUT_CASES,
   ...ACTIVATION_CASES,
   ...NORM_CASES,
   ...MODULATION_CASES,

@@ -16,5 +16,5 @@ export function keepGradient(input: Tensor, results: Named<Tensor>, name: string
 
 /** Cases start `gradient` at random values, so that overwriting it cannot pass for accumulating into it. */
 export function weightOf(value: Tensor, gradient: Tensor): Weight {
-  return { shape: value.shape, value: () => value, gradient: () => gradient };
+  return { shape: value.shape, dtype: value.dtype, value: () => value, gradient: () => gradient };
 }

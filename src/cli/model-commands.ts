@@ -1,12 +1,14 @@
 /** The commands that take a trained model. */
+
 import { type Command, Option } from "commander";
+import { EXPORT_FORMATS, type ExportFormat } from "../train/export.ts";
 import type { GenerateOptions } from "../train/generate.ts";
 import { TrainedModel } from "../train/trained-model.ts";
 import { absolutePath, displayPath, hostOptions, store } from "./host.ts";
 import { count, printPiece, printResult, wantsJson, warn } from "./output.ts";
 import { parseOverrides } from "./recipes.ts";
 
-export const SOURCE = "a run folder, a checkpoint folder, a Hugging Face model folder or hf://ORG/NAME";
+export const SOURCE = "a run folder, a checkpoint folder, a Hugging Face model or adapter folder, or hf://ORG/NAME";
 
 export async function withModel<T>(source: string, use: (model: TrainedModel) => Promise<T>): Promise<T> {
   const model = await TrainedModel.open(store, source, hostOptions());
@@ -38,6 +40,7 @@ export function addModelCommands(program: Command): void {
     .option("--top-p <p>", "draw only from the likeliest tokens that reach this probability (default: 1)")
     .option("--seed <n>", "the same seed gives the same text (default: 0)")
     .option("--raw", "give the prompt to the model as it is, with no chat template")
+    .option("--base", "leave the LoRA adapter out, to see what the model said before")
     .action(generate);
 
   program
@@ -45,9 +48,13 @@ export function addModelCommands(program: Command): void {
     .description("write a folder that other tools can load")
     .argument("<source>", SOURCE)
     .requiredOption("--out <dir>", "a new or empty folder")
-    .addOption(new Option("--format <format>", "hf is for transformers").choices(["hf"]).default("hf"))
-    .action(async (source: string, { out, format }: { out: string; format: string }, command: Command) => {
-      await withModel(source, (model) => model.export(out));
+    .addOption(
+      new Option("--format <format>", "hf merges any adapter, and peft is the adapter alone")
+        .choices(EXPORT_FORMATS)
+        .default("hf"),
+    )
+    .action(async (source: string, { out, format }: { out: string; format: ExportFormat }, command: Command) => {
+      await withModel(source, (model) => model.export(absolutePath(out), { format }));
       printResult(command, { out: absolutePath(out), format }, `The model is in ${displayPath(out)}`);
     });
 }

@@ -11,6 +11,8 @@ export interface Batch {
   rowFields?: Record<string, Values>;
   /** What the summed loss is divided by. */
   targetCount: number;
+  /** Chooses the masks of any dropout. */
+  step?: number;
 }
 
 /** A row of a dataset, and which pass over the dataset this is. Together they fix any noise that the row gets. */

@@ -2,6 +2,8 @@
 // part of any stream, so neither the layout nor a resume changes a value. The hash uses only u32 arithmetic, which
 // WGSL has too.
 
+import { mix } from "../kernels/dropout/hash.ts";
+
 const GOLDEN_RATIO = 0x9e3779b9;
 const NUMBER_TAG = 0;
 const STRING_TAG = 1;
@@ -9,15 +11,8 @@ const FEISTEL_ROUNDS = 8;
 /** A network with narrower halves favours some permutations. */
 const MIN_HALF_BITS = 3;
 
-/** Chris Wellons's "lowbias32": flipping any input bit flips each output bit about half the time. */
-function mix(word: number): number {
-  let x = Math.imul(word ^ (word >>> 16), 0x7feb352d);
-  x = Math.imul(x ^ (x >>> 15), 0x846ca68b);
-  return (x ^ (x >>> 16)) >>> 0;
-}
-
 /** The counter is mixed before it meets the key, or one key's stream would be a near copy of another's. */
-function hash(key: number, counter: number): number {
+export function hash(key: number, counter: number): number {
   return mix(key ^ mix((counter + GOLDEN_RATIO) | 0));
 }
 

@@ -1,12 +1,12 @@
 import { type AdapterSummary, optionalFeatures, requestAdapter, summarize } from "./adapter.ts";
 import { Faults } from "./faults.ts";
-import { MIRROR_FORMAT, MIRROR_ROW_BYTES, MIRROR_WIDTH } from "./mirror.ts";
+import { MIRROR_FORMATS, MIRROR_WIDTH, type MirrorFormat, type TexelBytes } from "./mirror.ts";
 import { type BufferRange, type Pipeline, Queue } from "./queue.ts";
 
 /** WebGPU's default alignment for the offset of a binding. */
 export const BINDING_ALIGNMENT = 256;
 
-export type BindingType = GPUBufferBindingType | "mirror";
+export type BindingType = GPUBufferBindingType | { mirror: MirrorFormat };
 
 export interface Shader {
   name: string;
@@ -54,15 +54,15 @@ export class Gpu {
     );
   }
 
-  /** `bytes` must come from `mirrorBytes`. */
-  createMirror(bytes: number): GPUTexture {
+  /** Its size must come from `mirrorQuads`. */
+  createMirror(bytes: number, texelBytes: TexelBytes): GPUTexture {
     const usage = GPUTextureUsage.STORAGE_BINDING | GPUTextureUsage.COPY_DST;
-    const size = [MIRROR_WIDTH, bytes / MIRROR_ROW_BYTES];
+    const size = [MIRROR_WIDTH, bytes / texelBytes / MIRROR_WIDTH];
     this.created.bytes += bytes;
     this.created.buffers++;
     return this.faults.watch(
       () => "a mirror texture",
-      () => this.device.createTexture({ label: "mirror", size, format: MIRROR_FORMAT, usage }),
+      () => this.device.createTexture({ label: "mirror", size, format: MIRROR_FORMATS[texelBytes], usage }),
     );
   }
 
@@ -153,6 +153,6 @@ export class Gpu {
 
 function layoutEntry(type: BindingType, binding: number): GPUBindGroupLayoutEntry {
   const common = { binding, visibility: GPUShaderStage.COMPUTE };
-  if (type === "mirror") return { ...common, storageTexture: { access: "read-only", format: MIRROR_FORMAT } };
+  if (typeof type === "object") return { ...common, storageTexture: { access: "read-only", format: type.mirror } };
   return { ...common, buffer: { type } };
 }

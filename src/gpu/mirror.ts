@@ -5,35 +5,38 @@
  */
 import type { BufferRange } from "./queue.ts";
 
-export const MIRROR_FORMAT = "rgba32float";
+/** A texel is a quad, so its format follows from the quad's bytes. */
+export const MIRROR_FORMATS = { 16: "rgba32float", 8: "rg32uint", 4: "r32uint" } as const;
+export type TexelBytes = keyof typeof MIRROR_FORMATS;
+export type MirrorFormat = (typeof MIRROR_FORMATS)[TexelBytes];
+
 /** In quads. */
 export const MIRROR_WIDTH = 1024;
-export const MIRROR_ROW_BYTES = 16 * MIRROR_WIDTH;
+
 /** These two are WebGPU's default limits on storage textures. */
 export const MAX_MIRRORS = 4;
-export const MAX_MIRROR_BYTES = 8192 * MIRROR_ROW_BYTES;
+export const MAX_MIRROR_QUADS = 8192 * MIRROR_WIDTH;
 
-/** The size of a mirror that can hold this much. Its height is odd, or lavapipe would compile its kernels again. */
-export function mirrorBytes(bytes: number): number {
-  const height = Math.max(3, Math.ceil(bytes / MIRROR_ROW_BYTES) | 1);
-  return Math.min(height * MIRROR_ROW_BYTES, MAX_MIRROR_BYTES);
+/** The size of a mirror that can hold this many. Its height is odd, or lavapipe would compile its kernels again. */
+export function mirrorQuads(quads: number): number {
+  const height = Math.max(3, Math.ceil(quads / MIRROR_WIDTH) | 1);
+  return Math.min(height * MIRROR_WIDTH, MAX_MIRROR_QUADS);
 }
 
 export interface MirrorCopy {
   from: BufferRange;
   texture: GPUTexture;
+  texelBytes: TexelBytes;
 }
 
-export function encodeMirrorCopy(encoder: GPUCommandEncoder, { from, texture }: MirrorCopy): void {
+export function encodeMirrorCopy(encoder: GPUCommandEncoder, { from, texture, texelBytes }: MirrorCopy): void {
   const { buffer, offset, size } = from;
-  const rows = Math.floor(size / MIRROR_ROW_BYTES);
-  const rest = size % MIRROR_ROW_BYTES;
-  if (rows > 0) {
-    encoder.copyBufferToTexture({ buffer, offset, bytesPerRow: MIRROR_ROW_BYTES }, { texture }, [MIRROR_WIDTH, rows]);
-  }
+  const bytesPerRow = texelBytes * MIRROR_WIDTH;
+  const [rows, rest] = [Math.floor(size / bytesPerRow), size % bytesPerRow];
+  if (rows > 0) encoder.copyBufferToTexture({ buffer, offset, bytesPerRow }, { texture }, [MIRROR_WIDTH, rows]);
   if (rest > 0) {
     encoder.copyBufferToTexture({ buffer, offset: offset + size - rest }, { texture, origin: [0, rows] }, [
-      rest / 16,
+      rest / texelBytes,
       1,
     ]);
   }

@@ -4,12 +4,13 @@ import type { Tuning } from "../kernels/tuning.ts";
 import { ADDITION } from "./fuse.ts";
 import { type Program, writesOf } from "./program.ts";
 import { withRecomputation } from "./recompute.ts";
-import { quadsOf, type Shape, type Storage, type Tensor } from "./tensor.ts";
-import { currentLabel, empty, labelled, launch, trace, withSteps } from "./trace.ts";
+import { type DType, quadsOf, type Shape, type Storage, type Tensor } from "./tensor.ts";
+import { converted, currentLabel, empty, emptyLike, labelled, launch, trace, withSteps } from "./trace.ts";
 
 /** A tensor that the optimizer owns. Its gradient is state too, which backward passes accumulate into. */
 export interface Weight {
   readonly shape: Shape;
+  readonly dtype: DType;
   value(): Tensor;
   gradient(): Tensor;
 }
@@ -47,7 +48,9 @@ function unwind({ rules, gradients }: Tape): void {
   for (const { label, outputs, backward } of rules.toReversed()) {
     const isUnused = outputs.length > 0 && outputs.every((tensor) => !gradients.get(tensor));
     if (isUnused) continue;
-    labelled(label, () => backward(outputs.map((tensor) => gradients.get(tensor) ?? zeros(tensor.shape))));
+    labelled(label, () =>
+      backward(outputs.map((tensor) => gradients.get(tensor) ?? zeros(tensor.shape, tensor.dtype))),
+    );
   }
 }
 
@@ -74,11 +77,11 @@ export function onBackward(outputs: readonly Tensor[], backward: (gradients: Ten
   tape?.rules.push({ label: currentLabel(), outputs, backward });
 }
 
-/** Adds one use's share to the gradient of `tensor`. For mere data, the share is never traced. */
+/** Adds one use's share to the gradient of `tensor`, which has its type. For mere data, the share is never traced. */
 export function addGradient(tensor: Tensor, share: () => Tensor): void {
   if (!tape?.gradients.has(tensor)) return;
   const soFar = tape.gradients.get(tensor);
-  tape.gradients.set(tensor, soFar ? sum(soFar, share()) : share());
+  tape.gradients.set(tensor, soFar ? sum(soFar, share()) : converted(share(), tensor.dtype));
 }
 
 export function add(left: Tensor, right: Tensor): Tensor {
@@ -91,13 +94,13 @@ export function add(left: Tensor, right: Tensor): Tensor {
 }
 
 function sum(left: Tensor, right: Tensor): Tensor {
-  const total = empty("sum", left.shape);
+  const total = emptyLike("sum", left);
   launch({ ...copyKernel(quadsOf(left)), name: ADDITION }, { x: right, y: { tensor: total, addend: left } });
   return total;
 }
 
-export function zeros(shape: Shape): Tensor {
-  const y = empty("zeros", shape);
+export function zeros(shape: Shape, dtype: DType = "f32"): Tensor {
+  const y = empty("zeros", shape, dtype);
   launch(zeroKernel(quadsOf(y)), { y });
   return y;
 }

@@ -1,12 +1,16 @@
 /** Gives every tensor a block of memory by its lifetime. It needs no device, so it also sizes runs that fit on none. */
-import { mirrorBytes } from "../gpu/mirror.ts";
+import { mirrorQuads, type TexelBytes } from "../gpu/mirror.ts";
 import { mirroredBy, type Program, tensorsOf } from "./program.ts";
-import { bytesOf, type Storage } from "./tensor.ts";
+import { quadBytesOf, quadsOf, type Storage } from "./tensor.ts";
 
 /** What will be one buffer. */
 export interface Block {
   readonly name: string;
   readonly bytes: number;
+}
+
+export interface MirrorBlock extends Block {
+  readonly texelBytes: TexelBytes;
 }
 
 /** The memory of programs that run in turn on one micro-batch, such as a forward and a backward pass. */
@@ -15,7 +19,7 @@ export interface Placement {
   /** Blocks that carry a tensor from one program to the next. Each micro-batch in flight needs a set: a slot. */
   saved: Set<Block>;
   /** The textures, if the launches read through any. */
-  mirrors: Block[];
+  mirrors: Map<string, MirrorBlock>;
 }
 
 interface Lifetime {
@@ -31,7 +35,7 @@ export class MemoryPlan {
   private readonly state = new Set<Storage>();
   /** Programs never overlap in time, so they all share these. */
   private readonly scratch: Block[] = [];
-  private readonly mirrors: Block[] = [];
+  private readonly mirrors: MirrorBlock[] = [];
   private savedBytes = 0;
 
   get bytes(): { state: number; saved: number; scratch: number; total: number } {
@@ -71,20 +75,20 @@ export class MemoryPlan {
     return placement;
   }
 
-  private placeMirrors(programs: readonly Program[]): Block[] {
-    const needs: number[] = [];
-    for (const step of programs.flat()) {
-      for (const [index, { source }] of mirroredBy(step).entries()) {
-        needs[index] = Math.max(needs[index] ?? 0, mirrorBytes(bytesOf(source)));
-      }
+  private placeMirrors(programs: readonly Program[]): Map<string, MirrorBlock> {
+    const needs = new Map<string, MirrorBlock>();
+    for (const { source, mirror } of programs.flat().flatMap(mirroredBy)) {
+      const texelBytes = quadBytesOf(source);
+      const bytes = Math.max(needs.get(mirror)?.bytes ?? 0, texelBytes * mirrorQuads(quadsOf(source)));
+      needs.set(mirror, { name: "a mirror", bytes, texelBytes });
     }
     const free = this.mirrors.toSorted((a, b) => a.bytes - b.bytes);
-    return needs.map((bytes) => {
-      const fitting = free.findIndex((block) => block.bytes >= bytes);
-      if (fitting >= 0) return free.splice(fitting, 1)[0];
-      this.mirrors.push({ name: "a mirror", bytes });
-      return this.mirrors[this.mirrors.length - 1];
-    });
+    for (const [mirror, need] of needs) {
+      const fitting = free.findIndex(({ bytes, texelBytes }) => texelBytes === need.texelBytes && bytes >= need.bytes);
+      if (fitting >= 0) needs.set(mirror, free.splice(fitting, 1)[0]);
+      else this.mirrors.push(need);
+    }
+    return needs;
   }
 }
 

@@ -5,9 +5,17 @@
 import { ceilDiv, evenPart, range } from "../kernels/kernel.ts";
 import type { Weight } from "./autodiff.ts";
 import { type AttentionInputs, attention } from "./ops/attention.ts";
-import { linear } from "./ops/linear.ts";
+import { linear, type Quantizer } from "./ops/linear.ts";
 import { balanceLoss, type Experts, mixExperts, type Routing } from "./ops/moe.ts";
-import { crossEntropy, embedding, type Targets, type VocabularyBlock, type VocabularyShare } from "./ops/vocabulary.ts";
+import {
+  crossEntropy,
+  embedding,
+  type LogitTerm,
+  logitsOf,
+  type Targets,
+  type VocabularyBlock,
+  type VocabularyShare,
+} from "./ops/vocabulary.ts";
 import type { Tallies } from "./tallies.ts";
 import { bytesOf, rowsOf, type Tensor, widthOf } from "./tensor.ts";
 import { partOf, type WeightSpec, type Weights } from "./weights.ts";
@@ -23,8 +31,8 @@ export interface Head {
 export type Mixture = (x: Tensor, route: (x: Tensor) => Routing) => Tensor;
 
 export interface Primitives {
-  /** A weight that an op uses as it is, such as a norm's gain. */
-  weight(spec: WeightSpec): Weight;
+  /** What an op uses as it is: a norm's gain, or the biases of a stack of projections. */
+  weight(stack: readonly WeightSpec[]): Weight;
   /** Projections of one input, as one matmul whose outputs lie side by side. */
   linear(stack: readonly WeightSpec[]): (x: Tensor) => Tensor;
   /** The same with a stack for each expert. */
@@ -34,7 +42,8 @@ export interface Primitives {
   /** See ops/moe.ts. */
   balanceLoss(routing: Routing, loads: Tensor, weight: number): Tensor;
   embedding(spec: WeightSpec): (ids: Tensor) => Tensor;
-  head(spec: WeightSpec): Head;
+  /** With `more`, the logits also get its matrix times its own function of the input. */
+  head(spec: WeightSpec, more?: { spec: WeightSpec; input(x: Tensor): Tensor }): Head;
   attention(name: string): (inputs: AttentionInputs) => Tensor;
   /** From a row for each token of the residual stream, which may be a part, to one for each of the batch. No gradient. */
   wholeBatch(rows: Tensor): Tensor;
@@ -49,17 +58,20 @@ const MAX_BLOCK_BYTES = 2 ** 27;
 /** However narrow the model, a block's logits for one chunk of rows must be small enough to bind too. */
 const MAX_BLOCK_IDS = 2 ** 18;
 
-export function plainPrimitives(weights: Weights, tallies: Tallies): Primitives {
+/** `quantizerOf` hears of the first weight of each linear layer. */
+export function plainPrimitives(
+  weights: Weights,
+  tallies: Tallies,
+  quantizerOf?: (spec: WeightSpec) => Quantizer | undefined,
+): Primitives {
+  const project = (stacks: readonly (readonly WeightSpec[])[]): ((x: Tensor, offsets?: Tensor) => Tensor) => {
+    const [weight, quantize] = [weights.declare(stacks), quantizerOf?.(stacks[0][0])];
+    return (x, offsets) => linear(x, weight, offsets, quantize);
+  };
   return {
-    weight: (spec) => weights.declare([[spec]]),
-    linear(stack) {
-      const weight = weights.declare([stack]);
-      return (x) => linear(x, weight);
-    },
-    expertLinear(stacks) {
-      const weight = weights.declare(stacks);
-      return (rows, offsets) => linear(rows, weight, offsets);
-    },
+    weight: (stack) => weights.declare([stack]),
+    linear: (stack) => project([stack]),
+    expertLinear: project,
     mixture(count, build) {
       const experts = build(range(count));
       return (x, route) => mixExperts(x, route(x), experts);
@@ -69,11 +81,19 @@ export function plainPrimitives(weights: Weights, tallies: Tallies): Primitives 
       const blocks = vocabularyBlocks(weights, spec);
       return (ids) => embedding(ids, blocks);
     },
-    head(spec) {
+    head(spec, more) {
       const blocks = vocabularyBlocks(weights, spec);
+      const moreBlocks = more ? vocabularyBlocks(weights, more.spec, widthOf(spec)) : [];
+      const termsOf = (x: Tensor): LogitTerm[] => [
+        { x, blocks },
+        ...(more ? [{ x: more.input(x), blocks: moreBlocks }] : []),
+      ];
       return {
-        loss: (x, targets, share) => crossEntropy(x, blocks, targets, { share }),
-        logits: (x) => blocks.map(({ weight }) => linear(x, weight)),
+        loss: (x, targets, share) => crossEntropy(termsOf(x), targets, { share }),
+        logits(x) {
+          const terms = termsOf(x);
+          return blocks.map((_, part) => logitsOf(terms, part));
+        },
       };
     },
     attention: () => attention,
@@ -83,9 +103,10 @@ export function plainPrimitives(weights: Weights, tallies: Tallies): Primitives 
   };
 }
 
-function vocabularyBlocks(weights: Weights, spec: WeightSpec): VocabularyBlock[] {
+/** They are cut as if the matrix had this `width`. */
+function vocabularyBlocks(weights: Weights, spec: WeightSpec, width = widthOf(spec)): VocabularyBlock[] {
   const { rows } = partOf(spec);
-  const rowsThatFit = Math.floor(MAX_BLOCK_BYTES / bytesOf({ shape: [widthOf(spec)] }));
+  const rowsThatFit = Math.floor(MAX_BLOCK_BYTES / bytesOf({ shape: [width] }));
   const size = Math.max(1, Math.min(MAX_BLOCK_IDS, rowsThatFit));
   // Every rank gets as many blocks as the one with the most ids needs.
   const blocks = ceilDiv(ceilDiv(rowsOf(spec), spec.shards ?? 1), size);

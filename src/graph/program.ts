@@ -1,6 +1,6 @@
-import { MAX_MIRROR_BYTES, MAX_MIRRORS } from "../gpu/mirror.ts";
+import { MAX_MIRROR_QUADS, MAX_MIRRORS } from "../gpu/mirror.ts";
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
-import { bytesOf, type Tensor } from "./tensor.ts";
+import { bytesOf, quadBytesOf, quadsOf, type Tensor } from "./tensor.ts";
 
 /** One of a kernel's buffers. A "write" operand that also has a source adds it to what it stores. */
 export interface Operand {
@@ -60,11 +60,12 @@ export function bytesMovedBy(launch: Launch): number {
   return launch.kernel.sparseBytes ?? tensorsOf(launch).reduce((sum, tensor) => sum + bytesOf(tensor), 0);
 }
 
-/** The sources that a step reads through mirrors, in the order of the mirrors. */
-export function mirroredBy(step: Step): { name: string; source: Tensor }[] {
+/** The sources that a step reads through mirrors. Each `mirror` names one texture that all steps share. */
+export function mirroredBy(step: Step): { name: string; source: Tensor; mirror: string }[] {
   if (step.kind === "transfer" || !step.usesMirrors) return [];
   return step.operands
     .flatMap(({ name, element, source }) => (source && element === "quads" ? { name, source } : []))
-    .filter(({ source }) => bytesOf(source) <= MAX_MIRROR_BYTES)
-    .slice(0, MAX_MIRRORS);
+    .filter(({ source }) => quadsOf(source) <= MAX_MIRROR_QUADS)
+    .slice(0, MAX_MIRRORS)
+    .map(({ name, source }, index) => ({ name, source, mirror: `${index} of ${quadBytesOf(source)} bytes` }));
 }

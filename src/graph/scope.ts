@@ -11,6 +11,8 @@ export interface Projections {
   from: number;
   to: Record<string, number>;
   std: number;
+  /** Experts have none. */
+  bias?: boolean;
 }
 
 /** A place in a model's tree of names. Model code gets all its weights from one, already named. */
@@ -25,19 +27,18 @@ export class Scope {
   }
 
   vector(name: string, width: number, constant: number): Weight {
-    return this.primitives.weight({ name: this.at(name).path, shape: [width], init: { constant } });
+    return this.primitives.weight([{ name: this.at(name).path, shape: [width], init: { constant } }]);
   }
 
   /** [tokens, from] → [tokens, all of `to`, side by side] */
   linear(projections: Projections): (x: Tensor) => Tensor {
-    return this.primitives.linear(this.stack(projections));
+    const stack = this.stack(projections);
+    return projections.bias ? this.withBiases(stack) : this.primitives.linear(stack);
   }
 
   /** One projection with a bias, under this scope's own name. It is not for sharding. */
   biasedLinear(from: number, to: number, std: number): (x: Tensor) => Tensor {
-    const project = this.primitives.linear([this.matrix(to, from, std)]);
-    const bias = this.vector("bias", to, 0);
-    return (x) => addBias(project(x), bias);
+    return this.withBiases([this.matrix(to, from, std)]);
   }
 
   /** A `linear` for each of the experts `ids`, over rows that are sorted by expert. */
@@ -75,6 +76,18 @@ export class Scope {
 
   report(name: string, values: Tensor): void {
     this.primitives.report(name, values);
+  }
+
+  private withBiases(stack: readonly WeightSpec[]): (x: Tensor) => Tensor {
+    const project = this.primitives.linear(stack);
+    const bias = this.primitives.weight(
+      stack.map(({ name, shape: [rows] }) => ({
+        name: name.replace(/weight$/, "bias"),
+        shape: [rows],
+        init: { constant: 0 },
+      })),
+    );
+    return (x) => addBias(project(x), bias);
   }
 
   private stack({ from, to, std }: Projections): WeightSpec[] {

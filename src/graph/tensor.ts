@@ -1,6 +1,7 @@
 import { quadsIn } from "../kernels/kernel.ts";
+import { type FloatType, STORAGE } from "../kernels/storage/formats.ts";
 
-export type DType = "f32" | "u32";
+export type DType = FloatType | "u32";
 
 /** [length] or [rows, width]. Batch, sequence and head dimensions are folded into these two. */
 export type Shape = readonly number[];
@@ -21,6 +22,8 @@ export interface Tensor {
   readonly storage: Storage;
   /** In bytes. */
   readonly offset: number;
+  /** Of an fp8 tensor: holds the scale that its values were multiplied by. */
+  readonly scaler?: Tensor;
 }
 
 export function rowsOf({ shape }: { shape: Shape }): number {
@@ -36,18 +39,27 @@ export function quadsOf(tensor: { shape: Shape }): number {
   return rowsOf(tensor) * quadsIn(widthOf(tensor));
 }
 
-export function bytesOf(tensor: { shape: Shape }): number {
-  return 16 * quadsOf(tensor);
+/** Integers are laid out as f32 is. */
+export function storedAs({ dtype = "f32" }: { dtype?: DType }): FloatType {
+  return dtype === "u32" ? "f32" : dtype;
+}
+
+export function quadBytesOf(tensor: { dtype?: DType }): 16 | 8 | 4 {
+  return STORAGE[storedAs(tensor)].quadBytes;
+}
+
+export function bytesOf(tensor: { shape: Shape; dtype?: DType }): number {
+  return quadBytesOf(tensor) * quadsOf(tensor);
 }
 
 /** A tensor that outlives programs: weights, moments, a KV cache, a constant table. */
 export function state(name: string, shape: Shape, dtype: DType = "f32", initial?: () => ArrayBufferView): Tensor {
-  return { shape, dtype, offset: 0, storage: { name, bytes: bytesOf({ shape }), isState: true, initial } };
+  return { shape, dtype, offset: 0, storage: { name, bytes: bytesOf({ shape, dtype }), isState: true, initial } };
 }
 
-/** The same memory under another shape, from element `start` on. To be bound, it must start at a multiple of 64. */
+/** The same memory under another shape, from element `start` on. To be bound, it must start at a multiple of 256 bytes. */
 export function view(tensor: Tensor, shape: Shape, start = 0): Tensor {
-  return { ...tensor, shape, offset: tensor.offset + 4 * start };
+  return { ...tensor, shape, offset: tensor.offset + (quadBytesOf(tensor) / 4) * start };
 }
 
 /** Some rows of a matrix, or some elements of a vector. */

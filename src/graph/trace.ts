@@ -1,13 +1,15 @@
 /** Tracing runs model code once and records its steps. It is synchronous, so the trace under way can be ambient. */
+import { copyKernel } from "../kernels/copy/kernel.ts";
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
 import { type Tuning, usesMirrors } from "../kernels/tuning.ts";
 import type { Operand, Program, Step, Transfer } from "./program.ts";
-import { bytesOf, type DType, padRows, type Shape, type Tensor } from "./tensor.ts";
+import { bytesOf, type DType, padRows, quadsOf, type Shape, storedAs, type Tensor } from "./tensor.ts";
 
 interface Trace {
   readonly tuning: Tuning;
   readonly steps: Step[];
   label: string;
+  readonly made: Map<string, Tensor>;
 }
 
 let current: Trace | undefined;
@@ -20,7 +22,7 @@ function currentTrace(): Trace {
 export function trace(tuning: Tuning, build: () => void): Program {
   const outer = current;
   const steps: Step[] = [];
-  current = { tuning, steps, label: "" };
+  current = { tuning, steps, label: "", made: new Map() };
   try {
     build();
     return steps;
@@ -55,11 +57,31 @@ export function withSteps<T>(build: () => T): [result: T, steps: Program] {
   return [result, steps.slice(start)];
 }
 
+/** For a tensor that many layers may ask for. */
+export function oncePerTrace(name: string, make: () => Tensor): Tensor {
+  const { made } = currentTrace();
+  if (!made.has(name)) made.set(name, make());
+  return made.get(name) as Tensor;
+}
+
 /** A new tensor, which holds garbage until a step writes it. */
 export function empty(name: string, shape: Shape, dtype: DType = "f32"): Tensor {
   const label = currentLabel();
-  const storage = { name: label ? `${name} of ${label}` : name, bytes: bytesOf({ shape }), isState: false };
+  const storage = { name: label ? `${name} of ${label}` : name, bytes: bytesOf({ shape, dtype }), isState: false };
   return { shape, dtype, storage, offset: 0 };
+}
+
+/** One of the same type. Ops make their results this way, so activations take the type of the weights before them. */
+export function emptyLike(name: string, like: Tensor, shape = like.shape): Tensor {
+  return empty(name, shape, like.dtype);
+}
+
+/** It has no gradient. */
+export function converted(x: Tensor, dtype: DType): Tensor {
+  if (x.dtype === dtype) return x;
+  const y = empty(`${x.storage.name} as ${dtype}`, x.shape, dtype);
+  launch(copyKernel(quadsOf(x)), { x, y });
+  return y;
 }
 
 /** Where a kernel's output goes: into a tensor, or into a tensor with another added on the way. */
@@ -109,11 +131,11 @@ export function input(name: string, shape: Shape, dtype: DType, skip = 0): Tenso
   return tensor;
 }
 
-/** Makes each replay read these tensors back, in one wait, into `io.outputs`. */
+/** Makes each replay read these tensors back, in one wait, into `io.outputs`. Floats arrive as f32. */
 export function output(tensors: Record<string, Tensor>): void {
   transfer({
     name: "output",
-    reads: Object.values(tensors),
+    reads: Object.values(tensors).map((tensor) => (storedAs(tensor) === "f32" ? tensor : converted(tensor, "f32"))),
     writes: [],
     run: (data, io) => {
       for (const [index, name] of Object.keys(tensors).entries()) io.outputs[name] = data[index];

@@ -5,9 +5,10 @@
 import { BINDING_ALIGNMENT } from "../gpu/gpu.ts";
 import { ceilDiv, type Range, roundUp } from "../kernels/kernel.ts";
 import type { Weight } from "./autodiff.ts";
-import { bytesOf, rowsOf, type Shape, state, type Tensor, view, widthOf } from "./tensor.ts";
+import { quadsOf, rowsOf, type Shape, state, type Tensor, view, widthOf } from "./tensor.ts";
+import { empty } from "./trace.ts";
 
-/** A bucket is a matrix this wide, so that each of its rows is aligned for binding. */
+/** A bucket is a matrix this wide, so that each of its rows of f32 is aligned for binding. */
 export const BUCKET_WIDTH = BINDING_ALIGNMENT / 4;
 /** A larger weight has a bucket to itself. */
 const MAX_BUCKET_ROWS = 2 ** 25 / BINDING_ALIGNMENT;
@@ -16,7 +17,8 @@ export interface WeightSpec {
   name: string;
   /** Of the whole tensor. */
   shape: Shape;
-  init: { std: number } | { constant: number };
+  /** Normal, uniform within ±bound, or constant. */
+  init: { std: number } | { bound: number } | { constant: number };
   /** The part to hold, if not all. A vector is one row. */
   rows?: Range;
   columns?: Range;
@@ -44,16 +46,37 @@ export interface Piece {
   start: number;
 }
 
-/** What a bucket keeps for each weight. Means and variances are AdamW's moments, and averages the weights' own. */
-export const STATE_KINDS = ["weights", "gradients", "means", "variances", "averages"] as const;
-
+/**
+ * What a bucket keeps for each weight. Ops read `weights`; where those are bf16, the optimizer steps `masters` in f32 and
+ * rounds them, since most updates would be lost in 16 bits. Means and variances are AdamW's, and averages the weights' own.
+ */
+export const STATE_KINDS = ["weights", "masters", "gradients", "means", "variances", "averages"] as const;
 export type StateKind = (typeof STATE_KINDS)[number];
+
+/** How a run treats a weight. */
+export interface Treatment {
+  dtype: "f32" | "bf16";
+  isFrozen: boolean;
+}
 
 export class Bucket {
   rows = 0;
   private readonly tensors = new Map<StateKind, Tensor>();
 
-  constructor(readonly first: WeightSpec) {}
+  constructor(
+    readonly first: WeightSpec,
+    readonly treatment: Treatment = { dtype: "f32", isFrozen: false },
+  ) {}
+
+  /** The kind that has the weights at their most exact, during training. */
+  get exact(): "weights" | "masters" {
+    return this.treatment.dtype === "f32" || this.treatment.isFrozen ? "weights" : "masters";
+  }
+
+  /** Whatever is bound starts at a multiple of this many rows. */
+  get alignment(): number {
+    return this.treatment.dtype === "f32" ? 1 : 2;
+  }
 
   /** Tensors of one dimension do not decay. */
   get decays(): boolean {
@@ -62,7 +85,7 @@ export class Bucket {
 
   /** Weights may share a bucket if each alone would make one with this key. */
   get key(): string {
-    return `${this.decays} ${this.first.tags ?? ""}`;
+    return `${this.decays} ${this.treatment.isFrozen} ${this.first.tags ?? ""}`;
   }
 
   /** The rows that this device keeps. */
@@ -79,7 +102,11 @@ export class Bucket {
   state(kind: StateKind): Tensor {
     const tensor =
       this.tensors.get(kind) ??
-      state(`the bucket of ${kind} that starts with ${this.first.name}`, [this.held(kind).count, BUCKET_WIDTH]);
+      state(
+        `the bucket of ${kind} that starts with ${this.first.name}`,
+        [this.held(kind).count, BUCKET_WIDTH],
+        kind === "weights" ? this.treatment.dtype : "f32",
+      );
     this.tensors.set(kind, tensor);
     return tensor;
   }
@@ -95,7 +122,7 @@ export class Weights<Kind extends Bucket = Bucket> {
 
   /**
    * Declares one matrix made of `groups`, one under another: a group for each expert, or just one.
-   * Within a group, projections of one input are stacked, each padded to whole quads of output.
+   * Within a group, projections of one input are stacked, each padded to whole quads of output. So are their biases.
    * Declaring the same again gives the same weight, which is how embeddings are tied.
    */
   declare(groups: readonly (readonly WeightSpec[])[]): Weight {
@@ -107,32 +134,34 @@ export class Weights<Kind extends Bucket = Bucket> {
 
   private place(groups: readonly (readonly WeightSpec[])[]): Weight {
     const [first] = groups[0];
+    const isVector = first.shape.length === 1;
     const width = partOf(first).columns.count;
-    let height = 0;
-    const stack = groups.flatMap((group) =>
-      group.map((spec) => {
-        const row = height;
-        height += roundUp(partOf(spec).rows.count, group.length > 1 ? 4 : 1);
-        return { spec, row };
-      }),
-    );
-    const shape = first.shape.length === 1 ? [width] : [height, width];
-    const rows = ceilDiv(bytesOf({ shape }), BINDING_ALIGNMENT);
-    const bucket = this.bucketWithRoom(first, rows);
+    const { starts, height } = stacked(groups);
+    const shape = isVector ? [height] : [height, width];
+    const fresh = this.makeBucket(first);
+    const rows = roundUp(ceilDiv(4 * quadsOf({ shape }), BUCKET_WIDTH), fresh.alignment);
+    const bucket = this.bucketWithRoom(fresh, rows);
     const start = bucket.rows * BUCKET_WIDTH;
     bucket.rows += rows;
-    for (const { spec, row } of stack) {
-      this.pieces.push({ spec, bucket: this.buckets.indexOf(bucket), start: start + row * roundUp(width, 4) });
+    for (const [spec, row] of starts) {
+      this.pieces.push({
+        spec,
+        bucket: this.buckets.indexOf(bucket),
+        start: start + row * (isVector ? 1 : roundUp(width, 4)),
+      });
     }
+    const { dtype, isFrozen } = bucket.treatment;
     return {
       shape,
+      dtype,
       value: () => view(bucket.whole("weights"), shape, start),
-      gradient: () => view(bucket.whole("gradients"), shape, start),
+      // Nothing reads a frozen weight's, so prune.ts removes whatever would compute it.
+      gradient: () =>
+        isFrozen ? empty("a gradient that nothing needs", shape) : view(bucket.whole("gradients"), shape, start),
     };
   }
 
-  private bucketWithRoom(spec: WeightSpec, rows: number): Kind {
-    const fresh = this.makeBucket(spec);
+  private bucketWithRoom(fresh: Kind, rows: number): Kind {
     const { key } = fresh;
     const open = this.open.get(key);
     if (open && open.rows + rows <= MAX_BUCKET_ROWS) return open;
@@ -140,4 +169,21 @@ export class Weights<Kind extends Bucket = Bucket> {
     this.open.set(key, fresh);
     return fresh;
   }
+}
+
+/** The output at which each projection starts, in the matrix that `Weights.declare` makes of them. */
+export function stacked(groups: readonly (readonly WeightSpec[])[]): {
+  starts: Map<WeightSpec, number>;
+  height: number;
+} {
+  const starts = new Map<WeightSpec, number>();
+  let height = 0;
+  for (const group of groups) {
+    for (const spec of group) {
+      starts.set(spec, height);
+      const { rows, columns } = partOf(spec);
+      height += roundUp((spec.shape.length === 1 ? columns : rows).count, group.length > 1 ? 4 : 1);
+    }
+  }
+  return { starts, height };
 }

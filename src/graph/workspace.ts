@@ -4,9 +4,9 @@ import { BINDING_ALIGNMENT, type Gpu } from "../gpu/gpu.ts";
 import type { BufferRange, Dispatch } from "../gpu/queue.ts";
 import { range } from "../kernels/kernel.ts";
 import { paramsOf, shaderOf, type Wiring, workgroupsOf } from "../kernels/shader.ts";
-import { type Block, MemoryPlan } from "./memory.ts";
+import { type Block, MemoryPlan, type MirrorBlock, type Placement } from "./memory.ts";
 import { bytesMovedBy, type Io, type Launch, mirroredBy, type Program, type Transfer } from "./program.ts";
-import { bytesOf, type Storage, type Tensor } from "./tensor.ts";
+import { bytesOf, quadBytesOf, type Storage, storedAs, type Tensor } from "./tensor.ts";
 
 /** Replays one program, on the saved tensors of one slot. It returns once the work is queued, not done. */
 export type Replay = (io?: Io, slot?: number) => Promise<void>;
@@ -32,7 +32,7 @@ export class Workspace {
   load(programs: readonly Program[], slots = 1): Replay[] {
     const placement = this.memory.place(programs, slots);
     this.checkFit([...placement.blocks.keys()], "Lower data.microBatch or data.seqLength, or make the model smaller.");
-    const mirrors = placement.mirrors.map((block) => this.texture(block));
+    const { mirrors } = placement;
     return programs.map((program) => {
       const bind = this.lower(program, mirrors);
       const bound = range(slots).map((slot) =>
@@ -112,14 +112,14 @@ export class Workspace {
     return { buffer: buffers[slot], offset: tensor.offset, size: bytesOf(tensor) };
   }
 
-  private texture(block: Block): GPUTexture {
-    const texture = this.textures.get(block) ?? this.gpu.createMirror(block.bytes);
+  private texture(block: MirrorBlock): GPUTexture {
+    const texture = this.textures.get(block) ?? this.gpu.createMirror(block.bytes, block.texelBytes);
     this.textures.set(block, texture);
     return texture;
   }
 
   /** Builds what all slots share, the pipelines and their parameters, and returns how to bind one slot. */
-  private lower(program: Program, mirrors: readonly GPUTexture[]): (locate: Locate) => BoundStep[] {
+  private lower(program: Program, mirrors: Placement["mirrors"]): (locate: Locate) => BoundStep[] {
     const words = new Uint32Array((Math.max(program.length, 1) * BINDING_ALIGNMENT) / 4);
     const buffer = this.gpu.createBuffer("kernel parameters", words.byteLength, "uniform");
     this.params.push(buffer);
@@ -138,15 +138,24 @@ export class Workspace {
   private lowerLaunch(
     launch: Launch,
     params: BufferRange,
-    textures: readonly GPUTexture[],
+    mirrors: Placement["mirrors"],
   ): (locate: Locate) => Dispatch {
     const { kernel, operands } = launch;
-    const mirrored = mirroredBy(launch).map((mirror, index) => ({ ...mirror, texture: textures[index] }));
+    const mirrored = mirroredBy(launch).map(({ mirror, ...rest }) => ({
+      ...rest,
+      texture: this.texture(mirrors.get(mirror) as MirrorBlock),
+    }));
     const wired = operands.map((operand) => {
       const texture = mirrored.find(({ name }) => name === operand.name)?.texture;
       const { source, target } = operand;
       const from: Wiring["from"] = source && (texture ? "mirror" : source === target ? "self" : "buffer");
-      return { ...operand, from, texture };
+      return {
+        ...operand,
+        from,
+        texture,
+        sourceType: source && storedAs(source),
+        targetType: target && storedAs(target),
+      };
     });
     const pipeline = this.gpu.pipeline(shaderOf(kernel, wired));
     return (locate) => {
@@ -160,7 +169,11 @@ export class Workspace {
         pipeline,
         bindGroup: this.gpu.bindGroup(kernel.name, pipeline, [params, ...resources]),
         grid: workgroupsOf(kernel.grid),
-        mirrors: mirrored.map(({ source, texture }) => ({ from: locate(source), texture })),
+        mirrors: mirrored.map(({ source, texture }) => ({
+          from: locate(source),
+          texture,
+          texelBytes: quadBytesOf(source),
+        })),
         flops: kernel.flops,
         bytes: bytesMovedBy(launch),
       };

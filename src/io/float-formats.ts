@@ -1,6 +1,8 @@
 // The floating-point types of weight files. Both the files and every machine with WebGPU are little-endian,
 // so typed arrays can view the bytes directly.
 
+import { fromBf16 } from "../kernels/storage/host.ts";
+
 export interface FloatFormat {
   bytesPerValue: number;
   widen(buffer: ArrayBufferLike): Float32Array;
@@ -9,16 +11,9 @@ export interface FloatFormat {
 export const FLOAT_FORMATS: ReadonlyMap<string, FloatFormat> = new Map<string, FloatFormat>([
   ["F32", { bytesPerValue: 4, widen: (buffer) => new Float32Array(buffer) }],
   ["F16", { bytesPerValue: 2, widen: widenF16 }],
-  ["BF16", { bytesPerValue: 2, widen: widenBf16 }],
+  ["BF16", { bytesPerValue: 2, widen: fromBf16 }],
   ["F64", { bytesPerValue: 8, widen: (buffer) => new Float32Array(new Float64Array(buffer)) }],
 ]);
-
-/** A bf16 is the upper half of an f32. */
-function widenBf16(buffer: ArrayBufferLike): Float32Array {
-  const words = new Uint32Array(new Uint16Array(buffer));
-  for (let i = 0; i < words.length; i++) words[i] <<= 16;
-  return new Float32Array(words.buffer);
-}
 
 let everyF16: Float32Array | undefined;
 

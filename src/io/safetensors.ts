@@ -58,3 +58,16 @@ export async function writeSafetensors(
   }
   await store.write(path, chunks());
 }
+
+/** The same, with each tensor read by its name when its turn comes. */
+export function writeTensors(
+  store: Store,
+  path: string,
+  tensors: readonly TensorInfo[],
+  read: TensorSource["read"],
+): Promise<void> {
+  async function* values(): AsyncGenerator<Float32Array> {
+    for (const { name } of tensors) yield await read(name);
+  }
+  return writeSafetensors(store, path, tensors, values());
+}

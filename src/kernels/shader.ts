@@ -1,6 +1,7 @@
 import type { BindingType, Shader } from "../gpu/gpu.ts";
-import { MIRROR_FORMAT, MIRROR_WIDTH } from "../gpu/mirror.ts";
+import { MIRROR_FORMATS, MIRROR_WIDTH } from "../gpu/mirror.ts";
 import { type Access, ceilDiv, type Element, type Grid, type Kernel, NONE } from "./kernel.ts";
+import { type FloatType, STORAGE } from "./storage/formats.ts";
 
 /** How one of a kernel's buffers is wired up for a launch. */
 export interface Wiring {
@@ -13,6 +14,9 @@ export interface Wiring {
    * or adds a residual, without knowing it.
    */
   from?: "buffer" | "mirror" | "self";
+  /** How the quads that it loads, and those that it stores, are kept. The default is f32. */
+  sourceType?: FloatType;
+  targetType?: FloatType;
 }
 
 const WGSL_TYPES: Record<Element, string> = { quads: "vec4f", floats: "f32", ints: "u32" };
@@ -39,28 +43,32 @@ export function shaderOf(kernel: Kernel, wirings: readonly Wiring[]): Shader {
     bindings.push(type);
   };
   for (const wiring of wirings) {
-    const { name, access, element, from } = wiring;
-    const array = `array<${WGSL_TYPES[element]}>`;
-    if (from === "buffer") declare("read-only-storage", `<storage, read> ${name}_in: ${array}`);
-    if (from === "mirror") declare("mirror", ` ${name}_in: texture_storage_2d<${MIRROR_FORMAT}, read>`);
-    if (access !== "read") declare("storage", `<storage, read_write> ${name}_out: ${array}`);
+    const { name, access, element, from, sourceType = "f32", targetType = "f32" } = wiring;
+    const arrayOf = (type: FloatType): string =>
+      `array<${element === "quads" ? STORAGE[type].stored : WGSL_TYPES[element]}>`;
+    const mirror = MIRROR_FORMATS[STORAGE[sourceType].quadBytes];
+    if (from === "buffer") declare("read-only-storage", `<storage, read> ${name}_in: ${arrayOf(sourceType)}`);
+    if (from === "mirror") declare({ mirror }, ` ${name}_in: texture_storage_2d<${mirror}, read>`);
+    if (access !== "read") declare("storage", `<storage, read_write> ${name}_out: ${arrayOf(targetType)}`);
     lines.push(...accessors(wiring));
   }
-  const source = indent([...lines, PRELUDE, kernel.code(), entryPoint(kernel.grid)].join("\n"));
+  const types = new Set(wirings.flatMap(({ sourceType = "f32", targetType = "f32" }) => [sourceType, targetType]));
+  const conversions = [...types].flatMap((type) => STORAGE[type].conversions ?? []);
+  const source = indent([...lines, ...conversions, PRELUDE, kernel.code(), entryPoint(kernel.grid)].join("\n"));
   return { name: kernel.name, source, bindings };
 }
 
 /** The only code that knows how values are laid out in memory. */
-function accessors({ name, access, element, from }: Wiring): string[] {
+function accessors({ name, access, element, from, sourceType = "f32", targetType = "f32" }: Wiring): string[] {
   const type = WGSL_TYPES[element];
-  const loaded = {
-    buffer: `${name}_in[index]`,
-    mirror: `textureLoad(${name}_in, vec2u(index & ${MIRROR_WIDTH - 1}, index >> ${Math.log2(MIRROR_WIDTH)}))`,
-    self: `${name}_out[index]`,
-  };
-  const stored = from && access === "write" ? `value + load_${name}(index)` : "value";
+  const texel = `textureLoad(${name}_in, vec2u(index & ${MIRROR_WIDTH - 1}, index >> ${Math.log2(MIRROR_WIDTH)}))`;
+  const channels = { 16: "", 8: ".xy", 4: ".x" }[STORAGE[sourceType].quadBytes];
+  const places = { buffer: `${name}_in[index]`, mirror: texel + channels, self: `${name}_out[index]` };
+  const loaded = from && (sourceType === "f32" ? places[from] : `from_${sourceType}(${places[from]})`);
+  const total = from && access === "write" ? `value + load_${name}(index)` : "value";
+  const stored = targetType === "f32" ? total : `to_${targetType}(${total})`;
   return [
-    ...(from ? [`fn load_${name}(index: u32) -> ${type} { return ${loaded[from]}; }`] : []),
+    ...(loaded ? [`fn load_${name}(index: u32) -> ${type} { return ${loaded}; }`] : []),
     ...(access === "read" ? [] : [`fn store_${name}(index: u32, value: ${type}) { ${name}_out[index] = ${stored}; }`]),
   ];
 }

@@ -8,7 +8,6 @@ import {
   type AttentionInputs,
   attendTo,
   attentionGradients,
-  Mask,
   outputGradient,
 } from "../graph/ops/attention.ts";
 import type { Primitives } from "../graph/primitives.ts";
@@ -45,7 +44,7 @@ export function withContextParallelism(inner: Primitives, mesh: Mesh): Primitive
 }
 
 function gatherSequences(group: Group, rows: Tensor, sequences: number): Tensor {
-  const whole = empty("the whole sequences' rows", [group.size * rowsOf(rows), widthOf(rows)]);
+  const whole = empty("the whole sequences' rows", [group.size * rowsOf(rows), widthOf(rows)], rows.dtype);
   const chunkBytes = bytesOf(rows) / sequences / 2;
   exchange(group, { name: "all-gather", reads: [rows], writes: [whole] }, async ([data]) => {
     const all = await allGather(group, data); // [rank, sequence, early or late chunk]
@@ -86,12 +85,9 @@ function ringAttention(group: Group, home: AttentionInputs): Tensor {
 
 /** The same queries with the keys of the rank before. Keys bring their places along, for the mask. */
 function nextVisitor(group: Group, inputs: AttentionInputs, ...extras: Tensor[]): [AttentionInputs, ...Tensor[]] {
-  const { shape, queries, keys } = inputs.mask;
+  const { keys } = inputs.mask;
   const [kv, segments, positions, ...arrived] = passOn(group, [inputs.kv, keys.segments, keys.positions, ...extras]);
-  return [
-    { ...inputs, kv, mask: new Mask(shape.sequences, shape.causal, queries, { segments, positions }) },
-    ...arrived,
-  ];
+  return [{ ...inputs, kv, mask: inputs.mask.withKeys({ segments, positions }) }, ...arrived];
 }
 
 function passOn(group: Group, reads: readonly Tensor[]): Tensor[] {

@@ -8,10 +8,10 @@
 import { forget, onBackward, zeros } from "../graph/autodiff.ts";
 import { quadsOf, slice, type Tensor } from "../graph/tensor.ts";
 import { addTo, launch } from "../graph/trace.ts";
-import { BUCKET_WIDTH, Bucket, type StateKind, type WeightSpec } from "../graph/weights.ts";
+import { BUCKET_WIDTH, Bucket, type StateKind, type Treatment, type WeightSpec } from "../graph/weights.ts";
 import { copyKernel, zeroKernel } from "../kernels/copy/kernel.ts";
-import { ceilDiv, type Range } from "../kernels/kernel.ts";
-import { allGather, allReduce, reduceScatter } from "./collectives.ts";
+import { ceilDiv, type Range, roundUp } from "../kernels/kernel.ts";
+import { allGather, allMaximum, allReduce, reduceScatter } from "./collectives.ts";
 import { exchange, gatheredRows, scatteredRows } from "./exchange.ts";
 import type { Layout } from "./layout.ts";
 import { DATA_AXES, type Group, type Mesh, SPANNING_GROUPS } from "./mesh.ts";
@@ -28,11 +28,12 @@ export class ShardedBucket extends Bucket {
   /** With shard=full, the whole weights and gradients, while the part of the model that uses them is being traced. */
   private borrowed: { weights?: Tensor; gradients?: Tensor } = {};
 
-  constructor(first: WeightSpec, mesh: Mesh) {
-    super(first);
+  constructor(first: WeightSpec, mesh: Mesh, treatment?: Treatment) {
+    super(first, treatment);
     const has = (tag: string): boolean => first.tags?.includes(tag) ?? false;
     this.replicas = has(TAGS.expert) ? mesh.along("cp", "expertDp") : mesh.along("cp", ...DATA_AXES);
-    this.shard = this.replicas.size > 1 ? mesh.layout.shard : "none";
+    const hasNoOptimizer = this.treatment.isFrozen && mesh.layout.shard === "optimizer";
+    this.shard = this.replicas.size > 1 && !hasNoOptimizer ? mesh.layout.shard : "none";
     if (has(TAGS.partialOverTp)) this.partners.push(mesh.along("tp"));
     if (has(TAGS.sharedByEnds)) this.partners.push(pipelineEnds(mesh));
     const copies = [...this.partners];
@@ -50,7 +51,7 @@ export class ShardedBucket extends Bucket {
   /** The rows that this rank updates. */
   get owned(): Range {
     const { size, index } = this.shard === "none" ? { size: 1, index: 0 } : this.replicas;
-    const count = ceilDiv(this.rows, size);
+    const count = roundUp(ceilDiv(this.rows, size), this.alignment);
     return { start: index * count, count };
   }
 
@@ -113,12 +114,27 @@ export function sumGradients(allBuckets: readonly ShardedBucket[]): void {
 
 /** Turns this rank's share of the squared gradient norm into the whole, in place. */
 export function sumEverywhere(mesh: Mesh, squares: Tensor): void {
-  const groups = SPANNING_GROUPS.map((axes) => mesh.along(...axes)).filter(({ size }) => size > 1);
+  combineAlong(mesh, SPANNING_GROUPS, "gradient norm", squares, allReduce);
+}
+
+/** The ranks of a stage see parts of the same tensors, so they agree on fp8's scales as one rank would set them. */
+export function shareScalers(mesh: Mesh, scalers: Tensor): void {
+  combineAlong(mesh, [["tp"], ["cp", ...DATA_AXES]], "fp8 peaks", scalers, allMaximum);
+}
+
+function combineAlong(
+  mesh: Mesh,
+  axes: typeof SPANNING_GROUPS,
+  name: string,
+  values: Tensor,
+  combine: (group: Group, data: ArrayBuffer) => Promise<ArrayBuffer>,
+): void {
+  const groups = axes.map((along) => mesh.along(...along)).filter(({ size }) => size > 1);
   if (groups.length === 0) return;
-  exchange(groups[0], { name: "gradient norm", reads: [squares], writes: [squares] }, async ([data]) => {
-    let sum = data;
-    for (const group of groups) sum = await allReduce(group, sum);
-    return [sum];
+  exchange(groups[0], { name, reads: [values], writes: [values] }, async ([data]) => {
+    let combined = data;
+    for (const group of groups) combined = await combine(group, combined);
+    return [combined];
   });
 }
 

@@ -1,6 +1,6 @@
 /** Collectives as steps of a program. Devices share no memory, so each is a readback, messages, and an upload. */
 import { addGradient, onBackward } from "../graph/autodiff.ts";
-import { rowsOf, type Shape, type Tensor, widthOf } from "../graph/tensor.ts";
+import { type DType, rowsOf, type Shape, type Tensor, widthOf } from "../graph/tensor.ts";
 import { empty, transfer } from "../graph/trace.ts";
 import { allGather, allReduce, reduceScatter } from "./collectives.ts";
 import type { Group } from "./mesh.ts";
@@ -21,12 +21,12 @@ export type Collective = (group: Group, x: Tensor) => Tensor;
 
 function collective(
   name: string,
-  run: (group: Group, data: ArrayBuffer) => Promise<ArrayBuffer>,
+  run: (group: Group, data: ArrayBuffer, dtype: DType) => Promise<ArrayBuffer>,
   shapeOf: (x: Tensor, size: number) => Shape,
 ): Collective {
   return (group, x) => {
-    const y = empty(`the ${name} of ${x.storage.name}`, shapeOf(x, group.size));
-    exchange(group, { name, reads: [x], writes: [y] }, async ([data]) => [await run(group, data)]);
+    const y = empty(`the ${name} of ${x.storage.name}`, shapeOf(x, group.size), x.dtype);
+    exchange(group, { name, reads: [x], writes: [y] }, async ([data]) => [await run(group, data, x.dtype)]);
     return y;
   };
 }

@@ -6,7 +6,7 @@ import { addGradient, onBackward } from "../graph/autodiff.ts";
 import type { Experts } from "../graph/ops/moe.ts";
 import type { Primitives } from "../graph/primitives.ts";
 import { bytesOf, rowsOf, type Tensor, widthOf } from "../graph/tensor.ts";
-import { empty } from "../graph/trace.ts";
+import { empty, emptyLike } from "../graph/trace.ts";
 import { tagged } from "../graph/weights.ts";
 import { range } from "../kernels/kernel.ts";
 import { allToAll, concatenate } from "./collectives.ts";
@@ -47,7 +47,7 @@ function toExperts(
 ): { rows: Tensor; offsets: Tensor; counts: Tensor } {
   const own = (widthOf(allOffsets) - 1) / group.size;
   const rowBytes = bytesOf(sorted) / rowsOf(sorted);
-  const rows = empty("the tokens that came to the experts", [group.size * rowsOf(sorted), widthOf(sorted)]);
+  const rows = emptyLike("the tokens that came to the experts", sorted, [group.size * rowsOf(sorted), widthOf(sorted)]);
   const offsets = empty("the local experts' offsets", [own + 1], "u32");
   const counts = empty("the senders' counts", [own * group.size], "u32");
   const step = { name: "all-to-all", reads: [sorted, allOffsets], writes: [rows, offsets, counts] };
@@ -79,7 +79,7 @@ function toExperts(
 
 /** Undoes `toExperts`. */
 function toTokens(group: Group, rows: Tensor, counts: Tensor): Tensor {
-  const sorted = empty("the tokens that came back", [rowsOf(rows) / group.size, widthOf(rows)]);
+  const sorted = emptyLike("the tokens that came back", rows, [rowsOf(rows) / group.size, widthOf(rows)]);
   exchange(group, { name: "all-to-all", reads: [rows, counts], writes: [sorted] }, async ([data, countBytes]) => {
     const runs = cut(data, [...new Uint32Array(countBytes, 0, widthOf(counts))], bytesOf(rows) / rowsOf(rows));
     const parts = range(group.size).map((sender) => concatenate(runs.filter((_, run) => run % group.size === sender)));

@@ -32,13 +32,15 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, { splits }:
   const leave = (y: Tensor): Tensor => (sp ? paired(scatteredRows, gatheredRows) : paired(summed, unchanged))(group, y);
 
   const shard = (spec: WeightSpec): WeightSpec => {
-    const split = splits[moduleOf(spec)];
+    const isBias = spec.shape.length === 1;
+    const listed = splits[moduleOf(spec)];
+    const split = isBias && listed === "input" ? undefined : listed; // That bias is added after the sum.
     if (split === undefined || split === "partial") {
       // A whole copy that sees only some tokens, or only some of their gradient, ends up with a part of its own.
       return split || sp ? tagged(spec, TAGS.partialOverTp) : spec;
     }
     const part =
-      split === "input"
+      split === "input" || isBias
         ? { columns: evenPart(widthOf(spec), group.size, group.index) }
         : { rows: evenPart(rowsOf(spec), group.size, group.index) };
     return tagged({ ...spec, ...part, shards: group.size }, TAGS.splitOverTp);
@@ -46,7 +48,7 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, { splits }:
 
   return {
     ...inner,
-    weight: (spec) => inner.weight(shard(spec)),
+    weight: (stack) => inner.weight(stack.map(shard)),
     linear(stack) {
       const project = inner.linear(stack.map(shard));
       const split = splits[moduleOf(stack[0])];

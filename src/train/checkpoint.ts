@@ -1,14 +1,17 @@
 /**
  * A checkpoint is a folder of whole tensors:
  *   model.safetensors       the weights, under Hugging Face's names
- *   optimizer.safetensors   means.NAME and variances.NAME
+ *   adapter.safetensors     instead, with LoRA: the adapter alone
+ *   optimizer.safetensors   means.NAME and variances.NAME, and in fp8 each linear layer's scalers.NAME
  *   ema.safetensors         their moving average, with optim.ema
  *   tokenizer*.json         as transformers loads them
  *   manifest.json            written last, so a folder without it is unfinished
  */
+
 import { byteTokenizer, type Tokenizer } from "../data/tokenizer.ts";
 import { findTokenizer, saveTokenizer } from "../data/tokenizers/open.ts";
 import { withContext } from "../errors.ts";
+import { LAYER_SCALERS } from "../graph/ops/fp8.ts";
 import { openSafetensors, type TensorSource, writeSafetensors } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import type { Cluster } from "./cluster.ts";
@@ -19,6 +22,7 @@ import { checkSource, gather, scatter } from "./whole-tensors.ts";
 
 const MOMENTS = ["means", "variances"] as const;
 const OPTIMIZER = "optimizer.safetensors";
+const SCALERS = "scalers.";
 
 export interface Checkpoint extends Omit<Manifest, "recipe"> {
   folder: string;
@@ -29,7 +33,7 @@ export interface Checkpoint extends Omit<Manifest, "recipe"> {
 }
 
 /** What a checkpoint holds besides the state of the devices. */
-export type RunState = Pick<Checkpoint, "step" | "data" | "recipe" | "valLoss" | "tokenizer">;
+export type RunState = Pick<Checkpoint, "step" | "data" | "recipe" | "valLoss" | "tokenizer" | "base">;
 
 export async function saveCheckpoint(
   store: Store,
@@ -37,13 +41,18 @@ export async function saveCheckpoint(
   cluster: Cluster,
   { tokenizer, recipe, ...run }: RunState,
 ): Promise<void> {
-  const { specs } = cluster;
-  const moments = MOMENTS.flatMap((kind) => specs.map(({ name, shape }) => ({ name: `${kind}.${name}`, shape })));
-  async function* momentValues(): AsyncGenerator<Float32Array> {
+  const { trained: specs } = cluster;
+  const scalers = new Map((await cluster.all((rank) => rank.readScalers())).flat());
+  const optimizer = [
+    ...MOMENTS.flatMap((kind) => specs.map(({ name, shape }) => ({ name: `${kind}.${name}`, shape }))),
+    ...[...scalers.keys()].map((name) => ({ name: SCALERS + name, shape: LAYER_SCALERS })),
+  ];
+  async function* optimizerValues(): AsyncGenerator<Float32Array> {
     for (const kind of MOMENTS) yield* gather(cluster, kind);
+    yield* scalers.values();
   }
-  await writeSafetensors(store, `${folder}/model.safetensors`, specs, gather(cluster, "weights"));
-  await writeSafetensors(store, `${folder}/${OPTIMIZER}`, moments, momentValues());
+  await writeSafetensors(store, `${folder}/${weightsFile(recipe)}`, specs, gather(cluster, "weights"));
+  await writeSafetensors(store, `${folder}/${OPTIMIZER}`, optimizer, optimizerValues());
   if (recipe.optim.ema) await writeSafetensors(store, `${folder}/ema.safetensors`, specs, gather(cluster, "averages"));
   if (tokenizer) await saveTokenizer(store, folder, tokenizer);
   const [progress] = await cluster.all((rank) => rank.readProgress());
@@ -57,7 +66,7 @@ export async function openCheckpoint(store: Store, folder: string, resumes = fal
   const { [OPTIMIZER]: _, ...modelFiles } = manifest.files;
   await checkFiles(store, folder, resumes ? manifest.files : modelFiles);
   const recipe = withContext(folder, () => resolveRecipe(manifest.recipe));
-  const weights = await openSafetensors(store, `${folder}/model.safetensors`);
+  const weights = await openSafetensors(store, `${folder}/${weightsFile(recipe)}`);
   const averages = recipe.optim.ema ? await openSafetensors(store, `${folder}/ema.safetensors`) : undefined;
   const name = String(recipe.data.tokenizer);
   const tokenizer =
@@ -71,7 +80,7 @@ export async function restoreOptimizer(
   cluster: Cluster,
 ): Promise<void> {
   const file = await openSafetensors(store, `${folder}/${OPTIMIZER}`);
-  const { specs } = cluster;
+  const { trained: specs } = cluster;
   for (const kind of MOMENTS) {
     checkSource(
       specs.map((spec) => ({ ...spec, name: `${kind}.${spec.name}` })),
@@ -79,5 +88,13 @@ export async function restoreOptimizer(
     );
     await scatter(cluster, kind, { read: (name) => file.read(`${kind}.${name}`) });
   }
-  await cluster.all((rank) => rank.writeProgress(progress));
+  const scalers = new Map<string, Float32Array>();
+  for (const name of file.shapes.keys()) {
+    if (name.startsWith(SCALERS)) scalers.set(name.slice(SCALERS.length), await file.read(name));
+  }
+  await cluster.all((rank) => rank.restore(progress, scalers));
+}
+
+function weightsFile({ lora }: Recipe): string {
+  return lora.rank > 0 ? "adapter.safetensors" : "model.safetensors";
 }

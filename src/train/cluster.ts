@@ -10,7 +10,7 @@ import { nameOf, peersOf } from "../parallel/mesh.ts";
 import type { Recording } from "../parallel/recorder.ts";
 import type { Rank, RankSetup, RankSummary, StepReport } from "./rank.ts";
 import type { RankOpener } from "./rank-worker.ts";
-import { weightSpecs } from "./stages.ts";
+import { treatmentOf, weightSpecs } from "./stages.ts";
 import { Watchdog } from "./watchdog.ts";
 import { connect, probeAdapter, terminateAll } from "./workers.ts";
 
@@ -29,6 +29,8 @@ export class Cluster {
   summaries: RankSummary[] = [];
   /** The whole model's tensors, in the order that files hold them. */
   readonly specs: WeightSpec[];
+  /** Those that are not frozen. */
+  readonly trained: WeightSpec[];
   readonly pinned: Pinned;
   private readonly layout: Layout;
   private readonly watchdog: Watchdog;
@@ -41,7 +43,8 @@ export class Cluster {
   private constructor({ recipe, pinned = {} }: RankSetup) {
     this.pinned = pinned;
     this.layout = recipe.parallel;
-    this.specs = weightSpecs(recipe.model);
+    this.specs = weightSpecs(recipe.model, recipe.lora);
+    this.trained = this.specs.filter((spec) => !treatmentOf(recipe, spec).isFrozen);
     this.watchdog = new Watchdog(recipe.trainer.stallSeconds);
     this.ended.promise.catch(() => {});
     this.workers = range(countWorkers(this.layout)).map((rank) => {

@@ -1,12 +1,12 @@
 /** Generation's two programs, over a KV cache: one takes in a prompt by the chunk, and one predicts a token. */
-import { Mask } from "../graph/ops/attention.ts";
-import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
+
+import type { Mask } from "../graph/ops/attention.ts";
+import type { Primitives } from "../graph/primitives.ts";
 import type { Io } from "../graph/program.ts";
-import { Tallies } from "../graph/tallies.ts";
 import { rowsOf, state, type Tensor, widthOf } from "../graph/tensor.ts";
 import { launch, output, trace } from "../graph/trace.ts";
-import type { Weights } from "../graph/weights.ts";
 import type { Replay, Workspace } from "../graph/workspace.ts";
+import { concatenate } from "../io/bytes.ts";
 import { placeRowsKernel } from "../kernels/copy/kernel.ts";
 import { range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
@@ -28,15 +28,14 @@ function withKvCache(inner: Primitives, capacity: number): Primitives {
       const attend = inner.attention(name);
       let cache: Tensor | undefined;
       return ({ kv, mask, ...rest }) => {
-        cache ??= state(`the KV cache of ${name}`, [capacity, widthOf(kv)]);
+        cache ??= state(`the KV cache of ${name}`, [capacity, widthOf(kv)], kv.dtype);
         launch(placeRowsKernel(rowsOf(kv), capacity, widthOf(kv)), { x: kv, places: mask.queries.positions, y: cache });
         // Entries past a query's position are stale or empty, and the causal mask hides them.
-        const overCache = masks.get(mask) ?? new Mask(1, true, mask.queries, cached);
+        const overCache = masks.get(mask) ?? mask.withKeys(cached);
         masks.set(mask, overCache);
         return attend({ ...rest, kv: cache, mask: overCache });
       };
     },
-    report() {},
   };
 }
 
@@ -47,12 +46,12 @@ export class Decoder {
 
   constructor(
     config: CommonConfig,
-    weights: Weights,
+    primitives: Primitives,
     workspace: Workspace,
     tuning: Tuning,
     readonly capacity: number,
   ) {
-    const model = new Stage(config, withKvCache(plainPrimitives(weights, new Tallies()), capacity));
+    const model = new Stage(config, withKvCache(primitives, capacity));
     const shape = (length: number): BatchShape => wholeBatchShape(1, length, capacity + PROMPT_CHUNK);
     [this.prefill] = workspace.load([trace(tuning, () => model.body(shape(PROMPT_CHUNK)))]);
     [this.decode] = workspace.load([
@@ -79,8 +78,7 @@ export class Decoder {
     for (let first = 0; first < last; first += PROMPT_CHUNK) await this.prefill(ioFor(first, PROMPT_CHUNK));
     const io = ioFor(last, 1);
     await this.decode(io);
-    return Float32Array.from(
-      this.blockWidths.flatMap((width, block) => [...new Float32Array(io.outputs[block], 0, width)]),
-    );
+    const blocks = this.blockWidths.map((width, block) => new Uint8Array(io.outputs[block], 0, 4 * width));
+    return new Float32Array(concatenate(blocks).buffer);
   }
 }

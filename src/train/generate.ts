@@ -18,6 +18,8 @@ export interface GenerateOptions {
   seed?: number;
   /** Gives the prompt to the model as it is, even if there is a chat template. */
   raw?: boolean;
+  /** Leaves the LoRA adapter out, to show what the model said before. */
+  base?: boolean;
   /** Hears each piece of the text as it is made. */
   onText?(piece: string): void;
 }
@@ -33,6 +35,7 @@ const OPTIONS = {
   topP: real("a number above 0, up to 1", (value) => value > 0 && value <= 1).default(1),
   seed: whole(0, Number.MAX_SAFE_INTEGER).default(0),
   raw: flag.default(false),
+  base: flag.default(false),
 };
 
 /** Caches come in powers of two from this size up, so that prompts of any length need few programs. */
@@ -47,7 +50,7 @@ export async function* generateTokens(
   usable?: number,
 ): AsyncGenerator<number> {
   const [context, vocab] = [Number(model.context), Number(model.vocab)];
-  const { tokens: count, temperature, topP, seed } = parseOptions(OPTIONS, options);
+  const { tokens: count, temperature, topP, seed, base } = parseOptions(OPTIONS, options);
   checkPrompt(prompt, vocab);
   const capacity = Math.min(context, Math.max(MIN_CACHE, 2 ** Math.ceil(Math.log2(prompt.length + count))));
   const key = randomKey(seed, "generate");
@@ -59,7 +62,7 @@ export async function* generateTokens(
       // The model has never seen a later position, so it starts again from the newer half of its context.
       windowStart = fed = tokens.length - Math.ceil(capacity / 2);
     }
-    const [logits] = await cluster.all((rank) => rank.feed(tokens.slice(fed), fed - windowStart, capacity));
+    const [logits] = await cluster.all((rank) => rank.feed(tokens.slice(fed), fed - windowStart, capacity, base));
     fed = tokens.length;
     tokens.push(drawToken(logits.subarray(0, usable), temperature, topP, uniformAt(key, index)));
     yield tokens[fed];

@@ -2,11 +2,11 @@
 import { collate } from "../data/batch.ts";
 import { type AttentionInputs, specOf } from "../graph/ops/attention.ts";
 import type { Routing } from "../graph/ops/moe.ts";
-import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
+import type { Primitives } from "../graph/primitives.ts";
 import type { Io } from "../graph/program.ts";
-import { Tallies } from "../graph/tallies.ts";
+
 import { output, trace } from "../graph/trace.ts";
-import type { Weights } from "../graph/weights.ts";
+
 import type { Replay, Workspace } from "../graph/workspace.ts";
 import type { AttentionSpec } from "../kernels/attention/spec.ts";
 import { range } from "../kernels/kernel.ts";
@@ -29,12 +29,12 @@ export class Inspector {
   /** For a rank that holds the whole model, and texts of up to `length` tokens. */
   constructor(
     config: CommonConfig,
-    weights: Weights,
+    primitives: Primitives,
     workspace: Workspace,
     tuning: Tuning,
     private readonly length: number,
   ) {
-    const model = new Stage(config, this.watching(plainPrimitives(weights, new Tallies())));
+    const model = new Stage(config, this.watching(primitives));
     const program = trace(tuning, () => {
       model.body(wholeBatchShape(1, length));
       const tensors = [
@@ -69,7 +69,6 @@ export class Inspector {
         const mix = inner.mixture(count, build);
         return (x, route) => mix(x, (tokens) => noted(this.routings, route(tokens)));
       },
-      report() {},
     };
   }
 }

@@ -1,7 +1,9 @@
 /** A checkpoint's manifest.json. It has a hash of each file beside it and of itself, so that no damage goes unseen. */
+
 import { z } from "zod";
 import { InputError } from "../errors.ts";
 import { concatenate } from "../io/bytes.ts";
+import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import { chunksOf } from "../io/streams.ts";
 import { writeJson } from "../io/text.ts";
@@ -21,11 +23,15 @@ const manifestSchema = z.object({
   recipe: z.record(z.string(), z.unknown()),
   /** If the step was validated. */
   valLoss: z.number().optional(),
+  /** Where an adapter's frozen weights are, and a hash of some of them. */
+  base: z.object({ path: z.string(), hash: z.string() }).optional(),
   /** The hash of each file, by name. */
   files: z.record(z.string().regex(/^\w[\w.-]*$/), z.string()).default({}),
 });
 
 export type Manifest = z.infer<typeof manifestSchema>;
+
+export type Base = NonNullable<Manifest["base"]>;
 
 /** What a run may get past by taking an earlier checkpoint. One that is unreadable, or too new, is not damaged. */
 export class DamagedCheckpoint extends InputError {}
@@ -60,6 +66,15 @@ export async function checkFiles(store: Store, folder: string, files: Manifest["
     const actual = await hashOfFile(store, `${folder}/${name}`);
     if (actual !== expected) throw new DamagedCheckpoint(`${folder}/${name} is ${actual ? "damaged" : "missing"}.`);
   }
+}
+
+export async function hashOfTensors(names: readonly string[], source: TensorSource): Promise<string> {
+  const hashes: Uint8Array[] = [];
+  for (const name of names) {
+    const { buffer, byteOffset, byteLength } = await source.read(name);
+    hashes.push(await sha256(new Uint8Array(buffer, byteOffset, byteLength)));
+  }
+  return hexHash(concatenate(hashes));
 }
 
 async function verified(bytes: Uint8Array): Promise<Record<string, unknown> | undefined> {

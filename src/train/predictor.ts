@@ -1,11 +1,11 @@
 import type { Batch } from "../data/batch.ts";
 import { fuseAdditions } from "../graph/fuse.ts";
-import { plainPrimitives } from "../graph/primitives.ts";
+import type { Primitives } from "../graph/primitives.ts";
 import type { Io } from "../graph/program.ts";
-import { Tallies } from "../graph/tallies.ts";
+
 import { unpadRows, widthOf } from "../graph/tensor.ts";
 import { output, trace } from "../graph/trace.ts";
-import type { Weights } from "../graph/weights.ts";
+
 import type { Replay, Workspace } from "../graph/workspace.ts";
 import type { Tuning } from "../kernels/tuning.ts";
 import type { CommonConfig } from "../models/family.ts";
@@ -18,11 +18,11 @@ export class Predictor {
 
   constructor(
     config: CommonConfig,
-    weights: Weights,
+    primitives: Primitives,
     private readonly workspace: Workspace,
     private readonly tuning: Tuning,
   ) {
-    this.model = new Stage(config, plainPrimitives(weights, new Tallies()));
+    this.model = new Stage(config, primitives);
   }
 
   /** [sequences · length, the model's output width] */

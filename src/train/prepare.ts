@@ -7,12 +7,15 @@ import type { Store } from "../io/store.ts";
 import type { TrainingData } from "../models/family.ts";
 import { familyOf } from "../models/registry.ts";
 import { idleSettings } from "../parallel/layout.ts";
+import { adviceOn } from "./advice.ts";
 import type { Checkpoint } from "./checkpoint.ts";
+import { adapterSpecs, checkTargets, isSameAdapter, together } from "./lora/adapter.ts";
 import { draftRecipe, fitLayout } from "./recipe.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
 import { flatten, mergeFields, roleOf } from "./recipe-merge.ts";
 import type { RunFolder } from "./run-folder.ts";
-import { averaged, openSource, type Source, sourceOf } from "./source.ts";
+import { asBase, averaged, merged, openSource, type Source, sourceOf } from "./source.ts";
+import { initialWeights } from "./whole-tensors.ts";
 
 export interface PreparedRun {
   recipe: Recipe;
@@ -38,7 +41,11 @@ export async function prepareRun(
   const { keep, keepBy } = checkpoint?.recipe.trainer ?? {};
   const base = checkpoint ? { ...asked, trainer: { keep, keepBy, ...asked.trainer } } : asked;
   const from = given["model.from"] ? String(given["model.from"]) : undefined;
-  const source = checkpoint ? sourceOf(checkpoint) : from ? averaged(await openSource(store, from)) : undefined;
+  const source = checkpoint
+    ? await sourceOf(store, checkpoint, { movedTo: from })
+    : from
+      ? await openSource(store, from)
+      : undefined;
   const origin = from ? source?.recipe : undefined;
   const { recipe, data, warnings } = await resolveWithData(store, base, overrides, {
     origin,
@@ -46,16 +53,38 @@ export async function prepareRun(
     trains: true,
     files,
   });
-  if (recipe.trainer.keepBy === "best" && data.validation.size === 0) {
-    throw new InputError(
-      "trainer.keepBy=best needs a validation split. Raise its share in data.split.",
-      "trainer.keepBy",
-    );
-  }
+  checkTargets(recipe);
+  checkValidation(recipe, data);
   if (checkpoint) checkResumable(recipe, data, checkpoint);
   else if (await folder?.recipe()) warnings.push(`${folder?.path} has no checkpoint, so its run starts again.`);
-  if (!checkpoint) warnings.push(...(data.prior?.warnings ?? []));
-  return { recipe, data, source, checkpoint, warnings: [...passedOver, ...(source?.warnings ?? []), ...warnings] };
+  if (!checkpoint) warnings.push(...(data.prior?.warnings ?? []), ...adviceOn(recipe, data));
+  warnings.unshift(...passedOver, ...(source?.warnings ?? []));
+  return {
+    recipe,
+    data,
+    checkpoint,
+    warnings,
+    source: checkpoint || !source ? source : await startFrom(source, recipe),
+  };
+}
+
+/** An adapter trains on if the recipe asks for one just like it. Any other becomes a part of the base. */
+async function startFrom(source: Source, recipe: Recipe): Promise<Source> {
+  if (isSameAdapter(recipe, source.recipe) && source.base) return averaged(source);
+  const whole = merged(source);
+  if (recipe.lora.rank === 0) return whole;
+  const adapter = initialWeights(adapterSpecs(recipe), recipe.trainer.seed);
+  return { ...whole, weights: together(whole.weights, adapter), base: await asBase(whole) };
+}
+
+function checkValidation({ trainer: { keepBy, targetLoss, evalEvery } }: Recipe, { validation }: TrainingData): void {
+  const field = targetLoss ? "trainer.targetLoss" : keepBy === "best" ? "trainer.keepBy" : undefined;
+  if (field && validation.size === 0) {
+    throw new InputError(`${field} needs a validation split. Raise its share in data.split.`, field);
+  }
+  if (targetLoss && evalEvery === 0) {
+    throw new InputError("trainer.targetLoss is checked at each validation. Set trainer.evalEvery.", field);
+  }
 }
 
 /** Resolves a recipe, opens its data, and settles the fields that depend on the data. */
@@ -66,7 +95,7 @@ export async function resolveWithData(
   { origin, ...request }: { origin?: Recipe; tokenizer?: Tokenizer; trains: boolean; files: FileOptions },
 ): Promise<Pick<PreparedRun, "recipe" | "data" | "warnings">> {
   const draft = draftRecipe(base, overrides, origin);
-  const { optim, parallel } = draft;
+  const { parallel } = draft;
   const { epochs, ...trainer } = draft.trainer;
   const given = mergeFields(base, overrides, origin);
   const data = await familyOf(draft.model.type).data.open({
@@ -85,11 +114,7 @@ export async function resolveWithData(
     data: { ...draft.data, ...data.settled.data },
     trainer: { ...trainer, steps },
   });
-  const warnings = idleSettings(parallel);
-  if (optim.schedule === "cosine" && optim.minLr > optim.lr) {
-    warnings.push(`optim.minLr (${optim.minLr}) is above optim.lr, so the rate will not decay.`);
-  }
-  return { recipe, data, warnings: [...warnings, ...data.warnings] };
+  return { recipe, data, warnings: [...idleSettings(parallel), ...data.warnings] };
 }
 
 function checkResumable(recipe: Recipe, data: TrainingData, checkpoint: Checkpoint): void {
@@ -97,6 +122,7 @@ function checkResumable(recipe: Recipe, data: TrainingData, checkpoint: Checkpoi
   const [now, before] = [flatten(recipe), flatten(checkpoint.recipe)];
   const changes = Object.keys({ ...before, ...now })
     .filter((key) => roleOf(key) !== "means" && now[key] !== before[key])
+    .filter((key) => key !== "model.from" || !checkpoint.base) // An adapter's base is known by its hash, so it may move.
     .map((key) => `${key} was ${before[key] ?? "not set"} and is now ${now[key] ?? "not set"}`);
   if (data.fingerprint !== checkpoint.data) changes.push(`${recipe.data.path} is not the data that it was trained on`);
   if (changes.length > 0) {

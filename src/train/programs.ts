@@ -1,23 +1,30 @@
 /** One rank's programs. This is where a model meets its layout. Tracing needs no device and no peers. */
+
 import { samplesPerRow } from "../data/batch.ts";
 import { forget, traceWithGradients } from "../graph/autodiff.ts";
 import { fuseAdditions } from "../graph/fuse.ts";
 import { adamw, sumSquares } from "../graph/ops/adamw.ts";
+import { rescale, Scalers } from "../graph/ops/fp8.ts";
+import type { Quantizer } from "../graph/ops/linear.ts";
 import { unfusedAttention } from "../graph/ops/unfused-attention.ts";
 import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
 import type { Program } from "../graph/program.ts";
+import { pruned } from "../graph/prune.ts";
+import { moduleOf, type ShardingTable } from "../graph/sharding.ts";
 import { Tallies } from "../graph/tallies.ts";
-import { state } from "../graph/tensor.ts";
-import { input, labelled, trace } from "../graph/trace.ts";
-import { BUCKET_WIDTH, Bucket, Weights } from "../graph/weights.ts";
+import { quadsOf, state } from "../graph/tensor.ts";
+import { input, labelled, launch, trace } from "../graph/trace.ts";
+import { BUCKET_WIDTH, Bucket, type WeightSpec, Weights } from "../graph/weights.ts";
+import { copyKernel } from "../kernels/copy/kernel.ts";
 import { type Range, range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
 import type { Activations, BatchShape } from "../models/family.ts";
 import { familyOf } from "../models/registry.ts";
-import { withContextParallelism } from "../parallel/context.ts";
+import { ownChunks, withContextParallelism } from "../parallel/context.ts";
 import {
   borrowing,
   ShardedBucket,
+  shareScalers,
   shareWeights,
   sumEverywhere,
   sumGradients,
@@ -27,19 +34,23 @@ import { withExpertParallelism } from "../parallel/expert.ts";
 import type { Mesh } from "../parallel/mesh.ts";
 import { layersOf, receiveActivations, sendActivations, withPipelineParallelism } from "../parallel/pipeline.ts";
 import { ownStream, withTensorParallelism } from "../parallel/tensor.ts";
+import { rowKeysFor } from "./lora/row-keys.ts";
+import { withLora } from "./lora/wrap.ts";
 import type { Recipe } from "./recipe-fields.ts";
-import { Stage } from "./stages.ts";
+import { Stage, treatmentOf } from "./stages.ts";
 
 const WRAPPERS = [withPipelineParallelism, withExpertParallelism, withContextParallelism, withTensorParallelism];
 
 export class Programs {
   readonly weights: Weights<ShardedBucket>;
   readonly tallies = new Tallies();
+  readonly scalers = new Scalers();
   /** See kernels/adamw. */
   readonly progress = state("the optimizer's progress", [3]);
   /** The chunks of the model that this rank runs. Without a pipeline, chunk 0 is all of it. */
   readonly chunks: { number: number; stage: Stage; arriving?: Activations }[];
   private readonly shape: BatchShape;
+  private readonly table: ShardingTable;
 
   constructor(
     private readonly recipe: Recipe,
@@ -56,8 +67,9 @@ export class Programs {
       samples: samplesPerRow(data),
       stream: ownStream(mesh, data.microBatch * length),
     };
-    this.weights = new Weights((spec) => new ShardedBucket(spec, mesh));
-    const primitives = this.primitives(this.weights, this.tallies);
+    this.table = familyOf(model.type).sharding(model);
+    this.weights = new Weights((spec) => new ShardedBucket(spec, mesh, treatmentOf(recipe, spec)));
+    const primitives = this.primitives(this.weights, this.tallies, (spec) => this.quantizerOf(spec));
     this.chunks = range(parallel.virtualStages).map((visit) => {
       const number = visit * parallel.pp + mesh.along("pp").index;
       const layers = layersOf(parallel, model.layers, number);
@@ -68,7 +80,7 @@ export class Programs {
 
   /** One micro-batch's forward and backward pass through one chunk. They add to the gradients. */
   training(chunk: Chunk): Program[] {
-    return fuseAdditions(traceWithGradients(this.tuning, () => this.run(chunk)));
+    return fuseAdditions(pruned(traceWithGradients(this.tuning, () => this.run(chunk))));
   }
 
   evaluation(chunk: Chunk): Program {
@@ -77,14 +89,14 @@ export class Programs {
 
   /** After the last micro-batch. */
   reduction(): Program {
-    return trace(this.tuning, () => sumGradients(this.weights.buckets));
+    return trace(this.tuning, () => sumGradients(this.trained));
   }
 
   update(): Program {
     const { optim } = this.recipe;
-    const { buckets } = this.weights;
+    const buckets = this.trained;
     const groups = buckets.map((bucket) => ({
-      weights: bucket.ownedState("weights"),
+      weights: bucket.ownedState(bucket.exact),
       gradients: bucket.ownedState("gradients"),
       means: bucket.ownedState("means"),
       variances: bucket.ownedState("variances"),
@@ -98,15 +110,33 @@ export class Programs {
         const lr = input("lr", [1], "f32");
         const squares = sumSquares(counted, BUCKET_WIDTH);
         sumEverywhere(this.mesh, squares);
-        this.tallies.add("verdict", adamw(groups, { squares, lr, progress: this.progress }, optim));
+        const verdict = adamw(groups, { squares, lr, progress: this.progress }, optim);
+        this.tallies.add("verdict", verdict);
+        for (const bucket of buckets.filter(({ exact }) => exact === "masters")) {
+          const x = bucket.ownedState("masters");
+          launch(copyKernel(quadsOf(x)), { x, y: bucket.ownedState("weights") });
+        }
         shareWeights(buckets);
+        if (this.scalers.names.length === 0) return;
+        shareScalers(this.mesh, this.scalers.table);
+        rescale(this.scalers.table, verdict);
       }),
     );
   }
 
   /** Instead of the update, to undo a step. */
   discard(): Program {
-    return trace(this.tuning, () => zeroGradients(this.weights.buckets));
+    return trace(this.tuning, () => zeroGradients(this.trained));
+  }
+
+  /** For programs that use the whole model on one rank. Its `base` is the model without its adapter. */
+  inference(base = false): Primitives {
+    const plain = { ...plainPrimitives(this.weights, new Tallies()), report() {} };
+    return base ? plain : withLora(plain, this.weights, this.recipe.lora);
+  }
+
+  private get trained(): ShardedBucket[] {
+    return this.weights.buckets.filter(({ treatment }) => !treatment.isFrozen);
   }
 
   private run({ number, stage, arriving }: Chunk): void {
@@ -122,18 +152,27 @@ export class Programs {
     else sendActivations(stages, number, activations);
   }
 
-  private primitives(weights: Weights, tallies: Tallies): Primitives {
-    const table = familyOf(this.recipe.model.type).sharding(this.recipe.model);
-    const plain = plainPrimitives(weights, tallies);
-    if (this.recipe.model.attention === "unfused") plain.attention = () => unfusedAttention;
-    return WRAPPERS.reduce((inner, wrap) => wrap(inner, this.mesh, table), plain);
+  private primitives(weights: Weights, tallies: Tallies, quantizerOf?: Programs["quantizerOf"]): Primitives {
+    const { recipe, mesh, table, shape } = this;
+    const plain = plainPrimitives(weights, tallies, quantizerOf);
+    if (recipe.model.attention === "unfused") plain.attention = () => unfusedAttention;
+    const rowKeys = rowKeysFor(recipe.trainer.seed, shape, ownChunks(mesh.along("cp"), shape.positions), table);
+    return WRAPPERS.reduce((inner, wrap) => wrap(inner, mesh, table), withLora(plain, weights, recipe.lora, rowKeys));
+  }
+
+  /** fp8 is for the large projections, which are those that can be cut. Routers and the two ends stay bf16. */
+  private quantizerOf(spec: WeightSpec): Quantizer | undefined {
+    const split = this.table.splits[moduleOf(spec)];
+    if (this.recipe.trainer.precision !== "fp8" || !split || split === "partial") return undefined;
+    // A layer's experts share their scalers, whichever of them a rank holds.
+    return this.scalers.declare(spec.name.replace(/experts\.\d+\./, "experts."));
   }
 
   /** The shapes that these layers hand on, from a trace that is thrown away. So no family has to declare them. */
   private outputOf(layers: Range): Activations {
     const stage = new Stage(
       this.recipe.model,
-      this.primitives(new Weights((spec) => new Bucket(spec)), new Tallies()),
+      this.primitives(new Weights((spec) => new Bucket(spec, treatmentOf(this.recipe, spec))), new Tallies()),
       layers,
     );
     let shapes: Activations = {};

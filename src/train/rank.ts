@@ -6,10 +6,9 @@ import { Gpu } from "../gpu/gpu.ts";
 import { type Lap, stopwatchFor } from "../gpu/stopwatch.ts";
 import { type LiveTensor, liveAtPeak, type MemoryPlan } from "../graph/memory.ts";
 import type { Totals } from "../graph/tallies.ts";
-import { bytesOf, type Tensor, view } from "../graph/tensor.ts";
-import { BUCKET_WIDTH, type Piece, STATE_KINDS, type StateKind } from "../graph/weights.ts";
+
+import type { StateKind } from "../graph/weights.ts";
 import { type Replay, Workspace } from "../graph/workspace.ts";
-import type { Range } from "../kernels/kernel.ts";
 import { type Tuning, tuningFor } from "../kernels/tuning.ts";
 import { Mailbox } from "../parallel/mailbox.ts";
 import { Mesh } from "../parallel/mesh.ts";
@@ -18,6 +17,7 @@ import { Decoder } from "./decoding.ts";
 import { Inspector, type LayerInspection } from "./inspector.ts";
 import { Predictor } from "./predictor.ts";
 import { Programs } from "./programs.ts";
+import { type Extent, RankState, type StateBytes, type StateLayout, stateBytes } from "./rank-state.ts";
 import type { Recipe } from "./recipe-fields.ts";
 import { microBatchesOf, StepRunner } from "./step-runner.ts";
 import { StatusReporter } from "./watchdog.ts";
@@ -41,13 +41,10 @@ export interface RankLines {
   watchdog: MessagePort;
 }
 
-export interface RankSummary {
+export interface RankSummary extends StateLayout {
   adapter: AdapterSummary;
-  pieces: Piece[];
-  /** For each bucket, the rows that this rank holds, and those that it is the one to save. */
-  buckets: { held: Record<StateKind, Range>; saved?: Range }[];
-  /** In a training step. The last three are parts of `state`. */
-  memory: MemoryPlan["bytes"] & Record<"weights" | "gradients" | "optimizer", number>;
+  /** In a training step. Weights, gradients and optimizer are parts of `state`. */
+  memory: MemoryPlan["bytes"] & StateBytes;
 }
 
 export interface StepRequest {
@@ -67,13 +64,6 @@ export interface StepReport {
   recording?: Recording;
 }
 
-/** Some elements of a bucket. */
-export interface Extent {
-  bucket: number;
-  start: number;
-  length: number;
-}
-
 export class Rank {
   readonly summary: RankSummary;
   private readonly tuning: Tuning;
@@ -81,10 +71,12 @@ export class Rank {
   private readonly mesh: Mesh;
   private readonly workspace: Workspace;
   private readonly programs: Programs;
+  private readonly state: RankState;
   private readonly status: StatusReporter;
   private readonly training: StepRunner | undefined;
   private evaluation: Replay[] | undefined;
-  private decoder: Decoder | undefined;
+  /** By whether it leaves the adapter out. */
+  private readonly decoders = new Map<boolean, Decoder>();
   private predictor: Predictor | undefined;
   private inspector: Inspector | undefined;
 
@@ -102,30 +94,10 @@ export class Rank {
     this.workspace = new Workspace(gpu, adapter.class === "software" ? setup.hostMemory : undefined);
     this.programs = new Programs(recipe, this.mesh, this.tuning);
 
-    const { buckets, pieces } = this.programs.weights;
-    const kinds = STATE_KINDS.filter(
-      (kind) => kind === "weights" || (trains && (kind !== "averages" || recipe.optim.ema)),
-    );
-    this.workspace.reserve(buckets.flatMap((bucket) => kinds.map((kind) => bucket.state(kind))));
+    this.state = new RankState(this.programs, this.workspace, recipe, trains);
     if (trains) this.training = new StepRunner(recipe, this.mesh, this.programs, this.workspace);
-    const bytesIn = (...wanted: StateKind[]): number =>
-      buckets
-        .flatMap((bucket) => kinds.filter((kind) => wanted.includes(kind)).map((kind) => bytesOf(bucket.state(kind))))
-        .reduce((sum, bytes) => sum + bytes, 0);
-    this.summary = {
-      adapter,
-      pieces,
-      buckets: buckets.map((bucket) => ({
-        held: Object.fromEntries(STATE_KINDS.map((kind) => [kind, bucket.held(kind)])) as Record<StateKind, Range>,
-        saved: bucket.isPrimary ? bucket.owned : undefined,
-      })),
-      memory: {
-        ...this.workspace.memory.bytes,
-        weights: bytesIn("weights"),
-        gradients: bytesIn("gradients"),
-        optimizer: bytesIn("means", "variances", "averages"),
-      },
-    };
+    const memory = { ...this.workspace.memory.bytes, ...stateBytes(this.programs.weights.buckets, recipe, trains) };
+    this.summary = { adapter, ...this.state.layout, memory };
   }
 
   static async open(setup: RankSetup, lines: RankLines): Promise<Rank> {
@@ -194,43 +166,53 @@ export class Rank {
   }
 
   /** For a rank that holds the whole model. See `Decoder.feed`. */
-  feed(tokens: number[], start: number, capacity: number): Promise<Float32Array> {
-    if (!this.decoder || this.decoder.capacity < capacity) {
-      this.decoder = new Decoder(this.setup.recipe.model, this.programs.weights, this.workspace, this.tuning, capacity);
+  feed(tokens: number[], start: number, capacity: number, base = false): Promise<Float32Array> {
+    let decoder = this.decoders.get(base);
+    if (!decoder || decoder.capacity < capacity) {
+      decoder = new Decoder(
+        this.setup.recipe.model,
+        this.programs.inference(base),
+        this.workspace,
+        this.tuning,
+        capacity,
+      );
+      this.decoders.set(base, decoder);
     }
-    return this.decoder.feed(tokens, start);
+    return decoder.feed(tokens, start);
   }
 
   /** For a rank that holds the whole model. See `Predictor.predict`. */
   predict(batch: Batch, sequences: number, length: number): Promise<Float32Array> {
-    this.predictor ??= new Predictor(this.setup.recipe.model, this.programs.weights, this.workspace, this.tuning);
+    this.predictor ??= new Predictor(this.setup.recipe.model, this.programs.inference(), this.workspace, this.tuning);
     return this.predictor.predict(batch, sequences, length);
   }
 
   /** For a rank that holds the whole model. `length` is the most tokens that it will ever be given. */
   inspect(tokens: number[], length: number): Promise<LayerInspection[]> {
     const { model } = this.setup.recipe;
-    this.inspector ??= new Inspector(model, this.programs.weights, this.workspace, this.tuning, length);
+    this.inspector ??= new Inspector(model, this.programs.inference(), this.workspace, this.tuning, length);
     return this.inspector.inspect(tokens);
   }
 
-  async read(kind: StateKind, extents: readonly Extent[]): Promise<Float32Array[]> {
-    const data = await this.workspace.read(extents.map((extent) => this.locate(kind, extent)));
-    return data.map((bytes) => new Float32Array(bytes));
+  read(kind: StateKind, extents: readonly Extent[]): Promise<Float32Array[]> {
+    return this.state.read(kind, extents);
   }
 
   async write(kind: StateKind, parts: readonly (Extent & { values: Float32Array })[]): Promise<void> {
-    for (const part of parts) this.workspace.write(this.locate(kind, part), part.values);
+    for (const part of parts) this.state.write(kind, part);
     await this.gpu.queue.drain(); // Uploads are staged until then, and a whole model's would double its memory.
   }
 
-  async readProgress(): Promise<number[]> {
-    const [bytes] = await this.workspace.read([this.programs.progress]);
-    return [...new Float32Array(bytes, 0, 3)];
+  readProgress(): Promise<number[]> {
+    return this.state.readProgress();
   }
 
-  writeProgress(progress: readonly number[]): void {
-    this.workspace.write(this.programs.progress, Float32Array.from(progress));
+  readScalers(): Promise<[string, Float32Array][]> {
+    return this.state.readScalers();
+  }
+
+  restore(progress: readonly number[], scalers: ReadonlyMap<string, Float32Array>): void {
+    this.state.restore(progress, scalers);
   }
 
   /** What the device has been asked for so far. */
@@ -277,10 +259,5 @@ export class Rank {
     this.mailbox.listeners.add(recorder);
     await run().finally(() => this.mailbox.listeners.delete(recorder));
     return { events: recorder.events, deeds: recorder.deeds };
-  }
-
-  private locate(kind: StateKind, { bucket, start, length }: Extent): Tensor {
-    const holder = this.programs.weights.buckets[bucket];
-    return view(holder.state(kind), [length], start - holder.held(kind).start * BUCKET_WIDTH);
   }
 }

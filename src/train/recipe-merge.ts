@@ -17,11 +17,12 @@ const REACH = ["model.context", "model.sampleSize", "model.sampleFps"];
  * resume may not change it. "means" is how the run is computed, watched and saved.
  */
 export function roleOf(key: string): "architecture" | "mathematics" | "means" {
-  if (/^(model\.(from|auxLoss|initStd)|trainer\.seed)$/.test(key) || REACH.includes(key)) return "mathematics";
+  if (/^(model\.(from|auxLoss|initStd)|trainer\.(seed|precision))$/.test(key) || REACH.includes(key))
+    return "mathematics";
   // The data is known by its tokens, so its files may move.
   if (/^(model\.attention|data\.(path|tokenizer|microBatch|autoMicroBatch|autoSeqLength))$/.test(key)) return "means";
   if (key.startsWith("model.")) return "architecture";
-  return /^(data|optim)\./.test(key) ? "mathematics" : "means";
+  return /^(data|optim|lora)\./.test(key) ? "mathematics" : "means";
 }
 
 export function flatten(recipe: RecipeInput): Fields {
@@ -61,7 +62,8 @@ export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Re
     // The model brings its tokenizer too, unless the recipe was written for that model and names another.
     const isReplaced = (key: string): boolean =>
       roleOf(key) === "architecture" || (key === "data.tokenizer" && !inherited["model.from"]);
-    fields = { ...keep(fields, (key) => !isReplaced(key)), ...architecture };
+    const adapter = origin.lora.rank > 0 ? flatten({ lora: origin.lora }) : {};
+    fields = { ...adapter, ...keep(fields, (key) => !isReplaced(key)), ...architecture };
   }
   const type = overrides["model.type"] ?? fields["model.type"] ?? "llama";
   const inheritedType = inherited["model.type"] ?? type;

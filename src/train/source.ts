@@ -1,61 +1,135 @@
-/** A trained model, wherever it is kept: a run folder, a checkpoint or a Hugging Face folder. */
-
+/** A trained model, wherever it is kept: a run folder, a checkpoint, a Hugging Face folder or a PEFT adapter. */
 import { byteTokenizer, type Tokenizer } from "../data/tokenizer.ts";
-import { findTokenizer, saveTokenizer } from "../data/tokenizers/open.ts";
+import { findTokenizer } from "../data/tokenizers/open.ts";
 import { InputError, withContext } from "../errors.ts";
 import { openModelWeights } from "../io/model-folder.ts";
-import { type TensorSource, writeSafetensors } from "../io/safetensors.ts";
-import { isOccupied, type Store } from "../io/store.ts";
-import { readJson, writeJson } from "../io/text.ts";
+import type { TensorSource } from "../io/safetensors.ts";
+import type { Store } from "../io/store.ts";
+import { readJson } from "../io/text.ts";
 import { familyOf } from "../models/registry.ts";
-import { openCheckpoint } from "./checkpoint.ts";
-import { MANIFEST } from "./manifest.ts";
+import { type Checkpoint, openCheckpoint } from "./checkpoint.ts";
+import { mergedWeights, together } from "./lora/adapter.ts";
+import { ADAPTER_CONFIG, openPeft } from "./lora/peft.ts";
+import { type Base, hashOfTensors, MANIFEST } from "./manifest.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
 import { RunFolder } from "./run-folder.ts";
 import { weightSpecs } from "./stages.ts";
-import { checkSource } from "./whole-tensors.ts";
+import { checkSource, initialWeights } from "./whole-tensors.ts";
 
-const CONFIG = "config.json";
+export const CONFIG = "config.json";
+
+/** An adapter's base may be an adapter too. A longer chain than this is taken for a loop. */
+const MAX_BASES = 16;
+const HASHED_TENSORS = 8;
+
 export interface Source {
+  /** For a run, the checkpoint's own folder. */
+  path: string;
   /** For a Hugging Face folder, all but the model and the tokenizer are defaults. */
   recipe: Recipe;
   /** The fingerprint of the data that it was trained on, if it comes from a run. */
   data?: string;
+  /** With any adapter's beside the model's own. */
   weights: TensorSource;
   /** Their moving average, if the run kept one. */
   averages?: TensorSource;
   tokenizer?: Tokenizer;
+  /** Where the frozen weights under an adapter come from, unless they are random. */
+  base?: Base;
   warnings: string[];
 }
 
-export async function openSource(store: Store, path: string): Promise<Source> {
-  const kinds = "Give a run folder, a checkpoint folder or a Hugging Face model folder.";
+export async function openSource(store: Store, path: string, depth = 0): Promise<Source> {
+  const kinds = "Give a run folder, a checkpoint folder, or a Hugging Face model or adapter.";
+  if (depth > MAX_BASES) throw new InputError(`${path} is an adapter whose bases lead back to itself.`);
   const entry = await store.stat(path);
   if (entry?.kind !== "folder") throw new InputError(`${path} ${entry ? "is a file" : "does not exist"}. ${kinds}`);
-  if (await store.stat(`${path}/${MANIFEST}`)) return sourceOf(await openCheckpoint(store, path));
+  if (await store.stat(`${path}/${MANIFEST}`)) return sourceOf(store, await openCheckpoint(store, path), { depth });
+  if (await store.stat(`${path}/${ADAPTER_CONFIG}`)) return openAdapter(store, path, depth);
   if (await store.stat(`${path}/${CONFIG}`)) return openHuggingFace(store, path);
   const run = new RunFolder(store, path);
   if (!(await run.recipe())) throw new InputError(`${path} has no recipe.json, ${MANIFEST} or ${CONFIG}. ${kinds}`);
   const { checkpoint, warnings } = await run.newestCheckpoint();
   if (!checkpoint) throw new InputError(`The run in ${path} has no checkpoint yet. Train it further first.`);
-  return sourceOf(checkpoint, warnings);
+  const source = await sourceOf(store, checkpoint, { depth });
+  return { ...source, warnings: [...warnings, ...source.warnings] };
 }
 
 /** The model at its best: with the moving average as its weights, if it has one. */
 export function averaged(source: Source): Source {
-  return { ...source, weights: source.averages ?? source.weights };
+  return { ...source, weights: source.averages ?? source.weights, averages: undefined };
 }
 
-export function sourceOf(
-  { recipe, weights, averages, tokenizer, data }: Omit<Source, "warnings">,
-  earlier: readonly string[] = [],
-): Source {
-  const unused = checkSource(weightSpecs(recipe.model), weights);
-  if (averages) checkSource(weightSpecs(recipe.model), averages);
+/** The same with any adapter folded into the weights. */
+export function merged(source: Source): Source {
+  const { recipe, weights } = averaged(source);
+  const plain = { ...recipe, lora: { ...recipe.lora, rank: 0 } };
+  return {
+    ...source,
+    recipe: plain,
+    weights: mergedWeights(weights, recipe.lora),
+    averages: undefined,
+    base: undefined,
+  };
+}
+
+/** How an adapter's checkpoint finds a merged source again. A few tensors are enough to tell it from another. */
+export async function asBase({ path, recipe, weights }: Source): Promise<Base> {
+  const names = weightSpecs(recipe.model).flatMap(({ name, shape }) => (shape.length > 1 ? name : []));
+  const sample = names.slice(1).filter((_, index) => index % Math.ceil(names.length / HASHED_TENSORS) === 0);
+  return { path, hash: await hashOfTensors(sample, weights) };
+}
+
+/** An adapter's base is looked for where it was, and then at `movedTo`. */
+export async function sourceOf(
+  store: Store,
+  { folder: path, recipe, weights, averages, tokenizer, data, base }: Checkpoint,
+  { movedTo, depth = 0 }: { movedTo?: string; depth?: number },
+): Promise<Source> {
+  const source = { path, recipe, weights, averages, tokenizer, data, warnings: [] };
+  if (recipe.lora.rank === 0) return checked(source);
+  const under = (frozen: TensorSource): Source => ({
+    ...source,
+    weights: together(frozen, weights),
+    averages: averages && together(frozen, averages),
+  });
+  if (!base) return checked(under(initialWeights(weightSpecs(recipe.model), recipe.trainer.seed)));
+
+  const faults: string[] = [];
+  for (const place of new Set([base.path, movedTo ?? base.path])) {
+    try {
+      const found = merged(await openSource(store, place, depth + 1));
+      if ((await asBase(found)).hash === base.hash)
+        return checked({ ...under(found.weights), base: { ...base, path: place } });
+      faults.push(`${place} has other weights than it was trained on.`);
+    } catch (error) {
+      if (!(error instanceof InputError) || depth > 0) throw error;
+      faults.push(error.message);
+    }
+  }
+  throw new InputError(
+    `${path} holds only an adapter, and its base cannot be used. ${faults.join(" ")} ` +
+      "Put the base back, or train this run a step further with model.from set to where the base is now.",
+  );
+}
+
+function checked(source: Source): Source {
+  const { recipe, weights, averages, warnings } = source;
+  const specs = weightSpecs(recipe.model, recipe.lora);
+  const unused = checkSource(specs, weights);
+  if (averages) checkSource(specs, averages);
   const warning = `${weights.path} has ${unused.length} tensor(s) that the model does not use, such as ${unused[0]}.`;
-  const warnings = [...earlier, ...(unused.length > 0 ? [warning] : [])];
-  return { recipe, weights, averages, tokenizer, data, warnings };
+  return unused.length > 0 ? { ...source, warnings: [...warnings, warning] } : source;
+}
+
+async function openAdapter(store: Store, path: string, depth: number): Promise<Source> {
+  const adapter = await openPeft(store, path);
+  const base = merged(await openSource(store, adapter.base, depth + 1));
+  const tokenizer = (await findTokenizer(store, path, path)) ?? base.tokenizer;
+  const recipe = { ...base.recipe, lora: adapter.loraFor(base.recipe) };
+  const weights = together(base.weights, adapter.tensors);
+  return checked({ path, recipe, weights, tokenizer, base: await asBase(base), warnings: base.warnings });
 }
 
 async function openHuggingFace(store: Store, folder: string): Promise<Source> {
@@ -78,25 +152,5 @@ async function openHuggingFace(store: Store, folder: string): Promise<Source> {
   const recipe = withContext(path, () => resolveRecipe(fields));
   const stored = await openModelWeights(store, folder);
   const weights = huggingFace.readWeights?.(stored) ?? stored;
-  return sourceOf({ recipe, weights, tokenizer }, warnings);
-}
-
-/** Writes a folder in Hugging Face's layout. It needs no GPU. */
-export async function exportHuggingFace(
-  store: Store,
-  { recipe, weights, tokenizer }: Source,
-  folder: string,
-): Promise<void> {
-  const config = familyOf(recipe.model.type).huggingFace.writeConfig(recipe.model, tokenizer);
-  if (folder === "") throw new InputError("The folder's path is empty. Give a folder's name.");
-  if (await isOccupied(store, folder)) {
-    throw new InputError(`${folder} exists and is not empty. Choose a new folder, or delete that one.`);
-  }
-  const specs = weightSpecs(recipe.model);
-  async function* values(): AsyncGenerator<Float32Array> {
-    for (const { name } of specs) yield await weights.read(name);
-  }
-  await writeSafetensors(store, `${folder}/model.safetensors`, specs, values());
-  if (tokenizer) await saveTokenizer(store, folder, tokenizer);
-  await writeJson(store, `${folder}/${CONFIG}`, config);
+  return checked({ path: folder, recipe, weights, tokenizer, warnings });
 }

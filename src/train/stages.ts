@@ -2,10 +2,13 @@ import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
 import { Scope } from "../graph/scope.ts";
 import { Tallies } from "../graph/tallies.ts";
 import { labelled } from "../graph/trace.ts";
-import { Bucket, type WeightSpec, Weights } from "../graph/weights.ts";
+import { Bucket, type Treatment, type WeightSpec, Weights } from "../graph/weights.ts";
 import { type Range, range } from "../kernels/kernel.ts";
 import type { Activations, BatchShape, CommonConfig, Family, OutputStage } from "../models/family.ts";
 import { familyOf } from "../models/registry.ts";
+import { isFactor } from "./lora/names.ts";
+import { withLora } from "./lora/wrap.ts";
+import type { Recipe } from "./recipe-fields.ts";
 
 interface Part {
   label: string;
@@ -59,10 +62,15 @@ export class Stage {
 }
 
 /** Each of a model's tensors once, in the order in which it declares them. */
-export function weightSpecs(config: CommonConfig): WeightSpec[] {
+export function weightSpecs(config: CommonConfig, lora?: Recipe["lora"]): WeightSpec[] {
   const weights = new Weights((spec) => new Bucket(spec));
-  new Stage(config, plainPrimitives(weights, new Tallies()));
+  const plain = plainPrimitives(weights, new Tallies());
+  new Stage(config, lora ? withLora(plain, weights, lora) : plain);
   return [...new Map(weights.pieces.map(({ spec: { name, shape, init } }) => [name, { name, shape, init }])).values()];
+}
+
+export function treatmentOf({ lora, trainer }: Recipe, { name }: WeightSpec): Treatment {
+  return { dtype: trainer.precision === "f32" ? "f32" : "bf16", isFrozen: lora.rank > 0 && !isFactor(name) };
 }
 
 /** For a batch that one rank has to itself, with a sample in each sequence. */

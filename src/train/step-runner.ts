@@ -65,7 +65,11 @@ export function countMicroBatches({ data, parallel }: Recipe): number {
 }
 
 /** This rank's share of a global batch: its replica's sequences, and of those its own tokens. */
-export function microBatchesOf({ fields, rowFields = {}, targetCount }: Batch, recipe: Recipe, mesh: Mesh): Io[] {
+export function microBatchesOf(
+  { fields, rowFields = {}, targetCount, step = 0 }: Batch,
+  recipe: Recipe,
+  mesh: Mesh,
+): Io[] {
   const { globalBatch, microBatch, seqLength } = recipe.data;
   const count = countMicroBatches(recipe);
   const firstSequence = mesh.along(...DATA_AXES).index * count * microBatch;
@@ -78,7 +82,7 @@ export function microBatchesOf({ fields, rowFields = {}, targetCount }: Batch, r
       chunks.map((chunk) => ({ ...chunk, start: (rows.start + row) * seqLength + chunk.start })),
     );
     const own = { ...cutAll(fields, globalBatch * seqLength, tokens), ...cutAll(rowFields, globalBatch, [rows]) };
-    return { inputs: { ...own, targetWeight }, outputs: {} };
+    return { inputs: { ...own, targetWeight, place: Uint32Array.of(step, rows.start) }, outputs: {} };
   });
 }
 

@@ -11,6 +11,9 @@ import type { Recipe } from "./recipe-fields.ts";
 import { learningRate } from "./schedule.ts";
 import { gather } from "./whole-tensors.ts";
 
+/** A first pass that is shorter than this may have been mostly compiling. */
+const LONGEST_COMPILE_MS = 15_000;
+
 export interface TakenStep {
   metrics: StepMetrics;
   events: RankEvent[];
@@ -28,10 +31,10 @@ export class Stepper {
     this.readsGradients = monitors.some(({ onGradient }) => onGradient);
   }
 
-  batchAt(step: number): Promise<Batch> {
+  async batchAt(step: number): Promise<Batch> {
     const { data, trainer } = this.recipe;
     const order = { size: this.rows.size, seed: trainer.seed, shuffle: data.shuffle };
-    return this.rows.batch(sampleOrder(order, (step - 1) * data.globalBatch, data.globalBatch));
+    return { ...(await this.rows.batch(sampleOrder(order, (step - 1) * data.globalBatch, data.globalBatch))), step };
   }
 
   /** Takes up to `most` steps from `first` on, and times each pass of those up to `lastRecorded`. */
@@ -62,6 +65,20 @@ export class Stepper {
     });
   }
 
+  /** From a forward pass. Each linear layer's backward pass takes two more matmuls, or one if its weight is frozen. */
+  async guessStepMs(step: number): Promise<number> {
+    const batch = await this.batchAt(step);
+    const time = async (): Promise<number> => {
+      const started = performance.now();
+      await this.cluster.steps((rank) => rank.evaluate([batch]));
+      return performance.now() - started;
+    };
+    const first = await time();
+    const { lora, trainer } = this.recipe;
+    const passes = (lora.rank > 0 ? 2.3 : 3) + Number(trainer.recompute);
+    return passes * (first > LONGEST_COMPILE_MS ? first : await time());
+  }
+
   private isWatched(step: number): boolean {
     const { logEvery, steps } = this.recipe.trainer;
     return this.readsGradients && (step % logEvery === 0 || step === steps);
@@ -75,7 +92,7 @@ export class Stepper {
     const [before] = await cluster.steps((rank) => rank.train([{ ...request, only: "gradient" }]));
     const paused = performance.now();
     const figures: Record<string, Record<string, number>> = {};
-    const names = cluster.specs.map(({ name }) => name).values();
+    const names = cluster.trained.map(({ name }) => name).values();
     try {
       for await (const values of gather(cluster, "gradients")) {
         const name = names.next().value as string;

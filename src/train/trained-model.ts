@@ -1,6 +1,7 @@
 import type { Clip } from "../data/clips/clip.ts";
 import type { Prompt, SampleOptions } from "../data/diffusion/draw.ts";
 import { InputError } from "../errors.ts";
+import { oneOf, parseOptions } from "../fields.ts";
 import { withHub } from "../io/hub-store.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
@@ -8,11 +9,12 @@ import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
 import { drawOn } from "./draw.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
+import { EXPORT_FORMATS, type ExportFormat, exportSource } from "./export.ts";
 import { type GenerateOptions, generateText } from "./generate.ts";
 import { resolveWithData } from "./prepare.ts";
 import { onOneRank } from "./recipe.ts";
 import type { Overrides, Recipe } from "./recipe-fields.ts";
-import { averaged, exportHuggingFace, openSource, type Source } from "./source.ts";
+import { averaged, openSource, type Source } from "./source.ts";
 import { scatter } from "./whole-tensors.ts";
 
 /** A model that has been read and checked. Each use that needs the GPU takes it and gives it back. */
@@ -45,8 +47,11 @@ export class TrainedModel {
 
   /** Over all of `data.path` if the overrides give one, and otherwise over the run's validation split. */
   async evaluate(overrides: Overrides = {}): Promise<Evaluation> {
-    const stray = Object.keys(overrides).find((key) => !/^(data|parallel)\./.test(key));
-    if (stray) throw new InputError(`${stray} has no bearing on an evaluation. Only data and parallel fields do.`);
+    const stray = Object.keys(overrides).find((key) => !/^(data\.|parallel\.|trainer\.precision$)/.test(key));
+    if (stray)
+      throw new InputError(
+        `${stray} has no bearing on an evaluation. Only data and parallel fields, and trainer.precision, do.`,
+      );
     const { recipe: saved, data: trainedOn, tokenizer } = this.source;
     const isOtherData = "data.path" in overrides;
     if (!isOtherData && !trainedOn)
@@ -92,9 +97,10 @@ export class TrainedModel {
     throw new Error("The samples are not finite: this model's weights have diverged.");
   }
 
-  /** Writes a Hugging Face folder. */
-  export(folder: string): Promise<void> {
-    return exportHuggingFace(this.store, averaged(this.source), folder);
+  /** Writes a Hugging Face folder, with any adapter merged in; or in the format "peft", the adapter alone. */
+  async export(folder: string, options: { format?: ExportFormat } = {}): Promise<void> {
+    const { format } = parseOptions({ format: oneOf(...EXPORT_FORMATS).default("hf") }, options);
+    await exportSource(this.store, this.source, folder, format);
   }
 
   private withBestWeights<T>(use: (cluster: Cluster) => Promise<T>): Promise<T> {

@@ -14,7 +14,7 @@ import { restoreOptimizer } from "./checkpoint.ts";
 import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
 import { drawOn } from "./draw.ts";
-import { evaluate } from "./evaluate.ts";
+import { type Evaluation, evaluate } from "./evaluate.ts";
 import { type GenerateOptions, generateText, type Inspection, inspectText, type TextModel } from "./generate.ts";
 import type { StepMetrics } from "./metrics.ts";
 import { addFigures, type Monitor, type MonitoredRun, monitorsOf } from "./monitors.ts";
@@ -76,6 +76,7 @@ export class Trainer {
     private readonly folder: RunFolder | undefined,
   ) {
     this.completed = this.savedStep = prepared.checkpoint?.step ?? 0;
+    this.valLoss = prepared.checkpoint?.valLoss;
   }
 
   /** Checks the recipe and the data, and puts the model on the GPU. Call `close` when done. */
@@ -159,6 +160,15 @@ export class Trainer {
     return this.cluster.specs.reduce((sum, spec) => sum + sizeOf(spec), 0);
   }
 
+  get trainableParameters(): number {
+    return this.cluster.trained.reduce((sum, spec) => sum + sizeOf(spec), 0);
+  }
+
+  /** Whether the last step's validation loss is down to `trainer.targetLoss`, which ends the run. */
+  get reachedTarget(): boolean {
+    return (this.valLoss ?? Number.POSITIVE_INFINITY) <= (this.recipe.trainer.targetLoss ?? -1);
+  }
+
   get ranks(): MonitoredRun["ranks"] {
     return this.cluster.summaries.map(({ memory }, rank) => ({ name: nameOf(this.recipe.parallel, rank), memory }));
   }
@@ -166,6 +176,19 @@ export class Trainer {
   /** Trains up to `trainer.steps`. After a stop it can be called again. */
   run(options: RunOptions = {}): Promise<void> {
     return this.runs.during(() => this.loop(options));
+  }
+
+  /** The validation loss of the model as it is now. It waits like `generate`. */
+  evaluate(): Promise<Evaluation | undefined> {
+    return this.device.during(() => this.validate());
+  }
+
+  /** Roughly how many milliseconds the steps that are left will take. */
+  forecast(): Promise<number> {
+    const { completed, recipe } = this;
+    return this.device.during(
+      async () => (recipe.trainer.steps - completed) * (await this.stepper.guessStepMs(completed + 1)),
+    );
   }
 
   /** The text that the model, as it is now, adds to the prompt. During a run, it waits for the steps under way. */
@@ -194,7 +217,14 @@ export class Trainer {
       const { folder, cluster, recipe, completed: step, valLoss } = this;
       if (!folder || this.savedStep === step) return;
       const { fingerprint, tokenizer } = this.prepared.data;
-      await folder.save(cluster, { step, recipe, valLoss, data: fingerprint, tokenizer });
+      await folder.save(cluster, {
+        step,
+        recipe,
+        valLoss,
+        data: fingerprint,
+        tokenizer,
+        base: this.prepared.source?.base,
+      });
       this.savedStep = step;
     });
   }
@@ -220,7 +250,7 @@ export class Trainer {
     const { steps: asked } = parseOptions({ steps: whole(0).default(steps) }, { steps: options.steps });
     const end = Math.min(steps, this.completed + asked);
     let burst = 1;
-    while (this.completed < end && !signal?.aborted) {
+    while (this.completed < end && !signal?.aborted && !this.reachedTarget) {
       const count = Math.min(
         burst,
         end - this.completed,
@@ -244,19 +274,22 @@ export class Trainer {
     await this.save();
   }
 
+  private validate(): Promise<Evaluation | undefined> {
+    return evaluate(this.cluster, this.recipe, this.prepared.data.validation, this.recipe.trainer.evalBatches);
+  }
+
   private isDue(every: number): boolean {
     return this.completed === this.recipe.trainer.steps || (every > 0 && this.completed % every === 0);
   }
 
   private async takeSteps(most: number, lastRecorded: number): Promise<TakenStep[]> {
-    const { cluster, recipe, prepared } = this;
-    const { evalEvery, evalBatches, checkpointEvery, keepBy } = recipe.trainer;
+    const { evalEvery, checkpointEvery, keepBy } = this.recipe.trainer;
     const taken = await this.stepper.take(this.completed + 1, most, lastRecorded);
     const lines = taken.map(({ metrics }) => metrics);
     [this.completed, this.valLoss] = [this.completed + taken.length, undefined];
     this.folder?.addMetrics(lines);
     if (this.isDue(evalEvery) || (keepBy === "best" && this.isDue(checkpointEvery))) {
-      const loss = (await evaluate(cluster, recipe, prepared.data.validation, evalBatches))?.loss;
+      const loss = (await this.validate())?.loss;
       lines[lines.length - 1].valLoss = loss;
       if (Number.isFinite(loss)) this.valLoss = loss;
     }

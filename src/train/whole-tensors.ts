@@ -1,12 +1,13 @@
 /** Files hold whole, dense tensors, and ranks hold padded shards in buckets. This moves state between the two. */
-import { normals, randomKey } from "../data/random.ts";
+import { normals, randomKey, uniformAt } from "../data/random.ts";
 import { InputError } from "../errors.ts";
 import { rowsOf, widthOf } from "../graph/tensor.ts";
 import { BUCKET_WIDTH, type Piece, partOf, type StateKind, type WeightSpec } from "../graph/weights.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import { type Range, roundUp } from "../kernels/kernel.ts";
 import type { Cluster } from "./cluster.ts";
-import type { Extent, RankSummary } from "./rank.ts";
+import type { RankSummary } from "./rank.ts";
+import type { Extent } from "./rank-state.ts";
 
 /** Each shipment to or from a rank costs a wait, so small tensors travel together, up to this many values. */
 const VALUES_PER_SHIPMENT = 2 ** 22;
@@ -25,7 +26,10 @@ export function initialWeights(specs: readonly WeightSpec[], seed: number): Tens
       const spec = byName.get(name) as WeightSpec;
       const { init } = spec;
       if ("constant" in init) return new Float32Array(sizeOf(spec)).fill(init.constant);
-      return normals(randomKey(seed, "init", name), sizeOf(spec)).map((value) => value * init.std);
+      const key = randomKey(seed, "init", name);
+      if ("bound" in init)
+        return new Float32Array(sizeOf(spec)).map((_, index) => (2 * uniformAt(key, index) - 1) * init.bound);
+      return normals(key, sizeOf(spec)).map((value) => value * init.std);
     },
   };
 }
@@ -47,7 +51,7 @@ export function checkSource(specs: readonly WeightSpec[], { path, shapes }: Tens
 
 /** Gives each rank just the values that it holds. */
 export async function scatter(cluster: Cluster, kind: StateKind, source: Pick<TensorSource, "read">): Promise<void> {
-  for (const specs of shipments(cluster.specs)) {
+  for (const specs of shipments(kind === "weights" ? cluster.specs : cluster.trained)) {
     const wholes = new Map<string, Float32Array>();
     for (const { name } of specs) wholes.set(name, await source.read(name));
     await cluster.all((rank, index) => {
@@ -61,9 +65,13 @@ export async function scatter(cluster: Cluster, kind: StateKind, source: Pick<Te
   }
 }
 
-/** Yields the tensors of `cluster.specs`, in that order. */
-export async function* gather(cluster: Cluster, kind: StateKind): AsyncGenerator<Float32Array> {
-  for (const specs of shipments(cluster.specs)) {
+/** Yields the tensors in order. A frozen one has only its weights, and gives those for any kind. */
+export async function* gather(
+  cluster: Cluster,
+  kind: StateKind,
+  wanted = cluster.trained,
+): AsyncGenerator<Float32Array> {
+  for (const specs of shipments(wanted)) {
     const wholes = new Map(specs.map((spec) => [spec.name, new Float32Array(sizeOf(spec))]));
     await cluster.all(async (rank, index) => {
       const shares = sharesOf(cluster.summaries[index], wholes, ({ saved }) => saved);
@@ -81,7 +89,7 @@ export async function* gather(cluster: Cluster, kind: StateKind): AsyncGenerator
 
 /** Makes some state of one layout the weights of another, a few tensors at a time. */
 export function copyAsWeights(from: Cluster, kind: StateKind, to: Cluster): Promise<void> {
-  const tensors = gather(from, kind);
+  const tensors = gather(from, kind, from.specs);
   const names = from.specs.map(({ name }) => name).values();
   return scatter(to, "weights", {
     async read(name) {

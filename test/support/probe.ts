@@ -17,7 +17,7 @@ export async function withProbe(overrides, use, { store = fixtures, ...device } 
     const batch = await data.train.batch(firstVisits(Math.min(recipe.data.globalBatch, data.train.size)));
     const read = async (kind) => {
       const tensors = await Array.fromAsync(gather(cluster, kind));
-      return new Map(specs.map(({ name }, index) => [name, tensors[index]]));
+      return new Map(cluster.trained.map(({ name }, index) => [name, tensors[index]]));
     };
     return await use({ cluster, recipe, data, batch, read });
   } finally {

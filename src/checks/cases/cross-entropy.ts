@@ -44,8 +44,7 @@ const fusedLoss = defineCase({
   trace({ blocks, vocab, chunkRows }, { x, table, dTable, ids, weight }, results) {
     keepGradient(x, results, "dX");
     const losses = crossEntropy(
-      x,
-      blocksOf(table, dTable, blocks),
+      [{ x, blocks: blocksOf(table, dTable, blocks) }],
       { ids, weight },
       { logitsPerChunk: chunkRows * vocab },
     );

@@ -5,7 +5,7 @@ import { spansKernel } from "../../kernels/attention/spans.ts";
 import type { AttentionSpec } from "../../kernels/attention/spec.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import { type Tensor, widthOf } from "../tensor.ts";
-import { addTo, currentTuning, empty, launch } from "../trace.ts";
+import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
 
 /** Each token's segment and position, both [tokens]. Within a sequence they must be in order of (segment, position). */
 export interface TokenPlaces {
@@ -23,9 +23,15 @@ export class Mask {
     causal: boolean,
     readonly queries: TokenPlaces,
     readonly keys = queries,
+    /** A query sees this many positions at most, its own included. Zero is no limit. */
+    readonly window = 0,
   ) {
     const [queryLength, keyLength] = [queries, keys].map(({ segments }) => widthOf(segments) / sequences);
     this.shape = { sequences, causal, queryLength, keyLength };
+  }
+
+  withKeys(keys: TokenPlaces): Mask {
+    return new Mask(this.shape.sequences, this.shape.causal, this.queries, keys, this.window);
   }
 
   spans(side: "queries" | "keys"): Tensor {
@@ -33,7 +39,7 @@ export class Mask {
     if (known) return known;
     const [own, other] = side === "queries" ? [this.queries, this.keys] : [this.keys, this.queries];
     const spans = empty("attention spans", [2 * widthOf(own.segments)], "u32");
-    launch(spansKernel(this.shape, side), {
+    launch(spansKernel(this.shape, side, this.window), {
       own_segments: own.segments,
       own_positions: own.positions,
       other_segments: other.segments,
@@ -81,7 +87,7 @@ export function attendTo(inputs: AttentionInputs, soFar?: Attended): Attended {
   const variant = chooseAttention(currentTuning(), spec);
   let merged = soFar;
   for (const window of windowsOf(spec.keyLength)) {
-    const part = { out: empty("attention", q.shape), lse: empty("attention's log-sum-exp", [rows]) };
+    const part = { out: emptyLike("attention", q), lse: empty("attention's log-sum-exp", [rows]) };
     launch(attentionKernel(spec, variant, window), { q, kv, spans: mask.spans("queries"), ...part });
     if (merged) launch(mergeAttentionKernel(rows, spec.headDim), { more_out: part.out, more_lse: part.lse, ...merged });
     merged ??= part;
@@ -111,8 +117,8 @@ export function attentionGradients(
   const { q, kv, mask } = inputs;
   const spec = specOf(inputs);
   const variant = chooseAttention(currentTuning(), spec);
-  const dQ = soFar.dQ ?? empty("the queries' gradient", q.shape);
-  const dKv = soFar.dKv ?? empty("the keys' and values' gradient", kv.shape);
+  const dQ = soFar.dQ ?? emptyLike("the queries' gradient", q);
+  const dKv = soFar.dKv ?? emptyLike("the keys' and values' gradient", kv);
   for (const window of windowsOf(spec.keyLength)) {
     const d_q = soFar.dQ || window.start > 0 ? addTo(dQ) : dQ;
     launch(queryGradientKernel(spec, variant, window), { q, kv, ...gradient, spans: mask.spans("queries"), d_q });

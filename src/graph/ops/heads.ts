@@ -1,7 +1,7 @@
 import { type HeadsSpec, headNormGradientKernel, headsKernel } from "../../kernels/heads/kernel.ts";
 import { addGradient, onBackward, type Weight } from "../autodiff.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
-import { addTo, empty, launch } from "../trace.ts";
+import { addTo, empty, emptyLike, launch } from "../trace.ts";
 import { sumRows } from "./reduce.ts";
 
 /** Some consecutive heads. With a `norm`, each of them gets an RMSNorm. */
@@ -22,11 +22,11 @@ export function splitHeads(x: Tensor, headDim: number, outputs: readonly (readon
       return { spec, output, norm, gain: norm?.gain.value() };
     }),
   );
-  const ys = outputs.map((runs) => empty("some heads", [tokens, headsIn(runs) * headDim]));
+  const ys = outputs.map((runs) => emptyLike("some heads", x, [tokens, headsIn(runs) * headDim]));
   for (const { spec, output, gain } of moves) launch(headsKernel(spec), { x, gain, y: ys[output] });
 
   onBackward(ys, (dYs) => {
-    const dX = empty("the heads' gradient", x.shape);
+    const dX = emptyLike("the heads' gradient", x);
     for (const { spec, output, norm, gain } of moves) {
       if (!norm) {
         launch(headsKernel({ ...spec, from: spec.to, to: spec.from }), { x: dYs[output], gain, y: dX });

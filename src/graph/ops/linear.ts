@@ -5,36 +5,41 @@ import { chooseMatmul, chooseSplits } from "../../kernels/matmul/ladder.ts";
 import type { MatmulSpec } from "../../kernels/matmul/spec.ts";
 import { addGradient, onBackward, type Weight } from "../autodiff.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
-import { addTo, currentTuning, type Destination, empty, launch } from "../trace.ts";
+import { addTo, currentTuning, type Destination, empty, emptyLike, launch } from "../trace.ts";
 import { sumRows } from "./reduce.ts";
 
 /** `offsets` goes with `spec.groups`. This has no gradient of its own. */
-export function matmul(spec: MatmulSpec, a: Tensor, b: Tensor, c: Destination, offsets?: Tensor): void {
+export function matmul(sizes: MatmulSpec, a: Tensor, b: Tensor, c: Destination, offsets?: Tensor): void {
+  const spec = { ...sizes, isScaled: a.scaler !== undefined };
   const variant = chooseMatmul(currentTuning(), spec);
   const splits = chooseSplits(currentTuning(), spec, variant);
   const kernel = matmulKernel(spec, variant, splits);
   const parts = splits > 1 ? empty("partial products", [splits, 4 * kernel.sizes.c_quads]) : undefined;
-  launch(kernel, { a, b, offsets, c: parts ?? c });
+  launch(kernel, { a, b, offsets, a_scaler: a.scaler, b_scaler: b.scaler, c: parts ?? c });
   if (parts) sumRows(parts, c);
 }
+
+/** Gives the form in which one of a linear layer's operands enters its matmuls. See fp8.ts. */
+export type Quantizer = (role: "input" | "weight" | "gradient", x: Tensor, offsets?: Tensor) => Tensor;
 
 /**
  * y = x · Wᵀ, for x [rows, in] and W [out, in].
  * With `offsets` [groups + 1], W is that many matrices, one under another, and each group of rows uses its own.
  */
-export function linear(x: Tensor, weight: Weight, offsets?: Tensor): Tensor {
+export function linear(x: Tensor, weight: Weight, offsets?: Tensor, quantize: Quantizer = (_, same) => same): Tensor {
   const groups = offsets && widthOf(offsets) - 1;
   const [rows, outWidth, inWidth] = [rowsOf(x), rowsOf(weight) / (groups ?? 1), widthOf(weight)];
   if (quadsIn(widthOf(x)) !== quadsIn(inWidth)) {
     throw new Error(`A linear layer of width ${inWidth} was given ${x.storage.name}, of width ${widthOf(x)}.`);
   }
-  const y = empty(`a projection to width ${outWidth}`, [rows, outWidth]);
-  const matrix = weight.value();
-  matmul({ layout: "nt", m: rows, n: outWidth, k: inWidth, groups }, x, matrix, y, offsets);
-  onBackward([y], ([dY]) => {
-    matmul({ layout: "tn", m: outWidth, n: inWidth, k: rows, groups }, dY, x, addTo(weight.gradient()), offsets);
+  const y = empty(`a projection to width ${outWidth}`, [rows, outWidth], weight.dtype);
+  const [input, matrix] = [quantize("input", x, offsets), quantize("weight", weight.value())];
+  matmul({ layout: "nt", m: rows, n: outWidth, k: inWidth, groups }, input, matrix, y, offsets);
+  onBackward([y], ([gradient]) => {
+    const dY = quantize("gradient", gradient, offsets);
+    matmul({ layout: "tn", m: outWidth, n: inWidth, k: rows, groups }, dY, input, addTo(weight.gradient()), offsets);
     addGradient(x, () => {
-      const dX = empty("a projection's gradient", x.shape);
+      const dX = emptyLike("a projection's gradient", x);
       matmul({ layout: "nn", m: rows, n: inWidth, k: outWidth, groups }, dY, matrix, dX, offsets);
       return dX;
     });
@@ -43,7 +48,7 @@ export function linear(x: Tensor, weight: Weight, offsets?: Tensor): Tensor {
 }
 
 export function addBias(x: Tensor, bias: Weight): Tensor {
-  const y = empty("a sum with a bias", x.shape);
+  const y = emptyLike("a sum with a bias", x);
   launch(broadcastKernel(rowsOf(x), widthOf(x)), { x: bias.value(), y: { tensor: y, addend: x } });
   onBackward([y], ([dY]) => {
     sumRows(dY, addTo(bias.gradient()));

@@ -10,7 +10,7 @@ import {
 import type { Term } from "../../kernels/reduce/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import { bytesOf, rowsOf, type Tensor, view, widthOf } from "../tensor.ts";
-import { empty, launch } from "../trace.ts";
+import { empty, emptyLike, launch } from "../trace.ts";
 import { sumRows } from "./reduce.ts";
 
 /** Which sample each token belongs to. See kernels/modulation. */
@@ -59,13 +59,13 @@ export class Modulation {
   addGated(residual: Tensor, x: Tensor, name: string): Tensor {
     const kernel = gateKernel(this.spec, this.indexOf(name));
     const steering = { vectors: this.vectors, owners: this.members.owners };
-    const y = empty("a gated sum", x.shape);
+    const y = emptyLike("a gated sum", x);
     launch(kernel, { x, ...steering, y: { tensor: y, addend: residual } });
     onBackward([y], ([dY]) => {
       this.setGradient(name, PRODUCTS, { x, d_y: dY });
       addGradient(residual, () => dY);
       addGradient(x, () => {
-        const dX = empty("a gate's gradient", x.shape);
+        const dX = emptyLike("a gate's gradient", x);
         launch(kernel, { x: dY, ...steering, y: dX });
         return dX;
       });

@@ -12,7 +12,7 @@ import { type RoutingSpec, topKGradientKernel, topKKernel } from "../../kernels/
 import { sortCountKernel, sortCounts, sortPlaceKernel } from "../../kernels/moe/sort.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
-import { currentTuning, empty, launch } from "../trace.ts";
+import { currentTuning, empty, emptyLike, launch } from "../trace.ts";
 import type { Mask } from "./attention.ts";
 
 export interface Routing {
@@ -37,7 +37,7 @@ export function routeTopK(logits: Tensor, segments: Tensor, topK: number): Routi
   launch(topKKernel(spec), { logits, segments, choices, gates });
   onBackward([gates], ([dGates]) =>
     addGradient(logits, () => {
-      const dLogits = empty("the router's gradient", logits.shape);
+      const dLogits = emptyLike("the router's gradient", logits);
       launch(topKGradientKernel(spec), { choices, gates, d_gates: dGates, d_logits: dLogits });
       return dLogits;
     }),
@@ -68,7 +68,7 @@ export function routeByExpertChoice(logits: Tensor, { samples, perSequence, capa
   launch(expertChoiceKernel(spec, currentTuning()), { affinities: gather(own), ...where, choices, gates });
   onBackward([gates], ([dGates]) =>
     addGradient(logits, () => {
-      const dLogits = empty("the router's gradient", logits.shape);
+      const dLogits = emptyLike("the router's gradient", logits);
       launch(affinityGradientKernel(spec), { gates, d_gates: dGates, d_logits: dLogits });
       return dLogits;
     }),
@@ -98,21 +98,21 @@ export function mixExperts(x: Tensor, routing: Routing, experts: Experts): Tenso
   const { slots, offsets } = sortByExpert(routing);
   const spec = { tokens: rowsOf(x), topK: routing.spec.topK, width: widthOf(x), capacity };
 
-  const sorted = empty("the experts' inputs", [capacity, spec.width]);
+  const sorted = emptyLike("the experts' inputs", x, [capacity, spec.width]);
   launch(spreadKernel(spec), { x, slots, rows: sorted });
   onBackward([sorted], ([dSorted]) =>
     addGradient(x, () => {
-      const dX = empty("the mixture's gradient", x.shape);
+      const dX = emptyLike("the mixture's gradient", x);
       launch(combineKernel(spec, false), { rows: dSorted, choices, slots, gates: undefined, y: dX });
       return dX;
     }),
   );
 
   const rows = experts(sorted, offsets);
-  const y = empty("the mixture", x.shape);
+  const y = emptyLike("the mixture", x);
   launch(combineKernel(spec, true), { rows, choices, slots, gates, y });
   onBackward([y], ([dY]) => {
-    const dRows = empty("the experts' gradient", rows.shape);
+    const dRows = emptyLike("the experts' gradient", rows);
     const dGates = empty("the gates' gradient", gates.shape);
     const kernel = combineGradientKernel(spec, currentTuning());
     launch(kernel, { rows, choices, slots, gates, d_y: dY, d_rows: dRows, d_gates: dGates });

@@ -8,7 +8,7 @@ import {
 import { VALUES } from "../../kernels/reduce/kernel.ts";
 import { addGradient, onBackward, type Weight } from "../autodiff.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
-import { addTo, currentTuning, empty, launch } from "../trace.ts";
+import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
 import type { Modulation } from "./modulation.ts";
 import { sumRows, sumTerms } from "./reduce.ts";
 
@@ -45,7 +45,7 @@ function normalize(
     stretch: adaptation.modulation.indexOf(adaptation.scale),
   };
   const spec = { ...options, rows: rowsOf(x), width: widthOf(x), hasGain: !!gain, hasBias: !!bias, adaptive };
-  const y = empty("a norm", x.shape);
+  const y = emptyLike("a norm", x);
   const stats = empty("a norm's statistics", [spec.rows, 2]);
   const saved = { x, stats, gain: gain?.value(), vectors: modulation?.vectors, owners: modulation?.members.owners };
   launch(normKernel(spec, currentTuning()), { ...saved, bias: bias?.value(), y });
@@ -56,7 +56,7 @@ function normalize(
     adaptation?.modulation.setGradient(adaptation.shift, VALUES, { x: dY });
     adaptation?.modulation.setGradient(adaptation.scale, stretchGradient(spec), operands);
     addGradient(x, () => {
-      const dX = empty("a norm's gradient", x.shape);
+      const dX = emptyLike("a norm's gradient", x);
       launch(normGradientKernel(spec, currentTuning()), { ...operands, d_x: dX });
       return dX;
     });

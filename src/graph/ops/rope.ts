@@ -1,7 +1,7 @@
 import { ropeKernel, ropeTable } from "../../kernels/rope/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import { rowsOf, state, type Tensor, widthOf } from "../tensor.ts";
-import { empty, launch } from "../trace.ts";
+import { emptyLike, launch } from "../trace.ts";
 
 /** The angles for positions 0 to `positions` − 1, as a constant that every layer can share. */
 export function rotaryTable(positions: number, headDim: number, theta: number): Tensor {
@@ -16,12 +16,12 @@ export function rope(qkv: Tensor, positions: Tensor, table: Tensor, groupSize: n
   const [tokens, headDim] = [rowsOf(qkv), widthOf(table)];
   const kvHeads = widthOf(qkv) / headDim / (groupSize + 2);
   const spec = { tokens, heads: groupSize * kvHeads, kvHeads, headDim };
-  const q = empty("the queries", [tokens, spec.heads * headDim]);
-  const kv = empty("the keys and values", [tokens, 2 * kvHeads * headDim]);
+  const q = emptyLike("the queries", qkv, [tokens, spec.heads * headDim]);
+  const kv = emptyLike("the keys and values", qkv, [tokens, 2 * kvHeads * headDim]);
   launch(ropeKernel(spec, "forward"), { qkv, q, kv, positions, table });
   onBackward([q, kv], ([dQ, dKv]) =>
     addGradient(qkv, () => {
-      const dQkv = empty("RoPE's gradient", qkv.shape);
+      const dQkv = emptyLike("RoPE's gradient", qkv);
       launch(ropeKernel(spec, "backward"), { qkv: dQkv, q: dQ, kv: dKv, positions, table });
       return dQkv;
     }),

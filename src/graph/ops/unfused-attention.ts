@@ -9,7 +9,7 @@ import {
 import { LOOP_BUDGET } from "../../kernels/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import type { Tensor } from "../tensor.ts";
-import { currentTuning, empty, launch } from "../trace.ts";
+import { currentTuning, emptyLike, launch } from "../trace.ts";
 import { type AttentionInputs, specOf } from "./attention.ts";
 
 /** The same result as `attention`, but it saves every probability for the backward pass. */
@@ -20,16 +20,16 @@ export function unfusedAttention(inputs: AttentionInputs): Tensor {
     throw new InputError("This sequence is too long for model.attention=unfused. Use flash.");
   }
   const matrix = (name: string): Tensor =>
-    empty(name, [spec.sequences * spec.queryLength * spec.heads, spec.keyLength]);
+    emptyLike(name, q, [spec.sequences * spec.queryLength * spec.heads, spec.keyLength]);
   const [scores, probabilities] = [matrix("the attention scores"), matrix("the attention probabilities")];
-  const out = empty("attention", q.shape);
+  const out = emptyLike("attention", q);
   launch(productsKernel(spec, "keys"), { x: q, kv, products: scores });
   launch(maskedSoftmaxKernel(spec, currentTuning()), { scores, spans: mask.spans("queries"), probabilities });
   launch(weightedSumKernel(spec, "values"), { weights: probabilities, kv, y: out });
 
   onBackward([out], ([dOut]) => {
     const gradient = matrix("the attention scores' gradient");
-    const [dQ, dKv] = [empty("the queries' gradient", q.shape), empty("the keys' and values' gradient", kv.shape)];
+    const [dQ, dKv] = [emptyLike("the queries' gradient", q), emptyLike("the keys' and values' gradient", kv)];
     launch(productsKernel(spec, "values"), { x: dOut, kv, products: gradient });
     launch(softmaxGradientKernel(spec, currentTuning()), { probabilities, gradient });
     launch(weightedSumKernel(spec, "keys"), { weights: gradient, kv, y: dQ });

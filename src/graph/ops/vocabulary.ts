@@ -8,7 +8,7 @@ import {
 } from "../../kernels/embedding/kernel.ts";
 import { addGradient, isTraining, onBackward, type Weight } from "../autodiff.ts";
 import { rowsOf, slice, type Tensor, widthOf } from "../tensor.ts";
-import { addTo, currentTuning, empty, launch } from "../trace.ts";
+import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
 import { matmul } from "./linear.ts";
 
 export interface VocabularyBlock {
@@ -24,7 +24,7 @@ const ALIGNED_ROWS = 64;
 /** ids [tokens] → [tokens, width] */
 export function embedding(ids: Tensor, blocks: readonly VocabularyBlock[]): Tensor {
   const [tokens, width] = [widthOf(ids), widthOf(blocks[0].weight)];
-  const y = empty("the embeddings", [tokens, width]);
+  const y = empty("the embeddings", [tokens, width], blocks[0].weight.dtype);
   for (const [index, { firstId, weight }] of blocks.entries()) {
     const kernel = embeddingKernel({ tokens, width, firstId, ids: rowsOf(weight) });
     launch(kernel, { ids, table: weight.value(), y: index > 0 ? addTo(y) : y });
@@ -65,49 +65,61 @@ export interface VocabularyShare {
   gather(stats: Tensor): Tensor;
 }
 
+/** An input and its matrix. The logits are the sum of some of these: the model's own, and perhaps an adapter's. */
+export interface LogitTerm {
+  x: Tensor;
+  /** Every term's are cut alike. */
+  blocks: readonly VocabularyBlock[];
+}
+
+/** One block's. They stay f32 at any precision, since the softmax would magnify their rounding. */
+export function logitsOf(terms: readonly LogitTerm[], part: number, cut = (x: Tensor): Tensor => x): Tensor {
+  const [m, n] = [rowsOf(cut(terms[0].x)), rowsOf(terms[0].blocks[part].weight)];
+  const logits = empty("the logits", [m, n]);
+  for (const [index, { x, blocks }] of terms.entries()) {
+    matmul({ layout: "nt", m, n, k: widthOf(x) }, cut(x), blocks[part].weight.value(), index ? addTo(logits) : logits);
+  }
+  return logits;
+}
+
 /**
  * Each row's cross-entropy, [tokens, 1], fused with the output projection and taken a chunk of rows at a time.
  * It is the objective, so its gradient is known at once: each chunk's is taken while its logits are still there.
  */
 export function crossEntropy(
-  x: Tensor,
-  blocks: readonly VocabularyBlock[],
+  terms: readonly LogitTerm[],
   targets: Targets,
   { share, logitsPerChunk = LOGITS_PER_CHUNK }: { share?: VocabularyShare; logitsPerChunk?: number } = {},
 ): Tensor {
-  const [tokens, width] = x.shape;
+  const [tokens, { blocks }] = [widthOf(targets.ids), terms[0]];
   const vocab = share?.ids ?? blocks.reduce((sum, { weight }) => sum + rowsOf(weight), 0);
   const chunkRows = ALIGNED_ROWS * Math.max(1, Math.floor(logitsPerChunk / vocab / ALIGNED_ROWS));
   const losses = empty("the losses", [tokens, 1]);
-  const dX = empty("the loss's gradient", x.shape);
+  const dXs = terms.map(({ x }) => emptyLike("the loss's gradient", x));
 
   for (const { cut, count: rows } of chunksOf(tokens, chunkRows)) {
     const ids = cut(targets.ids);
     const stats = empty("the logits' statistics", [blocks.length * rows, 3]);
     const parts = blocks.map(({ firstId, weight }, part) => {
-      const block = { rows, firstId, ids: rowsOf(weight) };
-      const logits = empty("the logits", [rows, block.ids]);
-      matmul({ layout: "nt", m: rows, n: block.ids, k: width }, cut(x), weight.value(), logits);
+      const [block, logits] = [{ rows, firstId, ids: rowsOf(weight) }, logitsOf(terms, part, cut)];
       launch(logitStatsKernel(block, part, currentTuning()), { logits, targets: ids, stats });
-      return { block, logits, weight };
+      return { block, logits };
     });
     const softmax = empty("the softmax's totals", [rows, 2]);
     const allStats = share?.gather(stats) ?? stats;
     launch(lossKernel(rows, rowsOf(allStats) / rows), { stats: allStats, targets: ids, losses: cut(losses), softmax });
     if (!isTraining()) continue;
 
-    for (const [part, { block, logits, weight }] of parts.entries()) {
+    for (const [part, { block, logits }] of parts.entries()) {
       launch(logitGradientKernel(block, currentTuning()), { logits, targets: ids, softmax, weight: targets.weight });
-      matmul({ layout: "tn", m: block.ids, n: width, k: rows }, logits, cut(x), addTo(weight.gradient()));
-      matmul(
-        { layout: "nn", m: rows, n: width, k: block.ids },
-        logits,
-        weight.value(),
-        part ? addTo(cut(dX)) : cut(dX),
-      );
+      for (const [index, term] of terms.entries()) {
+        const [{ weight }, n, dX] = [term.blocks[part], widthOf(term.x), cut(dXs[index])];
+        matmul({ layout: "tn", m: block.ids, n, k: rows }, logits, cut(term.x), addTo(weight.gradient()));
+        matmul({ layout: "nn", m: rows, n, k: block.ids }, logits, weight.value(), part ? addTo(dX) : dX);
+      }
     }
   }
-  onBackward([], () => addGradient(x, () => dX));
+  for (const [index, { x }] of terms.entries()) onBackward([], () => addGradient(x, () => dXs[index]));
   return losses;
 }
 

@@ -2,7 +2,8 @@ import { type Kernel, oneThreadEach } from "../kernel.ts";
 import type { AttentionSpec } from "./spec.ts";
 
 /**
- * A query sees the keys of its own segment and, if causal, only those at or before its position. Within a sequence,
+ * A query sees the keys of its own segment and, if causal, only those at or before its position, and
+ * with a `window`, only the last so many of those. Within a sequence,
  * tokens must be in order of (segment, position); then those keys form one span, which two binary searches find.
  * So the attention kernels load no mask, and skip what is hidden. Padding has the segment NONE and an empty span.
  *
@@ -16,8 +17,10 @@ export function spansKernel(
     causal,
   }: Pick<AttentionSpec, "sequences" | `${"query" | "key"}Length` | "causal">,
   side: "queries" | "keys",
+  window = 0,
 ): Kernel<"own_segments" | "own_positions" | "other_segments" | "other_positions" | "spans"> {
   const [ownLength, otherLength] = side === "queries" ? [queryLength, keyLength] : [keyLength, queryLength];
+  const reach = (window || 2 ** 31) - 1;
   return {
     name: "attention-spans",
     buffers: {
@@ -30,8 +33,8 @@ export function spansKernel(
     sizes: {
       own_length: ownLength,
       other_length: otherLength,
-      sees_earlier: Number(!causal || side === "queries"),
-      sees_later: Number(!causal || side === "keys"),
+      reach_back: causal && side === "keys" ? 0 : reach,
+      reach_on: causal && side === "queries" ? 0 : reach,
     },
     grid: oneThreadEach(sequences * ownLength),
     code: () => /* wgsl */ `
@@ -54,8 +57,8 @@ export function spansKernel(
         let segment = load_own_segments(token);
         let position = load_own_positions(token);
         let is_padding = segment == NONE;
-        let start = count_before(first, segment, select(position, 0, params.sees_earlier == 1 || is_padding));
-        let end = count_before(first, segment, select(position + 1, NONE, params.sees_later == 1));
+        let start = count_before(first, segment, select(position - min(position, params.reach_back), 0, is_padding));
+        let end = count_before(first, segment, position + params.reach_on + 1);
         store_spans(2 * token, start);
         store_spans(2 * token + 1, select(end, start, is_padding));
       }`,

@@ -12,15 +12,23 @@ export function matmulKernel(
   spec: MatmulSpec,
   variant: MatmulVariant,
   splits: number,
-): Kernel<"a" | "b" | "offsets" | "c"> {
+): Kernel<"a" | "b" | "offsets" | "a_scaler" | "b_scaler" | "c"> {
   const { layout, m, n, k, groups } = spec;
   const tiles = countTiles(spec, variant);
   const threads = variant.threads[0] * variant.threads[1];
   const bPitch = quadsIn(layout === "nt" ? k : n);
+  const scaler = spec.isScaled ? "read floats" : undefined;
   const listing = { elements: naive, blocks: fromBlocks, staged }[variant.source];
   return {
     name: `${groups === undefined ? "" : "grouped-"}matmul-${layout}/${variant.name}`,
-    buffers: { a: "read quads", b: "read quads", offsets: groups ? "read ints" : undefined, c: "write quads" },
+    buffers: {
+      a: "read quads",
+      b: "read quads",
+      offsets: groups ? "read ints" : undefined,
+      a_scaler: scaler,
+      b_scaler: scaler,
+      c: "write quads",
+    },
     sizes: {
       m,
       n,

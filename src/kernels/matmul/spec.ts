@@ -18,6 +18,8 @@ export interface MatmulSpec {
    * group has its own b, and in tn its own c. Rows past the last offset are not read, and hold garbage in c.
    */
   groups?: number;
+  /** Both operands were multiplied by a scale when they were stored, which the result is divided by. See fp8/. */
+  isScaled?: boolean;
 }
 
 export interface MatmulVariant extends Rung {

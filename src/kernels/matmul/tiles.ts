@@ -3,7 +3,7 @@ import { unroll } from "../kernel.ts";
 import { type MatmulSpec, type MatmulVariant, tileOf } from "./spec.ts";
 
 /** Defines `locate`, which turns a tile's number into its rows, its columns and its part of the sum. */
-export function locateTile({ layout, groups }: MatmulSpec, variant: MatmulVariant): string {
+export function locateTile({ layout, groups, isScaled }: MatmulSpec, variant: MatmulVariant): string {
   const [rows, columns] = tileOf(variant);
   const grouping = groups === undefined ? "" : layout === "tn" ? GROUPS_CUT_K : GROUPS_CUT_ROWS;
   return /* wgsl */ `
@@ -11,6 +11,7 @@ export function locateTile({ layout, groups }: MatmulSpec, variant: MatmulVarian
     const TILE_COLUMNS = ${columns}u;
 
     struct Tile { row: u32, row_end: u32, column: u32, k: u32, k_end: u32, b_start: u32, c_start: u32 }
+    ${isScaled ? "var<private> unscale = 1.0;" : ""}
 
     fn locate(number: u32) -> Tile {
       let split = number / params.tiles;
@@ -18,6 +19,7 @@ export function locateTile({ layout, groups }: MatmulSpec, variant: MatmulVarian
       var down = number % params.tiles / across;
       var tile = Tile(0, params.m, number % across * TILE_COLUMNS, 0, params.k, 0, split * params.c_quads);
       ${grouping}
+      ${isScaled ? "unscale = 1 / (load_a_scaler(0) * load_b_scaler(0));" : ""}
       tile.row += down * TILE_ROWS;
 
       // Each split sums its own range of k into its own copy of c.
@@ -29,7 +31,7 @@ export function locateTile({ layout, groups }: MatmulSpec, variant: MatmulVarian
 
     fn store_quad(tile: Tile, row: u32, quad: u32, sum: vec4f) {
       if (row < tile.row_end && quad < params.c_pitch) {
-        store_c(tile.c_start + row * params.c_pitch + quad, trim(sum, quad, params.n));
+        store_c(tile.c_start + row * params.c_pitch + quad, trim(${isScaled ? "unscale * " : ""}sum, quad, params.n));
       }
     }`;
 }

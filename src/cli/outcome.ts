@@ -1,0 +1,54 @@
+import type { Profile } from "../bench/profile.ts";
+import type { StepMetrics } from "../train/metrics.ts";
+import { displayPath } from "./host.ts";
+import { table } from "./output.ts";
+import { describeProfile } from "./profile.ts";
+import { clock } from "./progress.ts";
+
+import { type Comparison, describeComparison } from "./samples.ts";
+
+export interface Outcome extends Partial<StepMetrics> {
+  out: string;
+  step: number;
+  steps: number;
+  parameters: number;
+  trainableParameters: number;
+  /** Of the model that `model.from` names. */
+  valLossBefore?: number;
+  /** From the start of this command's first step until the validation loss was down to `trainer.targetLoss`. */
+  secondsToTarget?: number;
+  sample?: string;
+  comparisons?: Comparison[];
+  /** The path of a diffusion run's last preview. */
+  preview?: string;
+  /** The path of the checkpoint with the lowest validation loss, if the run keeps the best. */
+  best?: string;
+  profile?: Profile;
+}
+
+export function describeOutcome(outcome: Outcome, lossUnit: string): string {
+  const { out, step, steps, loss, valLoss, expertShares, sample, preview, best, profile } = outcome;
+  const { valLossBefore, secondsToTarget, comparisons = [] } = outcome;
+  const before = valLossBefore === undefined ? "" : `, from ${valLossBefore.toFixed(3)}`;
+  const validation = valLoss === undefined ? "" : `, validation loss ${valLoss.toFixed(3)}${before}`;
+  const isOver = step === steps || secondsToTarget !== undefined;
+  const paragraphs = [
+    sample && `A sample:\n${sample}`,
+    ...comparisons.map(describeComparison),
+    expertShares && `Each expert's share of the tokens in the last step:\n${shareTable(expertShares)}`,
+    profile && describeProfile(profile),
+    loss !== undefined && `Step ${step}: loss ${loss.toFixed(3)}${validation} (${lossUnit}).`,
+    secondsToTarget !== undefined && `The target loss was reached after ${clock(1000 * secondsToTarget)}.`,
+    preview && `Some samples are in ${displayPath(preview)}`,
+    best && `The best checkpoint is ${displayPath(best)}`,
+    `The run is in ${displayPath(out)}${isOver ? "" : "\nGive that to --out to resume it."}`,
+  ];
+  return `\n${paragraphs.filter(Boolean).join("\n\n")}`;
+}
+
+function shareTable(shares: readonly number[][]): string {
+  return table([
+    ["expert", ...shares[0].map((_, expert) => `${expert}`)],
+    ...shares.map((layer, index) => [`layer ${index}`, ...layer.map((share) => `${Math.round(100 * share)}%`)]),
+  ]);
+}

@@ -1,0 +1,36 @@
+import { placeRowsKernel } from "../../kernels/copy/kernel.ts";
+import { embeddingKernel } from "../../kernels/embedding/kernel.ts";
+import { roundUp } from "../../kernels/kernel.ts";
+import { onBackward, type Weight, zeros } from "../autodiff.ts";
+import { rowsOf, type Tensor, view, widthOf } from "../tensor.ts";
+import { addTo, launch } from "../trace.ts";
+
+/**
+ * Spreads the rows of `narrow` over a matrix of zeros that is `blocks` times as wide, so that several small projections
+ * of different inputs are one matmul. Row r goes to row ⌊places[r] / blocks⌋, in block places[r] mod blocks.
+ */
+export function blockDiagonal(narrow: Weight, places: Tensor, rows: number, blocks: number): Weight {
+  const width = roundUp(widthOf(narrow), 4);
+  const [shape, cells] = [
+    [rows, blocks * width],
+    [rows * blocks, width],
+  ];
+  const wide = zeros(shape, narrow.dtype);
+  launch(placeRowsKernel(rowsOf(narrow), rows * blocks, width), { x: narrow.value(), places, y: view(wide, cells) });
+
+  let gradient: Tensor | undefined;
+  onBackward([], () => {
+    if (!gradient) return;
+    const gather = embeddingKernel({ tokens: rowsOf(narrow), width, firstId: 0, ids: rows * blocks });
+    launch(gather, { ids: places, table: view(gradient, cells), y: addTo(narrow.gradient()) });
+  });
+  return {
+    shape,
+    dtype: narrow.dtype,
+    value: () => wide,
+    gradient() {
+      gradient ??= zeros(shape);
+      return gradient;
+    },
+  };
+}

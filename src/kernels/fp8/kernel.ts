@@ -1,0 +1,104 @@
+/**
+ * Delayed scaling. An fp8 type has so few exponents that a tensor is multiplied by a scale before it is stored. Finding
+ * its largest value first would cost a pass, so the scale comes from the largest of the last few steps.
+ */
+import { ceilDiv, type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
+import { eachOf, rowGrid, teamReduction } from "../rows.ts";
+import type { Tuning } from "../tuning.ts";
+
+export const HISTORY = 32;
+
+/** A scaler is a row of floats, wide enough to bind by itself. `peak` is this step's so far, and the history ends the row. */
+export const SCALER = { width: 64, scale: 0, largest: 1, peak: 2, history: 64 - HISTORY } as const;
+
+const QUADS_EACH = 16;
+
+export function peakCount(rows: number, width: number): number {
+  return ceilDiv(rows * quadsIn(width), QUADS_EACH);
+}
+
+/** y = x · scale. With `groups`, rows past the last of the `offsets` hold garbage, and are left alone. */
+export function quantizeKernel(
+  rows: number,
+  width: number,
+  groups?: number,
+): Kernel<"x" | "scaler" | "offsets" | "y" | "peaks"> {
+  return {
+    name: "quantize",
+    buffers: {
+      x: "read quads",
+      scaler: "read floats",
+      offsets: groups ? "read ints" : undefined,
+      y: "write quads",
+      peaks: "write floats",
+    },
+    sizes: { rows, groups: groups ?? 0, quads: quadsIn(width) },
+    grid: oneThreadEach(peakCount(rows, width)),
+    code: () => /* wgsl */ `
+      // One invocation owns a few quads, far apart so that its neighbours' loads coalesce, and their peak.
+      fn run(task: u32) {
+        let scale = load_scaler(${SCALER.scale});
+        let end = ${groups ? "load_offsets(params.groups)" : "params.rows"} * params.quads;
+        var peaks = vec4f(0);
+        for (var quad = task; quad < end; quad += params.tasks) {
+          let x = load_x(quad);
+          peaks = max(peaks, abs(x));
+          store_y(quad, x * scale);
+        }
+        store_peaks(task, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+      }`,
+    flops: 3 * rows * width,
+  };
+}
+
+/** Raises a scaler's peak to the largest of `peaks` [count]. */
+export function recordPeakKernel(count: number, tuning: Tuning): Kernel<"peaks" | "scaler"> {
+  const grid = rowGrid(tuning, 1, quadsIn(count));
+  return {
+    name: "record-peak",
+    buffers: { peaks: "read quads", scaler: "update floats" },
+    sizes: { count, quads: quadsIn(count) },
+    grid,
+    code: () => /* wgsl */ `
+      ${teamReduction(grid, "max")}
+
+      // One team owns them all.
+      fn run(task: u32) {
+        var peaks = vec4f(0);
+        ${eachOf("quad", "params.quads")} { peaks = max(peaks, trim(load_peaks(quad), quad, params.count)); }
+        let peak = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+        if (lane == 0) { store_scaler(${SCALER.peak}, max(peak, load_scaler(${SCALER.peak}))); }
+      }`,
+    flops: count,
+  };
+}
+
+/** After each step: its peak joins the history, whose largest sets the scale. A refused step's peak is dropped. */
+export function rescaleKernel(count: number): Kernel<"scalers" | "verdict"> {
+  return {
+    name: "rescale",
+    buffers: { scalers: "update floats", verdict: "read quads" },
+    sizes: {},
+    grid: oneThreadEach(count),
+    code: () => /* wgsl */ `
+      // One invocation owns one scaler.
+      fn run(task: u32) {
+        let start = task * ${SCALER.width};
+        var newer = load_scalers(start + ${SCALER.peak});
+        store_scalers(start + ${SCALER.peak}, 0);
+        if (load_verdict(0).y != 0) { return; }
+        var peak = 0.0;
+        for (var at = start + ${SCALER.history}; at < start + ${SCALER.width}; at++) {
+          let older = load_scalers(at);
+          store_scalers(at, newer);
+          peak = max(peak, newer);
+          newer = older;
+        }
+        // Outside these bounds, the product of two scales could overflow.
+        if (peak > 1e-13 && peak < 1e18) {
+          store_scalers(start + ${SCALER.scale}, load_scalers(start + ${SCALER.largest}) / peak);
+        }
+      }`,
+    flops: HISTORY * count,
+  };
+}

@@ -1,0 +1,28 @@
+import { count } from "../io/format.ts";
+import type { TrainingData } from "../models/family.ts";
+import { isDiffusion } from "../models/registry.ts";
+import type { Recipe } from "./recipe-fields.ts";
+import { treatmentOf, weightSpecs } from "./stages.ts";
+import { sizeOf } from "./whole-tensors.ts";
+
+/** Warnings about a new run that will work, but perhaps not as the user hopes. */
+export function adviceOn(recipe: Recipe, { train }: TrainingData): string[] {
+  const { model, data, optim, lora, trainer } = recipe;
+  const advice: string[] = [];
+  if (optim.schedule === "cosine" && optim.minLr > optim.lr) {
+    advice.push(`optim.minLr (${optim.minLr}) is above optim.lr, so the rate will not decay.`);
+  }
+  if (lora.rank > 0 && !model.from) advice.push("Without model.from, LoRA adapts frozen weights that are random.");
+  if (!model.from || isDiffusion(model)) return advice;
+
+  const trained = weightSpecs(model, lora).filter((spec) => !treatmentOf(recipe, spec).isFrozen);
+  const weights = trained.reduce((sum, spec) => sum + sizeOf(spec), 0);
+  const [tokens, epochs] = [train.size * data.seqLength, (trainer.steps * data.globalBatch) / train.size];
+  if (epochs >= 2 && tokens < weights) {
+    advice.push(
+      `The run trains ${count(weights)} weights on at most ${count(tokens)} tokens, ${Number(epochs.toFixed(1))} times over, ` +
+        "so it may overfit. If the validation loss turns upwards, lower trainer.epochs or set trainer.keepBy=best.",
+    );
+  }
+  return advice;
+}

@@ -1,0 +1,65 @@
+/** An adapter on the host: which tensors it has, and the model that it makes with its base. */
+import { didYouMean, InputError } from "../../errors.ts";
+import type { WeightSpec } from "../../graph/weights.ts";
+import type { TensorSource } from "../../io/safetensors.ts";
+import type { Recipe } from "../recipe-fields.ts";
+import { weightSpecs } from "../stages.ts";
+import { ALL_LINEAR, factorName, isFactor, isTarget, listOf, moduleNameOf } from "./names.ts";
+
+export function adapterSpecs({ model, lora }: Pick<Recipe, "model" | "lora">): WeightSpec[] {
+  return lora.rank > 0 ? weightSpecs(model, lora).filter(({ name }) => isFactor(name)) : [];
+}
+
+export function adaptedModules(recipe: Pick<Recipe, "model" | "lora">): string[] {
+  return [...new Set(adapterSpecs(recipe).map(({ name }) => moduleNameOf(name)))];
+}
+
+/** Refuses a target that names no linear layer. */
+export function checkTargets({ model, lora }: Recipe): void {
+  if (lora.rank === 0) return;
+  const modules = adaptedModules({ model, lora: { ...lora, targets: `${ALL_LINEAR},lm_head` } });
+  const stray = listOf(lora.targets).find((target) => !modules.some((module) => isTarget(module, target)));
+  if (stray === undefined) return;
+  const known = [...new Set(modules.map((module) => module.split(".").at(-1) as string)), ALL_LINEAR];
+  const fix =
+    stray === "lm_head" ? "Its output projection, if any, is tied to the embedding." : didYouMean(stray, known);
+  throw new InputError(`lora.targets has "${stray}", which is no linear layer of this model. ${fix}`, "lora.targets");
+}
+
+export function isSameAdapter(one: Recipe, other: Recipe): boolean {
+  const describe = (recipe: Recipe): string => [recipe.lora.rank, recipe.lora.alpha, adaptedModules(recipe)].join();
+  return one.lora.rank > 0 && describe(one) === describe(other);
+}
+
+export function together(base: TensorSource, adapter: TensorSource): TensorSource {
+  return {
+    path: adapter.path,
+    shapes: new Map([...base.shapes, ...adapter.shapes]),
+    read: (name) => (adapter.shapes.has(name) ? adapter : base).read(name),
+  };
+}
+
+/** The same model with no adapter: each W becomes W + (alpha / rank) · B·A. */
+export function mergedWeights(weights: TensorSource, { rank, alpha }: Recipe["lora"]): TensorSource {
+  return {
+    path: weights.path,
+    shapes: new Map([...weights.shapes].filter(([name]) => !isFactor(name))),
+    async read(name) {
+      const [aName, bName] = [factorName(moduleNameOf(name), "A"), factorName(moduleNameOf(name), "B")];
+      const values = await weights.read(name);
+      if (!weights.shapes.has(aName)) return values;
+      const [a, b] = [await weights.read(aName), await weights.read(bName)];
+      const width = a.length / rank;
+      const merged = new Float32Array(values.length);
+      for (let row = 0; row < b.length / rank; row++) {
+        const sums = Float64Array.from(values.subarray(row * width, (row + 1) * width));
+        for (let inner = 0; inner < rank; inner++) {
+          const factor = (alpha / rank) * b[row * rank + inner];
+          for (let column = 0; column < width; column++) sums[column] += factor * a[inner * width + column];
+        }
+        merged.set(sums, row * width);
+      }
+      return merged;
+    },
+  };
+}

@@ -1,0 +1,29 @@
+/** An adapter's tensors are named after the module that they adapt, as in PEFT. */
+
+export const ALL_LINEAR = "all-linear";
+const FACTOR = /\.lora_[AB]\.weight$/;
+
+/** "model.layers.0.mlp.up_proj", of that module's weight or of a factor. */
+export function moduleNameOf(tensor: string): string {
+  return tensor.replace(isFactor(tensor) ? FACTOR : /\.weight$/, "");
+}
+
+export function factorName(module: string, factor: "A" | "B"): string {
+  return `${module}.lora_${factor}.weight`;
+}
+
+export function isFactor(tensor: string): boolean {
+  return FACTOR.test(tensor);
+}
+
+export function listOf(targets: string): string[] {
+  return targets.split(",").map((target) => target.trim());
+}
+
+/** A target is the end of a module's name. A tied output projection is the embedding, and no linear layer. */
+export function isTarget(module: string, targets: string): boolean {
+  if (module.endsWith("embed_tokens")) return false;
+  return listOf(targets).some((target) =>
+    target === ALL_LINEAR ? module !== "lm_head" : `.${module}`.endsWith(`.${target}`),
+  );
+}

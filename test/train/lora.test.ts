@@ -1,0 +1,119 @@
+import { expect, test } from "vitest";
+import { recipes, TrainedModel, Trainer } from "../../src/index.ts";
+import { openSafetensors } from "../../src/io/safetensors.ts";
+import { readJson, writeJson } from "../../src/io/text.ts";
+import { Mailbox } from "../../src/parallel/mailbox.ts";
+import { Mesh } from "../../src/parallel/mesh.ts";
+import { prepareRun } from "../../src/train/prepare.ts";
+import { Programs } from "../../src/train/programs.ts";
+import { stateBytes } from "../../src/train/rank-state.ts";
+import { resolveRecipe } from "../../src/train/recipe.ts";
+import { reuseWorkers } from "../support/reuse-workers.ts";
+import { storeWithText, TINY, train } from "../support/runs.ts";
+
+reuseWorkers();
+
+const LORA = { "model.from": "base", "lora.rank": 3, "lora.dropout": 0.1, "lora.targets": "q_proj,v_proj,w1,w2,gate" };
+
+async function storeWithBase() {
+  const store = storeWithText();
+  await train({ store, out: "base", overrides: { "trainer.steps": 2 } });
+  return store;
+}
+
+test("frozen weights get no gradient launches and no state, and nothing runs backwards below the first adapter", () => {
+  const recipe = resolveRecipe(recipes["mini-llama"].recipe, {
+    "lora.rank": 4,
+    "lora.targets": "layers.2.mlp.down_proj",
+  });
+  const programs = new Programs(recipe, new Mesh(recipe.parallel, 0, new Mailbox()), { adapterClass: "gpu" });
+  const [forward, backward] = programs.training(programs.chunks[0]);
+  const weightGradients = [...forward, ...backward].filter(({ kernel }) =>
+    /^(matmul-tn|norm-dgain|embedding-dtable)/.test(kernel?.name),
+  );
+  expect(weightGradients.map(({ kernel: { sizes } }) => [sizes.m, sizes.n])).toEqual([
+    [64, 4],
+    [4, 128],
+  ]);
+  expect(new Set(backward.map(({ label }) => label))).toEqual(new Set(["the output", "layer 3", "layer 2"]));
+  const bytes = 4 * 4 * (64 + 128);
+  expect(stateBytes(programs.weights.buckets, recipe, true)).toMatchObject({ gradients: bytes, optimizer: 2 * bytes });
+});
+
+test("a checkpoint holds the adapter alone, resumes to the same bits, and gives one loss however it is exported", async () => {
+  const store = await storeWithBase();
+  const overrides = { ...LORA, "trainer.checkpointEvery": 4 };
+  const steps = await train({ store, overrides, out: "whole" });
+  await train({ store, overrides, out: "broken" }, { stopAfter: 4 });
+  await train({ store, overrides, out: "broken" });
+  const path = "checkpoints/step-8/adapter.safetensors";
+  expect(await store.read(`broken/${path}`)).toEqual(await store.read(`whole/${path}`));
+  expect(
+    [...(await openSafetensors(store, `whole/${path}`)).shapes.keys()].filter((name) => !name.includes("lora_")),
+  ).toEqual([]);
+  expect(await store.stat("whole/checkpoints/step-8/model.safetensors")).toBeUndefined();
+
+  const [model, base] = [await TrainedModel.open(store, "whole"), await TrainedModel.open(store, "base")];
+  expect((await model.evaluate()).loss).toBeCloseTo(steps[7].valLoss, 5);
+  const onText = { "data.path": "text.txt" };
+  const { loss } = await model.evaluate(onText);
+  expect(loss).toBeLessThan((await base.evaluate(onText)).loss - 0.05);
+  for (const format of ["hf", "peft"]) {
+    await model.export(format, { format });
+    expect((await (await TrainedModel.open(store, format)).evaluate(onText)).loss).toBeCloseTo(loss, 5);
+  }
+  const greedy = { tokens: 8, temperature: 0 };
+  expect(await model.generate("It", { ...greedy, base: true })).toBe(await base.generate("It", greedy));
+  await expect(base.export("none", { format: "peft" })).rejects.toThrow("has no LoRA adapter");
+
+  // A like adapter trains on. Any other is merged, and becomes the base.
+  const baseOf = async (more) => (await prepareRun(store, TINY, { "model.from": "peft", ...more })).source.base?.path;
+  expect([await baseOf({}), await baseOf({ "lora.rank": 2 }), await baseOf({ "lora.rank": 0 })]).toEqual([
+    "base/checkpoints/step-2",
+    "peft",
+    undefined,
+  ]);
+
+  const config = await readJson(store, "peft/adapter_config.json");
+  const openWith = (changes) =>
+    writeJson(store, "peft/adapter_config.json", { ...config, ...changes }).then(() =>
+      TrainedModel.open(store, "peft"),
+    );
+  await expect(openWith({ use_dora: true })).rejects.toThrow('"use_dora" is true');
+  await expect(openWith({ r: 2 })).rejects.toThrow("the config makes it [2, 32]");
+  await expect(openWith({ base_model_name_or_path: "peft" })).rejects.toThrow("lead back to itself");
+});
+
+test("a base that has changed is refused, and one that has moved can be named", async () => {
+  const store = await storeWithBase();
+  await train({ store, overrides: { ...LORA, "trainer.steps": 1 }, out: "run" });
+  await (await TrainedModel.open(store, "base")).export("moved");
+  await store.remove("base");
+  await train({ store, out: "base", overrides: { "trainer.steps": 2, "trainer.seed": 5 } });
+  await expect(TrainedModel.open(store, "run")).rejects.toThrow("has other weights than it was trained on");
+  expect(
+    await train({ store, overrides: { ...LORA, "model.from": "moved", "trainer.steps": 2 }, out: "run" }),
+  ).toHaveLength(1);
+  await TrainedModel.open(store, "run");
+});
+
+test("a run stops at its target loss", async () => {
+  const options = {
+    store: storeWithText(),
+    out: "run",
+    overrides: { "trainer.steps": 50, "trainer.evalEvery": 2, "trainer.targetLoss": 4 },
+  };
+  const losses = (await train(options)).flatMap(({ valLoss }) => valLoss ?? []);
+  expect(losses.findIndex((loss) => loss <= 4)).toBe(losses.length - 1);
+  expect(losses.length).toBeLessThan(25);
+  expect(await train(options)).toEqual([]);
+});
+
+test.each([
+  [{ "lora.rank": 2, "lora.targets": "q_prj" }, 'Did you mean "q_proj"?'],
+  [{ "lora.rank": 2, "lora.targets": "lm_head", "model.tieEmbeddings": true }, "tied to the embedding"],
+  [{ "lora.rank": 2, "lora.targets": "experts.1.w1" }, "all a layer's experts"],
+  [{ "trainer.targetLoss": 1 }, "Set trainer.evalEvery"],
+])("%o is refused", async (overrides, message) => {
+  await expect(Trainer.open(TINY, { store: storeWithText(), overrides })).rejects.toThrow(message);
+});
