@@ -127,7 +127,7 @@ export interface HuggingFaceFormat<Config> {
   readConfig(json: Record<string, unknown>): ReadConfig;
   writeConfig(config: Config, tokenizer?: Tokenizer): Record<string, unknown>;
   /** Presents other spellings of the weights under the usual names. */
-  readWeights?(source: TensorSource, config?: Config): TensorSource;
+  readWeights?(source: TensorSource, config: Config): TensorSource;
 }
 
 /** A kind of model: an input stage, a list of layers and an output stage. A batch is the family's own affair. */

@@ -6,7 +6,7 @@ import { openModelWeights } from "../io/model-folder.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import { readJson } from "../io/text.ts";
-import { familyOf } from "../models/registry.ts";
+import { familyOfHuggingFace } from "../models/registry.ts";
 import { type Checkpoint, openCheckpoint } from "./checkpoint.ts";
 import { mergedWeights, together } from "./lora/adapter.ts";
 import { ADAPTER_CONFIG, openPeft } from "./lora/peft.ts";
@@ -135,9 +135,9 @@ async function openAdapter(store: Store, path: string, depth: number): Promise<S
 async function openHuggingFace(store: Store, folder: string): Promise<Source> {
   const path = `${folder}/${CONFIG}`;
   const json = { ...((await readJson(store, path)) as object) } as Record<string, unknown>;
-  const { huggingFace } = withContext(path, () => familyOf(json.model_type));
-  const { model, data } = withContext(path, () => huggingFace.readConfig(json));
-  const warnings: string[] = [];
+  const [type, { huggingFace }] = withContext(path, () => familyOfHuggingFace(json.model_type));
+  const { model, data, warnings: ofConfig = [] } = withContext(path, () => huggingFace.readConfig(json));
+  const warnings = ofConfig.map((warning) => `${path}: ${warning}`);
   const isBytes = data?.tokenizer === byteTokenizer.name;
   // The weights are of use without it, on data that is tokenized already.
   const found = await findTokenizer(store, folder, isBytes ? byteTokenizer.name : folder).catch((error) => {
@@ -146,11 +146,11 @@ async function openHuggingFace(store: Store, folder: string): Promise<Source> {
   });
   const tokenizer = found ?? (isBytes ? byteTokenizer : undefined);
   const fields = {
-    model: { ...model, type: json.model_type },
+    model: { ...model, type },
     data: { ...data, tokenizer: tokenizer?.name ?? data?.tokenizer },
   };
   const recipe = withContext(path, () => resolveRecipe(fields));
   const stored = await openModelWeights(store, folder);
-  const weights = huggingFace.readWeights?.(stored) ?? stored;
+  const weights = huggingFace.readWeights?.(stored, recipe.model) ?? stored;
   return checked({ path: folder, recipe, weights, tokenizer, warnings });
 }

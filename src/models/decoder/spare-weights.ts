@@ -9,9 +9,9 @@ const HEAD = "lm_head.weight";
 const FREQUENCIES = /\.rotary_emb\.inv_freq$/;
 
 /** Hides the tensors that only repeat something. A tied matrix may be stored under either of its names, or both. */
-export function withoutSpares(source: TensorSource, config?: DecoderConfig): TensorSource {
+export function withoutSpares(source: TensorSource, { tieEmbeddings }: DecoderConfig): TensorSource {
   const shapes = new Map([...source.shapes].filter(([name]) => !FREQUENCIES.test(name)));
-  const headShape = config?.tieEmbeddings && shapes.get(HEAD);
+  const headShape = tieEmbeddings && shapes.get(HEAD);
   if (!headShape) return { ...source, shapes };
   shapes.delete(HEAD);
   if (!shapes.has(EMBEDDING)) shapes.set(EMBEDDING, headShape);
