@@ -30,7 +30,9 @@ MIN_CHANGE = 0.05
 
 def load_adapter(folder: Path) -> torch.nn.Module:
     """PEFT finds the base by itself. It only warns of a missing weight, and says nothing of a spare one."""
-    model = AutoPeftModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    model = AutoPeftModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+    )
     wanted = get_peft_model_state_dict(model, save_embedding_layers=False).keys()
     stored = load_file(folder / "adapter_model.safetensors").keys()
     if wanted != stored:

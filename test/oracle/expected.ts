@@ -3,7 +3,6 @@ import { expect } from "vitest";
 import { Trainer } from "../../src/index.ts";
 import { openSafetensors } from "../../src/io/safetensors.ts";
 import { readJson } from "../../src/io/text.ts";
-import { gather } from "../../src/train/whole-tensors.ts";
 import { relativeError, worstGradientError } from "../support/numbers.ts";
 import { fixtures } from "../support/probe.ts";
 
@@ -25,12 +24,10 @@ export function expectClose(what: string, error: number) {
   expect(error, what).toBeLessThan(TOLERANCE);
 }
 
-export async function expectGradients({ cluster, batch }, expected) {
+export async function expectGradients({ cluster, batch, read }, expected) {
   const [{ totals }] = await cluster.steps((rank) => rank.gradients(batch));
   expectClose("loss", relativeError([totals.loss[0] / batch.targetCount], [expected.losses[0]]));
-  const tensors = await Array.fromAsync(gather(cluster, "gradients"));
-  const gradients = new Map((cluster.trained ?? cluster.specs).map(({ name }, index) => [name, tensors[index]]));
-  expectClose("gradients", worstGradientError(gradients, expected.gradients));
+  expectClose("gradients", worstGradientError(await read("gradients"), expected.gradients));
 }
 
 /** Token by token, through the KV cache. */

@@ -1,5 +1,8 @@
 import { describe, expect, test } from "vitest";
 import { MemoryStore, recipes } from "../../src/index.ts";
+import { writeSafetensors } from "../../src/io/safetensors.ts";
+import { readJson } from "../../src/io/text.ts";
+import { familyOf } from "../../src/models/registry.ts";
 import { drawToken } from "../../src/train/generate.ts";
 import { prepareRun } from "../../src/train/prepare.ts";
 import { resolveRecipe } from "../../src/train/recipe.ts";
@@ -24,6 +27,8 @@ describe("recipes", () => {
     [{ "model.hidden": 72 }, "72 / 4, is 18, but must be a multiple of 4"],
     [{ "model.kvHeads": 3 }, "model.kvHeads (3) must divide model.heads (4)"],
     [{ "model.topK": 5 }, "cannot exceed model.experts"],
+    [{ "model.ropeFactor": 2 }, "Set model.ropeScaling"],
+    [{ "model.ropeScaling": "llama3", "model.ropeLowFreqFactor": 4 }, "must exceed model.ropeLowFreqFactor"],
     [{ "data.microBatch": 3 }, "must divide data.globalBatch"],
   ])("%o is refused", (overrides, message) => {
     expect(() => resolveRecipe(mini, overrides)).toThrow(message);
@@ -59,20 +64,100 @@ describe("recipes", () => {
       "the model to load has 2",
     );
   });
+});
+
+describe("a Hugging Face folder", () => {
+  const LLAMA3 = { factor: 8, low_freq_factor: 2, high_freq_factor: 5, original_max_position_embeddings: 16 };
+  const [EMBEDDING, HEAD] = ["model.embed_tokens.weight", "lm_head.weight"];
+
+  /** A fixture with changes to its config. `renamed` gives more tensors, by the names of those to copy, or removes one. */
+  async function open(name: string, changes: object, renamed: Record<string, string | undefined> = {}) {
+    const config = { ...(await readJson(fixtures, `${name}/config.json`)), ...changes };
+    const store = new MemoryStore({ "m/config.json": JSON.stringify(config) });
+    const { weights } = await openSource(fixtures, name);
+    const own = Object.fromEntries([...weights.shapes.keys()].map((key) => [key, key]));
+    const tensors = Object.entries({ ...own, ...renamed }).filter(([, from]) => from);
+    const specs = tensors.map(([name, from]) => ({ name, shape: weights.shapes.get(from) }));
+    async function* values() {
+      for (const [, from] of tensors) yield await weights.read(from);
+    }
+    await writeSafetensors(store, "m/model.safetensors", specs, values());
+    return openSource(store, "m");
+  }
 
   test.each([
-    [{ rope_scaling: { type: "linear", factor: 2 }, rope_parameters: undefined }, '"rope_type" is "linear"'],
-    [{ attention_bias: true }, '"attention_bias" is true'],
-    [{ model_type: "gpt2" }, 'The model type "gpt2"'],
-    [{ num_hidden_layers: 3 }, "lacks the tensor model.layers.2"],
-    [{ intermediate_size: 56 }, "as [54, 40], but the config makes it [56, 40]"],
-  ])("a config.json with %o is refused", async (changes, message) => {
-    const config = JSON.parse(new TextDecoder().decode(await fixtures.read("llama/config.json")));
-    const store = new MemoryStore({
-      "m/config.json": JSON.stringify({ ...config, ...changes }),
-      "m/model.safetensors": await fixtures.read("llama/model.safetensors"),
-    });
-    await expect(openSource(store, "m")).rejects.toThrow(message);
+    ["llama", { rope_scaling: { type: "yarn", factor: 2 } }, '"rope_type" is "yarn"'],
+    ["llama", { rope_parameters: { rope_type: "llama3", factor: 2 } }, '"low_freq_factor" is missing'],
+    ["llama", { rope_parameters: { full_attention: { rope_theta: 5 } } }, "one set of settings"],
+    ["llama", { rope_interleaved: true }, '"rope_interleaved" is true'],
+    ["llama", { partial_rotary_factor: 0.5 }, '"partial_rotary_factor" is 0.5'],
+    ["llama", { attention_bias: true }, '"attention_bias" is true'],
+    ["llama", { hidden_act: "gelu" }, '"hidden_act" is "gelu"'],
+    ["llama", { quantization_config: { bits: 4 } }, "quantized weights"],
+    ["llama", { architectures: ["LlamaForSequenceClassification"] }, "only LlamaForCausalLM"],
+    ["llama", { model_type: "gpt2" }, 'The model type "gpt2"'],
+    ["llama", { num_hidden_layers: 3 }, "lacks the tensor model.layers.2"],
+    ["llama", { intermediate_size: 56 }, "as [54, 40], but the config makes it [56, 40]"],
+    ["qwen2", { layer_types: ["full_attention", "sliding_attention"] }, '"layer_types" gives the layers'],
+    [
+      "qwen2",
+      { layer_types: undefined, use_sliding_window: true, sliding_window: 4, max_window_layers: 1 },
+      "one window",
+    ],
+  ])("of %s with %j is refused", async (name, changes, message) => {
+    await expect(open(name, changes)).rejects.toThrow(message);
+  });
+
+  test.each([
+    [
+      "llama",
+      { rope_parameters: undefined, rope_theta: 7, rope_scaling: { rope_type: "llama3", ...LLAMA3 } },
+      { ropeScaling: "llama3", ropeTheta: 7, ropeFactor: 8, ropeHighFreqFactor: 5, ropeOriginalContext: 16 },
+    ],
+    ["llama", { rope_scaling: { type: "linear", factor: 2 } }, { ropeScaling: "linear", ropeFactor: 2 }],
+    ["llama", { is_llama_config: true, rope_interleaved: false, "transformers.js_config": {} }, { type: "llama" }],
+    ["qwen2", { layer_types: undefined, sliding_window: 4, max_window_layers: 1 }, { qkvBias: true, slidingWindow: 0 }],
+    ["mistral", { sliding_window: null }, { type: "llama", slidingWindow: 0 }],
+    ["mistral", { sliding_window: undefined }, { slidingWindow: 4096 }],
+    ["mixtral", { sliding_window: 5 }, { type: "mixtral", slidingWindow: 5 }],
+  ])("of %s with %j is read in silence", async (name, changes, model) => {
+    expect(await open(name, changes)).toMatchObject({ recipe: { model }, warnings: [] });
+  });
+
+  test("reports the keys that we do not know", async () => {
+    const { warnings } = await open("llama", { logit_scale: 2, rope_scaling: { factor: 2 } });
+    expect(warnings).toEqual([expect.stringMatching(/config.json.*"logit_scale", "factor"/)]);
+  });
+
+  test("may hold a tied matrix under either name or both, and RoPE's frequencies", async () => {
+    const embedding = await (await open("llama-tied", {})).weights.read(EMBEDDING);
+    const spares = { [HEAD]: EMBEDDING, "model.layers.0.self_attn.rotary_emb.inv_freq": "model.norm.weight" };
+    for (const renamed of [spares, { ...spares, [EMBEDDING]: undefined }]) {
+      const { weights, warnings } = await open("llama-tied", {}, renamed);
+      expect([warnings, await weights.read(EMBEDDING)]).toEqual([[], embedding]);
+    }
+    const { weights } = await open("llama", { tie_word_embeddings: true });
+    await expect(weights.read(EMBEDDING)).rejects.toThrow('Set "tie_word_embeddings" to false');
+  });
+
+  test.each([
+    [{ ropeScaling: "llama3", ropeFactor: 8, ropeOriginalContext: 16 }, "Llama"],
+    [{ slidingWindow: 5, ropeScaling: "linear", ropeFactor: 2 }, "Mistral"],
+    [{ qkvBias: true }, "Qwen2"],
+    [{ qkvBias: true, slidingWindow: 5 }, "Qwen2"],
+    [{ type: "mixtral", slidingWindow: 5 }, "Mixtral"],
+  ])("for %j is written as a %s, and reads back", (fields, kind) => {
+    const { model } = resolveRecipe({ model: fields });
+    const { huggingFace } = familyOf(model.type);
+    const json = JSON.parse(JSON.stringify(huggingFace.writeConfig(model)));
+    expect(json).toMatchObject({ architectures: [`${kind}ForCausalLM`], model_type: kind.toLowerCase() });
+    const read = huggingFace.readConfig(json);
+    expect([resolveRecipe({ model: { ...read.model, type: model.type } }).model, read.warnings]).toEqual([model, []]);
+  });
+
+  test("cannot hold a Mixtral with biases", () => {
+    const { model } = resolveRecipe(mini, { "model.qkvBias": true });
+    expect(() => familyOf(model.type).huggingFace.writeConfig(model)).toThrow("has no biases");
   });
 });
 

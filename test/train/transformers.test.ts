@@ -1,72 +1,39 @@
-import { describe, expect, test } from "vitest";
-import { TrainedModel, Trainer } from "../../src/index.ts";
-import { openSafetensors } from "../../src/io/safetensors.ts";
+import { expect, test } from "vitest";
+import { TrainedModel } from "../../src/index.ts";
 import { readJson } from "../../src/io/text.ts";
 import { generateTokens } from "../../src/train/generate.ts";
-import { relativeError, worstGradientError } from "../support/numbers.ts";
+import { expectClose, expectCurves, expectGradients, expectLogits, fixture } from "../oracle/expected.ts";
+import { relativeError } from "../support/numbers.ts";
 import { fixtures, withProbe } from "../support/probe.ts";
 
-const TOLERANCE = 1e-4;
+const VARIANTS = ["llama3", "qwen2", "mistral"];
+const MODELS = ["llama", "llama-tied", "mixtral", "mixtral-balanced"];
 
-async function fixture(name: string) {
-  const expected = await readJson(fixtures, `${name}/expected.json`);
-  const tensors = await openSafetensors(fixtures, `${name}/expected.safetensors`);
-  const gradients = new Map<string, Float32Array>();
-  for (const key of tensors.shapes.keys()) {
-    if (key.startsWith("grad.")) gradients.set(key.slice("grad.".length), await tensors.read(key));
-  }
-  const overrides = { ...expected.recipe, "model.from": name, "data.path": `${name}/rows.jsonl` };
-  return { ...expected, overrides, gradients, logits: await tensors.read("logits") };
-}
-
-function expectClose(what: string, error: number) {
-  if (process.env.SHARDLAB_DEBUG) console.log(what, error.toExponential(1));
-  expect(error, what).toBeLessThan(TOLERANCE);
-}
-
-async function expectGradients({ cluster, batch, read }, expected) {
-  const [{ totals }] = await cluster.steps((rank) => rank.gradients(batch));
-  expectClose("loss", relativeError([totals.loss[0] / batch.targetCount], [expected.losses[0]]));
-  expectClose("gradients", worstGradientError(await read("gradients"), expected.gradients));
-}
-
-describe.each(["llama", "llama-tied", "mixtral", "mixtral-balanced"])("%s agrees with transformers", (name) => {
-  test("on the loss, every gradient, the logits and greedy tokens", async () => {
+test.each([...MODELS, ...VARIANTS])(
+  "%s gives transformers' loss, gradients, logits and greedy tokens",
+  async (name) => {
     const expected = await fixture(name);
     await withProbe(expected.overrides, async (probe) => {
       await expectGradients(probe, expected);
-
-      const { cluster, recipe, batch } = probe;
-      const feed = async (...request) => (await cluster.all((rank) => rank.feed(...request)))[0];
-      const logits = [];
-      for (const [position, id] of batch.fields.tokens
-        .subarray(0, expected.logits.length / recipe.model.vocab)
-        .entries()) {
-        logits.push(...(await feed([id], position, recipe.model.context)));
-      }
-      expectClose("logits", relativeError(logits, expected.logits));
-
+      await expectLogits(probe, expected);
       const { prompt, tokens } = expected.greedy;
-      expect(
-        await Array.fromAsync(generateTokens(cluster, recipe.model, prompt, { tokens: tokens.length, temperature: 0 })),
-      ).toEqual(tokens);
+      const ours = generateTokens(probe.cluster, probe.recipe.model, prompt, { tokens: tokens.length, temperature: 0 });
+      expect(await Array.fromAsync(ours)).toEqual(tokens);
     });
-  });
+  },
+);
 
-  test("over ten AdamW steps of two micro-batches", async () => {
-    const expected = await fixture(name);
-    const trainer = await Trainer.open(
-      {},
-      { store: fixtures, overrides: { ...expected.overrides, "data.microBatch": 2 } },
-    );
-    const steps = [];
-    await trainer.run({ onStep: (metrics) => void steps.push(metrics) }).finally(() => trainer.close());
-    expect(steps).toHaveLength(10);
-    for (const [ours, theirs] of Object.entries({ loss: "losses", gradNorm: "gradNorms", auxLoss: "auxLosses" })) {
-      if (!expected[theirs]) continue;
-      expectClose(theirs, Math.max(...steps.map((step, i) => relativeError([step[ours]], [expected[theirs][i]]))));
-    }
-  });
+test.each(MODELS)("%s follows transformers over ten AdamW steps of two micro-batches", async (name) => {
+  await expectCurves(await fixture(name), { "data.microBatch": 2 });
+});
+
+test.each([
+  ["qwen2", { "parallel.tp": 2, "parallel.sp": true }],
+  ["mistral", { "parallel.cp": 2 }],
+])("%s gives transformers' gradients under %o", async (name, layout) => {
+  const expected = await fixture(name);
+  const overrides = { ...expected.overrides, ...layout, "data.seqLength": 20 };
+  await withProbe(overrides, (probe) => expectGradients(probe, expected));
 });
 
 test.each([
@@ -77,8 +44,8 @@ test.each([
   await withProbe(expected.overrides, (probe) => expectGradients(probe, expected), { pinned });
 });
 
-test("unfused attention gives the same gradients", async () => {
-  const expected = await fixture("llama");
+test.each(["llama", "mistral"])("unfused attention gives %s the same gradients", async (name) => {
+  const expected = await fixture(name);
   await withProbe({ ...expected.overrides, "model.attention": "unfused" }, (probe) => expectGradients(probe, expected));
 });
 
