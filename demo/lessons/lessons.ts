@@ -101,7 +101,7 @@ export const LESSONS: readonly Lesson[] = [
       fp8: { ...SPLIT, "trainer.precision": "fp8" },
     },
     lookFor:
-      "The table of layouts. WebGPU's arithmetic stays f32 in all three, so they save bytes and show the rounding, but do not multiply any faster.",
+      "The table of layouts. bf16 halves the weights, the activations and the bytes sent, though the optimizer grows by an f32 copy of the weights. fp8 takes about an eighth more off the activations, as only linear layers' operands use it. All three start from the same weights, so the first losses differ by rounding alone: in the fifth decimal or so for bf16, and the third for fp8. WebGPU's arithmetic stays f32, so neither multiplies any faster.",
   },
   {
     id: "ladder",

@@ -14,6 +14,7 @@ import {
 import { Pacer } from "../engine/pacer.ts";
 import type { RunSpec } from "../experiment/experiments.ts";
 import { type BaseAccess, type FileOptions, keptFilesOf } from "../finetune/base-files.ts";
+import { inLabWords } from "../shell/problem.ts";
 import {
   labStore,
   type OwnText,
@@ -191,13 +192,16 @@ export class LiveRun {
   async zip(model: string): Promise<{ name: string; bytes: Uint8Array }> {
     const name = `${model}-step-${this.trainer.step}`;
     const [store, folder] = [await labStore, `${this.folder}/export`];
-    const { zipSync } = await import("fflate");
+    const { strFromU8, strToU8, zipSync } = await import("fflate");
     await store.remove(folder);
     const trained = await TrainedModel.open(store, `${this.folder}/run`, this.baseFiles);
     await trained.export(folder, { format: this.baseFiles ? "peft" : "hf" });
     const files: Record<string, Uint8Array> = {};
     for (const file of await store.list(folder)) files[file] = await store.read(`${folder}/${file}`);
     await store.remove(folder);
+    // Outside this browser, a base that it keeps is known by its folder's name.
+    const config = files["adapter_config.json"];
+    if (config) files["adapter_config.json"] = strToU8(inLabWords(strFromU8(config)));
     return { name: `${name}.zip`, bytes: zipSync({ [name]: files }, { level: 0 }) };
   }
 }

@@ -1,3 +1,6 @@
+import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { unzipSync } from "fflate";
 import { afterAll, expect, test } from "vitest";
 import { bytes } from "../../demo/components/format.ts";
@@ -133,7 +136,7 @@ test("a refusal is explained, and a download shows its progress and leaves nothi
   await lab.until("Base model", "hf://org/tiny is loaded");
 });
 
-test("a dropped model learns a dropped file in fp8", async () => {
+test("a dropped model learns a dropped file in fp8, and its answers can be stopped", async ({ onTestFinished }) => {
   const lab = await visit("#/finetune?trainer.precision=fp8&trainer.steps=2");
   const drop = (files: Record<string, Uint8Array>) =>
     lab.page.evaluate(
@@ -148,6 +151,13 @@ test("a dropped model learns a dropped file in fp8", async () => {
   await lab.until("[role=alert]", /loadedmodel has no model.safetensors/);
   await drop(model);
   await lab.until("Base model", "model is loaded");
+  const parent = await mkdtemp(join(tmpdir(), "shardlab-base-"));
+  onTestFinished(() => rm(parent, { recursive: true }));
+  await mkdir(join(parent, "my model/onnx"), { recursive: true });
+  for (const [name, content] of Object.entries({ ...model, "onnx/config.json": "{}" }))
+    await writeFile(join(parent, "my model", name), content);
+  await (await lab.page.$('[aria-label="Base model"] [type=file]')).uploadFile(join(parent, "my model"));
+  await lab.until("Base model", `my_model is loaded.${SIZE}`);
   const chat = (index) => [
     { role: "user", content: `<img src=${index}>` },
     { role: "assistant", content: "No." },
@@ -155,17 +165,19 @@ test("a dropped model learns a dropped file in fp8", async () => {
   const rows = Array.from({ length: 10 }, (_, index) => JSON.stringify({ messages: chat(index) }));
   await drop({ "chats.jsonl": new TextEncoder().encode(rows.join("\n")) });
   await lab.runToEnd("Train");
+  await lab.press("Stop", "Answers");
+  await lab.press("Ask the held-out prompts");
   await lab.until(".answers", /^<img src=9> held out.*After step 2/s);
   expect(await lab.page.$("img")).toBeNull();
 });
 
 test("one of Train's runs is a base, even once that run is deleted", async () => {
-  const lab = await visit("#/train?recipe=mini-llama&data.globalBatch=4&trainer.steps=2&trainer.precision=bf16");
+  const lab = await visit("#/train?data.globalBatch=4&trainer.steps=2&trainer.precision=bf16");
   await lab.runToEnd("Train");
   await lab.page.goto(`${site.url}#/finetune?trainer.steps=2`);
   await lab.unfold("In this browser");
   await lab.press("Use a copy");
-  await lab.until("Base model", "mini-llama-step-2 is loaded");
+  await lab.until("Base model", "mini-mixtral-step-2 is loaded");
   await lab.expectAccessible("finetune-kept");
   await lab.press("Train", "nav");
   await lab.press("Reset");
@@ -175,4 +187,7 @@ test("one of Train's runs is a base, even once that run is deleted", async () =>
   await lab.press("Use the sailor's answers");
   await lab.runToEnd("Train");
   await lab.until(".answers", "After step 2");
+  await lab.press("Download the adapter");
+  const config = unzipSync(await lab.downloaded("llama-lora-step-2.zip"))["llama-lora-step-2/adapter_config.json"];
+  expect(JSON.parse(new TextDecoder().decode(config)).base_model_name_or_path).toBe("mini-mixtral-step-2");
 });

@@ -73,8 +73,21 @@ test("several files of rows are one dataset, which outlasts a reload", async () 
   await lab.until(".drop", /^2 files [1-9]/);
   const shown = await lab.text(".drop");
   await lab.runToEnd("Train");
+  // A run that was stored before the lab had a Precision setting.
+  await lab.page.evaluate(async () => {
+    const shardlab = await (await navigator.storage.getDirectory()).getDirectoryHandle("shardlab");
+    const [run] = await Array.fromAsync((await shardlab.getDirectoryHandle("train")).values());
+    const file = await run.getFileHandle("experiment.json");
+    const record = JSON.parse(await (await file.getFile()).text());
+    delete record.settings["trainer.precision"];
+    const stream = await file.createWritable();
+    await stream.write(JSON.stringify(record));
+    await stream.close();
+  });
   await lab.page.reload();
   await lab.until(".drop", shown);
+  await lab.press("Reset");
+  await lab.until(".kept label", /mini-llama, 2 files, batch 4, steps 2$/);
 });
 
 test("without WebGPU the page says what to do, and still draws the schedules", async () => {

@@ -145,6 +145,17 @@ test("the lesson on precision shows what it says", async () => {
   const rows = await lab.page.$$eval('[aria-label="Layouts compared"] tbody tr', (all) =>
     all.map(({ cells }) => [...cells].map(({ textContent }) => textContent)),
   );
-  console.log(rows, await lab.text("The difference"));
+  const sizeOf = (cell) => Number.parseFloat(cell) * (cell.endsWith("MiB") ? 1024 : 1);
+  const [f32, bf16, fp8] = rows.map(([, weights, optimizer, activations, sent, , loss]) => ({
+    halved: [weights, activations, sent].map(sizeOf),
+    optimizer: sizeOf(optimizer),
+    activations: sizeOf(activations),
+    loss: Number(loss),
+  }));
+  for (const [index, size] of bf16.halved.entries()) expect(size / f32.halved[index]).toBeCloseTo(0.5, 1);
+  expect(bf16.optimizer / f32.optimizer).toBeGreaterThan(1.4);
+  expect(fp8.activations / bf16.activations).toBeCloseTo(7 / 8, 1);
+  expect(Math.abs(bf16.loss - f32.loss)).toBeLessThan(5e-4);
+  expect(Math.abs(fp8.loss - f32.loss)).toSatisfy((gap) => gap > 5e-4 && gap < 1e-2);
   await lab.expectAccessible("precision");
 });
