@@ -9,6 +9,7 @@ import { withHub } from "../io/hub-store.ts";
 import { readText } from "../io/text.ts";
 import type { HostOptions } from "../train/device.ts";
 import type { TuningCache } from "../train/tuning-cache.ts";
+import { workersGone } from "../train/workers.ts";
 import { showTask } from "./progress.ts";
 
 /** npm and Deno run tasks in the project's root, and leave the folder that the user was in here. */
@@ -83,4 +84,17 @@ export function interruptSignal(): AbortSignal {
   Deno.addSignalListener("SIGINT", interrupt);
   if (Deno.build.os !== "windows") Deno.addSignalListener("SIGTERM", interrupt);
   return controller.signal;
+}
+
+/**
+ * A normal exit unloads Mesa's driver, which crashes if a worker is still letting go of it, and after a large model that
+ * takes longer than any fixed wait. All output is written by now, so on Linux the process ends without that step.
+ */
+export async function exit(status: number): Promise<never> {
+  try {
+    Deno.dlopen("libc.so.6", { _exit: { parameters: ["i32"], result: "void" } }).symbols._exit(status);
+  } catch {
+    await workersGone();
+  }
+  Deno.exit(status);
 }

@@ -1,10 +1,10 @@
 import { Command, CommanderError } from "commander";
 import { InputError, messageOf } from "../errors.ts";
-import { workersGone } from "../train/workers.ts";
+
 import { addBenchCommand } from "./bench.ts";
 import { addDemoCommand } from "./demo.ts";
 import { addDoctorCommand } from "./doctor.ts";
-import { quietenDriver } from "./host.ts";
+import { exit, quietenDriver } from "./host.ts";
 import { addModelCommands } from "./model-commands.ts";
 import { note } from "./output.ts";
 import { addRecipesCommand } from "./recipes.ts";
@@ -40,6 +40,4 @@ async function main(args: string[]): Promise<number> {
 }
 
 quietenDriver();
-const status = await main(Deno.args);
-await workersGone();
-Deno.exit(status);
+await exit(await main(Deno.args));

@@ -1,5 +1,5 @@
 /** Results go to standard output, and all else to standard error. */
-import { stdout } from "node:process";
+
 import type { Command } from "commander";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 
@@ -33,5 +33,6 @@ export function describeAdapter({ name, class: kind }: AdapterSummary): string {
 
 /** A part of the result, with no line ending. */
 export function printPiece(text: string): void {
-  stdout.write(printable(text));
+  const bytes = new TextEncoder().encode(printable(text));
+  for (let written = 0; written < bytes.length; ) written += Deno.stdout.writeSync(bytes.subarray(written));
 }

@@ -21,7 +21,7 @@ export function adviceOn(recipe: Recipe, { train }: TrainingData): string[] {
   if (epochs >= 2 && tokens < weights) {
     advice.push(
       `The run trains ${count(weights)} weights on at most ${count(tokens)} tokens, ${Number(epochs.toFixed(1))} times over, ` +
-        "so it may overfit. If the validation loss turns upwards, lower trainer.epochs or set trainer.keepBy=best.",
+        "so it may overfit. If the validation loss turns upwards, train for less long or set trainer.keepBy=best.",
     );
   }
   return advice;

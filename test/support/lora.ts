@@ -5,7 +5,7 @@ import { initialWeights, scatter } from "../../src/train/whole-tensors.ts";
 import { withProbe } from "./probe.ts";
 import { layout, MODELS, raggedStore } from "./sharded.ts";
 
-const LORA = { "model.layers": 2, "lora.rank": 3, "lora.dropout": 0.25, "lora.targets": "all-linear" };
+const LORA = { "model.layers": 2, "lora.rank": 3, "lora.alpha": 6, "lora.dropout": 0.25, "lora.targets": "all-linear" };
 
 const ADAPTED = {
   llama: { ...MODELS.llama, ...LORA, "lora.targets": "q_proj,v_proj,o_proj,up_proj,down_proj,lm_head" },

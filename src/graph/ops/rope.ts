@@ -1,12 +1,7 @@
-import { ropeKernel, ropeTable } from "../../kernels/rope/kernel.ts";
+import { ropeKernel } from "../../kernels/rope/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
-import { rowsOf, state, type Tensor, widthOf } from "../tensor.ts";
+import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { emptyLike, launch } from "../trace.ts";
-
-/** The angles for positions 0 to `positions` − 1, as a constant that every layer can share. */
-export function rotaryTable(positions: number, headDim: number, theta: number): Tensor {
-  return state("the RoPE table", [positions, headDim], "f32", () => ropeTable(positions, headDim, theta));
-}
 
 /**
  * Cuts [tokens, q | k | v] into q and kv, and turns the queries and keys by their positions.

@@ -93,10 +93,9 @@ function defaultVariant(tuning: Tuning, spec: MatmulSpec): string {
   const { adapterClass } = tuning;
   if (adapterClass === "software") {
     if (spec.m === 1) return "registers-4x8";
-    // The larger tile takes four times as long to compile. It pays only where loads are dear and few tiles are ragged.
-    return !usesMirrors(tuning) && Math.min(spec.m, spec.n) >= (spec.groups ? 96 : 48)
-      ? "registers-16x16"
-      : "registers-8x8";
+    // The larger tile takes four times as long to compile. That pays where loads are dear or the product is large.
+    const repays = !usesMirrors(tuning) || spec.m * spec.n * spec.k >= 2 ** 27;
+    return repays && Math.min(spec.m, spec.n) >= (spec.groups ? 96 : 48) ? "registers-16x16" : "registers-8x8";
   }
   if (adapterClass === "apple") return "registers-4x4"; // Its caches do what workgroup memory would.
   const fillsTheGpu = (name: string): boolean => {

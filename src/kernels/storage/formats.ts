@@ -35,19 +35,18 @@ const BF16 = /* wgsl */ `
     return halves.xz | (halves.yw << vec2u(16));
   }`;
 
-/** Subnormals go through integers, since GPUs flush f32's own to zero. Whatever is too large saturates. */
+/** It never makes a subnormal f32, which GPUs flush to zero. Whatever is too large saturates. */
 function fp8(type: Fp8Type): string {
   const { fractionBits, bias, largest } = BIT_FIELDS[type];
   const [dropped, rebias] = [23 - fractionBits, (127 - bias) << fractionBits];
   const tiniest = 2 ** (1 - bias - fractionBits);
   return /* wgsl */ `
     fn from_${type}(word: u32) -> vec4f {
-      let bytes = vec4u(word) >> vec4u(0, 8, 16, 24);
-      let code = bytes & vec4u(0x7f);
-      let normal = (code + ${rebias}) << vec4u(${dropped});
-      let subnormal = bitcast<vec4u>(vec4f(code) * ${tiniest});
-      let size = select(normal, subnormal, code < vec4u(${2 ** fractionBits}));
-      return bitcast<vec4f>(size | ((bytes & vec4u(0x80)) << vec4u(24)));
+      let tops = vec4u(word) << vec4u(24, 16, 8, 0);
+      let normal = bitcast<vec4f>(((tops & vec4u(0x7f000000)) >> vec4u(${24 - dropped})) + ${rebias << dropped});
+      // A subnormal has no leading 1 and the next exponent up, which makes it the smaller of these.
+      let size = min(normal, 2 * normal - ${2 ** (1 - bias)});
+      return bitcast<vec4f>(bitcast<vec4u>(size) | (tops & vec4u(0x80000000)));
     }
 
     fn to_${type}(quad: vec4f) -> u32 {
