@@ -65,7 +65,7 @@ export const recipes = {
       },
       optim: { lr: 0.01, schedule: "constant", beta1: 0.9, beta2: 0.9, weightDecay: 0, clip: 0 },
 
-      trainer: { steps: 10, logEvery: 1, evalBatches: 1, monitors: "zeros" },
+      trainer: { steps: 10, precision: "bf16", logEvery: 1, evalBatches: 1, monitors: "zeros" },
     },
   },
   "llama-lora": {
