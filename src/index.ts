@@ -11,6 +11,7 @@ export { pixelsOf } from "./data/clips/grid.ts";
 export type { SampleOptions } from "./data/diffusion/draw.ts";
 export { InputError } from "./errors.ts";
 export { FolderStore } from "./io/folder-store.ts";
+export { withHub } from "./io/hub-store.ts";
 export { MemoryStore } from "./io/memory-store.ts";
 export { OpfsStore } from "./io/opfs-store.ts";
 export type { Store } from "./io/store.ts";

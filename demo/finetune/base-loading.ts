@@ -1,5 +1,5 @@
 /** The worker's side of loading a base model: from the hub, from a folder, or from one of Train's runs. */
-import { InputError, MemoryStore, TrainedModel } from "../../src/index.ts";
+import { InputError, MemoryStore, TrainedModel, withHub } from "../../src/index.ts";
 import { sum } from "../components/format.ts";
 import { labStore, newId } from "../runs/shelf.ts";
 import { type BaseAccess, cacheIn, type FileOptions, isDownload, isModelFile, type Progress } from "./base-files.ts";
@@ -8,30 +8,15 @@ import { type Base, keepBase, whileFilling } from "./base-shelf.ts";
 type Hub = BaseAccess["hub"];
 type OnProgress = (progress: Progress) => void;
 
-const DEFAULT_ENDPOINT = "https://huggingface.co";
 const COPIED_AT_ONCE = 2 ** 23;
 
 /** About how many bytes loading it would download. It fetches no file. */
 export async function lookUpBase(path: string, hub: Hub): Promise<number> {
-  // The library checks the name, the endpoint and the token, and explains a refusal. It is stopped at the first file.
-  const found = new Error("It is there.");
-  const onProgress = (): never => {
-    throw found;
-  };
-  await TrainedModel.open(new MemoryStore(), path, { hub, onProgress }).catch((error) => {
-    if (error !== found) throw error;
-  });
-  const [, id, revision = "main", folder = ""] =
-    /^hf:\/\/([^/]+\/[^/@]+)(?:@(refs\/\w+\/[^/]+|[^/]+))?(\/.+)?/.exec(path) ?? [];
-  const endpoint = hub.endpoint || DEFAULT_ENDPOINT;
-  const response = await fetch(`${endpoint}/api/models/${id}/tree/${revision.replaceAll("/", "%2F")}${folder}`, {
-    headers: hub.token ? { Authorization: `Bearer ${hub.token}` } : {},
-    credentials: "omit",
-  });
-  if (!response.ok) throw new Error(`${endpoint} answered HTTP ${response.status} when asked for the model's size.`);
-  const entries: { path: string; size?: number }[] = await response.json();
-  const files = entries.filter((entry) => isModelFile(entry.path.slice(entry.path.lastIndexOf("/") + 1)));
-  return sum(files.map(({ size = 0 }) => size));
+  const store = withHub(new MemoryStore(), { hub });
+  const entries = await Promise.all(
+    (await store.list(path)).filter(isModelFile).map((name) => store.stat(`${path}/${name}`)),
+  );
+  return sum(entries.map((entry) => (entry?.kind === "file" ? entry.size : 0)));
 }
 
 export function downloadBase(path: string, hub: Hub, onProgress: OnProgress): Promise<Base> {

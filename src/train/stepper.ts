@@ -12,7 +12,7 @@ import { learningRate } from "./schedule.ts";
 import { gather } from "./whole-tensors.ts";
 
 /** A first pass that is shorter than this may have been mostly compiling. */
-const LONGEST_COMPILE_MS = 15_000;
+const LONGEST_COMPILE_MS = 30_000;
 
 export interface TakenStep {
   metrics: StepMetrics;
