@@ -32,6 +32,7 @@ async function main(args: string[]): Promise<number> {
     await program.parseAsync(args, { from: "user" });
     return EXIT.done;
   } catch (error) {
+    if (error instanceof Deno.errors.BrokenPipe) return EXIT.done; // The reader, such as head, has had enough.
     // Commander has printed its own message, or the help that was asked for.
     if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.badInput;
     note(`error: ${Deno.env.get("SHARDLAB_DEBUG") && error instanceof Error ? error.stack : messageOf(error)}`);

@@ -14,18 +14,17 @@ export interface Comparison extends TextPrompt {
 }
 
 export async function sampleOf(trainer: Trainer): Promise<string | undefined> {
-  const start = trainer.prompts.find(({ raw }) => !raw) ?? ANY_START;
+  const start = trainer.prompts.find(({ raw }) => !raw || trainer.recipe.model.from) ?? ANY_START;
   const text = await textOf(trainer, start, { seed: trainer.recipe.trainer.seed });
   return text === undefined ? undefined : shown(start, text);
 }
 
-/** None, unless the run starts from a model that it can still show. */
+/** None, unless the run is at its start, and starts from a model. */
 export async function samplesBefore(trainer: Trainer): Promise<Comparison[]> {
-  const { model, lora } = trainer.recipe;
   const comparisons: Comparison[] = [];
-  if (!model.from || (trainer.step > 0 && lora.rank === 0)) return comparisons;
+  if (!trainer.recipe.model.from || trainer.step > 0) return comparisons;
   for (const start of trainer.prompts.slice(0, COMPARED.prompts)) {
-    const before = await textOf(trainer, start, { ...COMPARED.options, base: trainer.step > 0 });
+    const before = await textOf(trainer, start, COMPARED.options);
     if (before === undefined) break;
     note(`Before:\n${shown(start, before)}\n`);
     comparisons.push({ ...start, before });

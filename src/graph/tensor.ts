@@ -59,7 +59,9 @@ export function state(name: string, shape: Shape, dtype: DType = "f32", initial?
 
 /** The same memory under another shape, from element `start` on. To be bound, it must start at a multiple of 256 bytes. */
 export function view(tensor: Tensor, shape: Shape, start = 0): Tensor {
-  return { ...tensor, shape, offset: tensor.offset + (quadBytesOf(tensor) / 4) * start };
+  const part = { ...tensor, shape, offset: tensor.offset + (quadBytesOf(tensor) / 4) * start };
+  if (part.offset + bytesOf(part) > tensor.storage.bytes) throw new Error(`A view runs past ${tensor.storage.name}.`);
+  return part;
 }
 
 /** Some rows of a matrix, or some elements of a vector. */

@@ -77,7 +77,10 @@ export async function generateText(
   { onText, ...options }: GenerateOptions,
 ): Promise<string> {
   const tokenizer = tokenizerOf(model);
-  const chat = parseOptions(OPTIONS, options).raw ? undefined : tokenizer.chat;
+  const { raw, base } = parseOptions(OPTIONS, options);
+  if (base && model.recipe.lora.rank === 0)
+    throw new InputError("This model has no LoRA adapter, so it has no base to ask.");
+  const chat = raw ? undefined : tokenizer.chat;
   const ids = chat
     ? [...tokenizer.encode(chat([{ role: "user", content: prompt }], true))]
     : [...tokenizer.prefix, ...tokenizer.encode(prompt)];

@@ -41,7 +41,7 @@ export async function writeManifest(store: Store, folder: string, fields: Omit<M
   const files: Manifest["files"] = {};
   for (const name of await store.list(folder)) {
     const hash = await hashOfFile(store, `${folder}/${name}`);
-    if (hash && /^\w/.test(name)) files[name] = hash;
+    if (hash && /^\w/.test(name) && name !== MANIFEST) files[name] = hash;
   }
   const body = { format: CHECKPOINT_FORMAT, ...fields, files };
   await writeJson(store, `${folder}/${MANIFEST}`, { ...body, hash: await hashOfJson(body) });

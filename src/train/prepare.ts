@@ -58,20 +58,21 @@ export async function prepareRun(
   if (checkpoint) checkResumable(recipe, data, checkpoint);
   else if (await folder?.recipe()) warnings.push(`${folder?.path} has no checkpoint, so its run starts again.`);
   if (!checkpoint) warnings.push(...(data.prior?.warnings ?? []), ...adviceOn(recipe, data));
-  warnings.unshift(...passedOver, ...(source?.warnings ?? []));
+  const start = checkpoint || !source ? source : await startFrom(source, recipe);
   return {
     recipe,
     data,
     checkpoint,
-    warnings,
-    source: checkpoint || !source ? source : await startFrom(source, recipe),
+    source: start,
+    warnings: [...passedOver, ...(start?.warnings ?? []), ...warnings],
   };
 }
 
 /** An adapter trains on if the recipe asks for one just like it. Any other becomes a part of the base. */
 async function startFrom(source: Source, recipe: Recipe): Promise<Source> {
   if (isSameAdapter(recipe, source.recipe) && source.base) return averaged(source);
-  const whole = merged(source);
+  const note = `The recipe's lora fields differ from those of ${source.path}, so that adapter is merged into its model.`;
+  const whole = { ...merged(source), warnings: [...source.warnings, ...(source.recipe.lora.rank > 0 ? [note] : [])] };
   if (recipe.lora.rank === 0) return whole;
   const adapter = initialWeights(adapterSpecs(recipe), recipe.trainer.seed);
   return { ...whole, weights: together(whole.weights, adapter), base: await asBase(whole) };

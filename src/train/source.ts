@@ -1,7 +1,9 @@
 /** A trained model, wherever it is kept: a run folder, a checkpoint, a Hugging Face folder or a PEFT adapter. */
+
 import { byteTokenizer, type Tokenizer } from "../data/tokenizer.ts";
 import { findTokenizer } from "../data/tokenizers/open.ts";
 import { InputError, withContext } from "../errors.ts";
+import { isHubPath } from "../io/hub-name.ts";
 import { openModelWeights } from "../io/model-folder.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
@@ -21,7 +23,6 @@ export const CONFIG = "config.json";
 
 /** An adapter's base may be an adapter too. A longer chain than this is taken for a loop. */
 const MAX_BASES = 16;
-const HASHED_TENSORS = 8;
 
 export interface Source {
   /** For a run, the checkpoint's own folder. */
@@ -41,7 +42,7 @@ export interface Source {
 }
 
 export async function openSource(store: Store, path: string, depth = 0): Promise<Source> {
-  const kinds = "Give a run folder, a checkpoint folder, or a Hugging Face model or adapter.";
+  const kinds = "Give a run folder, a checkpoint folder, a Hugging Face folder, or hf://ORG/NAME for one on the hub.";
   if (depth > MAX_BASES) throw new InputError(`${path} is an adapter whose bases lead back to itself.`);
   const entry = await store.stat(path);
   if (entry?.kind !== "folder") throw new InputError(`${path} ${entry ? "is a file" : "does not exist"}. ${kinds}`);
@@ -74,14 +75,18 @@ export function merged(source: Source): Source {
   };
 }
 
-/** How an adapter's checkpoint finds a merged source again. A few tensors are enough to tell it from another. */
+/** How an adapter's checkpoint finds a merged source again, and tells it from any other. */
 export async function asBase({ path, recipe, weights }: Source): Promise<Base> {
-  const names = weightSpecs(recipe.model).flatMap(({ name, shape }) => (shape.length > 1 ? name : []));
-  const sample = names.slice(1).filter((_, index) => index % Math.ceil(names.length / HASHED_TENSORS) === 0);
-  return { path, hash: await hashOfTensors(sample, weights) };
+  return {
+    path,
+    hash: await hashOfTensors(
+      weightSpecs(recipe.model).map(({ name }) => name),
+      weights,
+    ),
+  };
 }
 
-/** An adapter's base is looked for where it was, and then at `movedTo`. */
+/** An adapter's base is looked for where it was, then at `movedTo`, and then near the run, which may have moved with it. */
 export async function sourceOf(
   store: Store,
   { folder: path, recipe, weights, averages, tokenizer, data, base }: Checkpoint,
@@ -97,8 +102,9 @@ export async function sourceOf(
   if (!base) return checked(under(initialWeights(weightSpecs(recipe.model), recipe.trainer.seed)));
 
   const faults: string[] = [];
-  for (const place of new Set([base.path, movedTo ?? base.path])) {
+  for (const place of new Set([base.path, movedTo ?? base.path, ...placesNear(path, base.path)])) {
     try {
+      if (!(await store.stat(place))) continue;
       const found = merged(await openSource(store, place, depth + 1));
       if ((await asBase(found)).hash === base.hash)
         return checked({ ...under(found.weights), base: { ...base, path: place } });
@@ -109,9 +115,16 @@ export async function sourceOf(
     }
   }
   throw new InputError(
-    `${path} holds only an adapter, and its base cannot be used. ${faults.join(" ")} ` +
-      "Put the base back, or train this run a step further with model.from set to where the base is now.",
+    `${path} holds only an adapter. ${faults.join(" ") || `Its base, ${base.path}, is gone.`} ` +
+      "Put the base back, or resume the run once with model.from set to where the base is now.",
   );
+}
+
+/** Each ending of a path, from the two folders above a checkpoint's run. */
+function placesNear(checkpoint: string, path: string): string[] {
+  if (isHubPath(path)) return [];
+  const [names, folders] = [path.split(/[\\/]/).filter(Boolean), checkpoint.split("/")];
+  return [3, 4].flatMap((up) => names.map((_, first) => [...folders.slice(0, -up), ...names.slice(first)].join("/")));
 }
 
 function checked(source: Source): Source {

@@ -16,6 +16,7 @@ import { deviceFor, type HostOptions } from "./device.ts";
 import { drawOn } from "./draw.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
 import { type GenerateOptions, generateText, type Inspection, inspectText, type TextModel } from "./generate.ts";
+import { readManifest, writeManifest } from "./manifest.ts";
 import type { StepMetrics } from "./metrics.ts";
 import { addFigures, type Monitor, type MonitoredRun, monitorsOf } from "./monitors.ts";
 import { rowsWithPrior, writePreview } from "./pictures.ts";
@@ -109,6 +110,12 @@ export class Trainer {
       if (recipe.optim.ema) await scatter(cluster, "averages", source?.averages ?? weights);
       if (checkpoint) await restoreOptimizer(store, checkpoint, cluster);
       await folder?.begin(recipe, checkpoint?.step ?? 0);
+      if (checkpoint && source?.base?.path !== checkpoint.base?.path) {
+        await writeManifest(store, checkpoint.folder, {
+          ...(await readManifest(store, checkpoint.folder)),
+          base: source?.base,
+        });
+      }
       const rows = await rowsWithPrior(store, folder?.path, prepared, async (prompts, settings) =>
         drawOn(await sampler.clusterAt(0), recipe, prompts, settings),
       );

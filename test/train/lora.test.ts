@@ -91,10 +91,18 @@ test("a base that has changed is refused, and one that has moved can be named", 
   await store.remove("base");
   await train({ store, out: "base", overrides: { "trainer.steps": 2, "trainer.seed": 5 } });
   await expect(TrainedModel.open(store, "run")).rejects.toThrow("has other weights than it was trained on");
-  expect(
-    await train({ store, overrides: { ...LORA, "model.from": "moved", "trainer.steps": 2 }, out: "run" }),
-  ).toHaveLength(1);
+  expect(await train({ store, overrides: { ...LORA, "model.from": "moved", "trainer.steps": 1 }, out: "run" })).toEqual(
+    [],
+  );
   await TrainedModel.open(store, "run");
+
+  // The run and its base move together.
+  for (const folder of ["moved", "run/checkpoints/step-1"]) {
+    for (const name of await store.list(folder))
+      await store.write(`new/${folder}/${name}`, await store.read(`${folder}/${name}`));
+  }
+  await store.remove("moved");
+  await TrainedModel.open(store, "new/run/checkpoints/step-1");
 });
 
 test("a run stops at its target loss", async () => {

@@ -67,6 +67,17 @@ test("bf16 cuts saved activations by over 40%, and fp8 stores the large matmuls'
   expect(fp8.operands).toEqual(["nn e5m2 e4m3", "nt e4m3 e4m3", "tn e5m2 e4m3"]);
 });
 
+test.each(Object.keys(recipes).filter((name) => name.startsWith("mini-")))("%s traces in every precision", (name) => {
+  const [f32, bf16, fp8] = ["f32", "bf16", "fp8"].map((precision) => {
+    const recipe = resolveRecipe(recipes[name].recipe, { "trainer.precision": precision, ...layout("tp=2 sp cp=2") });
+    const programs = new Programs(recipe, new Mesh(recipe.parallel, 0, new Mailbox()), { adapterClass: "gpu" });
+    const plan = new MemoryPlan();
+    plan.place(programs.training(programs.chunks[0]), 1);
+    return plan.bytes.saved;
+  });
+  expect(Math.max(bf16, fp8)).toBeLessThan(0.85 * f32);
+});
+
 const LLAMA = { ...flatten(TINY), "model.type": "llama" };
 
 /** The gradient of a second step, when fp8 has its scales. The first has a rate of zero. */

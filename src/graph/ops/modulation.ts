@@ -9,7 +9,7 @@ import {
 } from "../../kernels/modulation/kernel.ts";
 import type { Term } from "../../kernels/reduce/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
-import { bytesOf, rowsOf, type Tensor, view, widthOf } from "../tensor.ts";
+import { quadsOf, rowsOf, type Tensor, view, widthOf } from "../tensor.ts";
 import { empty, emptyLike, launch } from "../trace.ts";
 import { sumRows } from "./reduce.ts";
 
@@ -45,7 +45,7 @@ export class Modulation {
   ) {
     const { owners, longest } = members;
     this.spec = { rows: widthOf(owners), width, samples: rowsOf(vectors), vectorCount: names.length, longest };
-    this.gradients = empty("the modulation's gradient", [samplePartsOf(this.spec), bytesOf(vectors) / 4]);
+    this.gradients = empty("the modulation's gradient", [samplePartsOf(this.spec), 4 * quadsOf(vectors)]);
     // Rules run in reverse, so this one comes after those of all the users.
     onBackward([], () => addGradient(vectors, () => this.sumOfParts()));
   }

@@ -94,14 +94,16 @@ async function readConfig(store: Store, path: string): Promise<z.infer<typeof co
     : String(config.error.issues[0].path[0] ?? "peft_type");
   if (config.success && !key) return config.data;
   const value = JSON.stringify(json?.[key as string])?.slice(0, 80) ?? "missing";
-  throw new InputError(`${path}: "${key}" is ${value}. Only plain LoRA adapters that name their base can be read.`);
+  const cause = config.success ? "Only plain LoRA is implemented" : config.error.issues[0].message;
+  throw new InputError(`${path}: "${key}" is ${value}. ${cause}.`);
 }
 
 /** PEFT writes a folder's path and a name on the hub alike. An adapter from the hub may not choose a local folder. */
 async function locateBase(store: Store, folder: string, config: z.infer<typeof configSchema>): Promise<string> {
   const { base_model_name_or_path: name, revision } = config;
   for (const path of isHubPath(folder) ? [] : [name, `${folder}/${name}`]) if (await store.stat(path)) return path;
-  if (/^\w[\w.-]*\/\w[\w.-]*$/.test(name)) return `hf://${name}${revision ? `@${revision}` : ""}`;
+  const isLocal = !isHubPath(folder) && (await store.stat(name.split("/")[0]));
+  if (!isLocal && /^\w[\w.-]*\/\w[\w.-]*$/.test(name)) return `hf://${name}${revision ? `@${revision}` : ""}`;
   throw new InputError(
     `The base of ${folder}, ${name}, does not exist. Correct base_model_name_or_path in ${ADAPTER_CONFIG}.`,
   );
