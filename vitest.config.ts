@@ -10,7 +10,7 @@ const timeoutMs = 240_000;
 /** These race a clock, so they go last, with nothing alongside. */
 const ALONE = ["test/**/*faults.test.ts"];
 
-/** Whole runs in the lab, runs that are cut off again and again, and the installed package. `npm run test:long` runs them, so that `npm test` stays short. */
+/** Layouts in combination, runs cut off again and again, whole runs in the lab, and the installed package. See `npm run test:long`. */
 const LONG = ["test/**/*.long.test.ts", "test/package/*.test.ts"];
 
 /** Started first, so that the short files fill in around them. */

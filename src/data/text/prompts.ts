@@ -33,7 +33,10 @@ export async function openingsOf(stream: TokenStream, tokenizer: Tokenizer | und
       : textOf(0)
           .split(/\n\n+|(?<=[.!?。])\s+/)
           .slice(1);
-  return [...new Set(texts.map(openingOf).filter((text) => text !== ""))].slice(0, MAX_PROMPTS);
+  const openings = [...new Set(texts.map(openingOf).filter((text) => text !== ""))];
+  // A word or two could go on to anything, so those come last.
+  const isShort = (text: string): number => Number(text.length < OPENING_LENGTH / 4);
+  return openings.sort((a, b) => isShort(a) - isShort(b)).slice(0, MAX_PROMPTS);
 }
 
 function openingOf(text: string): string {

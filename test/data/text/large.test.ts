@@ -46,5 +46,5 @@ it("keeps a small corpus out of the cache, and holds out one window of it", asyn
   const cache = new MemoryStore();
   const data = await open("f.txt", "One. Two more. ".repeat(8), { cache, seqLength: 16, split: "99,1" });
   expect((await samplesOf(data.validation)).map(({ ids }) => ids.length)).toEqual([17]);
-  expect([data.prompts, await cache.list("")]).toEqual([["One.", "Two more."], []]);
+  expect([data.prompts, await cache.list("")]).toEqual([["Two more.", "One."], []]);
 });
