@@ -1,0 +1,93 @@
+/** What a plan knows of the machines. The presets are NVIDIA's published peaks, without sparsity, for eight-GPU nodes. */
+import { z } from "zod";
+import { didYouMean, InputError } from "../errors.ts";
+import { nonNegative, positive, real, text, whole } from "../fields.ts";
+import type { Tuning } from "../kernels/tuning.ts";
+
+const share = real("a number above 0, up to 1", (value) => value > 0 && value <= 1);
+
+/** Matmul's and attention's shares are fitted to two published runs: see docs/planning.md. The others are assumed. */
+const schema = z.object({
+  name: text("a name").default("custom"),
+  memoryGb: positive,
+  /** Peak arithmetic in bf16, and where it differs, in f32 and in fp8. */
+  tflops: positive,
+  tflopsF32: positive.optional(),
+  tflopsFp8: positive.optional(),
+  memoryGbPerSecond: positive,
+  devicesPerNode: whole(1).default(8),
+  /** What one device can send, within its node and beyond it. */
+  nodeGbPerSecond: positive,
+  networkGbPerSecond: positive,
+  /** The fixed costs of a kernel and of a collective. */
+  launchMicroseconds: nonNegative.default(3),
+  latencyMicroseconds: nonNegative.default(15),
+  /** The shares of those peaks that real work reaches. */
+  matmulShare: share.default(0.7),
+  attentionShare: share.default(0.5),
+  bandwidthShare: share.default(0.8),
+});
+
+export type HardwareInput = z.input<typeof schema>;
+
+export interface Hardware extends z.infer<typeof schema> {
+  /** Only for the adapter at hand, which all the ranks share: its kernels, and what waiting for it costs. */
+  local?: { tuning: Tuning; waitMs: number; maxBindingBytes: number };
+}
+
+export const PRESETS: Record<string, HardwareInput> = {
+  a100: {
+    memoryGb: 80,
+    tflops: 312,
+    tflopsF32: 156,
+    memoryGbPerSecond: 2039,
+    nodeGbPerSecond: 300,
+    networkGbPerSecond: 25,
+  },
+  h100: {
+    memoryGb: 80,
+    tflops: 989,
+    tflopsF32: 495,
+    tflopsFp8: 1979,
+    memoryGbPerSecond: 3350,
+    nodeGbPerSecond: 450,
+    networkGbPerSecond: 50,
+  },
+  b200: {
+    memoryGb: 180,
+    tflops: 2250,
+    tflopsF32: 1100,
+    tflopsFp8: 4500,
+    memoryGbPerSecond: 8000,
+    nodeGbPerSecond: 900,
+    networkGbPerSecond: 50,
+  },
+};
+
+/** The name of the adapter at hand, which is measured rather than described. */
+export const THIS_ADAPTER = "adapter";
+
+/** From a preset's name, or from fields. Those may start from a preset, with `from`. */
+export function describedHardware(given: unknown): Hardware {
+  const { from, ...fields } = (typeof given === "string" ? { from: given } : { ...(given as object) }) as Record<
+    string,
+    unknown
+  >;
+  const name = String(from).toLowerCase();
+  if (from !== undefined && !Object.hasOwn(PRESETS, name)) {
+    throw new InputError(
+      `There is no hardware "${from}". ${didYouMean(name, [THIS_ADAPTER, ...Object.keys(PRESETS)])}`,
+    );
+  }
+  const known = Object.keys(schema.shape);
+  const stray = Object.keys(fields).find((key) => !known.includes(key));
+  if (stray) throw new InputError(`"${stray}" is not a field of hardware. ${didYouMean(stray, known)}`, stray);
+  const result = schema.safeParse({ ...(from !== undefined && { name, ...PRESETS[name] }), ...fields });
+  if (result.success) return result.data;
+  const [{ path, message }] = result.error.issues;
+  const key = String(path[0]);
+  throw new InputError(
+    `The hardware's ${key} is ${JSON.stringify(fields[key]) ?? "missing"}, but must be ${message}.`,
+    key,
+  );
+}
