@@ -7,6 +7,8 @@ import { store } from "./host.ts";
 
 export interface GivenRecipe {
   recipe: RecipeInput;
+  /** The size that NeMo runs, if this is a built-in recipe that has one. */
+  full?: RecipeInput;
   /** Such as "mine.yaml, line 3", if the field is written in a file. */
   placeOf?(field: string): string | undefined;
 }

@@ -1,7 +1,7 @@
 /** Recipes as the command line gives them: a name or a file, and then key=value changes. */
 import type { Command } from "commander";
 import { didYouMean, InputError } from "../errors.ts";
-import { type NamedRecipe, recipes } from "../recipes/recipes.ts";
+import { findRecipe, type NamedRecipe, recipes } from "../recipes/recipes.ts";
 import type { Overrides } from "../train/recipe-fields.ts";
 import { absolutePath, store } from "./host.ts";
 import { printResult, table } from "./output.ts";
@@ -15,7 +15,8 @@ export function addRecipesCommand(program: Command): void {
     .description("list the built-in recipes")
     .action((_options, command: Command) => {
       const all = [...NAMED].map(([name, named]) => ({ name, ...named }));
-      printResult(command, all, table(all.map(({ name, description }) => [name, description])));
+      const rows = all.map(({ name, upstream = "", description }) => [name, upstream, description]);
+      printResult(command, all, table([["name", "NeMo's name", "description"], ...rows]));
     });
 }
 
@@ -34,12 +35,15 @@ export function parseOverrides(words: readonly string[]): Overrides {
 }
 
 export async function readRecipe(nameOrPath: string): Promise<GivenRecipe> {
-  const named = NAMED.get(nameOrPath);
+  const named = findRecipe(nameOrPath);
   if (named) return named;
   const entry = await store.stat(nameOrPath);
   if (entry?.kind === "folder") throw new InputError(`${nameOrPath} is a folder. To resume a run, give it to --out.`);
   if (!entry && !/[./\\]/.test(nameOrPath)) {
-    throw new InputError(`There is no recipe "${nameOrPath}". ${didYouMean(nameOrPath, [...NAMED.keys()])}`);
+    // Only NeMo's names have underscores.
+    const upstreams = nameOrPath.includes("_") ? [...NAMED.values()].flatMap(({ upstream }) => upstream ?? []) : [];
+    const hint = didYouMean(nameOrPath, [...NAMED.keys(), ...upstreams], "The recipes command lists them all.");
+    throw new InputError(`There is no recipe "${nameOrPath}". ${hint}`);
   }
   const given = await readRecipeFile(nameOrPath);
   const { data, model } = given.recipe;

@@ -1,32 +1,41 @@
-import type { RecipeInput } from "../train/recipe-fields.ts";
+import { DIT_LLAMA, MINI, MINI_DIT } from "./mini.ts";
+import type { NamedRecipe } from "./named-recipe.ts";
+import { DIT_RECIPES } from "./nemo-dit.ts";
+import { TEXT_RECIPES } from "./nemo-text.ts";
 
-export interface NamedRecipe {
-  description: string;
-  recipe: RecipeInput;
-}
+export type { NamedRecipe };
 
-/** Small enough for a software adapter. Two ranks of any kind divide it, and its batch makes eight micro-batches. */
-const MINI = {
-  model: { layers: 4, hidden: 64, heads: 4, kvHeads: 2, initStd: 0.06 },
-  data: { seqLength: 64, globalBatch: 8 },
-  optim: { lr: 6e-3, minLr: 3e-4, warmupSteps: 20, beta2: 0.95, weightDecay: 0.1 },
-  trainer: { steps: 800, evalEvery: 100, checkpointEvery: 200, logEvery: 50 },
+const NEMO_MINI_MIXTRAL = {
+  model: {
+    type: "mixtral",
+    layers: 2,
+    hidden: 32,
+    heads: 4,
+    ffn: 64,
+    experts: 4,
+    topK: 2,
+    auxLoss: 0,
+    norm: "layernorm-zero-centred",
+    initStd: 0.008,
+  },
+  data: {
+    tokenizer: "hf://openai-community/gpt2",
+    seqLength: 4096,
+    globalBatch: 2,
+    microBatch: 1,
+    split: "99,1,0",
+  },
+  optim: { lr: 0.01, schedule: "constant", beta1: 0.9, beta2: 0.9, weightDecay: 0, clip: 0 },
+  trainer: { steps: 10, precision: "bf16", logEvery: 1, evalBatches: 1, monitors: "zeros" },
 };
 
-/** The same for diffusion, on 16 × 16 pictures. At equal cost, small patches learn outlines far sooner than a wide model. */
-const MINI_DIT = {
-  model: { type: "dit", layers: 4, hidden: 48, heads: 4, ffn: 96, patch: 2, initStd: 0.07 },
-  data: { globalBatch: 16, sigmaMean: -0.5, sigmaStd: 0.9 },
-  optim: { lr: 8e-3, minLr: 1e-4, warmupSteps: 50, beta2: 0.95, weightDecay: 0.02, ema: 0.995 },
-  trainer: { steps: 3000, evalEvery: 500, previewEvery: 500, checkpointEvery: 500, logEvery: 50 },
-};
-
-const DIT_LLAMA = { ...MINI_DIT.model, variant: "llama", kvHeads: 2, ffn: 64 };
+const counterpart = ({ upstream, full }: Required<NamedRecipe>) => ({ upstream, full });
 
 export const recipes = {
   "mini-mixtral": {
     description: "A four-layer Mixtral with four experts learns Moby-Dick, byte by byte, in a minute or two.",
     recipe: { ...MINI, model: { type: "mixtral", ...MINI.model, ffn: 64, experts: 4, topK: 2 } },
+    ...counterpart(TEXT_RECIPES["mixtral-8x7b"]),
   },
   "mini-llama": {
     description: "The same with a dense feed-forward block of equal active width.",
@@ -43,29 +52,13 @@ export const recipes = {
   },
   "nemo-mini-mixtral": {
     description: "NeMo's own mini Mixtral: two layers of width 32, GPT-2's tokens, ten steps at sequence 4,096.",
-    recipe: {
-      model: {
-        type: "mixtral",
-        layers: 2,
-        hidden: 32,
-        heads: 4,
-        ffn: 64,
-        experts: 4,
-        topK: 2,
-        auxLoss: 0,
-        norm: "layernorm-zero-centred",
-        initStd: 0.008,
-      },
-      data: {
-        tokenizer: "hf://openai-community/gpt2",
-        seqLength: 4096,
-        globalBatch: 2,
-        microBatch: 1,
-        split: "99,1,0",
-      },
-      optim: { lr: 0.01, schedule: "constant", beta1: 0.9, beta2: 0.9, weightDecay: 0, clip: 0 },
-
-      trainer: { steps: 10, precision: "bf16", logEvery: 1, evalBatches: 1, monitors: "zeros" },
+    recipe: NEMO_MINI_MIXTRAL,
+    upstream: "mini_mixtral_test",
+    full: {
+      ...NEMO_MINI_MIXTRAL,
+      model: { ...NEMO_MINI_MIXTRAL.model, vocab: 50_257, attention: "unfused" },
+      data: { ...NEMO_MINI_MIXTRAL.data, path: "builtin:mock", tokenizer: "none" },
+      parallel: { shard: "optimizer" },
     },
   },
   "llama-lora": {
@@ -77,18 +70,22 @@ export const recipes = {
       lora: { rank: 16, alpha: 32, dropout: 0.1, targets: "q_proj,k_proj,v_proj,o_proj" },
       trainer: { epochs: 2, precision: "bf16", evalEvery: 5, evalBatches: 4, checkpointEvery: 5, logEvery: 1 },
     },
+    ...counterpart(TEXT_RECIPES["llama2-70b-lora"]),
   },
   "mini-dit": {
     description: "A four-layer DiT learns to draw the coloured shape that a caption asks for.",
     recipe: MINI_DIT,
+    ...counterpart(DIT_RECIPES.dit),
   },
   "mini-dit-llama": {
     description: "The same with Llama's blocks and learned positions.",
     recipe: { ...MINI_DIT, model: DIT_LLAMA },
+    ...counterpart(DIT_RECIPES["dit-llama-1b"]),
   },
   "mini-ec-dit": {
     description: "DiT-Llama with four experts, each of which chooses half of a picture's patches.",
     recipe: { ...MINI_DIT, model: { ...DIT_LLAMA, ffn: 32, experts: 4, capacity: 2 } },
+    ...counterpart(DIT_RECIPES["ec-dit-llama-1b"]),
   },
   "mini-dit-video": {
     description: "A DiT learns four-frame clips of shapes that move the way that the caption says.",
@@ -100,10 +97,12 @@ export const recipes = {
       optim: { ...MINI_DIT.optim, lr: 6e-3 },
       trainer: { ...MINI_DIT.trainer, steps: 6000, evalEvery: 1000, previewEvery: 1000 },
     },
+    ...counterpart(DIT_RECIPES["dit-7b-256p"]),
   },
   "mini-dit-packed": {
     description: "A DiT learns pictures and clips of many sizes, packed several to a sequence.",
     recipe: { ...MINI_DIT, data: { ...MINI_DIT.data, frames: 4, packing: true, seqLength: 256, globalBatch: 8 } },
+    ...counterpart(DIT_RECIPES["dit-7b-pack"]),
   },
   dreambooth: {
     description: "Teaches a trained DiT (model.from) one subject from a few images (data.path), and keeps the rest.",
@@ -113,5 +112,14 @@ export const recipes = {
       optim: { ...MINI_DIT.optim, lr: 1e-3, warmupSteps: 5 },
       trainer: { steps: 300, previewEvery: 100, logEvery: 20 },
     },
+    ...counterpart(DIT_RECIPES["dit-dreambooth"]),
   },
+  ...TEXT_RECIPES,
+  ...DIT_RECIPES,
 } satisfies Record<string, NamedRecipe>;
+
+/** By our name, or else by NeMo's. Where several share NeMo's name, the last is the one that was scaled from it. */
+export function findRecipe(name: string): NamedRecipe | undefined {
+  const all: Record<string, NamedRecipe> = recipes;
+  return Object.hasOwn(all, name) ? all[name] : Object.values(all).findLast(({ upstream }) => upstream === name);
+}

@@ -96,7 +96,10 @@ test("dreambooth learns a new word, draws a prior, and resumes without the model
 describe("recipes", () => {
   const prepare = (name, overrides = {}) => prepareRun(store, recipes[name].recipe, overrides);
 
-  test.each(Object.keys(recipes).filter((name) => recipes[name].recipe.model.type === "dit"))(
+  // Those with a layout of their own are checked in test/recipes.
+  const unsplit = Object.keys(recipes).filter((name) => !recipes[name].recipe.parallel);
+
+  test.each(unsplit.filter((name) => recipes[name].recipe.model.type === "dit"))(
     "tp=2 and pp=2 divide %s",
     async (name) => {
       const from = name === "dreambooth" && { "model.from": "run" };
