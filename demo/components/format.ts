@@ -17,6 +17,7 @@ export function percent(share: number | undefined): string {
 
 export function bytes(value: number): string {
   if (value < 1024) return `${count(value)} B`;
+  if (value >= 2 ** 40) return `${(value / 2 ** 40).toFixed(2)} TiB`;
   if (value >= 2 ** 30) return `${(value / 2 ** 30).toFixed(2)} GiB`;
   return value < 2 ** 20 ? `${count(value / 1024)} KiB` : `${(value / 2 ** 20).toFixed(1)} MiB`;
 }

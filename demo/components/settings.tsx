@@ -33,11 +33,13 @@ export function Workbench({ view, command, top, aside, children }: WorkbenchProp
       <details class="side" open={HAS_SIDEBAR.matches}>
         <summary>Settings</summary>
         <div class="stack">
-          <div class="fields">
-            {controls.map(({ key }) => (
-              <Field key={key} view={view} name={key} />
-            ))}
-          </div>
+          {controls.length > 0 && (
+            <div class="fields">
+              {controls.map(({ key }) => (
+                <Field key={key} view={view} name={key} />
+              ))}
+            </div>
+          )}
           {aside}
           {command && <Command text={command} />}
         </div>

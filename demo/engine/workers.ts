@@ -7,3 +7,7 @@ export function startTrainingWorker(): Worker {
 export function startKernelsWorker(): Worker {
   return new Worker(new URL("./kernels-worker.ts", import.meta.url), { type: "module" });
 }
+
+export function startPlanWorker(): Worker {
+  return new Worker(new URL("./plan-worker.ts", import.meta.url), { type: "module" });
+}

@@ -1,8 +1,9 @@
 /** What each view lets a visitor set, and the run that those settings mean. */
 import { recipes } from "../../src/index.ts";
 import { applicable, type Control, type Settings } from "./control.ts";
+import { PLAN_CONTROLS } from "./plan-controls.ts";
 
-export const VIEWS = ["train", "finetune", "shard", "diffuse", "kernels", "lessons"] as const;
+export const VIEWS = ["train", "finetune", "shard", "plan", "diffuse", "kernels", "lessons"] as const;
 export type View = (typeof VIEWS)[number];
 
 export type RecipeName = keyof typeof recipes;
@@ -99,6 +100,7 @@ export const CONTROLS: Record<View, readonly Control[]> = {
     choice("data.globalBatch", "Batch", "2 8 16", "8", { onGpu: "16" }),
     steps("6", "12", 200),
   ],
+  plan: PLAN_CONTROLS,
   diffuse: [
     choice("recipe", "Model", "mini-dit mini-dit-llama mini-ec-dit mini-dit-video mini-dit-packed", "mini-dit"),
     steps("1000", "3000"),
@@ -123,7 +125,7 @@ const WATCHED_CLOSELY = { ...WATCHED, "trainer.evalEvery": "5" };
 
 export function runSpecOf(view: View, settings: Settings): RunSpec {
   const recipe = view === "finetune" ? "llama-lora" : (settings.recipe as RecipeName);
-  const sections: Record<string, Record<string, unknown>> = recipes[recipe].recipe;
+  const sections = recipes[recipe].recipe as Record<string, Record<string, unknown>>;
   const changed = applicable(CONTROLS[view], settings).filter(({ key, implied }) => {
     const [section, field] = key.split(".");
     return field !== undefined && settings[key] !== String(sections[section]?.[field] ?? implied);

@@ -13,7 +13,10 @@ const MAX_LENGTH = 4000;
 const SHOWN_LENGTH = 40;
 
 export function writeLink({ view, settings, lesson }: Link): string {
-  const query = String(new URLSearchParams({ ...(lesson && { lesson }), ...settings }));
+  // What starts empty and still is need not be said.
+  const isUnset = (key: string): boolean => CONTROLS[view].some((known) => known.key === key && known.initial === "");
+  const named = Object.fromEntries(Object.entries(settings).filter(([key, value]) => value !== "" || !isUnset(key)));
+  const query = String(new URLSearchParams({ ...(lesson && { lesson }), ...named }));
   return `#/${view}${query && `?${query}`}`;
 }
 

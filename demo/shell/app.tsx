@@ -2,7 +2,7 @@ import { useSignal } from "@preact/signals";
 import type { FunctionComponent, VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import { Notice } from "../components/notice.tsx";
-import { addressProblem, linkTo, view } from "../experiment/address.ts";
+import { addressProblem, linkTo, settingsOf, view } from "../experiment/address.ts";
 import { VIEWS, type View } from "../experiment/experiments.ts";
 import { LessonBanner, Lessons } from "../lessons/view.tsx";
 import { Train } from "../train/view.tsx";
@@ -29,6 +29,12 @@ const PAGES: Record<View, { label: string; title: string; lead: string; Body: Fu
     lead: "Each rank is a worker with its own GPU device. They share your one GPU, so nothing gets faster, but the memory, the messages and the waiting are real.",
     Body: lazily(async () => (await import("../shard/view.tsx")).Shard),
   },
+  plan: {
+    label: "Plan",
+    title: "Plan a run of any size",
+    lead: "The real program is traced and never run, so a model for a cluster needs no GPU here. Memory and traffic are counted, and time is simulated.",
+    Body: lazily(async () => (await import("../plan/view.tsx")).PlanView),
+  },
   diffuse: {
     label: "Diffuse",
     title: "Teach a transformer to draw",
@@ -51,6 +57,7 @@ const PAGES: Record<View, { label: string; title: string; lead: string; Body: Fu
 
 export function App(): VNode {
   const { label, title, lead, Body } = PAGES[view.value];
+  const needsWebGpu = view.value !== "plan" || settingsOf("plan").hardware === "adapter";
   useEffect(() => {
     document.title = `${label} · Shardlab`;
   }, [label]);
@@ -74,7 +81,7 @@ export function App(): VNode {
           <h1>{title}</h1>
           <p class="lead">{lead}</p>
         </div>
-        <Notice problem={webGpu.obstacle} />
+        <Notice problem={needsWebGpu ? webGpu.obstacle : undefined} />
         <Notice problem={addressProblem.value} />
         <LessonBanner />
         <Body />

@@ -19,6 +19,8 @@ test.each([
   ["#/finetune?endpoint=http://127.0.0.1", 'no setting "endpoint"'],
   ["#/train?__proto__=1", 'no setting "__proto__"'],
   ["#/shard?model.layers=999", "must be one of 2, 4, 8"],
+  ["#/plan?recipe=llama-shakespeare", "must be one of"],
+  ["#/plan?overlap=all", "must be none, or some of"],
   ["#/train?trainer.steps=1e3", "must be a whole number"],
   ["#/train?trainer.steps=%E0%A4%A", "must be a whole number"],
   [`#/train?prompt=${"a".repeat(201)}`, "at most 200 characters"],
@@ -42,7 +44,7 @@ test.skipIf(process.platform === "win32")("a shell reads a command's words back 
   expect(execFileSync("sh", ["-c", command], { encoding: "utf8" })).toBe(`${words.join("\n")}\n`);
 });
 
-test.each(VIEWS.filter((view) => "recipe" in initialOf(view)))(
+test.each(VIEWS.filter((view) => view !== "plan" && "recipe" in initialOf(view)))(
   "the command for %s means what its form says",
   (view) => {
     const { recipe, overrides } = runSpecOf(view, initialOf(view));

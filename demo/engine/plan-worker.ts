@@ -1,0 +1,11 @@
+import { expose } from "comlink";
+import { type Plan, plan } from "../../src/index.ts";
+import type { PlanRequest } from "../plan/request.ts";
+
+const api = {
+  plan: ({ base, ...options }: PlanRequest): Promise<Plan> => plan(base, options),
+};
+
+export type PlanApi = typeof api;
+
+expose(api);

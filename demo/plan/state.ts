@@ -1,0 +1,70 @@
+import { batch, computed, effect, signal, untracked } from "@preact/signals";
+import type { Plan } from "../../src/index.ts";
+import { claimAdapter, Ended } from "../engine/engine.ts";
+import { settingsOf } from "../experiment/address.ts";
+import type { Settings } from "../experiment/control.ts";
+import { isBadInput, messageOf, type Problem } from "../shell/problem.ts";
+import { webGpu } from "../shell/webgpu.ts";
+import { Planner } from "./planner.ts";
+import { requestOf } from "./request.ts";
+
+const PATIENCE_MS = 2000;
+
+/** The adapter has a worker to itself, which is kept because it holds the measurement. */
+const [onDescribed, onAdapter] = [new Planner(PATIENCE_MS), new Planner()];
+
+const text = computed(() => JSON.stringify(settingsOf("plan")));
+
+/** The newest answer. It stays on show until the next, so that the figures do not blink. */
+export const outcome = signal<{ settings: Settings; plan?: Plan; problem?: Problem } | undefined>(undefined);
+export const isCurrent = computed(() => JSON.stringify(outcome.value?.settings) === text.value);
+
+/** A link only fills in the form, so measuring waits for the visitor. */
+export const mayMeasure = signal(false);
+export const isMeasured = signal(false);
+export const awaitsConsent = computed(
+  () => settingsOf("plan").hardware === "adapter" && (!mayMeasure.value || webGpu.obstacle !== undefined),
+);
+
+const measuring = {
+  giveWay(): void {
+    if (isMeasured.value) return;
+    onAdapter.end();
+    mayMeasure.value = false;
+  },
+};
+
+let [asked, shown] = [0, 0];
+
+async function update(settings: Settings): Promise<void> {
+  const turn = ++asked;
+  const show = (answer: typeof outcome.value): void => {
+    if (turn > shown) [shown, outcome.value] = [turn, answer];
+  };
+  if (awaitsConsent.value) return show(undefined);
+  const isAdapter = settings.hardware === "adapter";
+  if (isAdapter && !isMeasured.value) claimAdapter(measuring);
+  try {
+    const plan = await (isAdapter ? onAdapter : onDescribed).plan(requestOf(settings));
+    batch(() => {
+      isMeasured.value ||= isAdapter;
+      show({ settings, plan });
+    });
+  } catch (error) {
+    if (error instanceof Ended) return;
+    const title = isBadInput(error) ? "This layout cannot work" : "The plan failed";
+    show({ settings, problem: { title, cause: messageOf(error) } });
+  }
+}
+
+/** Keeps `outcome` in step with the settings, until the function that it returns is called. */
+export function followSettings(): () => void {
+  const stop = effect(() => {
+    void [text.value, awaitsConsent.value];
+    untracked(() => void update(settingsOf("plan")));
+  });
+  return () => {
+    stop();
+    onDescribed.end();
+  };
+}
