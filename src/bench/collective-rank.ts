@@ -60,7 +60,7 @@ export class CollectiveRank {
     index: number,
     peers: Map<number, MessagePort>,
   ) {
-    this.group = { ranks: range(peers.size + 1), index, size: peers.size + 1, mailbox: new Mailbox(peers) };
+    this.group = { axes: [], ranks: range(peers.size + 1), index, size: peers.size + 1, mailbox: new Mailbox(peers) };
   }
 
   /** Loads a collective on a whole tensor of `bytes`, runs it once and checks what arrived. */
@@ -72,7 +72,7 @@ export class CollectiveRank {
     const x = state("x", [values.length], "f32", () => values);
     const y = state("y", [partIs === "output" ? part : whole]);
     const program = trace({ adapterClass: gpu.adapter.class }, () =>
-      exchange(group, { name, reads: [x], writes: [y] }, async ([data]) => [await run(group, data)]),
+      exchange(group, { name, reads: [x], writes: [y], traffic: [] }, async ([data]) => [await run(group, data)]),
     );
     this.loaded?.workspace.dispose();
     const workspace = new Workspace(gpu);

@@ -1,12 +1,12 @@
 import { Command, CommanderError } from "commander";
 import { InputError, messageOf } from "../errors.ts";
-
 import { addBenchCommand } from "./bench.ts";
 import { addDemoCommand } from "./demo.ts";
 import { addDoctorCommand } from "./doctor.ts";
 import { exit, quietenDriver } from "./host.ts";
 import { addModelCommands } from "./model-commands.ts";
 import { note } from "./output.ts";
+import { addPlanCommand } from "./plan.ts";
 import { addRecipesCommand } from "./recipes.ts";
 import { addSampleCommand } from "./sample.ts";
 import { addTokenizeCommand } from "./tokenize.ts";
@@ -25,6 +25,7 @@ async function main(args: string[]): Promise<number> {
   addSampleCommand(program);
   addTokenizeCommand(program);
   addBenchCommand(program);
+  addPlanCommand(program);
   addDemoCommand(program);
   addRecipesCommand(program);
   addDoctorCommand(program);

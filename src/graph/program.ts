@@ -27,6 +27,13 @@ export interface Io {
   outputs: Record<string, ArrayBuffer>;
 }
 
+export interface Traffic {
+  /** The ranks that take part, and the axes of the mesh along which they lie. */
+  group: { ranks: readonly number[]; axes: readonly string[] };
+  /** From this rank. */
+  bytes: number;
+}
+
 /** A step that passes through the host: an upload, a readback, or both with a message between them. */
 export interface Transfer {
   kind: "transfer";
@@ -34,6 +41,10 @@ export interface Transfer {
   name: string;
   reads: readonly Tensor[];
   writes: readonly Tensor[];
+  /** What it will send to other ranks, for planning. */
+  traffic?: readonly Traffic[];
+  /** The share of the rows of `writes` that will be in use, if they are sized for the worst case. */
+  occupancy?: number;
   /** Turns the bytes of `reads` into those of `writes`. */
   run(data: ArrayBuffer[], io: Io): ArrayBufferView[] | Promise<ArrayBufferView[]>;
 }

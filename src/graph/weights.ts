@@ -146,7 +146,7 @@ export class Weights<Kind extends Bucket = Bucket> {
     for (const [spec, row] of starts) {
       this.pieces.push({
         spec,
-        bucket: this.buckets.indexOf(bucket),
+        bucket: this.buckets.lastIndexOf(bucket),
         start: start + row * (isVector ? 1 : roundUp(width, 4)),
       });
     }

@@ -15,7 +15,7 @@ import { bytesOf, rowsOf, type Tensor, widthOf } from "../graph/tensor.ts";
 import { empty } from "../graph/trace.ts";
 import { evenPart, type Range, range } from "../kernels/kernel.ts";
 import { allGather, concatenate, shift } from "./collectives.ts";
-import { exchange, summed } from "./exchange.ts";
+import { exchange, partsOf, summed, totalBytes } from "./exchange.ts";
 import type { Group, Mesh } from "./mesh.ts";
 
 /**
@@ -46,17 +46,21 @@ export function withContextParallelism(inner: Primitives, mesh: Mesh): Primitive
 function gatherSequences(group: Group, rows: Tensor, sequences: number): Tensor {
   const whole = empty("the whole sequences' rows", [group.size * rowsOf(rows), widthOf(rows)], rows.dtype);
   const chunkBytes = bytesOf(rows) / sequences / 2;
-  exchange(group, { name: "all-gather", reads: [rows], writes: [whole] }, async ([data]) => {
-    const all = await allGather(group, data); // [rank, sequence, early or late chunk]
-    const chunk = (rank: number, sequence: number, side: number): Uint8Array =>
-      new Uint8Array(all, (2 * (rank * sequences + sequence) + side) * chunkBytes, chunkBytes);
-    const ranks = range(group.size);
-    const inOrder = range(sequences).flatMap((sequence) => [
-      ...ranks.map((rank) => chunk(rank, sequence, 0)),
-      ...ranks.toReversed().map((rank) => chunk(rank, sequence, 1)),
-    ]);
-    return [concatenate(inOrder)];
-  });
+  exchange(
+    group,
+    { name: "all-gather", reads: [rows], writes: [whole], traffic: [partsOf(group, [whole])] },
+    async ([data]) => {
+      const all = await allGather(group, data); // [rank, sequence, early or late chunk]
+      const chunk = (rank: number, sequence: number, side: number): Uint8Array =>
+        new Uint8Array(all, (2 * (rank * sequences + sequence) + side) * chunkBytes, chunkBytes);
+      const ranks = range(group.size);
+      const inOrder = range(sequences).flatMap((sequence) => [
+        ...ranks.map((rank) => chunk(rank, sequence, 0)),
+        ...ranks.toReversed().map((rank) => chunk(rank, sequence, 1)),
+      ]);
+      return [concatenate(inOrder)];
+    },
+  );
   return whole;
 }
 
@@ -92,6 +96,8 @@ function nextVisitor(group: Group, inputs: AttentionInputs, ...extras: Tensor[])
 
 function passOn(group: Group, reads: readonly Tensor[]): Tensor[] {
   const writes = reads.map(({ shape, dtype }) => empty("a visitor on the ring", shape, dtype));
-  exchange(group, { name: "ring", reads, writes }, (data) => shift(group, data));
+  exchange(group, { name: "ring", reads, writes, traffic: [{ group, bytes: totalBytes(reads) }] }, (data) =>
+    shift(group, data),
+  );
   return writes;
 }

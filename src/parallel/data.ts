@@ -12,7 +12,7 @@ import { BUCKET_WIDTH, Bucket, type StateKind, type Treatment, type WeightSpec }
 import { copyKernel, zeroKernel } from "../kernels/copy/kernel.ts";
 import { ceilDiv, type Range, roundUp } from "../kernels/kernel.ts";
 import { allGather, allMaximum, allReduce, reduceScatter } from "./collectives.ts";
-import { exchange, gatheredRows, scatteredRows } from "./exchange.ts";
+import { exchange, gatheredRows, partsOf, scatteredRows } from "./exchange.ts";
 import type { Layout } from "./layout.ts";
 import { DATA_AXES, type Group, type Mesh, SPANNING_GROUPS } from "./mesh.ts";
 import { pipelineEnds } from "./pipeline.ts";
@@ -102,7 +102,11 @@ export function sumGradients(allBuckets: readonly ShardedBucket[]): void {
   if (buckets.length === 0) return;
   const reads = buckets.map((bucket) => bucket.state("gradients"));
   const writes = buckets.map((bucket) => bucket.ownedState("gradients"));
-  exchange(buckets[0].replicas, { name: "sum gradients", reads, writes }, async (data) => {
+  const traffic = buckets.flatMap((bucket, index) => [
+    ...(isPending(bucket) ? [partsOf(bucket.replicas, [reads[index]], bucket.shard === "none" ? 2 : 1)] : []),
+    ...bucket.partners.map((partners) => partsOf(partners, [writes[index]], 2)),
+  ]);
+  exchange(buckets[0].replicas, { name: "sum gradients", reads, writes, traffic }, async (data) => {
     for (const [index, bucket] of buckets.entries()) {
       const sum = bucket.shard === "none" ? allReduce : reduceScatter;
       if (isPending(bucket)) data[index] = await sum(bucket.replicas, data[index]);
@@ -131,7 +135,8 @@ function combineAlong(
 ): void {
   const groups = axes.map((along) => mesh.along(...along)).filter(({ size }) => size > 1);
   if (groups.length === 0) return;
-  exchange(groups[0], { name, reads: [values], writes: [values] }, async ([data]) => {
+  const traffic = groups.map((group) => partsOf(group, [values], combine === allReduce ? 2 : group.size));
+  exchange(groups[0], { name, reads: [values], writes: [values], traffic }, async ([data]) => {
     let combined = data;
     for (const group of groups) combined = await combine(group, combined);
     return [combined];
@@ -149,7 +154,8 @@ export function shareWeights(allBuckets: readonly ShardedBucket[]): void {
   zeroGradients(buckets);
   const reads = buckets.map((bucket) => bucket.ownedState("weights"));
   const writes = buckets.map((bucket) => bucket.state("weights"));
-  exchange(buckets[0].replicas, { name: "gather weights", reads, writes }, async (data) => {
+  const traffic = buckets.map(({ replicas }, index) => partsOf(replicas, [writes[index]]));
+  exchange(buckets[0].replicas, { name: "gather weights", reads, writes, traffic }, async (data) => {
     for (const [index, { replicas }] of buckets.entries()) data[index] = await allGather(replicas, data[index]);
     return data;
   });

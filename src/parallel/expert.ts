@@ -10,7 +10,7 @@ import { empty, emptyLike } from "../graph/trace.ts";
 import { tagged } from "../graph/weights.ts";
 import { range } from "../kernels/kernel.ts";
 import { allToAll, concatenate } from "./collectives.ts";
-import { exchange } from "./exchange.ts";
+import { exchange, partsOf } from "./exchange.ts";
 import type { Group, Mesh } from "./mesh.ts";
 import { TAGS } from "./tags.ts";
 
@@ -50,7 +50,8 @@ function toExperts(
   const rows = emptyLike("the tokens that came to the experts", sorted, [group.size * rowsOf(sorted), widthOf(sorted)]);
   const offsets = empty("the local experts' offsets", [own + 1], "u32");
   const counts = empty("the senders' counts", [own * group.size], "u32");
-  const step = { name: "all-to-all", reads: [sorted, allOffsets], writes: [rows, offsets, counts] };
+  const ifBalanced = { traffic: [partsOf(group, [sorted])], occupancy: 1 / group.size };
+  const step = { name: "all-to-all", reads: [sorted, allOffsets], writes: [rows, offsets, counts], ...ifBalanced };
   exchange(group, step, async ([data, offsetBytes]) => {
     const starts = new Uint32Array(offsetBytes);
     const forEachPeer = (part: (firstExpert: number) => ArrayBuffer): Promise<ArrayBuffer[]> =>
@@ -80,7 +81,8 @@ function toExperts(
 /** Undoes `toExperts`. */
 function toTokens(group: Group, rows: Tensor, counts: Tensor): Tensor {
   const sorted = emptyLike("the tokens that came back", rows, [rowsOf(rows) / group.size, widthOf(rows)]);
-  exchange(group, { name: "all-to-all", reads: [rows, counts], writes: [sorted] }, async ([data, countBytes]) => {
+  const step = { name: "all-to-all", reads: [rows, counts], writes: [sorted], traffic: [partsOf(group, [sorted])] };
+  exchange(group, step, async ([data, countBytes]) => {
     const runs = cut(data, [...new Uint32Array(countBytes, 0, widthOf(counts))], bytesOf(rows) / rowsOf(rows));
     const parts = range(group.size).map((sender) => concatenate(runs.filter((_, run) => run % group.size === sender)));
     return [concatenate(await allToAll(group, parts))];

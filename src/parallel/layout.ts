@@ -23,6 +23,8 @@ export interface Workload extends Pick<ShardingTable, "equalUnderTp" | "unevenUn
   globalBatch: number;
   /** Undefined if it is free to shrink. */
   microBatch?: number;
+  /** The default is as many as can run here. A plan may have more. */
+  maxWorkers?: number;
 }
 
 export const MAX_WORKERS = 64;
@@ -36,7 +38,7 @@ export function countWorkers({ tp, cp, dp, pp }: Layout): number {
 /** The first rule that the layout breaks, if it breaks one. */
 export function brokenRule(layout: Layout, work: Workload): string | undefined {
   const { tp, cp, dp, pp, ep, sp, virtualStages } = layout;
-  const { layers, experts, seqLength, globalBatch, microBatch = 1 } = work;
+  const { layers, experts, seqLength, globalBatch, microBatch = 1, maxWorkers = MAX_WORKERS } = work;
   const microBatches = globalBatch / dp / microBatch;
   const divides = (part: string, size: number, whole: string, total: number): Rule => [
     total % size === 0,
@@ -47,7 +49,7 @@ export function brokenRule(layout: Layout, work: Workload): string | undefined {
     `${part} (${size}) cannot exceed ${whole} (${total})`,
   ];
   const rules: (Rule | false)[] = [
-    atMost("the number of workers, tp × cp × dp × pp", countWorkers(layout), "the limit", MAX_WORKERS),
+    atMost("the number of workers, tp × cp × dp × pp", countWorkers(layout), "the limit", maxWorkers),
     ...Object.entries(work.equalUnderTp).map(([field, size]) => divides("parallel.tp", tp, field, size)),
     ...Object.entries(work.unevenUnderTp).map(([field, size]) => atMost("parallel.tp", tp, field, size)),
     cp > 1 && divides("2 × parallel.cp", 2 * cp, "data.seqLength", seqLength),
@@ -92,6 +94,11 @@ export function idleSettings({ tp, cp, dp, sp, shard }: Layout): string[] {
   ];
 }
 
+function sizesNear(asked: number): number[] {
+  const larger = [asked / 2, asked, 2 * asked].filter((size) => size > MAX_WORKERS && Number.isInteger(size));
+  return [...range(MAX_WORKERS).map((index) => index + 1), ...larger];
+}
+
 /** Varies only the degrees that were asked for, and dp where ep needs it. */
 export function nearestLayouts(layout: Layout, work: Workload): Layout[] {
   let candidates = [layout];
@@ -99,7 +106,7 @@ export function nearestLayouts(layout: Layout, work: Workload): Layout[] {
     const later = DEGREES.slice(DEGREES.indexOf(degree) + 1);
     const unsplit = Object.fromEntries(later.map((name) => [name, 1]));
     candidates = candidates
-      .flatMap((candidate) => range(MAX_WORKERS).map((index) => ({ ...candidate, [degree]: index + 1 })))
+      .flatMap((candidate) => sizesNear(layout[degree]).map((size) => ({ ...candidate, [degree]: size })))
       .filter((candidate) => !brokenRule({ ...candidate, ...unsplit }, work));
   }
   // Giving up a kind of parallelism altogether is further than any change of its size.

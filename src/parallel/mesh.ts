@@ -1,5 +1,5 @@
 import { range } from "../kernels/kernel.ts";
-import { countWorkers, type Layout } from "./layout.ts";
+import type { Layout } from "./layout.ts";
 import type { Mailbox } from "./mailbox.ts";
 
 /**
@@ -17,14 +17,19 @@ export const DATA_AXES: readonly Axis[] = ["ep", "expertDp"];
 export interface Group {
   /** In ascending order, which is also the order of every sum. */
   ranks: readonly number[];
+  axes: readonly Axis[];
   /** This rank's place among them. */
   index: number;
   size: number;
   mailbox: Mailbox;
 }
 
+function sizesOf(layout: Layout): Record<Axis, number> {
+  return { ...layout, expertDp: layout.dp / layout.ep };
+}
+
 export function coordinatesOf(layout: Layout, rank: number): Record<Axis, number> {
-  const sizes = { ...layout, expertDp: layout.dp / layout.ep };
+  const sizes = sizesOf(layout);
   let rest = rank;
   const entries = AXES.map((axis) => {
     const coordinate = rest % sizes[axis];
@@ -36,11 +41,14 @@ export function coordinatesOf(layout: Layout, rank: number): Record<Axis, number
 
 /** The ranks that differ from this one only along `axes`, itself included. */
 export function ranksAlong(layout: Layout, rank: number, axes: readonly Axis[]): number[] {
-  const own = coordinatesOf(layout, rank);
-  return range(countWorkers(layout)).filter((other) => {
-    const theirs = coordinatesOf(layout, other);
-    return AXES.every((axis) => axes.includes(axis) || theirs[axis] === own[axis]);
-  });
+  const [own, sizes] = [coordinatesOf(layout, rank), sizesOf(layout)];
+  let [ranks, stride] = [[0], 1];
+  for (const axis of AXES) {
+    const coordinates = axes.includes(axis) ? range(sizes[axis]) : [own[axis]];
+    ranks = coordinates.flatMap((coordinate) => ranks.map((lower) => lower + coordinate * stride));
+    stride *= sizes[axis];
+  }
+  return ranks;
 }
 
 /** Every group lies within one of these, and together they span the mesh. */
@@ -62,6 +70,8 @@ export function nameOf(layout: Layout, rank: number): string {
 
 /** One rank's place among the others. */
 export class Mesh {
+  private readonly groups = new Map<string, Group>();
+
   constructor(
     readonly layout: Layout,
     readonly rank: number,
@@ -69,10 +79,12 @@ export class Mesh {
   ) {}
 
   along(...axes: readonly Axis[]): Group {
-    return this.group(ranksAlong(this.layout, this.rank, axes));
+    const group = this.groups.get(axes.join()) ?? this.group(ranksAlong(this.layout, this.rank, axes), axes);
+    this.groups.set(axes.join(), group);
+    return group;
   }
 
-  group(ranks: readonly number[]): Group {
-    return { ranks, index: ranks.indexOf(this.rank), size: ranks.length, mailbox: this.mailbox };
+  group(ranks: readonly number[], axes: readonly Axis[]): Group {
+    return { ranks, axes, index: ranks.indexOf(this.rank), size: ranks.length, mailbox: this.mailbox };
   }
 }

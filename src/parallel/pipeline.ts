@@ -10,7 +10,7 @@ import type { Tensor } from "../graph/tensor.ts";
 import { empty } from "../graph/trace.ts";
 import { tagged, type WeightSpec } from "../graph/weights.ts";
 import { evenPart, type Range } from "../kernels/kernel.ts";
-import { exchange } from "./exchange.ts";
+import { exchange, totalBytes } from "./exchange.ts";
 import type { Layout } from "./layout.ts";
 import type { Group, Mesh } from "./mesh.ts";
 import { TAGS } from "./tags.ts";
@@ -23,7 +23,7 @@ export function layersOf({ pp, virtualStages }: Layout, layers: number, chunk: n
 
 export function pipelineEnds(mesh: Mesh): Group {
   const { ranks } = mesh.along("pp");
-  return mesh.group([ranks[0], ranks[ranks.length - 1]]);
+  return mesh.group([ranks[0], ranks[ranks.length - 1]], ["pp"]);
 }
 
 /** With tied embeddings both ends hold the matrix. They start equal and sum their gradients, so they stay equal. */
@@ -51,15 +51,17 @@ export function sendActivations(stages: Group, chunk: number, activations: Tenso
 }
 
 function send(stages: Group, toChunk: number, channel: string, reads: readonly Tensor[]): void {
-  exchange(stages, { name: "send", reads, writes: [] }, async (data) => {
-    for (const bytes of data) stages.mailbox.send(stages.ranks[toChunk % stages.size], channel, bytes);
+  const peer = stages.ranks[toChunk % stages.size];
+  const traffic = [{ group: { ...stages, ranks: [stages.ranks[stages.index], peer] }, bytes: totalBytes(reads) }];
+  exchange(stages, { name: "send", reads, writes: [], traffic }, async (data) => {
+    for (const bytes of data) stages.mailbox.send(peer, channel, bytes);
     return [];
   });
 }
 
 function receive(stages: Group, fromChunk: number, channel: string, like: readonly Tensor[]): Tensor[] {
   const writes = like.map(({ shape, dtype }) => empty("what another stage sent", shape, dtype));
-  exchange(stages, { name: "receive", reads: [], writes }, async () => {
+  exchange(stages, { name: "receive", reads: [], writes, traffic: [] }, async () => {
     const data: ArrayBuffer[] = [];
     for (const _ of writes) data.push(await stages.mailbox.receive(stages.ranks[fromChunk % stages.size], channel));
     return data;

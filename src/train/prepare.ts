@@ -11,7 +11,7 @@ import { adviceOn } from "./advice.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import { adapterSpecs, checkTargets, isSameAdapter, together } from "./lora/adapter.ts";
 import { draftRecipe, fitLayout } from "./recipe.ts";
-import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
+import type { DraftRecipe, Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
 import { flatten, mergeFields, roleOf } from "./recipe-merge.ts";
 import type { RunFolder } from "./run-folder.ts";
 import { asBase, averaged, merged, openSource, type Source, sourceOf } from "./source.ts";
@@ -88,15 +88,29 @@ function checkValidation({ trainer: { keepBy, targetLoss, evalEvery } }: Recipe,
   }
 }
 
-/** Resolves a recipe, opens its data, and settles the fields that depend on the data. */
+interface Start {
+  origin?: Recipe;
+  tokenizer?: Tokenizer;
+  trains: boolean;
+  files: FileOptions;
+}
+
 export async function resolveWithData(
+  ...request: Parameters<typeof settleDraft>
+): Promise<Pick<PreparedRun, "recipe" | "data" | "warnings">> {
+  const { draft, data } = await settleDraft(...request);
+  return { recipe: fitLayout(draft), data, warnings: [...idleSettings(draft.parallel), ...data.warnings] };
+}
+
+/** Checks a recipe's fields, opens its data, and settles the fields that depend on the data. */
+export async function settleDraft(
   store: Store,
   base: RecipeInput,
   overrides: Overrides,
-  { origin, ...request }: { origin?: Recipe; tokenizer?: Tokenizer; trains: boolean; files: FileOptions },
-): Promise<Pick<PreparedRun, "recipe" | "data" | "warnings">> {
+  { origin, ...request }: Start,
+): Promise<{ draft: DraftRecipe; data: TrainingData }> {
   const draft = draftRecipe(base, overrides, origin);
-  const { parallel } = draft;
+
   const { epochs, ...trainer } = draft.trainer;
   const given = mergeFields(base, overrides, origin);
   const data = await familyOf(draft.model.type).data.open({
@@ -109,13 +123,13 @@ export async function resolveWithData(
     isGiven: (field) => field in given,
   });
   const steps = epochs ? Math.ceil((epochs * data.train.size) / draft.data.globalBatch) : trainer.steps;
-  const recipe = fitLayout({
+  const settled = {
     ...draft,
     model: { ...draft.model, ...data.settled.model },
     data: { ...draft.data, ...data.settled.data },
     trainer: { ...trainer, steps },
-  });
-  return { recipe, data, warnings: [...idleSettings(parallel), ...data.warnings] };
+  };
+  return { draft: settled, data };
 }
 
 function checkResumable(recipe: Recipe, data: TrainingData, checkpoint: Checkpoint): void {

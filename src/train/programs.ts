@@ -48,7 +48,7 @@ export class Programs {
   /** See kernels/adamw. */
   readonly progress = state("the optimizer's progress", [3]);
   /** The chunks of the model that this rank runs. Without a pipeline, chunk 0 is all of it. */
-  readonly chunks: { number: number; stage: Stage; arriving?: Activations }[];
+  readonly chunks: { number: number; layers: Range; stage: Stage; arriving?: Activations }[];
   private readonly shape: BatchShape;
   private readonly table: ShardingTable;
 
@@ -56,6 +56,8 @@ export class Programs {
     private readonly recipe: Recipe,
     private readonly mesh: Mesh,
     private readonly tuning: Tuning,
+    /** For planning: which of a chunk's layers to trace, if not all. */
+    sample?: (layer: number, chunk: Range) => boolean,
   ) {
     const { model, parallel, data } = recipe;
     const length = data.seqLength / parallel.cp;
@@ -73,8 +75,9 @@ export class Programs {
     this.chunks = range(parallel.virtualStages).map((visit) => {
       const number = visit * parallel.pp + mesh.along("pp").index;
       const layers = layersOf(parallel, model.layers, number);
-      const arriving = number > 0 ? this.outputOf({ start: 0, count: layers.start }) : undefined;
-      return { number, stage: new Stage(model, primitives, layers), arriving };
+      const arriving = number > 0 ? this.outputOf({ start: 0, count: sample ? 1 : layers.start }) : undefined;
+      const stage = new Stage(model, primitives, layers, sample && ((layer) => sample(layer, layers)));
+      return { number, layers, stage, arriving };
     });
   }
 

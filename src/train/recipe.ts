@@ -46,12 +46,12 @@ export function draftRecipe(base: RecipeInput, overrides: Overrides, origin?: Re
 }
 
 /** Checks that the layout divides the work, and chooses a micro-batch unless the user has. */
-export function fitLayout(draft: DraftRecipe): Recipe {
+export function fitLayout(draft: DraftRecipe, maxWorkers?: number): Recipe {
   const { model, data, parallel } = draft;
   if (parallel.cp > 1 && model.attention === "unfused") {
     throw new InputError("parallel.cp merges partial softmaxes, which only model.attention=flash gives. Use that.");
   }
-  const work = { ...data, ...familyOf(model.type).sharding(model), layers: model.layers };
+  const work = { ...data, ...familyOf(model.type).sharding(model), layers: model.layers, maxWorkers };
   checkLayout(parallel, work);
   const microBatch = data.microBatch ?? fitMicroBatch(parallel, work);
   return { ...draft, data: { ...data, microBatch, autoMicroBatch: data.microBatch ? undefined : microBatch } };

@@ -57,6 +57,18 @@ export async function openSource(store: Store, path: string, depth = 0): Promise
   return { ...source, warnings: [...warnings, ...source.warnings] };
 }
 
+/** For a Hugging Face model it reads only config.json, so that planning one downloads no weights. */
+export async function recipeOfSource(store: Store, path: string): Promise<Recipe> {
+  const config = `${path}/${CONFIG}`;
+  if (!(await store.stat(config))) return (await openSource(store, path)).recipe;
+  const json = { ...((await readJson(store, config)) as object) } as Record<string, unknown>;
+  return withContext(config, () => {
+    const [type, { huggingFace }] = familyOfHuggingFace(json.model_type);
+    const { model, data } = huggingFace.readConfig(json);
+    return resolveRecipe({ model: { ...model, type }, data });
+  });
+}
+
 /** The model at its best: with the moving average as its weights, if it has one. */
 export function averaged(source: Source): Source {
   return { ...source, weights: source.averages ?? source.weights, averages: undefined };

@@ -29,11 +29,12 @@ export class Stage {
   private readonly family: Family;
   private readonly parts: Part[] = [];
 
-  /** Declares the stage's weights, through `primitives`. */
+  /** Declares the stage's weights, through `primitives`. A plan may leave some layers out of the passes. */
   constructor(
     private readonly config: CommonConfig,
     primitives: Primitives,
     { start, count }: Range = { start: 0, count: config.layers },
+    isTraced = (_layer: number): boolean => true,
   ) {
     this.family = familyOf(config.type);
     const scope = new Scope(primitives);
@@ -42,7 +43,8 @@ export class Stage {
       this.parts.push({ label: "the input", isLayer: false, run: (_, batch) => input(batch) });
     }
     for (const index of range(count).map((offset) => start + offset)) {
-      this.parts.push({ label: `layer ${index}`, isLayer: true, run: this.family.layer(scope, config, index) });
+      const run = this.family.layer(scope, config, index);
+      if (isTraced(index)) this.parts.push({ label: layerLabel(index), isLayer: true, run });
     }
     if (start + count === config.layers) this.output = this.family.output(scope, config);
   }
@@ -59,6 +61,10 @@ export class Stage {
     }
     return { activations, batch };
   }
+}
+
+export function layerLabel(index: number): string {
+  return `layer ${index}`;
 }
 
 /** Each of a model's tensors once, in the order in which it declares them. */

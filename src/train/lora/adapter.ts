@@ -15,7 +15,7 @@ export function adaptedModules(recipe: Pick<Recipe, "model" | "lora">): string[]
 }
 
 /** Refuses a target that names no linear layer. */
-export function checkTargets({ model, lora }: Recipe): void {
+export function checkTargets({ model, lora }: Pick<Recipe, "model" | "lora">): void {
   if (lora.rank === 0) return;
   const modules = adaptedModules({ model, lora: { ...lora, targets: `${ALL_LINEAR},lm_head` } });
   const stray = listOf(lora.targets).find((target) => !modules.some((module) => isTarget(module, target)));

@@ -1,0 +1,86 @@
+/** What `plan` and `autoconfig` both take: a recipe, hardware, and what to assume. */
+import type { Command } from "commander";
+import { parse } from "yaml";
+import { InputError, messageOf, withContext } from "../errors.ts";
+import { readText } from "../io/text.ts";
+import { describedHardware, type Hardware, THIS_ADAPTER } from "../planner/hardware.ts";
+import type { PlanSettings } from "../planner/plan.ts";
+import { checkSettings, draftToPlan, hardwareFor } from "../planner/request.ts";
+import { OVERLAPS } from "../planner/work.ts";
+import type { DraftRecipe, Overrides, RecipeInput } from "../train/recipe-fields.ts";
+import { probeAdapter } from "../train/workers.ts";
+import { hostOptions, store } from "./host.ts";
+import { note } from "./output.ts";
+import { isOverride, parseOverrides, readRecipe } from "./recipes.ts";
+
+export interface Planning {
+  name: string;
+  base: RecipeInput;
+  overrides: Overrides;
+  draft: DraftRecipe;
+  hardware: Hardware;
+  options: PlanSettings;
+}
+
+const POWERS: Record<string, string> = { K: "e3", M: "e6", B: "e9", G: "e9", T: "e12" };
+
+export function addPlanningOptions(command: Command): Command {
+  return command
+    .argument("[recipe]", "a recipe's name, or a JSON or YAML file (default: mini-mixtral)")
+    .argument("[key=value...]", "changes to the recipe, such as parallel.tp=2")
+    .option("--full", "at the size that NeMo runs it")
+    .option(
+      "--hardware <name>",
+      `a100, h100, b200, ${THIS_ADAPTER} or a file (default: ${THIS_ADAPTER}; with --full, h100)`,
+    )
+    .option(
+      "--overlap <kinds>",
+      `none, or the traffic that hides behind compute: ${OVERLAPS} (default: all but tensor)`,
+    )
+    .option("--tokens <n>", "how many to train on, such as 1e12 or 300B");
+}
+
+export async function readPlanning(command: Command): Promise<Planning> {
+  const flags = command.opts<{ full?: boolean; hardware?: string; overlap?: string; tokens?: string }>();
+  const words = [...command.args];
+  const name = words.length > 0 && !isOverride(words[0]) ? (words.shift() as string) : "mini-mixtral";
+  const overrides = parseOverrides(words);
+  const options = checkSettings({
+    overlap: flags.overlap
+      ?.split(",")
+      .map((kind) => kind.trim())
+      .filter((kind) => kind !== "none" && kind !== ""),
+    tokens: flags.tokens?.replace(/[KMBGT]$/i, (unit) => POWERS[unit.toUpperCase()]),
+  });
+  const given = await readRecipe(name);
+  const base = flags.full ? given.full : given.recipe;
+  if (!base)
+    throw new InputError(`${name} has no full size. Leave --full out, or choose one that "recipes" gives a NeMo name.`);
+  const draft = await draftToPlan(base, { ...hostOptions(), store, overrides });
+  const hardware = await readHardware(flags.hardware ?? (flags.full ? "h100" : await defaultHardware()));
+  if (hardware.local && options.overlap?.length)
+    note("warning: nothing overlaps on this adapter, so --overlap does nothing.");
+  return { name, base, overrides, draft, hardware, options };
+}
+
+function defaultHardware(): Promise<string> {
+  return probeAdapter().then(
+    () => THIS_ADAPTER,
+    () => {
+      note("There is no adapter to measure, so this is for the h100.");
+      return "h100";
+    },
+  );
+}
+
+async function readHardware(name: string): Promise<Hardware> {
+  if (!/[./\\]/.test(name)) return hardwareFor({ ...hostOptions(), hardware: name });
+  const text = await readText(store, name);
+  return withContext(name, () => {
+    try {
+      return describedHardware({ ...parse(text) });
+    } catch (error) {
+      throw new InputError(messageOf(error).split("\n")[0]);
+    }
+  });
+}

@@ -1,0 +1,85 @@
+/** The adapter at hand as hardware, from a second or two of the kernels that a small run uses. */
+import { Gpu } from "../gpu/gpu.ts";
+import { idleWaitMs } from "../gpu/stopwatch.ts";
+import { swiglu } from "../graph/ops/activation.ts";
+import { attendTo, Mask } from "../graph/ops/attention.ts";
+import { matmul } from "../graph/ops/linear.ts";
+import { bytesMovedBy, type Launch } from "../graph/program.ts";
+import { state } from "../graph/tensor.ts";
+import { empty, trace } from "../graph/trace.ts";
+import { Workspace } from "../graph/workspace.ts";
+import { range } from "../kernels/kernel.ts";
+import { type Tuning, tuningFor } from "../kernels/tuning.ts";
+import { deviceFor, type HostOptions } from "../train/device.ts";
+import type { Hardware } from "./hardware.ts";
+
+const [SAMPLES, SAMPLE_MS] = [4, 50];
+/** WebGPU does not say how much memory a GPU has. */
+const ASSUMED_GIB = 4;
+/** About what a copy out, a message, a sum and a copy in achieve together. */
+const HOST_GB_PER_SECOND = 0.5;
+
+export async function measureAdapter(host: HostOptions): Promise<Hardware> {
+  const { pinned } = await deviceFor(host);
+  const gpu = await Gpu.open("largest");
+  try {
+    const { name, maxBindingBytes, class: adapterClass } = gpu.adapter;
+    const [tuning, waitMs] = [tuningFor(gpu.adapter, pinned), await idleWaitMs(gpu.queue)];
+    const time = (build: () => void): Promise<Rates> => ratesOf(gpu, tuning, waitMs, build);
+    const [rows, width] = adapterClass === "software" ? [512, 128] : [4096, 1024];
+    const x = state("x", [rows, width]);
+    const positions = state("positions", [rows], "u32", () => Uint32Array.from(range(rows), (row) => row % (rows / 8)));
+    const places = { positions, segments: state("segments", [rows], "u32") };
+
+    const launch = await time(() => swiglu(state("one quad", [1, 8])));
+    const stream = await time(() => swiglu(x));
+    const product = await time(() =>
+      matmul({ layout: "nt", m: rows, n: width, k: width }, x, state("w", [width, width]), empty("y", x.shape)),
+    );
+    const attention = await time(() =>
+      attendTo({ q: x, kv: x, mask: new Mask(8, true, places), headDim: 16, scale: 1 }),
+    );
+    const netMs = ({ ms }: Rates): number => Math.max(ms - launch.ms, ms / 10);
+    const tflops = product.flops / netMs(product) / 1e9;
+    return {
+      name,
+      memoryGb: adapterClass === "software" && host.hostMemory ? host.hostMemory / 2 ** 30 : ASSUMED_GIB,
+      tflops,
+      memoryGbPerSecond: stream.bytes / netMs(stream) / 1e6,
+      ...{ devicesPerNode: 1, nodeGbPerSecond: HOST_GB_PER_SECOND, networkGbPerSecond: HOST_GB_PER_SECOND },
+      ...{ launchMicroseconds: 1000 * launch.ms, latencyMicroseconds: 0 },
+      ...{ matmulShare: 1, attentionShare: attention.flops / netMs(attention) / 1e9 / tflops, bandwidthShare: 1 },
+      local: { tuning, waitMs, maxBindingBytes },
+    };
+  } finally {
+    await gpu.close();
+  }
+}
+
+interface Rates {
+  ms: number;
+  flops: number;
+  bytes: number;
+}
+
+/** Noise only adds time, so this is the best of a few samples. */
+async function ratesOf(gpu: Gpu, tuning: Tuning, waitMs: number, build: () => void): Promise<Rates> {
+  const program = trace(tuning, build);
+  const [replay] = new Workspace(gpu).load([program]);
+  const sampleMs = async (repeats: number): Promise<number> => {
+    const started = performance.now();
+    for (let repeat = 0; repeat < repeats; repeat++) await replay();
+    await gpu.queue.drain();
+    return Math.max(performance.now() - started - waitMs, 1e-3);
+  };
+  await sampleMs(1);
+  let repeats = 1;
+  while ((await sampleMs(repeats)) < SAMPLE_MS) repeats *= 4;
+  const ms = Math.min(...(await Array.fromAsync(range(SAMPLES), () => sampleMs(repeats)))) / repeats;
+  const last = program.at(-1) as Launch;
+  return {
+    ms,
+    flops: (program as Launch[]).reduce((sum, { kernel }) => sum + kernel.flops, 0),
+    bytes: bytesMovedBy(last),
+  };
+}

@@ -1,0 +1,179 @@
+/** What a run would take, from the very programs that would run it. It needs no GPU and allocates no tensor. */
+import { count } from "../io/format.ts";
+import { range } from "../kernels/kernel.ts";
+import { countWorkers, MAX_WORKERS } from "../parallel/layout.ts";
+import { layersOf } from "../parallel/pipeline.ts";
+import { scheduleOf, slotsOf } from "../parallel/schedule.ts";
+import type { Recipe } from "../train/recipe-fields.ts";
+import { treatmentOf, weightSpecs } from "../train/stages.ts";
+import { countMicroBatches } from "../train/step-runner.ts";
+import { sizeOf } from "../train/whole-tensors.ts";
+import type { Hardware } from "./hardware.ts";
+import { MOST_LAYERS_TRACED, type StageCost, traceStage } from "./stage.ts";
+import { sum, type Timing, timeOnCluster, timeOnOneAdapter } from "./timing.ts";
+import type { Collective, Overlap, Work } from "./work.ts";
+
+const DEFAULT_OVERLAP: readonly Overlap[] = ["gradients", "parameters", "pipeline", "context"];
+const MS_PER_DAY = 86_400_000;
+
+export interface PlanSettings {
+  /** The default is all but "tensor". Nothing overlaps on the adapter at hand. */
+  overlap?: readonly Overlap[];
+  /** To train on, for `days`. */
+  tokens?: number;
+  /** Keeps what several plans of one model have in common. */
+  cache?: Map<string, unknown>;
+}
+
+/** One rank of a pipeline stage, in one step. */
+export interface StagePlan {
+  stage: number;
+  memory: StageCost["memory"] & { saved: number; total: number };
+  bytesSent: number;
+  collectives: Omit<Collective, "ms">[];
+}
+
+export interface Plan extends Timing {
+  recipe: Recipe;
+  hardware: Hardware;
+  workers: number;
+  parameters: number;
+  trainableParameters: number;
+  /** Of every launch on every rank. */
+  flopsPerStep: number;
+  /** Of the matmuls and attention alone, with nothing recomputed. */
+  modelFlopsPerStep: number;
+  /** Both are the largest rank's. */
+  peakBytes: number;
+  bytesSent: number;
+  stages: StagePlan[];
+  tokensPerSecond: number;
+  /** Model FLOPs a second, over the devices' peak. */
+  utilisation: number;
+  days?: number;
+  fits: boolean;
+  misfit?: string;
+  assumptions: string[];
+}
+
+export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSettings = {}): Plan {
+  const { parallel, data, trainer } = recipe;
+  const { overlap = DEFAULT_OVERLAP, tokens, cache = new Map() } = settings;
+  const [workers, microBatches] = [countWorkers(parallel), countMicroBatches(recipe)];
+  const costs = traceStages(recipe, hardware);
+  const schedules = range(parallel.pp).map((stage) => scheduleOf(parallel, stage, microBatches));
+  const stepOf = ({ chunks, reduction, update }: StageCost): [Work, times: number][] => [
+    ...chunks
+      .flatMap(({ forward, backward }) => [forward, backward])
+      .map((work): [Work, number] => [work, microBatches]),
+    [reduction, 1],
+    [update, 1],
+  ];
+  const overAllRanks = (figure: "flops" | "modelFlops"): number =>
+    Math.round((workers / parallel.pp) * sum(costs.flatMap(stepOf).map(([work, times]) => times * work[figure])));
+
+  const stages = costs.map((cost, stage): StagePlan => {
+    const saved = sum(
+      cost.chunks.map(({ savedBytes }, visit) => savedBytes * slotsOf(schedules[stage], visit * parallel.pp + stage)),
+    );
+    const collectives = addUp(stepOf(cost));
+    const memory = { ...cost.memory, saved, total: saved + sum(Object.values(cost.memory)) };
+    return { stage, memory, collectives, bytesSent: sum(collectives.map(({ bytes }) => bytes)) };
+  });
+  const pipeline = { stages: costs, schedules };
+  const timing = hardware.local ? timeOnOneAdapter(pipeline, workers / parallel.pp) : timeOnCluster(pipeline, overlap);
+  const modelFlopsPerStep = overAllRanks("modelFlops");
+  const peak =
+    (trainer.precision === "f32" && hardware.tflopsF32) ||
+    (trainer.precision === "fp8" && hardware.tflopsFp8) ||
+    hardware.tflops;
+  const tokensPerStep = data.globalBatch * data.seqLength;
+  const misfit = misfitOf(stages, costs, hardware, workers);
+  return {
+    ...countParameters(recipe, cache),
+    flopsPerStep: overAllRanks("flops"),
+    modelFlopsPerStep,
+    peakBytes: Math.max(...stages.map(({ memory }) => memory.total)),
+    bytesSent: Math.max(...stages.map(({ bytesSent }) => bytesSent)),
+    ...timing,
+    tokensPerSecond: (1000 * tokensPerStep) / timing.stepMs,
+    utilisation: modelFlopsPerStep / timing.stepMs / (1e9 * peak * (hardware.local ? 1 : workers)),
+    days: tokens && ((tokens / tokensPerStep) * timing.stepMs) / MS_PER_DAY,
+    fits: misfit === undefined,
+    ...{ misfit, workers, stages, hardware, recipe },
+    assumptions: assumptionsOf(recipe, hardware, overlap),
+  };
+}
+
+/** Stages in the middle differ only if their depths do. */
+function traceStages(recipe: Recipe, hardware: Hardware): StageCost[] {
+  const { pp, virtualStages } = recipe.parallel;
+  const traced = new Map<string, StageCost>();
+  return range(pp).map((stage) => {
+    const depths = range(virtualStages).map(
+      (visit) => layersOf(recipe.parallel, recipe.model.layers, visit * pp + stage).count,
+    );
+    const key = `${stage === 0} ${stage === pp - 1} ${depths}`;
+    if (!traced.has(key)) traced.set(key, traceStage(recipe, stage, hardware));
+    return traced.get(key) as StageCost;
+  });
+}
+
+function countParameters(
+  recipe: Recipe,
+  cache: Map<string, unknown>,
+): Pick<Plan, "parameters" | "trainableParameters"> {
+  const key = JSON.stringify([recipe.model, recipe.lora]);
+  if (!cache.has(key)) {
+    const specs = weightSpecs(recipe.model, recipe.lora);
+    const trained = specs.filter((spec) => !treatmentOf(recipe, spec).isFrozen);
+    cache.set(key, { parameters: sum(specs.map(sizeOf)), trainableParameters: sum(trained.map(sizeOf)) });
+  }
+  return cache.get(key) as Pick<Plan, "parameters" | "trainableParameters">;
+}
+
+function addUp(step: readonly [Work, times: number][]): StagePlan["collectives"] {
+  const all = step.flatMap(([{ collectives }, times]) => collectives.map((collective) => ({ ...collective, times })));
+  return [...Map.groupBy(all, ({ name, kind }) => name + kind).values()].map((alike) => ({
+    name: alike[0].name,
+    kind: alike[0].kind,
+    count: sum(alike.map((one) => one.times * one.count)),
+    bytes: Math.round(sum(alike.map((one) => one.times * one.bytes))),
+  }));
+}
+
+function misfitOf(
+  stages: readonly StagePlan[],
+  costs: readonly StageCost[],
+  { memoryGb, local }: Hardware,
+  workers: number,
+): string | undefined {
+  const totals = stages.map(({ memory }) => memory.total);
+  const needed = local ? (sum(totals) * workers) / stages.length : Math.max(...totals);
+  if (needed > memoryGb * 2 ** 30) {
+    const [needs, has] = [needed / 2 ** 30, memoryGb].map((gib) => Number(gib.toPrecision(3)));
+    return `${local ? "The ranks together need" : "A rank needs"} ${needs} GiB, and the device has ${has}.`;
+  }
+  if (!local) return undefined;
+  if (workers > MAX_WORKERS) return `It has ${count(workers)} workers, and ${MAX_WORKERS} can run here.`;
+  const tooLarge = costs.map(({ largest }) => largest).find(({ bytes }) => bytes > local.maxBindingBytes);
+  return tooLarge && `This adapter has no buffer large enough for ${tooLarge.name}.`;
+}
+
+function assumptionsOf({ model, parallel }: Recipe, hardware: Hardware, overlap: readonly Overlap[]): string[] {
+  const [matmul, attention, bandwidth] = [hardware.matmulShare, hardware.attentionShare, hardware.bandwidthShare].map(
+    (share) => `${Math.round(100 * share)}%`,
+  );
+  const lines = [
+    "Memory and traffic are those of Shardlab's own programs. Another engine's will differ, and it needs room of its own.",
+    model.layers > MOST_LAYERS_TRACED &&
+      "Three layers of each chunk were traced and one stands for the rest, so scratch memory is approximate.",
+    parallel.ep > 1 && "Tokens spread evenly over the experts.",
+    hardware.local
+      ? "The ranks take turns on this adapter, at the rates just measured, and each exchange waits for a readback."
+      : `Matmuls reach ${matmul} of the peak and attention ${attention}. Other kernels, and the links, reach ${bandwidth} of their bandwidth.`,
+    !hardware.local && `Traffic that hides behind compute: ${overlap.join(", ") || "none"}.`,
+    "Loading data, validation, checkpoints and failures take no time.",
+  ];
+  return lines.filter((line) => line !== false);
+}

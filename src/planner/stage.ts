@@ -1,0 +1,101 @@
+/** Traces the programs of one rank of a pipeline stage, as the trainer would, and weighs them. It needs no device. */
+import { type Block, MemoryPlan } from "../graph/memory.ts";
+import { writesOf } from "../graph/program.ts";
+import type { Kernel, Range } from "../kernels/kernel.ts";
+import { countWorkers } from "../parallel/layout.ts";
+import { Mailbox } from "../parallel/mailbox.ts";
+import { Mesh } from "../parallel/mesh.ts";
+import { Programs } from "../train/programs.ts";
+import { kindsOf, type StateBytes, stateBytes } from "../train/rank-state.ts";
+import type { Recipe } from "../train/recipe-fields.ts";
+import { layerLabel } from "../train/stages.ts";
+import type { Hardware } from "./hardware.ts";
+import { type Work, workOf } from "./work.ts";
+
+/** A deeper model has only the first, second and last layer of each chunk traced, and the second stands for the rest. */
+export const MOST_LAYERS_TRACED = 12;
+
+export interface ChunkCost {
+  forward: Work;
+  backward: Work;
+  /** For one micro-batch. */
+  savedBytes: number;
+  /** The state that it adds to the weights', such as the RoPE table. */
+  constantBytes: number;
+}
+
+export interface StageCost {
+  /** In the order in which the stage visits them. */
+  chunks: ChunkCost[];
+  /** After the last micro-batch: the sums of the gradients, and then the optimizer. */
+  reduction: Work;
+  update: Work;
+  memory: StateBytes & { constants: number; scratch: number };
+  /** The largest single buffer. */
+  largest: Block;
+}
+
+/** The stage's first rank speaks for it: where a size does not divide, that one has the larger part. */
+export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): StageCost {
+  const { model, parallel } = recipe;
+  const mesh = new Mesh(parallel, (stage * countWorkers(parallel)) / parallel.pp, new Mailbox());
+  const isSampled = model.layers > MOST_LAYERS_TRACED;
+  const sample = (layer: number, { start, count }: Range): boolean => layer < start + 2 || layer === start + count - 1;
+  const programs = new Programs(
+    recipe,
+    mesh,
+    hardware.local?.tuning ?? { adapterClass: "gpu" },
+    isSampled ? sample : undefined,
+  );
+  const { buckets } = programs.weights;
+
+  const memory = new MemoryPlan();
+  const held = buckets.flatMap((bucket) => kindsOf(bucket, recipe, true).map((kind) => bucket.state(kind).storage));
+  for (const storage of held) memory.hold(storage);
+  const blocks: Block[] = [...held];
+
+  const traceChunk = (chunk: Programs["chunks"][number]): ChunkCost => {
+    const { start, count } = chunk.layers;
+    const [standIn, copies] = [layerLabel(start + 1), isSampled ? Math.max(1, count - 2) : 1];
+    const weightOf = (label: string): number => (label === standIn ? copies : 1);
+    const [forward, backward] = programs.training(chunk);
+    const stateBefore = memory.bytes.state;
+    const placement = memory.place([forward, backward], 1);
+    // A saved block's own tensor is the last to be written into it in the forward pass. Others fill the gap before it.
+    const saved = new Map<Block, number>();
+    for (const step of forward) {
+      for (const { storage } of writesOf(step)) {
+        const block = placement.blocks.get(storage) as Block;
+        if (placement.saved.has(block)) saved.set(block, weightOf(step.label));
+      }
+    }
+    for (const block of new Set(placement.blocks.values())) blocks.push(block);
+    const seen = new Set<Kernel>();
+    return {
+      forward: workOf(forward, hardware, weightOf, seen),
+      backward: workOf(backward, hardware, weightOf, seen),
+      savedBytes: [...saved].reduce((sum, [{ bytes }, times]) => sum + times * bytes, 0),
+      constantBytes: memory.bytes.state - stateBefore,
+    };
+  };
+
+  // Chunks of one depth are alike, but for the model's two ends.
+  const alike = new Map<string, ChunkCost>();
+  let repeatedConstants = 0;
+  const chunks = programs.chunks.map((chunk) => {
+    const key = `${chunk.layers.count} ${chunk.number === 0} ${chunk.stage.output !== undefined}`;
+    const known = isSampled ? alike.get(key) : undefined;
+    repeatedConstants += known?.constantBytes ?? 0;
+    alike.set(key, known ?? traceChunk(chunk));
+    return alike.get(key) as ChunkCost;
+  });
+  const [reduction, update] = [programs.reduction(), programs.update()].map((program) => {
+    memory.place([program], 1);
+    return workOf(program, hardware);
+  });
+
+  const state = stateBytes(buckets, recipe, true);
+  const constants = memory.bytes.state + repeatedConstants - state.weights - state.gradients - state.optimizer;
+  const largest = blocks.reduce((a, b) => (b.bytes > a.bytes ? b : a));
+  return { chunks, reduction, update, memory: { ...state, constants, scratch: memory.bytes.scratch }, largest };
+}
