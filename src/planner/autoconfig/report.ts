@@ -1,0 +1,117 @@
+/** A search's results, as a table for people and as CSV. */
+import { count, table } from "../../io/format.ts";
+import { AXES, type Choice, type Dropped, describeChoice, overridesOf } from "./choices.ts";
+import type { Candidate } from "./rank.ts";
+import type { SuggestedSize } from "./size.ts";
+import type { Measured } from "./trial.ts";
+
+export interface Result extends Candidate {
+  /** From 1. */
+  predictedRank: number;
+  measured?: Measured;
+  failure?: string;
+}
+
+export interface SearchOutcome {
+  recipe: string;
+  hardware: string;
+  devices: number;
+  out: string;
+  interrupted: boolean;
+  /** There is none if nothing fits, or if every trial failed. */
+  winner?: Result;
+  /** The fastest first: by measurement where there is one, and then by prediction. */
+  candidates: Result[];
+  failed: Result[];
+  dropped: Dropped[];
+  size?: { days: number; suggested?: SuggestedSize };
+}
+
+const figure = (value: number): string => (value >= 1000 ? count(value) : String(Number(value.toPrecision(3))));
+const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
+const memory = (bytes: number): string =>
+  bytes >= 2 ** 30 ? `${figure(bytes / 2 ** 30)} GiB` : `${figure(bytes / 2 ** 20)} MiB`;
+const typed = (overrides: object): string =>
+  Object.entries(overrides)
+    .map(([key, value]) => `${key}=${value}`)
+    .join(" ");
+
+/** `limit` is the most rows in each list. */
+export function describeSearch(outcome: SearchOutcome, limit = Number.POSITIVE_INFINITY): string {
+  const { recipe, hardware, devices, candidates, failed, dropped, winner, size } = outcome;
+  const more = (total: number): string => (total > limit ? `\n… and ${total - limit} more` : "");
+  const causes = (title: string, list: readonly Dropped[]): string | false => {
+    const lines = list.slice(0, limit).map(({ choice, cause }) => `  ${describeChoice(choice)}: ${cause}`);
+    return list.length > 0 && `${title}:\n${lines.join("\n")}${more(list.length)}`;
+  };
+  const parts = [
+    `${recipe} on ${devices} × ${hardware}`,
+    candidates.length > 0 && tableOf(candidates.slice(0, limit)) + more(candidates.length),
+    causes(
+      "Failed",
+      failed.map(({ choice, failure = "" }) => ({ choice, cause: failure })),
+    ),
+    causes("Dropped", dropped),
+    winner &&
+      `${outcome.interrupted ? "Best so far" : "Best"}, as ${winner.measured ? "measured" : "predicted"}: ` +
+        typed(overridesOf(winner.choice)),
+    size && describeSize(size.days, size.suggested),
+  ];
+  return parts.filter(Boolean).join("\n\n");
+}
+
+function tableOf(results: readonly Result[]): string {
+  const columns: [string, (result: Result) => string | undefined][] = [
+    ...AXES.map((axis): [string, (result: Result) => string] => [axis, ({ choice }) => String(choice[axis])]),
+    ["memory", ({ predicted }) => memory(predicted.peakBytes)],
+    ["bubble", ({ predicted }) => percent(predicted.bubble)],
+    ["utilisation", ({ predicted }) => percent(predicted.utilisation)],
+    ["days", ({ predicted: { days } }) => (days === undefined ? undefined : figure(days))],
+    ["predicted ms", ({ predicted }) => figure(predicted.stepMs)],
+    ["measured ms", ({ measured }) => measured && figure(measured.stepMs)],
+  ];
+  const shown = columns.filter(([, cell]) => results.some(cell));
+  const rows = results.map((result) => shown.map(([, cell]) => cell(result) ?? ""));
+  return table(
+    [shown.map(([title]) => title), ...rows],
+    shown.map(() => true),
+  );
+}
+
+function describeSize(days: number, suggested?: SuggestedSize): string {
+  if (!suggested)
+    return `No model in these proportions trains within --days ${days}. Give it more days or fewer tokens.`;
+  const { predicted, overrides } = suggested;
+  return (
+    `The largest model for --days ${days} has ${count(predicted.parameters)} parameters, and is predicted to take ` +
+    `${figure(Number(predicted.days))} days:\n  ${typed(overrides)}`
+  );
+}
+
+type Cell = string | number | undefined;
+
+export function toCsv({ recipe, hardware, devices, candidates, failed, dropped }: SearchOutcome): string {
+  const predictions = ["stepMs", "tokensPerSecond", "peakBytes", "bytesSent", "bubble", "utilisation", "days"] as const;
+  const row = (status: string, choice: Choice, result?: Result, cause?: string): Cell[] => [
+    ...[recipe, hardware, devices, status, ...AXES.map((axis) => choice[axis])],
+    ...[result?.predictedRank, ...predictions.map((name) => result?.predicted[name])],
+    ...[result?.measured?.stepMs, result?.measured?.peakBytes, cause],
+  ];
+  const rows: Cell[][] = [
+    [
+      ...["recipe", "hardware", "devices", "status", ...AXES],
+      ...["predictedRank", ...predictions, "measuredStepMs", "measuredPeakBytes", "cause"],
+    ],
+    ...candidates.map((result) => row(result.measured ? "measured" : "predicted", result.choice, result)),
+    ...failed.map((result) => row("failed", result.choice, result, result.failure)),
+    ...dropped.map(({ choice, cause }) => row("dropped", choice, undefined, cause)),
+  ];
+  return rows.map((cells) => `${cells.map(csvCell).join(",")}\n`).join("");
+}
+
+function csvCell(cell: Cell): string {
+  if (typeof cell !== "string") return String(cell ?? "");
+  // A spreadsheet runs a cell that starts like a formula, even in quotes.
+  const inert = /^(\s*[=+\-@]|[\t\r\n])/.test(cell) ? `'${cell}` : cell;
+  return /[",;\t\r\n]/.test(inert) ? `"${inert.replaceAll('"', '""')}"` : inert;
+}

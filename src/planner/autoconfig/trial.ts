@@ -1,0 +1,45 @@
+/** Times a recipe with the real trainer, on random data and random weights. Nothing is saved. */
+import { MOCK } from "../../data/mock.ts";
+import { isDiffusion } from "../../models/registry.ts";
+import type { HostOptions } from "../../train/device.ts";
+import type { StepMetrics } from "../../train/metrics.ts";
+import type { Recipe } from "../../train/recipe-fields.ts";
+import { Trainer } from "../../train/trainer.ts";
+
+export interface Measured {
+  /** The mean without the first step, which compiles the kernels. */
+  stepMs: number;
+  peakBytes: number;
+}
+
+/** Undefined if the signal cut it short. */
+export type RunTrial = (recipe: Recipe, steps: number, signal?: AbortSignal) => Promise<Measured | undefined>;
+
+/** Small, so that the routing stays about as it began and no step is skipped. */
+const LEARNING_RATE = 1e-5;
+
+export function trialsOn(host: HostOptions): RunTrial {
+  return async (recipe, steps, signal) => {
+    const trainer = await Trainer.open(forTrial(recipe, steps), host);
+    const lines: StepMetrics[] = [];
+    await trainer.run({ signal, onStep: (line) => void lines.push(line) }).finally(() => trainer.close());
+    if (lines.length < steps) return undefined;
+    const timed = lines.slice(1);
+    return { stepMs: timed.reduce((sum, line) => sum + line.stepMs, 0) / timed.length, peakBytes: lines[0].peakBytes };
+  };
+}
+
+function forTrial(recipe: Recipe, steps: number): Recipe {
+  const { model, data, optim, trainer } = recipe;
+  const source = isDiffusion(model)
+    ? { prior: 0, autoSeqLength: undefined, minScore: undefined }
+    : { tokenizer: "none" };
+  return {
+    ...recipe,
+    model: { ...model, from: undefined },
+    // With no validation split, the last step is not followed by an evaluation.
+    data: { ...data, ...source, path: MOCK, split: "100,0,0" },
+    optim: { ...optim, lr: LEARNING_RATE, minLr: 0 },
+    trainer: { ...trainer, steps, epochs: undefined, targetLoss: undefined, keepBy: "newest", monitors: "none" },
+  };
+}

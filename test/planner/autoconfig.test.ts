@@ -1,0 +1,183 @@
+import { parse } from "csv-parse/sync";
+import { describe, expect, it } from "vitest";
+import { MemoryStore } from "../../src/io/memory-store.ts";
+import { readJson, readText, writeJson } from "../../src/io/text.ts";
+import { describeChoice, listMeshes, recipeOf } from "../../src/planner/autoconfig/choices.ts";
+import { type Predict, rankChoices } from "../../src/planner/autoconfig/rank.ts";
+import { runSearch, type Search, type SearchHost } from "../../src/planner/autoconfig/search.ts";
+import { scaleShape } from "../../src/planner/autoconfig/size.ts";
+import { describedHardware, type Hardware } from "../../src/planner/hardware.ts";
+import { planRecipe } from "../../src/planner/plan.ts";
+import { recipes } from "../../src/recipes/recipes.ts";
+import { draftRecipe, resolveRecipe } from "../../src/train/recipe.ts";
+import type { Overrides, RecipeInput } from "../../src/train/recipe-fields.ts";
+
+const H100 = describedHardware("h100");
+/** A search asks only whether `local` is there. */
+const ADAPTER: Hardware = { ...H100, name: "adapter", local: {} as Hardware["local"] };
+
+function searchOf(changes: Partial<Search> = {}, overrides: Overrides = {}): Search {
+  const { base = recipes["mini-llama"].recipe } = changes;
+  const draft = draftRecipe(base, overrides);
+  return {
+    name: "mini",
+    base,
+    overrides,
+    draft,
+    hardware: ADAPTER,
+    devices: 2,
+    only: {},
+    top: 3,
+    steps: 4,
+    ...changes,
+  };
+}
+
+/** Larger micro-batches are faster, up to four, and data parallelism is the best kind. */
+const predict: Predict = ({ data: { microBatch }, parallel: { dp } }) => ({
+  ...{ parameters: 1, peakBytes: microBatch, bytesSent: 0, bubble: 0, tokensPerSecond: 1, utilisation: 0.5 },
+  stepMs: 100 / microBatch / dp ** 3,
+  fits: microBatch < 4,
+  misfit: "too large",
+});
+
+/** Each trial is faster than the one before, so measurement overturns the prediction. */
+function hostOf(changes: Partial<SearchHost> = {}): SearchHost & { ran: string[] } {
+  const ran: string[] = [];
+  const runTrial: SearchHost["runTrial"] = async ({ parallel, data }) => {
+    ran.push(describeChoice({ ...parallel, microBatch: data.microBatch }));
+    return { stepMs: 10 - ran.length, peakBytes: 1 };
+  };
+  return { store: new MemoryStore(), out: "out", predict, runTrial, ran, ...changes };
+}
+
+describe("the choices", () => {
+  it("are every kind of parallelism that the model allows", () => {
+    const { meshes } = listMeshes(searchOf({ base: recipes["mini-mixtral"].recipe }));
+    const kinds = meshes.map(({ tp, pp, cp, dp, ep }) => [tp, pp, cp, dp, ep].join(""));
+    expect(kinds.sort()).toEqual(["11121", "11122", "11211", "12111", "21111"]);
+  });
+
+  it("are all valid, distinct and in order", () => {
+    const search = searchOf({ devices: 4 });
+    const { candidates } = rankChoices(search, predict);
+    for (const { choice } of candidates) expect(() => recipeOf(search, choice)).not.toThrow();
+    expect(new Set(candidates.map(({ choice }) => describeChoice(choice))).size).toBe(candidates.length);
+    expect(candidates.some(({ choice }) => choice.virtualStages === 2)).toBe(true);
+    expect(candidates[0].choice).toMatchObject({ dp: 4, microBatch: 2 });
+  });
+
+  it("stop at the first micro-batch that does not fit", () => {
+    const { dropped } = rankChoices(searchOf({ devices: 1 }), predict);
+    expect(dropped).toMatchObject([{ choice: { microBatch: 4 }, cause: "too large" }]);
+  });
+
+  it("keep to the user's lists, and say why a value in them is impossible", () => {
+    const search = searchOf({ devices: 4, only: { tp: [2, 3, 4], microBatch: [1, 3] } });
+    const { candidates, dropped } = rankChoices(search, predict);
+    expect(candidates.every(({ choice }) => choice.tp === 2 && choice.microBatch === 1)).toBe(true);
+    expect(dropped.map(({ cause }) => cause).join("\n")).toMatch(/--devices.*\n.*kvHeads.*\n.*microBatch \(3\)/);
+    expect(() => listMeshes(searchOf({ devices: 7 }))).toThrow(/No layout works on 7 devices/);
+  });
+
+  it("keep tp within a node, and may have more workers than this adapter can", () => {
+    const search = searchOf(
+      { hardware: H100, devices: 128 },
+      { "model.heads": 16, "model.kvHeads": 16, "data.globalBatch": 128 },
+    );
+    expect(Math.max(...listMeshes(search).meshes.map(({ tp }) => tp))).toBe(8);
+  });
+});
+
+describe("a search", () => {
+  it("runs the best few, and writes the fastest as a recipe", async () => {
+    const host = hostOf();
+    const { winner } = await runSearch(searchOf({}, { "optim.lr": "0.5", "trainer.epochs": 2 }), host);
+    expect(host.ran).toHaveLength(3);
+    expect(winner).toMatchObject({ predictedRank: 3, measured: { stepMs: 7 } });
+    const { parallel, data, optim, trainer } = resolveRecipe(
+      (await readJson(host.store, "out/recipe.json")) as RecipeInput,
+    );
+    expect(describeChoice({ ...parallel, microBatch: data.microBatch })).toBe(host.ran[2]);
+    expect([optim.lr, trainer.epochs]).toEqual([0.5, 2]);
+  });
+
+  it("runs nothing for described hardware", async () => {
+    const host = hostOf();
+    expect((await runSearch(searchOf({ hardware: H100 }), host)).winner?.predictedRank).toBe(1);
+    expect(host.ran).toEqual([]);
+  });
+
+  it("lists a failure with its cause, and tries the next in its place", async () => {
+    const host = hostOf();
+    const outcome = await runSearch(searchOf(), {
+      ...host,
+      runTrial: (recipe, steps) =>
+        recipe.parallel.dp === 2 ? Promise.reject(new Error("device lost")) : host.runTrial(recipe, steps),
+    });
+    expect([outcome.failed.length, host.ran.length]).toEqual([2, 3]);
+    expect(await readText(host.store, "out/results.txt")).toMatch(/Failed:\n.*dp=2.*device lost/);
+  });
+
+  it("has no winner if every trial fails, and keeps users' text as text in the CSV", async () => {
+    const [name, cause] = ['=HYPERLINK("a","b")', '-1, said "it"\nand more'];
+    const host = hostOf({ runTrial: () => Promise.reject(new Error(cause)) });
+    expect((await runSearch(searchOf({ name }), host)).winner).toBeUndefined();
+    expect(await host.store.stat("out/recipe.json")).toBeUndefined();
+    const rows = parse(await readText(host.store, "out/results.csv"), { columns: true });
+    expect(rows).toContainEqual(expect.objectContaining({ recipe: `'${name}`, status: "failed", cause: `'${cause}` }));
+  });
+
+  it("resumes without repeating a finished trial", async () => {
+    const [host, stop] = [hostOf(), new AbortController()];
+    const first = await runSearch(searchOf(), {
+      ...host,
+      stopSignal: () => stop.signal,
+      runTrial: async (recipe, steps) => (host.ran.length === 0 ? host.runTrial(recipe, steps) : void stop.abort()),
+    });
+    expect(first.interrupted).toBe(true);
+    expect((await runSearch(searchOf(), host)).interrupted).toBe(false);
+    expect([host.ran.length, new Set(host.ran).size]).toEqual([3, 3]);
+  });
+
+  it("refuses a folder that holds anything but the same search", async () => {
+    const host = hostOf();
+    await runSearch(searchOf(), host);
+    await expect(runSearch(searchOf({ devices: 4 }, { "model.layers": 8 }), host)).rejects.toThrow(
+      /model.layers was 4 and is now 8; --devices was 2 and is now 4/,
+    );
+    await writeJson(host.store, "out/search.json", { kind: "autoconfig", format: 2 });
+    await expect(runSearch(searchOf(), host)).rejects.toThrow(/has format 2/);
+    await writeJson(host.store, "out/search.json", { kind: "autoconfig", format: 1 });
+    await expect(runSearch(searchOf(), host)).rejects.toThrow(/is damaged/);
+    await host.store.remove("out/search.json");
+    await expect(runSearch(searchOf(), host)).rejects.toThrow(/does not hold a search/);
+  });
+});
+
+describe("a suggested size", () => {
+  it("is a valid model at any depth", () => {
+    for (const { recipe } of [recipes["mini-mixtral"], recipes["mini-dit"]]) {
+      const { model } = draftRecipe(recipe, {});
+      for (let layers = 1; layers < 100; layers++) {
+        const scaled = { ...model, ...scaleShape(model, layers) };
+        expect(() => resolveRecipe({ ...recipe, model: scaled })).not.toThrow();
+      }
+    }
+  });
+
+  it("trains within the budget by the planner's own figures, and uses much of it", async () => {
+    const options = { tokens: 1e9, cache: new Map() };
+    const host = hostOf({ predict: (recipe) => planRecipe(recipe, H100, options) });
+    const search = searchOf({ hardware: H100 });
+    const days = 3 * Number(rankChoices(search, host.predict).candidates[0].predicted.days);
+    const { size } = await runSearch({ ...search, days }, host);
+    const suggested = resolveRecipe(search.base, size?.suggested?.overrides);
+    expect(suggested.model.layers).toBeGreaterThan(4);
+    const share = Number(planRecipe(suggested, H100, options).days) / days;
+    expect(share).toBeLessThanOrEqual(1);
+    expect(share).toBeGreaterThan(0.6);
+    const hopeless = await runSearch({ ...search, days: days / 1e4 }, host);
+    expect(hopeless.size?.suggested).toBeUndefined();
+  });
+});
