@@ -1,7 +1,7 @@
 /** The commands that take a trained model. */
 
 import { type Command, Option } from "commander";
-import { EXPORT_FORMATS, type ExportFormat } from "../train/export.ts";
+import { EXPORT_FORMATS, type ExportOptions } from "../train/export.ts";
 import type { GenerateOptions } from "../train/generate.ts";
 import { TrainedModel } from "../train/trained-model.ts";
 import { absolutePath, displayPath, hostOptions, store } from "./host.ts";
@@ -49,13 +49,28 @@ export function addModelCommands(program: Command): void {
     .argument("<source>", SOURCE)
     .requiredOption("--out <dir>", "a new or empty folder")
     .addOption(
-      new Option("--format <format>", "hf merges any adapter, and peft is the adapter alone")
+      new Option(
+        "--format <format>",
+        "hf merges any adapter, peft is the adapter alone, and torchrun continues the run",
+      )
         .choices(EXPORT_FORMATS)
         .default("hf"),
     )
-    .action(async (source: string, { out, format }: { out: string; format: ExportFormat }, command: Command) => {
-      await withModel(source, (model) => model.export(absolutePath(out), { format }));
-      printResult(command, { out: absolutePath(out), format }, `The model is in ${displayPath(out)}`);
+    .option("--steps <n>", "torchrun: the total to train to (default: the run's own)")
+    .option("--account <name>", "torchrun: the Slurm account")
+    .option("--partition <name>", "torchrun: the Slurm partition")
+    .option("--nodes <n>", "torchrun: the nodes to ask for (default: 1)")
+    .option("--gpus-per-node <n>", "torchrun: the GPUs of each (default: 8)")
+    .option("--time <limit>", "torchrun: the job's time limit (default: 4:00:00)")
+    .action(async (source: string, { out, ...options }: ExportOptions & { out: string }, command: Command) => {
+      await withModel(source, (model) => model.export(absolutePath(out), options));
+      const { format } = options;
+      const message =
+        format === "torchrun"
+          ? `The run is in ${displayPath(out)}. From there, continue it with "sbatch job.sbatch", or with\n` +
+            "  torchrun --standalone --nproc-per-node GPUS train.py"
+          : `The model is in ${displayPath(out)}`;
+      printResult(command, { out: absolutePath(out), format }, message);
     });
 }
 

@@ -1,6 +1,8 @@
 /** Folders for other tools. Writing them needs no GPU. */
 import { saveTokenizer } from "../data/tokenizers/open.ts";
 import { InputError } from "../errors.ts";
+import { oneOf, parseOptions } from "../fields.ts";
+import type { FileOptions } from "../io/host.ts";
 import { writeTensors } from "../io/safetensors.ts";
 import { isOccupied, type Store } from "../io/store.ts";
 import { writeJson } from "../io/text.ts";
@@ -8,17 +10,40 @@ import { familyOf } from "../models/registry.ts";
 import { writePeft } from "./lora/peft.ts";
 import { averaged, CONFIG, merged, type Source } from "./source.ts";
 import { weightSpecs } from "./stages.ts";
+import { TORCHRUN_OPTIONS, type TorchrunOptions } from "./torchrun/options.ts";
 
-export const EXPORT_FORMATS = ["hf", "peft"] as const;
+export const EXPORT_FORMATS = ["hf", "peft", "torchrun"] as const;
 export type ExportFormat = (typeof EXPORT_FORMATS)[number];
 
-export async function exportSource(store: Store, source: Source, folder: string, format: ExportFormat): Promise<void> {
+export interface ExportOptions extends TorchrunOptions {
+  format?: ExportFormat;
+}
+
+/** It returns what the user should hear about the folder. */
+export async function exportSource(
+  store: Store,
+  source: Source,
+  folder: string,
+  options: ExportOptions,
+  files: FileOptions,
+): Promise<string[]> {
+  const fields = { format: oneOf(...EXPORT_FORMATS).default("hf"), ...TORCHRUN_OPTIONS };
+  const { format, ...job } = parseOptions(fields, options);
+  const [stray] = Object.entries(job).find(([, value]) => value !== undefined) ?? [];
+  if (stray && format !== "torchrun") {
+    throw new InputError(`The option ${stray} has no bearing on the format ${format}. Drop it, or use torchrun.`);
+  }
   if (folder === "") throw new InputError("The folder's path is empty. Give a folder's name.");
   if (await isOccupied(store, folder)) {
     throw new InputError(`${folder} exists and is not empty. Choose a new folder, or delete that one.`);
   }
+  if (format === "torchrun") {
+    const { writeTorchrun } = await import("./torchrun/folder.ts");
+    return writeTorchrun(store, source, folder, job, files);
+  }
   await { hf: exportModel, peft: exportAdapter }[format](store, source, folder);
   if (source.tokenizer) await saveTokenizer(store, folder, source.tokenizer);
+  return [];
 }
 
 async function exportModel(store: Store, source: Source, folder: string): Promise<void> {

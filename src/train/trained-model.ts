@@ -1,7 +1,6 @@
 import type { Clip } from "../data/clips/clip.ts";
 import type { Prompt, SampleOptions } from "../data/diffusion/draw.ts";
 import { InputError } from "../errors.ts";
-import { oneOf, parseOptions } from "../fields.ts";
 import { withHub } from "../io/hub-store.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
@@ -9,7 +8,7 @@ import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
 import { drawOn } from "./draw.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
-import { EXPORT_FORMATS, type ExportFormat, exportSource } from "./export.ts";
+import { type ExportOptions, exportSource } from "./export.ts";
 import { type GenerateOptions, generateText } from "./generate.ts";
 import { resolveWithData } from "./prepare.ts";
 import { onOneRank } from "./recipe.ts";
@@ -97,10 +96,12 @@ export class TrainedModel {
     throw new Error("The samples are not finite: this model's weights have diverged.");
   }
 
-  /** Writes a Hugging Face folder, with any adapter merged in; or in the format "peft", the adapter alone. */
-  async export(folder: string, options: { format?: ExportFormat } = {}): Promise<void> {
-    const { format } = parseOptions({ format: oneOf(...EXPORT_FORMATS).default("hf") }, options);
-    await exportSource(this.store, this.source, folder, format);
+  /**
+   * Writes a Hugging Face folder, with any adapter merged in; in the format "peft", the adapter alone; or in the format
+   * "torchrun", all that PyTorch needs to continue the run.
+   */
+  async export(folder: string, options: ExportOptions = {}): Promise<void> {
+    this.warnings.push(...(await exportSource(this.store, this.source, folder, options, this.host)));
   }
 
   private withBestWeights<T>(use: (cluster: Cluster) => Promise<T>): Promise<T> {
