@@ -4,7 +4,7 @@ import type { Control, Settings } from "./control.ts";
 
 export type Size = "full" | "scaled";
 
-const NAMED: Record<string, { recipe: RecipeInput; full?: RecipeInput }> = recipes;
+const NAMED: Record<string, { recipe: RecipeInput; full?: RecipeInput; upstream?: string }> = recipes;
 
 export const OVERLAPS: Record<Overlap, string> = {
   gradients: "Gradient sums",
@@ -20,6 +20,11 @@ export function formsOf(name: string): Partial<Record<Size, RecipeInput>> {
   const { model = {}, data = {} } = recipe;
   const needsFiles = "from" in model || data.path === null || String(data.tokenizer).startsWith("hf://");
   return { ...(full && { full }), ...(!needsFiles && { scaled: recipe }) };
+}
+
+/** The name in NeMo of the recipe's full size. */
+export function upstreamOf(name: string): string | undefined {
+  return NAMED[name].upstream;
 }
 
 /** The size that was asked for, or else the only one that the recipe has. */
@@ -45,7 +50,7 @@ export const PLAN_CONTROLS: readonly Control[] = [
     key: "recipe",
     label: "Recipe",
     allows: Object.keys(NAMED).filter((name) => Object.keys(formsOf(name)).length > 0),
-    initial: "mixtral-8x7b",
+    initial: "dit-llama-30b-stage3-pp",
   },
   { key: "size", label: "Size", allows: ["full", "scaled"], initial: "full" },
   { key: "hardware", label: "Hardware", allows: ["a100", "h100", "b200", "adapter"], initial: "h100" },

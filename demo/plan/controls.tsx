@@ -3,7 +3,7 @@ import { Button } from "../components/button.tsx";
 import { range } from "../components/format.ts";
 import { Panel } from "../components/panel.tsx";
 import { change, settingsOf } from "../experiment/address.ts";
-import { formOf, formsOf, OVERLAPS } from "../experiment/plan-controls.ts";
+import { formOf, formsOf, OVERLAPS, upstreamOf } from "../experiment/plan-controls.ts";
 import { Choice, POWERS_OF_TWO, Slider } from "./fields.tsx";
 import { RECIPE_FIELDS, requestOf } from "./request.ts";
 import { mayMeasure } from "./state.ts";
@@ -32,6 +32,7 @@ const TOKENS = range(8).flatMap((power) => [1, 2, 5].map((digit) => digit * 10 *
 /** What is to be trained, and on what. */
 export function Setting(): VNode {
   const settings = settingsOf("plan");
+  const upstream = formOf(settings).size === "full" && upstreamOf(settings.recipe);
   const chooseHardware = (hardware: string): void => {
     mayMeasure.value ||= hardware === "adapter";
     change("plan", { hardware });
@@ -48,6 +49,7 @@ export function Setting(): VNode {
         />
         <Choice name="hardware" onChoose={chooseHardware} />
       </div>
+      {upstream && <p class="note upstream">Upstream: {upstream}</p>}
       <Slider name="tokens" stops={TOKENS} format={compact} />
       <Overlaps />
     </>

@@ -61,11 +61,11 @@ function Traffic({ plan, stage }: { plan: Plan; stage: Plan["stages"][number] })
   const rows = stage.collectives.toSorted((a, b) => b.bytes - a.bytes);
   return (
     <Panel
-      title={`What a rank of stage ${stage.stage} sends in a step`}
+      title={`What stage ${stage.stage} sends`}
       tools={<Basis isExact />}
       note={
         rows.length > 0 &&
-        `${bytes(stage.bytesSent)} in all.${plan.recipe.parallel.ep > 1 ? " The experts' share depends on the routing, and is an estimate." : ""}`
+        `${bytes(stage.bytesSent)} from each of its ranks, in a step.${plan.recipe.parallel.ep > 1 ? " The experts' share depends on the routing, and is an estimate." : ""}`
       }
     >
       {rows.length > 0 ? (
