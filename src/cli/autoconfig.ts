@@ -13,7 +13,9 @@ import { displayPath, hostOptions, interruptSignal, store } from "./host.ts";
 import { note, printResult } from "./output.ts";
 import { addPlanningOptions, readPlanning } from "./planning.ts";
 
-type Flags = Partial<Record<Axis | "devices" | "memoryGb" | "steps" | "top" | "days" | "tokens" | "out", string>>;
+type Flags = Partial<Record<Axis | "devices" | "memoryGb" | "steps" | "top" | "days" | "tokens" | "out", string>> & {
+  exhaustive?: boolean;
+};
 
 const MAX_DEVICES = 2 ** 20;
 /** The terminal shows this many of each list, and the files have them all. */
@@ -29,6 +31,7 @@ export function addAutoconfigCommand(program: Command): void {
     .option("--ep <list>", "the expert-parallel sizes to try")
     .option("--virtual-stages <list>", "the counts of virtual stages to try")
     .option("--micro-batch <list>", "the micro-batches to try")
+    .option("--exhaustive", "for described hardware, plan every candidate, which may take minutes")
     .option("--top <n>", "how many of the best to run on this adapter, or all (default: 3)")
     .option("--steps <n>", "how long to run each; the first step is not timed (default: 10)")
     .option("--days <d>", "with --tokens, suggest the largest model that trains in this time")
@@ -57,7 +60,16 @@ async function autoconfig(command: Command, flags: Flags): Promise<void> {
   const shared = { ...options, cache: new Map() };
   const out = flags.out ?? (await newSearchPath(name));
   const outcome = await runSearch(
-    { ...given, hardware, devices: devices ?? countWorkers(draft.parallel), only, top, steps, days },
+    {
+      ...given,
+      hardware,
+      devices: devices ?? countWorkers(draft.parallel),
+      only,
+      top,
+      steps,
+      days,
+      exhaustive: flags.exhaustive,
+    },
     {
       store,
       out,

@@ -87,6 +87,23 @@ describe("the choices", () => {
     );
     expect(Math.max(...listMeshes(search).meshes.map(({ tp }) => tp))).toBe(8);
   });
+
+  it("are explored towards the best, within a budget, when there are many", () => {
+    const sizes = { "model.layers": 32, "model.heads": 8, "model.kvHeads": 8, "model.experts": 8 };
+    const search = searchOf(
+      { base: recipes["mini-mixtral"].recipe, hardware: H100, devices: 512 },
+      { ...sizes, "data.globalBatch": 512, "data.seqLength": 8192 },
+    );
+    const bowl: Predict = (recipe) => {
+      const { tp, pp, cp, ep } = recipe.parallel;
+      const stepMs = 1 + Math.hypot(...[tp / 2, pp / 8, cp / 4, ep / 2].map(Math.log2));
+      return { ...predict(recipe), stepMs };
+    };
+    const { candidates, dropped, unplanned } = rankChoices(search, bowl);
+    expect(candidates[0].choice).toMatchObject({ tp: 2, pp: 8, cp: 4, ep: 2 });
+    expect(candidates.length + dropped.length).toBeLessThan(100);
+    expect(unplanned).toBeGreaterThan(200);
+  });
 });
 
 describe("a search", () => {
@@ -159,7 +176,7 @@ describe("a suggested size", () => {
   it("is a valid model at any depth", () => {
     for (const { recipe } of [recipes["mini-mixtral"], recipes["mini-dit"]]) {
       const { model } = draftRecipe(recipe, {});
-      for (let layers = 1; layers < 100; layers++) {
+      for (let layers = 1; layers < 200; layers = Math.ceil(1.2 * layers)) {
         const scaled = { ...model, ...scaleShape(model, layers) };
         expect(() => resolveRecipe({ ...recipe, model: scaled })).not.toThrow();
       }

@@ -27,6 +27,8 @@ export interface Space {
   devices: number;
   /** The values to try, in place of those that the search would choose. */
   only: Partial<Record<Axis, number[]>>;
+  /** Plans every mesh and every form of it, however long that takes. */
+  exhaustive?: boolean;
 }
 
 export interface Dropped {

@@ -3,6 +3,7 @@ import { InputError } from "../../errors.ts";
 import type { Recipe } from "../../train/recipe-fields.ts";
 import type { Plan } from "../plan.ts";
 import { type Choice, type Dropped, describeChoice, listMeshes, recipeOf, type Space, variantsOf } from "./choices.ts";
+import { explore, startingMeshes } from "./explore.ts";
 
 export type Prediction = Pick<
   Plan,
@@ -18,49 +19,81 @@ export interface Candidate {
 
 export interface Ranking {
   candidates: Candidate[];
-  dropped: Dropped[];
+  dropped: (Dropped & { peakBytes?: number })[];
+  /** How many valid meshes the budget left no room for. */
+  unplanned: number;
 }
 
-/** How many meshes are tried with each micro-batch and count of virtual stages. */
-export const REFINED_MESHES = 16;
+/** How many plans to make: of meshes, and then of their other micro-batches and virtual stages. */
+export interface Budget {
+  meshes: number;
+  variants: number;
+}
+
+/** A full-size plan takes up to a fifth of a second. */
+const CLUSTER_BUDGET: Budget = { meshes: 48, variants: 32 };
+const NO_LIMIT: Budget = { meshes: Number.POSITIVE_INFINITY, variants: Number.POSITIVE_INFINITY };
+/** Puts any mesh that does not fit after all that do. */
+const MISFIT_PENALTY = 1e15;
 
 export function rankChoices(space: Space, predict: Predict): Ranking {
   const { meshes, dropped } = listMeshes(space);
-  const ranking = rankMeshes(space, predict, meshes, space.hardware.local ? meshes.length : REFINED_MESHES);
+  const budget = space.hardware.local || space.exhaustive ? NO_LIMIT : CLUSTER_BUDGET;
+  const ranking = rankMeshes(space, predict, meshes, startingMeshes(space, meshes), budget);
   return { ...ranking, dropped: [...dropped, ...ranking.dropped] };
 }
 
-export function rankMeshes(space: Space, predict: Predict, meshes: readonly Choice[], refined: number): Ranking {
-  const candidates: Candidate[] = [];
-  const dropped: Dropped[] = [];
-  const verdicts = new Map<string, boolean>();
-  const fits = (choice: Choice): boolean => {
-    const key = describeChoice(choice);
-    const known = verdicts.get(key);
-    if (known !== undefined) return known;
-    const outcome = judge(space, predict, choice);
-    if ("cause" in outcome) dropped.push(outcome);
-    else candidates.push(outcome);
-    verdicts.set(key, !("cause" in outcome));
-    return !("cause" in outcome);
+export function rankMeshes(
+  space: Space,
+  predict: Predict,
+  meshes: readonly Choice[],
+  starts: readonly Choice[],
+  budget: Budget,
+): Ranking {
+  const judged = new Map<string, Verdict>();
+  const verdictOn = (choice: Choice): Verdict => {
+    const verdict = judged.get(describeChoice(choice)) ?? judge(space, predict, choice);
+    judged.set(describeChoice(choice), verdict);
+    return verdict;
   };
+  const fitting = (): Candidate[] => [...judged.values()].filter((verdict) => "predicted" in verdict);
 
-  for (const mesh of meshes) fits(mesh);
-  // Virtual stages win back part of the bubble, so a deep pipeline is judged by what it could become.
-  const promise = ({ predicted }: Candidate): number => predicted.stepMs * (1 - predicted.bubble / 2);
-  for (const { choice } of [...candidates].sort((a, b) => promise(a) - promise(b)).slice(0, refined)) {
-    // A larger micro-batch only needs more memory, so each list ends at its first misfit.
-    for (const growing of variantsOf(space, choice)) growing.every(fits);
+  explore(meshes, starts, budget.meshes, (mesh) => promiseOf(verdictOn(mesh)));
+  const planned = judged.size;
+  const isFrugal = budget !== NO_LIMIT && !space.only.microBatch;
+  for (const { choice: mesh } of fitting().sort((a, b) => promiseOf(a) - promiseOf(b))) {
+    if (judged.size - planned >= budget.variants) break;
+    for (const growing of variantsOf(space, mesh)) {
+      let lastMs = Number.POSITIVE_INFINITY;
+      for (const choice of growing) {
+        const verdict = verdictOn(choice);
+        // A larger micro-batch only needs more memory, and once it slows a pipeline it goes on doing so.
+        if ("cause" in verdict || (isFrugal && verdict.predicted.stepMs > lastMs)) break;
+        lastMs = verdict.predicted.stepMs;
+      }
+    }
   }
-  candidates.sort((a, b) => a.predicted.stepMs - b.predicted.stepMs);
-  return { candidates, dropped };
+  return {
+    candidates: fitting().sort((a, b) => a.predicted.stepMs - b.predicted.stepMs),
+    dropped: [...judged.values()].filter((verdict) => "cause" in verdict),
+    unplanned: meshes.length - planned,
+  };
 }
 
-function judge(space: Space, predict: Predict, choice: Choice): Candidate | Dropped {
+type Verdict = Candidate | Ranking["dropped"][number];
+
+/** Lower is better. Virtual stages win back much of the bubble, so a pipeline is judged by what it could become. */
+function promiseOf(verdict: Verdict): number {
+  if ("cause" in verdict) return MISFIT_PENALTY + (verdict.peakBytes ?? MISFIT_PENALTY);
+  const { stepMs, bubble } = verdict.predicted; // The bubble is idle time over busy time.
+  return (stepMs * (1 + bubble / 2)) / (1 + bubble);
+}
+
+function judge(space: Space, predict: Predict, choice: Choice): Verdict {
   try {
     const { fits, misfit, ...plan } = predict(recipeOf(space, choice));
-    if (!fits) return { choice, cause: misfit ?? "it does not fit in memory" };
     const { parameters, peakBytes, bytesSent, bubble, stepMs, tokensPerSecond, utilisation, days } = plan;
+    if (!fits) return { choice, cause: misfit ?? "it does not fit in memory", peakBytes };
     return {
       choice,
       predicted: { parameters, peakBytes, bytesSent, bubble, stepMs, tokensPerSecond, utilisation, days },

@@ -24,6 +24,8 @@ export interface SearchOutcome {
   candidates: Result[];
   failed: Result[];
   dropped: Dropped[];
+  /** How many valid meshes were not looked at. */
+  unplanned: number;
   size?: { days: number; suggested?: SuggestedSize };
 }
 
@@ -38,7 +40,7 @@ const typed = (overrides: object): string =>
 
 /** `limit` is the most rows in each list. */
 export function describeSearch(outcome: SearchOutcome, limit = Number.POSITIVE_INFINITY): string {
-  const { recipe, hardware, devices, candidates, failed, dropped, winner, size } = outcome;
+  const { recipe, hardware, devices, candidates, failed, dropped, unplanned, winner, size } = outcome;
   const more = (total: number): string => (total > limit ? `\n… and ${total - limit} more` : "");
   const causes = (title: string, list: readonly Dropped[]): string | false => {
     const lines = list.slice(0, limit).map(({ choice, cause }) => `  ${describeChoice(choice)}: ${cause}`);
@@ -52,6 +54,7 @@ export function describeSearch(outcome: SearchOutcome, limit = Number.POSITIVE_I
       failed.map(({ choice, failure = "" }) => ({ choice, cause: failure })),
     ),
     causes("Dropped", dropped),
+    unplanned > 0 && `${unplanned} more meshes, further from the best, were not planned. --exhaustive plans them all.`,
     winner &&
       `${outcome.interrupted ? "Best so far" : "Best"}, as ${winner.measured ? "measured" : "predicted"}: ` +
         typed(overridesOf(winner.choice)),

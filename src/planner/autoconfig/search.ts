@@ -44,7 +44,7 @@ export async function runSearch(search: Search, host: SearchHost): Promise<Searc
   }
   const folder = await SearchFolder.open(host.store, host.out, settingsOf(search));
   try {
-    const { candidates, dropped } = rankChoices(search, host.predict);
+    const { candidates, dropped, unplanned } = rankChoices(search, host.predict);
     host.onNote?.(`${candidates.length} candidates fit, and ${dropped.length} were dropped.`);
     const hints = candidates.slice(0, SIZE_HINTS).map(({ choice }) => choice);
     const size = days === undefined ? undefined : { days, suggested: suggestSize(search, host.predict, days, hints) };
@@ -62,6 +62,7 @@ export async function runSearch(search: Search, host: SearchHost): Promise<Searc
       candidates: results.filter(({ failure }) => !failure),
       failed: results.filter(({ failure }) => failure),
       dropped,
+      unplanned,
       size,
     };
     await folder.write("table", `${describeSearch(outcome)}\n`);

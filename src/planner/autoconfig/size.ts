@@ -3,7 +3,8 @@ import { InputError } from "../../errors.ts";
 import type { DraftRecipe, Overrides } from "../../train/recipe-fields.ts";
 import { flatten } from "../../train/recipe-merge.ts";
 import { type Choice, describeChoice, divisorsOf, listMeshes, overridesOf, type Space } from "./choices.ts";
-import { type Candidate, type Predict, rankMeshes } from "./rank.ts";
+import { startingMeshes } from "./explore.ts";
+import { type Candidate, type Predict, type Ranking, rankMeshes } from "./rank.ts";
 
 type Shape = Record<"layers" | "hidden" | "heads" | "kvHeads" | "ffn", number>;
 
@@ -32,13 +33,13 @@ export function suggestSize(
   while (beyond - within > Math.max(1, within * TOLERANCE)) {
     const shape = scaleShape(model, layers);
     const draft = { ...space.draft, model: { ...model, ...shape } };
-    const { meshes, isPossible } = shortlist({ ...space, draft }, hints);
-    const fastest = rankMeshes({ ...space, draft }, predict, meshes, 1).candidates.at(0);
+    const ranking = quickRanking({ ...space, draft }, predict, hints);
+    const fastest = ranking?.candidates.at(0);
     if (fastest && Number(fastest.predicted.days) <= days) {
       const sizes = flatten({ model: { ...shape, headDim: model.headDim } });
       best = { ...fastest, overrides: { ...sizes, ...overridesOf(fastest.choice) } };
       within = layers;
-    } else if (!isPossible && !best && layers < model.layers) {
+    } else if (!ranking && !best && layers < model.layers) {
       within = layers; // Too small to share among the devices, so a larger one may yet do.
     } else beyond = layers;
     layers = beyond > MAX_LAYERS ? Math.min(2 * within, MAX_LAYERS) : Math.floor((within + beyond) / 2);
@@ -66,19 +67,16 @@ export function scaleShape(model: DraftRecipe["model"], layers: number): Shape {
   };
 }
 
-/** A whole search for each size would be slow. This keeps the hints, and one mesh for each way to halve the weights. */
-function shortlist(space: Space, hints: readonly Choice[]): { meshes: Choice[]; isPossible: boolean } {
-  let valid: Choice[];
+/** A whole search for each size would be slow. It gives no ranking if no layout is valid. */
+function quickRanking(space: Space, predict: Predict, hints: readonly Choice[]): Ranking | undefined {
+  let meshes: Choice[];
   try {
-    valid = listMeshes(space).meshes;
+    meshes = listMeshes(space).meshes;
   } catch (error) {
-    if (error instanceof InputError) return { meshes: [], isPossible: false };
+    if (error instanceof InputError) return undefined;
     throw error;
   }
   const meshOf = (choice: Choice): string => describeChoice({ ...choice, virtualStages: 1, microBatch: 1 });
-  const hinted = new Set(hints.map(meshOf));
-  // Of meshes with the same tp × pp, the last one here stays.
-  const ordered = [...valid].sort((a, b) => a.tp - b.tp || b.cp - a.cp || a.ep - b.ep);
-  const byShards = new Map(ordered.map((mesh) => [mesh.tp * mesh.pp, mesh]));
-  return { meshes: [...byShards.values(), ...valid.filter((mesh) => hinted.has(meshOf(mesh)))], isPossible: true };
+  const hinted = meshes.filter((mesh) => hints.some((hint) => meshOf(hint) === meshOf(mesh)));
+  return rankMeshes(space, predict, meshes, [...hinted, ...startingMeshes(space, meshes)], { meshes: 0, variants: 1 });
 }
