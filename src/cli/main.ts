@@ -1,5 +1,6 @@
 import { Command, CommanderError } from "commander";
 import { InputError, messageOf } from "../errors.ts";
+import { addAutoconfigCommand } from "./autoconfig.ts";
 import { addBenchCommand } from "./bench.ts";
 import { addDemoCommand } from "./demo.ts";
 import { addDoctorCommand } from "./doctor.ts";
@@ -26,6 +27,7 @@ async function main(args: string[]): Promise<number> {
   addTokenizeCommand(program);
   addBenchCommand(program);
   addPlanCommand(program);
+  addAutoconfigCommand(program);
   addDemoCommand(program);
   addRecipesCommand(program);
   addDoctorCommand(program);

@@ -6,7 +6,7 @@ import type { Tuning } from "../kernels/tuning.ts";
 
 const share = real("a number above 0, up to 1", (value) => value > 0 && value <= 1);
 
-/** Matmul's and attention's shares are fitted to two published runs: see docs/planning.md. The others are assumed. */
+/** The defaults are round figures, fitted to nothing. docs/planning.md sets what they predict beside published runs. */
 const schema = z.object({
   name: text("a name").default("custom"),
   memoryGb: positive,

@@ -83,7 +83,8 @@ test("Ctrl-C saves a checkpoint", async () => {
 
 test("recipes lists what train takes, and a dry run writes nothing", async () => {
   for (const { name, recipe } of await json("recipes")) {
-    if (recipe.model.from === null) continue; // It needs a trained model, and test/train/diffusion.test.ts has one.
+    // Those that need a trained model or the hub are tested elsewhere, and test/recipes prepares the scaled ones.
+    if ("from" in recipe.model || recipe.data.tokenizer || recipe.parallel) continue;
     const data = recipe.model.type === "dit" ? [] : ["data.path=text.txt"];
     expect((await json("train", name, ...data, "--dry-run")).format).toBe(1);
   }
