@@ -12,7 +12,7 @@ const AIM = 1.1;
 
 async function runAll(recipe: string, flags: readonly string[]): Promise<SearchOutcome> {
   const out = await Deno.makeTempDir({ prefix: "first-pick-" });
-  const search = ["autoconfig", recipe, "--devices", "2", "--top", "all", "--steps", "8", "--out", out, "--json"];
+  const search = ["autoconfig", recipe, "--devices", "2", "--top", "all", "--steps", "5", "--out", out, "--json"];
   try {
     const args = ["run", "-A", MAIN, ...search, ...flags];
     const { success, stdout } = await new Deno.Command(Deno.execPath(), { args, stderr: "inherit" }).output();

@@ -1,7 +1,7 @@
 import { basename, extname } from "node:path";
 import type { Command } from "commander";
 import { InputError } from "../errors.ts";
-import { parseOptions, positive, whole } from "../fields.ts";
+import { parseOptions, positive, real, whole } from "../fields.ts";
 import { countWorkers } from "../parallel/layout.ts";
 import { AXES, type Axis, ascending, FIELDS, type Space } from "../planner/autoconfig/choices.ts";
 import { describeSearch } from "../planner/autoconfig/report.ts";
@@ -20,6 +20,7 @@ type Flags = Partial<Record<Axis | "devices" | "memoryGb" | "steps" | "top" | "d
 const MAX_DEVICES = 2 ** 20;
 /** The terminal shows this many of each list, and the files have them all. */
 const SHOWN_ROWS = 12;
+const TOP = real("a whole number, or all", (value) => Number.isInteger(value) && value >= 0);
 
 export function addAutoconfigCommand(program: Command): void {
   addPlanningOptions(program.command("autoconfig").description("search for the fastest layout that fits"))
@@ -44,7 +45,7 @@ async function autoconfig(command: Command, flags: Flags): Promise<void> {
   const memoryGb = numberOf("--memory-gb", flags.memoryGb, positive);
   const days = numberOf("--days", flags.days, positive);
   const steps = numberOf("--steps", flags.steps, whole(2)) ?? 10;
-  const top = flags.top === "all" ? Number.POSITIVE_INFINITY : (numberOf("--top", flags.top, whole(0)) ?? 3);
+  const top = flags.top === "all" ? Number.POSITIVE_INFINITY : (numberOf("--top", flags.top, TOP) ?? 3);
   const listed = listsOf(flags);
   if (days !== undefined && flags.tokens === undefined) {
     throw new InputError("--days needs --tokens, the number of tokens to train on in that time, such as 1e9.");
