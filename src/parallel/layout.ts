@@ -30,6 +30,7 @@ export interface Workload extends Pick<ShardingTable, "equalUnderTp" | "unevenUn
 export const MAX_WORKERS = 64;
 const DEGREES = ["tp", "cp", "dp", "pp", "ep", "virtualStages"] as const;
 const SUGGESTIONS = 3;
+const MOST_CANDIDATES = 64;
 
 export function countWorkers({ tp, cp, dp, pp }: Layout): number {
   return tp * cp * dp * pp;
@@ -101,19 +102,21 @@ function sizesNear(asked: number): number[] {
 
 /** Varies only the degrees that were asked for, and dp where ep needs it. */
 export function nearestLayouts(layout: Layout, work: Workload): Layout[] {
+  // Giving up a kind of parallelism altogether is further than any change of its size.
+  const apart = (asked: number, offered: number): number =>
+    Math.abs(Math.log(offered / asked)) + (asked > 1 && offered === 1 ? 2 : 0);
+  const distance = (other: Layout): number =>
+    DEGREES.reduce((sum, degree) => sum + apart(layout[degree], other[degree]), 0);
   let candidates = [layout];
   for (const degree of DEGREES.filter((name) => layout[name] > 1 || (name === "dp" && layout.ep > 1))) {
     const later = DEGREES.slice(DEGREES.indexOf(degree) + 1);
     const unsplit = Object.fromEntries(later.map((name) => [name, 1]));
     candidates = candidates
       .flatMap((candidate) => sizesNear(layout[degree]).map((size) => ({ ...candidate, [degree]: size })))
-      .filter((candidate) => !brokenRule({ ...candidate, ...unsplit }, work));
+      .filter((candidate) => !brokenRule({ ...candidate, ...unsplit }, work))
+      .sort((a, b) => distance(a) - distance(b))
+      .slice(0, MOST_CANDIDATES);
   }
-  // Giving up a kind of parallelism altogether is further than any change of its size.
-  const apart = (asked: number, offered: number): number =>
-    Math.abs(Math.log(offered / asked)) + (asked > 1 && offered === 1 ? 2 : 0);
-  const distance = (other: Layout): number =>
-    DEGREES.reduce((sum, degree) => sum + apart(layout[degree], other[degree]), 0);
   return candidates
     .filter((candidate) => !brokenRule(candidate, work))
     .sort((a, b) => distance(a) - distance(b))

@@ -166,7 +166,7 @@ function assumptionsOf({ model, parallel }: Recipe, hardware: Hardware, overlap:
   );
   const lines = [
     "Memory and traffic are those of Shardlab's own programs. Another engine's will differ, and it needs room of its own.",
-    model.layers > MOST_LAYERS_TRACED &&
+    model.layers > Math.max(MOST_LAYERS_TRACED, 3 * parallel.pp * parallel.virtualStages) &&
       "Three layers of each chunk were traced and one stands for the rest, so scratch memory is approximate.",
     parallel.ep > 1 && "Tokens spread evenly over the experts.",
     hardware.local

@@ -54,7 +54,7 @@ export function timeOnCluster({ stages, schedules }: Pipeline, overlap: readonly
   const ends = simulate(schedules, passTime);
   const stepMs = Math.max(...ends.map((end, stage) => end + tails[stage]));
   const busy = sum(schedules.flat().map((action) => passTime(action).busy)) / stages.length;
-  const compute = computeMsOf({ stages, schedules }) / stages.length;
+  const compute = sum(worksOf({ stages, schedules }).map(({ computeMs }) => computeMs)) / stages.length;
   const occupied = busy + sum(tails) / stages.length;
   return {
     stepMs,
@@ -63,26 +63,32 @@ export function timeOnCluster({ stages, schedules }: Pipeline, overlap: readonly
   };
 }
 
-/** With all the ranks on one adapter, which does their compute in turn. Their waits add up along the longest chain. */
-export function timeOnOneAdapter(pipeline: Pipeline, ranksEachStage: number): Timing {
-  const { stages, schedules } = pipeline;
-  const waitsOf = ({ collectives }: Work): number => sum(collectives.map(({ ms }) => ms));
-  const ends = simulate(schedules, (action) => ({ busy: waitsOf(workAt(stages, action)), delay: 0 }));
-  const communication = Math.max(
-    ...stages.map(({ reduction, update }, stage) => ends[stage] + waitsOf(reduction) + waitsOf(update)),
+/**
+ * With all the ranks on one adapter. Each launches its kernels and waits for itself, but those of a stage run in step and
+ * take turns on the adapter. Stages fill each other's idle time, until the adapter has none.
+ */
+export function timeOnOneAdapter({ stages, schedules }: Pipeline, ranksEachStage: number): Timing {
+  const adapterMs = ({ computeMs, launchMs }: Work): number => ranksEachStage * (computeMs - launchMs);
+  const waitMs = ({ collectives }: Work): number => sum(collectives.map(({ ms }) => ms));
+  const busyMs = (work: Work): number => work.launchMs + adapterMs(work) + waitMs(work);
+  const ends = simulate(schedules, (action) => ({ busy: busyMs(workAt(stages, action)), delay: 0 }));
+  const chain = Math.max(
+    ...stages.map(({ reduction, update }, stage) => ends[stage] + busyMs(reduction) + busyMs(update)),
   );
-  const compute = ranksEachStage * computeMsOf(pipeline);
-  const alone = simulate(schedules, (action) => ({ busy: workAt(stages, action).computeMs, delay: 0 }));
-  const busy = sum(schedules.flat().map((action) => workAt(stages, action).computeMs)) / stages.length;
-  const bubble = stages.length > 1 ? Math.max(0, Math.max(...alone) / busy - 1) : 0;
-  return { stepMs: compute + communication, bubble, timeMs: { compute, communication, idle: 0 } };
+
+  const works = worksOf({ stages, schedules });
+  const compute = sum(works.map(adapterMs)) + sum(works.map(({ launchMs }) => launchMs)) / stages.length;
+  const communication = sum(works.map(waitMs)) / stages.length;
+  const stepMs = Math.max(chain, compute + communication);
+  const busy = sum(schedules.flat().map((action) => busyMs(workAt(stages, action)))) / stages.length;
+  const bubble = stages.length > 1 ? Math.max(0, Math.max(...ends) / busy - 1) : 0;
+  return { stepMs, bubble, timeMs: { compute, communication, idle: stepMs - compute - communication } };
 }
 
 /** Of one rank of every stage. */
-function computeMsOf({ stages, schedules }: Pipeline): number {
-  const works = [
+function worksOf({ stages, schedules }: Pipeline): Work[] {
+  return [
     ...schedules.flat().map((action) => workAt(stages, action)),
     ...stages.flatMap(({ reduction, update }) => [reduction, update]),
   ];
-  return sum(works.map(({ computeMs }) => computeMs));
 }

@@ -21,6 +21,8 @@ export interface Work {
   /** Those of matmuls and attention that the mathematics needs: nothing is counted a second time. */
   modelFlops: number;
   computeMs: number;
+  /** The part of `computeMs` that is the fixed cost of its launches. */
+  launchMs: number;
   collectives: Collective[];
 }
 
@@ -34,7 +36,7 @@ export function workOf(
   weightOf = (_label: string): number => 1,
   seen = new Set<Kernel>(),
 ): Work {
-  const work = { flops: 0, modelFlops: 0, computeMs: 0 };
+  const work = { flops: 0, modelFlops: 0, computeMs: 0, launchMs: 0 };
   const collectives = new Map<string, Collective>();
   const inUse = new Map<number, number>(); // By the height of the buffers that hold the worst case.
   const sparse = new Set<Storage>();
@@ -62,7 +64,8 @@ export function workOf(
 
     const { kernel } = step;
     work.flops += times * share * kernel.flops;
-    work.computeMs += times * (share * launchMs(step, hardware) + hardware.launchMicroseconds / 1000);
+    work.launchMs += (times * hardware.launchMicroseconds) / 1000;
+    work.computeMs += times * (share * kernelMs(step, hardware) + hardware.launchMicroseconds / 1000);
     if (!seen.has(kernel) && classOf(kernel) !== "other") work.modelFlops += times * share * flopsOf(kernel, "needed");
     seen.add(kernel);
   }
@@ -79,7 +82,7 @@ function flopsOf({ name, flops }: Kernel, by: keyof typeof ATTENTION_BACKWARD): 
 }
 
 /** Matmuls and attention are bound by arithmetic, and all else by memory. */
-function launchMs(launch: Launch, hardware: Hardware): number {
+function kernelMs(launch: Launch, hardware: Hardware): number {
   const { tflops, tflopsF32 = tflops, tflopsFp8 = tflops, memoryGbPerSecond, bandwidthShare, local } = hardware;
   const kind = classOf(launch.kernel);
   if (kind === "other") return bytesMovedBy(launch) / (1e6 * memoryGbPerSecond * bandwidthShare);
