@@ -10,7 +10,7 @@ import { FILES } from "../planner/autoconfig/search-folder.ts";
 import { trialsOn } from "../planner/autoconfig/trial.ts";
 import { planRecipe } from "../planner/plan.ts";
 import { displayPath, hostOptions, interruptSignal, store } from "./host.ts";
-import { note, printResult } from "./output.ts";
+import { note, printResult, warn } from "./output.ts";
 import { addPlanningOptions, readPlanning } from "./planning.ts";
 
 type Flags = Partial<Record<Axis | "devices" | "memoryGb" | "steps" | "top" | "days" | "tokens" | "out", string>> & {
@@ -21,6 +21,8 @@ const MAX_DEVICES = 2 ** 20;
 /** The terminal shows this many of each list, and the files have them all. */
 const SHOWN_ROWS = 12;
 const TOP = real("a whole number, or all", (value) => Number.isInteger(value) && value >= 0);
+
+const NEARLY_FULL = 0.9;
 
 export function addAutoconfigCommand(program: Command): void {
   addPlanningOptions(program.command("autoconfig").description("search for the fastest layout that fits"))
@@ -57,6 +59,10 @@ async function autoconfig(command: Command, flags: Flags): Promise<void> {
   // A field that is set on the command line is not searched.
   const set = AXES.filter((axis) => FIELDS[axis] in overrides);
   const own = { ...draft.parallel, microBatch: draft.data.microBatch };
+  const [twice] = set.filter((axis) => axis in listed);
+  if (twice) throw new InputError(`${FIELDS[twice]} is set, and also listed for the search. Keep one.`);
+  if (!hardware.local && (flags.top ?? flags.steps))
+    warn(["--top and --steps do nothing: only this adapter runs trials."]);
   const only = { ...Object.fromEntries(set.map((axis) => [axis, [own[axis]]])), ...listed };
   const shared = { ...options, cache: new Map() };
   const out = flags.out ?? (await newSearchPath(name));
@@ -84,6 +90,11 @@ async function autoconfig(command: Command, flags: Flags): Promise<void> {
   printResult(command, outcome, describeSearch(outcome, Math.max(SHOWN_ROWS, hardware.local ? top : 0)));
   const folder = displayPath(out);
   note(`Wrote ${FILES.table}, ${FILES.csv}${outcome.winner ? ` and ${FILES.recipe}` : ""} in ${folder}.`);
+  if (!hardware.local && (outcome.winner?.predicted.peakBytes ?? 0) > NEARLY_FULL * hardware.memoryGb * 2 ** 30) {
+    warn([
+      "The winner nearly fills a device, and a real engine needs a few GiB of its own. Lower --memory-gb to leave room.",
+    ]);
+  }
   if (outcome.interrupted) return note(`Stopped. To go on, repeat the command with --out ${folder}.`);
   if (outcome.winner || outcome.size?.suggested) return;
   if (outcome.failed.length > 0) throw new Error(`Every trial failed. The first: ${outcome.failed[0].failure}`);

@@ -35,7 +35,7 @@ export function addPlanningOptions(command: Command): Command {
     )
     .option(
       "--overlap <kinds>",
-      `none, or the traffic that hides behind compute: ${OVERLAPS} (default: all but tensor)`,
+      `all, none, or the traffic that hides behind compute: ${OVERLAPS} (default: all but tensor)`,
     )
     .option("--tokens <n>", "how many to train on, such as 1e12 or 300B");
 }
@@ -49,7 +49,7 @@ export async function readPlanning(command: Command): Promise<Planning> {
     overlap: flags.overlap
       ?.split(",")
       .map((kind) => kind.trim())
-      .filter((kind) => kind !== "none" && kind !== ""),
+      .flatMap((kind) => (kind === "all" ? OVERLAPS : kind === "none" || kind === "" ? [] : [kind])),
     tokens: flags.tokens?.replace(/[KMBGT]$/i, (unit) => POWERS[unit.toUpperCase()]),
   });
   const given = await readRecipe(name);
@@ -74,11 +74,12 @@ function defaultHardware(): Promise<string> {
 }
 
 async function readHardware(name: string): Promise<Hardware> {
-  if (!/[./\\]/.test(name)) return hardwareFor({ ...hostOptions(), hardware: name });
+  const isFile = /[./\\]/.test(name) || (await store.stat(name))?.kind === "file";
+  if (!isFile) return hardwareFor({ ...hostOptions(), hardware: name });
   const text = await readText(store, name);
   return withContext(name, () => {
     try {
-      return describedHardware({ ...parse(text) });
+      return describedHardware(parse(text));
     } catch (error) {
       throw new InputError(messageOf(error).split("\n")[0]);
     }

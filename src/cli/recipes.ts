@@ -38,7 +38,10 @@ export async function readRecipe(nameOrPath: string): Promise<GivenRecipe> {
   const named = findRecipe(nameOrPath);
   if (named) return named;
   const entry = await store.stat(nameOrPath);
-  if (entry?.kind === "folder") throw new InputError(`${nameOrPath} is a folder. To resume a run, give it to --out.`);
+  if (entry?.kind === "folder")
+    throw new InputError(
+      `${nameOrPath} is a folder. Name a run's recipe.json, or give the run to train --out to resume it.`,
+    );
   if (!entry && !/[./\\]/.test(nameOrPath)) {
     // Only NeMo's names have underscores.
     const upstreams = nameOrPath.includes("_") ? [...NAMED.values()].flatMap(({ upstream }) => upstream ?? []) : [];

@@ -96,7 +96,9 @@ function nextVisitor(group: Group, inputs: AttentionInputs, ...extras: Tensor[])
 
 function passOn(group: Group, reads: readonly Tensor[]): Tensor[] {
   const writes = reads.map(({ shape, dtype }) => empty("a visitor on the ring", shape, dtype));
-  exchange(group, { name: "ring", reads, writes, traffic: [{ group, bytes: totalBytes(reads) }] }, (data) =>
+  // A ring is as slow as its longest hop, which is from the last rank back to the first.
+  const hop = { ...group, ranks: [group.ranks[group.size - 1], group.ranks[0]] };
+  exchange(group, { name: "ring", reads, writes, traffic: [{ group: hop, bytes: totalBytes(reads) }] }, (data) =>
     shift(group, data),
   );
   return writes;

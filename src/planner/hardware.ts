@@ -69,10 +69,10 @@ export const THIS_ADAPTER = "adapter";
 
 /** From a preset's name, or from fields. Those may start from a preset, with `from`. */
 export function describedHardware(given: unknown): Hardware {
-  const { from, ...fields } = (typeof given === "string" ? { from: given } : { ...(given as object) }) as Record<
-    string,
-    unknown
-  >;
+  if (typeof given !== "string" && (typeof given !== "object" || given === null || Array.isArray(given))) {
+    throw new InputError("Hardware is described by fields, such as { from: a100, memoryGb: 40 }.");
+  }
+  const { from, ...fields } = (typeof given === "string" ? { from: given } : given) as Record<string, unknown>;
   const name = String(from).toLowerCase();
   if (from !== undefined && !Object.hasOwn(PRESETS, name)) {
     throw new InputError(
@@ -82,7 +82,9 @@ export function describedHardware(given: unknown): Hardware {
   const known = Object.keys(schema.shape);
   const stray = Object.keys(fields).find((key) => !known.includes(key));
   if (stray) throw new InputError(`"${stray}" is not a field of hardware. ${didYouMean(stray, known)}`, stray);
-  const result = schema.safeParse({ ...(from !== undefined && { name, ...PRESETS[name] }), ...fields });
+  // A preset's other peaks belong to its own arithmetic.
+  const otherPeaks = "tflops" in fields && { tflopsF32: undefined, tflopsFp8: undefined };
+  const result = schema.safeParse({ ...(from !== undefined && { name, ...PRESETS[name], ...otherPeaks }), ...fields });
   if (result.success) return result.data;
   const [{ path, message }] = result.error.issues;
   const key = String(path[0]);

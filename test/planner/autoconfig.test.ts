@@ -9,7 +9,7 @@ import { scaleShape } from "../../src/planner/autoconfig/size.ts";
 import { describedHardware, type Hardware } from "../../src/planner/hardware.ts";
 import { planRecipe } from "../../src/planner/plan.ts";
 import { recipes } from "../../src/recipes/recipes.ts";
-import { draftRecipe, resolveRecipe } from "../../src/train/recipe.ts";
+import { draftRecipe, fitLayout, resolveRecipe } from "../../src/train/recipe.ts";
 import type { Overrides, RecipeInput } from "../../src/train/recipe-fields.ts";
 
 const H100 = describedHardware("h100");
@@ -197,4 +197,13 @@ describe("a suggested size", () => {
     const hopeless = await runSearch({ ...search, days: days / 1e4 }, host);
     expect(hopeless.size?.suggested).toBeUndefined();
   });
+});
+
+it("never picks a layout slower than the recipe's own", () => {
+  const { full } = recipes["dit-7b"];
+  const own = fitLayout(draftRecipe(full, {}), Number.POSITIVE_INFINITY);
+  const [{ stepMs, workers }, cache] = [planRecipe(own, H100), new Map()];
+  const space = searchOf({ base: full, hardware: H100, devices: workers, only: { cp: [1] } });
+  const [best] = rankChoices(space, (recipe) => planRecipe(recipe, H100, { cache })).candidates;
+  expect(best.predicted.stepMs).toBeLessThanOrEqual(stepMs);
 });

@@ -3,9 +3,13 @@ import { ascending, type Choice, type Space } from "./choices.ts";
 
 const DEGREES = ["tp", "pp", "cp", "ep"] as const;
 
+export function isOwnMesh({ draft }: Space, mesh: Choice): boolean {
+  return DEGREES.every((degree) => mesh[degree] === draft.parallel[degree]);
+}
+
 /** The meshes like the recipe's own, and one for each number of ways to cut the weights. */
-export function startingMeshes({ draft }: Space, meshes: readonly Choice[]): Choice[] {
-  const own = meshes.filter((mesh) => DEGREES.every((degree) => mesh[degree] === draft.parallel[degree]));
+export function startingMeshes(space: Space, meshes: readonly Choice[]): Choice[] {
+  const own = meshes.filter((mesh) => isOwnMesh(space, mesh));
   // Of meshes with the same tp × pp, the last one here stays.
   const ordered = [...meshes].sort((a, b) => a.tp - b.tp || b.cp - a.cp || a.ep - b.ep);
   return [...own, ...new Map(ordered.map((mesh) => [mesh.tp * mesh.pp, mesh])).values()];

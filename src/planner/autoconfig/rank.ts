@@ -3,7 +3,7 @@ import { InputError } from "../../errors.ts";
 import type { Recipe } from "../../train/recipe-fields.ts";
 import type { Plan } from "../plan.ts";
 import { type Choice, type Dropped, describeChoice, listMeshes, recipeOf, type Space, variantsOf } from "./choices.ts";
-import { explore, startingMeshes } from "./explore.ts";
+import { explore, isOwnMesh, startingMeshes } from "./explore.ts";
 
 export type Prediction = Pick<
   Plan,
@@ -61,7 +61,10 @@ export function rankMeshes(
   explore(meshes, starts, budget.meshes, (mesh) => promiseOf(verdictOn(mesh)));
   const planned = judged.size;
   const isFrugal = budget !== NO_LIMIT && !space.only.microBatch;
-  for (const { choice: mesh } of fitting().sort((a, b) => promiseOf(a) - promiseOf(b))) {
+  const promising = fitting().sort((a, b) => promiseOf(a) - promiseOf(b));
+  // A mesh that is poor at the smallest micro-batch may be the best at a large one, and the recipe's own often is.
+  const own = starts.filter((mesh) => isOwnMesh(space, mesh));
+  for (const mesh of [...own, ...promising.map(({ choice }) => choice)]) {
     if (judged.size - planned >= budget.variants) break;
     for (const growing of variantsOf(space, mesh)) {
       let lastMs = Number.POSITIVE_INFINITY;
@@ -72,6 +75,10 @@ export function rankMeshes(
         lastMs = verdict.predicted.stepMs;
       }
     }
+  }
+  const { parallel, data } = space.draft;
+  for (const choice of own.flatMap((mesh) => variantsOf(space, mesh).flat())) {
+    if (choice.virtualStages === parallel.virtualStages && choice.microBatch === data.microBatch) verdictOn(choice);
   }
   return {
     candidates: fitting().sort((a, b) => a.predicted.stepMs - b.predicted.stepMs),

@@ -87,7 +87,7 @@ function describeSize(days: number, suggested?: SuggestedSize): string {
   const { predicted, overrides } = suggested;
   return (
     `The largest model for --days ${days} has ${count(predicted.parameters)} parameters, and is predicted to take ` +
-    `${figure(Number(predicted.days))} days:\n  ${typed(overrides)}`
+    `${figure(Number(predicted.days))} days. Memory may be what limits it. The results are for the model as given; for this one, add\n  ${typed(overrides)}`
   );
 }
 

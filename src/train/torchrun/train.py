@@ -257,6 +257,7 @@ def stopper(device):
 def train(steps, device):
     start = (checkpoints() or [HERE])[-1]
     state = json.loads((start / "state.json").read_text())
+    steps = state["steps"] = steps or state.get("steps", TRAINER["steps"])
     if state["step"] >= steps:
         if dist.get_rank() == 0:
             print(f"The run is at step {state['step']} already. Give a larger --steps to go on.")
@@ -315,7 +316,7 @@ def train(steps, device):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=TRAINER["steps"], help="the total to train to; the schedule follows")
+    parser.add_argument("--steps", type=int, help="the total to train to, which checkpoints remember; the schedule follows")
     steps = parser.parse_args().steps
     if "LOCAL_RANK" not in os.environ:
         parser.error("start it with torchrun")
