@@ -1,5 +1,5 @@
 // How near autoconfig's first pick on this adapter is to the best that running every candidate finds. Run it on an
-// idle machine; it takes a few minutes. Name recipes to try others, and any flags after them go to `autoconfig`:
+// idle machine; it takes about eight minutes. Name recipes to try others, and any flags after them go to `autoconfig`:
 //   deno run -A bench/planner/first-pick.ts [RECIPE ...] [--steps N]
 import { fileURLToPath } from "node:url";
 import { table } from "../../src/io/format.ts";

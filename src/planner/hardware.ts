@@ -31,8 +31,8 @@ const schema = z.object({
 export type HardwareInput = z.input<typeof schema>;
 
 export interface Hardware extends z.infer<typeof schema> {
-  /** Only for the adapter at hand, which all the ranks share: its kernels, and what waiting for it costs. */
-  local?: { tuning: Tuning; waitMs: number; maxBindingBytes: number };
+  /** Only for the adapter at hand, which all the ranks share: its kernels, the cost of a wait, and how much of it one rank fills. */
+  local?: { tuning: Tuning; waitMs: number; fill: number; maxBindingBytes: number };
 }
 
 export const PRESETS: Record<string, HardwareInput> = {

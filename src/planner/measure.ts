@@ -21,11 +21,11 @@ const HOST_GB_PER_SECOND = 0.5;
 
 export async function measureAdapter(host: HostOptions): Promise<Hardware> {
   const { pinned } = await deviceFor(host);
-  const gpu = await Gpu.open("largest");
+  const [gpu, other] = [await Gpu.open("largest"), await Gpu.open()];
   try {
     const { name, maxBindingBytes, class: adapterClass } = gpu.adapter;
     const [tuning, waitMs] = [tuningFor(gpu.adapter, pinned), await idleWaitMs(gpu.queue)];
-    const time = (build: () => void): Promise<Rates> => ratesOf(gpu, tuning, waitMs, build);
+    const time = (build: () => void, gpus = [gpu]): Promise<Rates> => ratesOf(gpus, tuning, waitMs, build);
     const [rows, width] = adapterClass === "software" ? [512, 128] : [4096, 1024];
     const x = state("x", [rows, width]);
     const positions = state("positions", [rows], "u32", () => Uint32Array.from(range(rows), (row) => row % (rows / 8)));
@@ -39,6 +39,9 @@ export async function measureAdapter(host: HostOptions): Promise<Hardware> {
     const attention = await time(() =>
       attendTo({ q: x, kv: x, mask: new Mask(8, true, places), headDim: 16, scale: 1 }),
     );
+    // Small kernels leave some of an adapter idle, which a second rank can use.
+    const layer = (): void => void swiglu(swiglu(swiglu(x)));
+    const fill = Math.max(0.5, Math.min(1, (await time(layer, [gpu, other])).ms / (await time(layer)).ms / 2));
     const netMs = ({ ms }: Rates): number => Math.max(ms - launch.ms, ms / 10);
     const tflops = product.flops / netMs(product) / 1e9;
     return {
@@ -49,10 +52,10 @@ export async function measureAdapter(host: HostOptions): Promise<Hardware> {
       ...{ devicesPerNode: 1, nodeGbPerSecond: HOST_GB_PER_SECOND, networkGbPerSecond: HOST_GB_PER_SECOND },
       ...{ launchMicroseconds: 1000 * launch.ms, latencyMicroseconds: 0 },
       ...{ matmulShare: 1, attentionShare: attention.flops / netMs(attention) / 1e9 / tflops, bandwidthShare: 1 },
-      local: { tuning, waitMs, maxBindingBytes },
+      local: { tuning, waitMs, fill, maxBindingBytes },
     };
   } finally {
-    await gpu.close();
+    await Promise.all([gpu.close(), other.close()]);
   }
 }
 
@@ -63,13 +66,14 @@ interface Rates {
 }
 
 /** Noise only adds time, so this is the best of a few samples. */
-async function ratesOf(gpu: Gpu, tuning: Tuning, waitMs: number, build: () => void): Promise<Rates> {
+async function ratesOf(gpus: readonly Gpu[], tuning: Tuning, waitMs: number, build: () => void): Promise<Rates> {
   const program = trace(tuning, build);
-  const [replay] = new Workspace(gpu).load([program]);
+  const replays = gpus.map((gpu) => new Workspace(gpu).load([program])[0]);
   const sampleMs = async (repeats: number): Promise<number> => {
     const started = performance.now();
-    for (let repeat = 0; repeat < repeats; repeat++) await replay();
-    await gpu.queue.drain();
+    for (let repeat = 0; repeat < repeats; repeat++) for (const replay of replays) await replay();
+    for (const { queue } of gpus) queue.flush();
+    await Promise.all(gpus.map(({ queue }) => queue.drain()));
     return Math.max(performance.now() - started - waitMs, 1e-3);
   };
   await sampleMs(1);

@@ -81,7 +81,9 @@ export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSet
     return { stage, memory, collectives, bytesSent: sum(collectives.map(({ bytes }) => bytes)) };
   });
   const pipeline = { stages: costs, schedules };
-  const timing = hardware.local ? timeOnOneAdapter(pipeline, workers / parallel.pp) : timeOnCluster(pipeline, overlap);
+  const timing = hardware.local
+    ? timeOnOneAdapter(pipeline, workers / parallel.pp, hardware.local.fill)
+    : timeOnCluster(pipeline, overlap);
   const modelFlopsPerStep = overAllRanks("modelFlops");
   const peak =
     (trainer.precision === "f32" && hardware.tflopsF32) ||

@@ -65,12 +65,12 @@ export function timeOnCluster({ stages, schedules }: Pipeline, overlap: readonly
 
 /**
  * With all the ranks on one adapter. Each launches its kernels and waits for itself, but those of a stage run in step and
- * take turns on the adapter. Stages fill each other's idle time, until the adapter has none.
+ * share the adapter, of which one alone uses the part `fill`. Stages fill each other's idle time, until the adapter has none.
  */
-export function timeOnOneAdapter({ stages, schedules }: Pipeline, ranksEachStage: number): Timing {
-  const adapterMs = ({ computeMs, launchMs }: Work): number => ranksEachStage * (computeMs - launchMs);
+export function timeOnOneAdapter({ stages, schedules }: Pipeline, ranksEachStage: number, fill: number): Timing {
+  const adapterMs = ({ computeMs, launchMs }: Work): number => ranksEachStage * fill * (computeMs - launchMs);
   const waitMs = ({ collectives }: Work): number => sum(collectives.map(({ ms }) => ms));
-  const busyMs = (work: Work): number => work.launchMs + adapterMs(work) + waitMs(work);
+  const busyMs = (work: Work): number => Math.max(work.computeMs, work.launchMs + adapterMs(work)) + waitMs(work);
   const ends = simulate(schedules, (action) => ({ busy: busyMs(workAt(stages, action)), delay: 0 }));
   const chain = Math.max(
     ...stages.map(({ reduction, update }, stage) => ends[stage] + busyMs(reduction) + busyMs(update)),
