@@ -74,6 +74,11 @@ export class Cluster {
     return cluster;
   }
 
+  /** It closes itself when a rank fails. */
+  get isClosed(): boolean {
+    return this.closing !== undefined;
+  }
+
   /** Asks every rank at once. */
   all<T>(request: (rank: Remote<Rank>, index: number) => Promise<T>): Promise<T[]> {
     return this.closing ? this.ended.promise : this.settle(this.ranks.map(request));

@@ -182,7 +182,9 @@ export class Trainer {
 
   /** Trains up to `trainer.steps`. After a stop it can be called again. */
   run(options: RunOptions = {}): Promise<void> {
-    return this.runs.during(() => this.loop(options));
+    // Without its workers this trainer can write no more, so the folder is free for a resume.
+    const releaseIfLost = async (): Promise<void> => (this.cluster.isClosed ? this.folder?.release() : undefined);
+    return this.runs.during(() => this.loop(options).finally(releaseIfLost));
   }
 
   /** The validation loss of the model as it is now. It waits like `generate`. */

@@ -1,4 +1,9 @@
+import { test, vi } from "vitest";
+import { countWorkers } from "../../src/parallel/layout.ts";
+import { resolveRecipe } from "../../src/train/recipe.ts";
 import { expectOneRankResults, overridesOf, withDepth } from "../support/layouts.ts";
+import { pairwise } from "../support/pairwise.ts";
+import { reuseWorkers } from "../support/reuse-workers.ts";
 
 // Ranks spend much of their time waiting for readbacks, so two layouts fit side by side.
 vi.setConfig({ maxConcurrency: 2 });

@@ -1,4 +1,6 @@
+import { test, vi } from "vitest";
 import { expectOneRankResults, withDepth } from "../support/layouts.ts";
+import { reuseWorkers } from "../support/reuse-workers.ts";
 
 // Ranks spend much of their time waiting for readbacks, so two layouts fit side by side.
 vi.setConfig({ maxConcurrency: 2 });

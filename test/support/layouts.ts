@@ -1,9 +1,9 @@
 // The layout never changes the mathematics. The one-rank run is itself checked against transformers.
 import { expect } from "vitest";
 import { scatter } from "../../src/train/whole-tensors.ts";
-import { relativeError, worstGradientError } from "../support/numbers.ts";
-import { withProbe } from "../support/probe.ts";
-import { layout, MODELS, raggedStore } from "../support/sharded.ts";
+import { relativeError, worstGradientError } from "./numbers.ts";
+import { withProbe } from "./probe.ts";
+import { layout, MODELS, raggedStore } from "./sharded.ts";
 
 const TOLERANCE = 1e-5;
 
