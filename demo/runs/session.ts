@@ -14,6 +14,8 @@ import type { Opening, Setup } from "./live-run.ts";
 import { ModelHolder } from "./model-holder.ts";
 import { deleteRun, type KeptRun, listRuns, newRecord, type OwnText, type RunRecord, readOwnText } from "./shelf.ts";
 
+const DELETE_ATTEMPTS = 5;
+
 export type Phase = "idle" | "preparing" | "training" | "pausing" | "paused" | "finished" | "failed";
 
 /** How often in a row a lost device is replaced, with no step in between. */
@@ -97,7 +99,10 @@ export class Session {
   async reset(): Promise<void> {
     const [record, isEmpty] = [this.record.value, this.history.value.length === 0];
     await this.show(undefined, []);
-    if (record && isEmpty) await deleteRun(record).catch(() => false);
+    // On a busy machine, a worker that has been ended can hold on to its run for longer than one attempt waits.
+    for (let attempt = 0; record && isEmpty && attempt < DELETE_ATTEMPTS; attempt++) {
+      if (await deleteRun(record).catch(() => false)) break;
+    }
     await this.refreshKept();
   }
 
