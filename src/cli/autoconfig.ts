@@ -1,4 +1,3 @@
-import { basename, extname } from "node:path";
 import type { Command } from "commander";
 import { InputError } from "../errors.ts";
 import { parseOptions, positive, real, whole } from "../fields.ts";
@@ -9,7 +8,7 @@ import { runSearch } from "../planner/autoconfig/search.ts";
 import { FILES } from "../planner/autoconfig/search-folder.ts";
 import { trialsOn } from "../planner/autoconfig/trial.ts";
 import { planRecipe } from "../planner/plan.ts";
-import { displayPath, hostOptions, interruptSignal, store } from "./host.ts";
+import { displayPath, hostOptions, interruptSignal, newRunPath, store } from "./host.ts";
 import { note, printResult, warn } from "./output.ts";
 import { addPlanningOptions, readPlanning } from "./planning.ts";
 
@@ -65,7 +64,7 @@ async function autoconfig(command: Command, flags: Flags): Promise<void> {
     warn(["--top and --steps do nothing: only this adapter runs trials."]);
   const only = { ...Object.fromEntries(set.map((axis) => [axis, [own[axis]]])), ...listed };
   const shared = { ...options, cache: new Map() };
-  const out = flags.out ?? (await newSearchPath(name));
+  const out = flags.out ?? (await newRunPath(name, "autoconfig-"));
   const outcome = await runSearch(
     {
       ...given,
@@ -115,12 +114,4 @@ function listsOf(flags: Flags): Space["only"] {
     return values ? [[axis, ascending(values)]] : [];
   });
   return Object.fromEntries(entries);
-}
-
-async function newSearchPath(recipe: string): Promise<string> {
-  const time = new Date().toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "-");
-  const stem = `runs/autoconfig-${basename(recipe, extname(recipe))}-${time}`;
-  let path = stem;
-  for (let copy = 2; await store.stat(path); copy++) path = `${stem}-${copy}`;
-  return path;
 }

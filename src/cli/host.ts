@@ -1,7 +1,7 @@
 /** What the commands need from the machine that they run on. */
 
 import { homedir, tmpdir } from "node:os";
-import { isAbsolute, relative, resolve } from "node:path";
+import { basename, extname, isAbsolute, relative, resolve } from "node:path";
 import { InputError, messageOf } from "../errors.ts";
 import { FolderStore } from "../io/folder-store.ts";
 import type { FileOptions } from "../io/host.ts";
@@ -97,4 +97,13 @@ export async function exit(status: number): Promise<never> {
     await workersGone();
   }
   Deno.exit(status);
+}
+
+/** A folder under runs/ that does not exist yet, named after the recipe and the time. */
+export async function newRunPath(recipe: string, prefix = ""): Promise<string> {
+  const time = new Date().toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "-");
+  const stem = `runs/${prefix}${basename(recipe, extname(recipe))}-${time}`;
+  let path = stem;
+  for (let copy = 2; await store.stat(path); copy++) path = `${stem}-${copy}`;
+  return path;
 }

@@ -1,4 +1,3 @@
-import { basename, extname } from "node:path";
 import type { Command } from "commander";
 import { profileRun } from "../bench/profile.ts";
 import { InputError } from "../errors.ts";
@@ -9,7 +8,7 @@ import type { Overrides, RecipeInput } from "../train/recipe-fields.ts";
 import { RunFolder } from "../train/run-folder.ts";
 import { openSource } from "../train/source.ts";
 import { Trainer } from "../train/trainer.ts";
-import { hostOptions, store } from "./host.ts";
+import { hostOptions, newRunPath, store } from "./host.ts";
 import { describeOutcome } from "./outcome.ts";
 import { note, printResult, warn } from "./output.ts";
 import { isOverride, parseOverrides, readRecipe } from "./recipes.ts";
@@ -91,12 +90,4 @@ async function start(
     outcome,
     describeOutcome(outcome, isDiffusion(trainer.recipe.model) ? "squared error" : "nats a token"),
   );
-}
-
-async function newRunPath(recipe: string): Promise<string> {
-  const time = new Date().toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "-");
-  const stem = `runs/${basename(recipe, extname(recipe))}-${time}`;
-  let path = stem;
-  for (let copy = 2; await store.stat(path); copy++) path = `${stem}-${copy}`;
-  return path;
 }

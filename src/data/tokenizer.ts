@@ -26,11 +26,6 @@ export interface Tokenizer {
 /** UTF-8 never uses this byte, so it decodes as "�". */
 const INVALID_BYTE = 0xff;
 
-/** By the name that data.tokenizer gives. */
-export function tokenizerNamed(name: unknown): Tokenizer | undefined {
-  return name === byteTokenizer.name ? byteTokenizer : undefined;
-}
-
 /** One token for each byte of UTF-8: nothing to download, and no text it cannot encode. */
 export const byteTokenizer: Tokenizer = {
   name: "bytes",
