@@ -64,3 +64,17 @@ export function someOf(names: readonly string[]): z.ZodType<string> {
     )
     .refine((list) => list === "none" || list.split(",").every((name) => names.includes(name)), { error });
 }
+
+/**
+ * A model's fields belong to its weights, so `model.from` dictates them, unless they have one of these roles.
+ * A "choice" is each run's own. "reach" is how much the model has been taught, which is handed down and may then change.
+ * "means" changes no result, so even a resumed run may change it.
+ */
+export type FieldRole = "choice" | "reach" | "means";
+
+export const fieldRoles = new WeakMap<object, FieldRole>();
+
+export function withRole<Field extends z.ZodType>(role: FieldRole, field: Field): Field {
+  fieldRoles.set(field, role);
+  return field;
+}

@@ -28,6 +28,12 @@ export interface Head {
   logits(x: Tensor): Tensor[];
 }
 
+export interface HeadExtras {
+  bias?: WeightSpec;
+  /** The logits also get this matrix times its own function of the input. */
+  more?: { spec: WeightSpec; input(x: Tensor): Tensor };
+}
+
 export type Mixture = (x: Tensor, route: (x: Tensor) => Routing) => Tensor;
 
 export interface Primitives {
@@ -42,8 +48,7 @@ export interface Primitives {
   /** See ops/moe.ts. */
   balanceLoss(routing: Routing, loads: Tensor, weight: number): Tensor;
   embedding(spec: WeightSpec): (ids: Tensor) => Tensor;
-  /** With `more`, the logits also get its matrix times its own function of the input. */
-  head(spec: WeightSpec, more?: { spec: WeightSpec; input(x: Tensor): Tensor }): Head;
+  head(spec: WeightSpec, extras?: HeadExtras): Head;
   attention(name: string): (inputs: AttentionInputs) => Tensor;
   /** From a row for each token of the residual stream, which may be a part, to one for each of the batch. No gradient. */
   wholeBatch(rows: Tensor): Tensor;
@@ -79,10 +84,13 @@ export function plainPrimitives(
     balanceLoss,
     embedding(spec) {
       const blocks = vocabularyBlocks(weights, spec);
-      return (ids) => embedding(ids, blocks);
+      return (ids) => embedding(ids, blocks, spec.paddingId);
     },
-    head(spec, more) {
-      const blocks = vocabularyBlocks(weights, spec);
+    head(spec, { bias, more } = {}) {
+      const blocks = vocabularyBlocks(weights, spec).map((block): VocabularyBlock => {
+        const columns = { start: block.firstId, count: rowsOf(block.weight) };
+        return { ...block, bias: bias && weights.declare([[{ ...bias, columns }]]) };
+      });
       const moreBlocks = more ? vocabularyBlocks(weights, more.spec, widthOf(spec)) : [];
       const termsOf = (x: Tensor): LogitTerm[] => [
         { x, blocks },

@@ -1,6 +1,6 @@
 import { MAX_MIRROR_QUADS, MAX_MIRRORS } from "../gpu/mirror.ts";
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
-import { bytesOf, quadBytesOf, quadsOf, type Tensor } from "./tensor.ts";
+import { bytesOf, quadBytesOf, quadsOf, type Storage, type Tensor } from "./tensor.ts";
 
 /** One of a kernel's buffers. A "write" operand that also has a source adds it to what it stores. */
 export interface Operand {
@@ -65,6 +65,25 @@ export function writesOf(step: Step): readonly Tensor[] {
 
 export function tensorsOf(step: Step): Tensor[] {
   return [...readsOf(step), ...writesOf(step)];
+}
+
+/** Rewrites steps to use other memory, for each storage to which `homeOf` gives a new home. */
+export function mover(homeOf: (storage: Storage) => Storage | undefined): (step: Step) => Step {
+  const moved = new Map<Tensor, Tensor>(); // One for one, since a launch tells accumulation by identity.
+  const move = (tensor: Tensor): Tensor => {
+    const storage = homeOf(tensor.storage);
+    if (storage && !moved.has(tensor)) moved.set(tensor, { ...tensor, storage });
+    return moved.get(tensor) ?? tensor;
+  };
+  return (step) => {
+    if (step.kind === "transfer") return { ...step, reads: step.reads.map(move), writes: step.writes.map(move) };
+    const operands = step.operands.map(({ source, target, ...rest }) => ({
+      ...rest,
+      source: source && move(source),
+      target: target && move(target),
+    }));
+    return { ...step, operands };
+  };
 }
 
 export function bytesMovedBy(launch: Launch): number {

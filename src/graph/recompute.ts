@@ -1,5 +1,5 @@
-import { type Program, type Step, tensorsOf, writesOf } from "./program.ts";
-import type { Storage, Tensor } from "./tensor.ts";
+import { mover, type Program, type Step, tensorsOf, writesOf } from "./program.ts";
+import type { Storage } from "./tensor.ts";
 
 /**
  * Rewrites a backward program so that it reads nothing `forgotten` from the forward one. Just before such a tensor is
@@ -22,27 +22,11 @@ export function withRecomputation(forward: Program, backward: Program, forgotten
     return needed;
   };
 
-  const moved = new Map<Tensor, Tensor>(); // One for one, since a launch tells accumulation by identity.
-  const move = (tensor: Tensor): Tensor => {
-    const storage = rebuilt.get(tensor.storage);
-    if (storage && !moved.has(tensor)) moved.set(tensor, { ...tensor, storage });
-    return moved.get(tensor) ?? tensor;
-  };
-
+  const move = mover((storage) => rebuilt.get(storage));
   return backward.flatMap((step) => {
     const again = [...findNeeded(step, new Set())].sort((a, b) => a - b).map((index) => forward[index]);
     const kept = again.flatMap(writesOf).find(({ storage }) => !forgotten.has(storage));
     if (kept) throw new Error(`Recomputation would write ${kept.storage.name} a second time.`);
-    return [...again, step].map((original) => withTensors(original, move));
+    return [...again, step].map(move);
   });
-}
-
-function withTensors(step: Step, move: (tensor: Tensor) => Tensor): Step {
-  if (step.kind === "transfer") return { ...step, reads: step.reads.map(move), writes: step.writes.map(move) };
-  const operands = step.operands.map(({ source, target, ...rest }) => ({
-    ...rest,
-    source: source && move(source),
-    target: target && move(target),
-  }));
-  return { ...step, operands };
 }

@@ -10,7 +10,8 @@ import type { WeightSpec } from "./weights.ts";
 export interface Projections {
   from: number;
   to: Record<string, number>;
-  std: number;
+  /** For all, or for each by its name. */
+  std: number | Record<string, number>;
   /** Experts have none. */
   bias?: boolean;
 }
@@ -27,7 +28,7 @@ export class Scope {
   }
 
   vector(name: string, width: number, constant: number): Weight {
-    return this.primitives.weight([{ name: this.at(name).path, shape: [width], init: { constant } }]);
+    return this.primitives.weight([this.constants(name, width, constant)]);
   }
 
   /** [tokens, from] → [tokens, all of `to`, side by side] */
@@ -54,12 +55,13 @@ export class Scope {
     return this.primitives.balanceLoss(routing, loads, weight);
   }
 
-  embedding(vocab: number, width: number, std: number): (ids: Tensor) => Tensor {
-    return this.primitives.embedding(this.matrix(vocab, width, std));
+  embedding(vocab: number, width: number, std: number, paddingId?: number): (ids: Tensor) => Tensor {
+    return this.primitives.embedding({ ...this.matrix(vocab, width, std), paddingId });
   }
 
-  head(vocab: number, width: number, std: number): Head {
-    return this.primitives.head(this.matrix(vocab, width, std));
+  /** The output projection. Its bias, if it has one, belongs to the module `biasOwner`. */
+  head(vocab: number, width: number, std: number, biasOwner?: Scope): Head {
+    return this.primitives.head(this.matrix(vocab, width, std), { bias: biasOwner?.constants("bias", vocab, 0) });
   }
 
   attention(): (inputs: AttentionInputs) => Tensor {
@@ -91,7 +93,13 @@ export class Scope {
   }
 
   private stack({ from, to, std }: Projections): WeightSpec[] {
-    return Object.entries(to).map(([name, width]) => this.at(name).matrix(width, from, std));
+    return Object.entries(to).map(([name, width]) =>
+      this.at(name).matrix(width, from, typeof std === "number" ? std : std[name]),
+    );
+  }
+
+  private constants(name: string, width: number, constant: number): WeightSpec {
+    return { name: this.at(name).path, shape: [width], init: { constant } };
   }
 
   private matrix(rows: number, columns: number, std: number): WeightSpec {

@@ -11,8 +11,10 @@ export type Split = "output" | "cross" | "input" | "vocabulary" | "partial";
 
 /** All that a family says about sharding. It is data: models import nothing parallel. */
 export interface ShardingTable {
-  /** By the module that owns the weight, such as "q_proj". */
+  /** By the module that owns the weight, such as "q_proj", or by that and its parent, such as "output.dense". */
   splits: Readonly<Record<string, Split | undefined>>;
+  /** The start of the names of a part that tp leaves whole, whatever `splits` says. */
+  uncut?: string;
   /** The weights that both the input and the output stage use. */
   sharedByEnds: readonly string[];
   /** By recipe field: the sizes that tp must divide, and those that it may cut unevenly. */
@@ -20,8 +22,15 @@ export interface ShardingTable {
   unevenUnderTp: Record<string, number>;
   /** What ep must divide. Zero for a dense model. */
   experts: number;
+  /** Why context parallelism cannot cut this model, if it cannot. */
+  refusesCp?: string;
 }
 
-export function moduleOf({ name }: WeightSpec): string {
-  return name.split(".").at(-2) ?? "";
+export function isUncut({ uncut }: ShardingTable, { name }: WeightSpec): boolean {
+  return uncut !== undefined && name.startsWith(uncut);
+}
+
+export function splitOf(table: ShardingTable, spec: WeightSpec): Split | undefined {
+  const [parent, module] = ["", ...spec.name.split(".")].slice(-3);
+  return isUncut(table, spec) ? undefined : (table.splits[`${parent}.${module}`] ?? table.splits[module]);
 }

@@ -1,4 +1,4 @@
-import { quadsIn } from "../kernels/kernel.ts";
+import { quadsIn, range } from "../kernels/kernel.ts";
 import { type FloatType, STORAGE } from "../kernels/storage/formats.ts";
 
 export type DType = FloatType | "u32";
@@ -55,6 +55,11 @@ export function bytesOf(tensor: { shape: Shape; dtype?: DType }): number {
 /** A tensor that outlives programs: weights, moments, a KV cache, a constant table. */
 export function state(name: string, shape: Shape, dtype: DType = "f32", initial?: () => ArrayBufferView): Tensor {
   return { shape, dtype, offset: 0, storage: { name, bytes: bytesOf({ shape, dtype }), isState: true, initial } };
+}
+
+/** The constants 0, 1, … count − 1. */
+export function countingUp(count: number): Tensor {
+  return state("a count", [count], "u32", () => Uint32Array.from(range(count)));
 }
 
 /** The same memory under another shape, from element `start` on. To be bound, it must start at a multiple of 256 bytes. */

@@ -2,7 +2,7 @@
 import { copyKernel } from "../kernels/copy/kernel.ts";
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
 import { type Tuning, usesMirrors } from "../kernels/tuning.ts";
-import type { Operand, Program, Step, Transfer } from "./program.ts";
+import type { Io, Operand, Program, Step, Transfer } from "./program.ts";
 import { bytesOf, type DType, padRows, quadsOf, type Shape, storedAs, type Tensor } from "./tensor.ts";
 
 interface Trace {
@@ -127,8 +127,20 @@ export function input(name: string, shape: Shape, dtype: DType, skip = 0): Tenso
     const values = io.inputs[name].subarray(skip * width, (skip + count) * width);
     return [shape.length > 1 ? padRows(values as Float32Array, width) : values];
   };
-  transfer({ name: `input ${name}`, reads: [], writes: [tensor], run });
+  transfer({ name: inputStep(name), reads: [], writes: [tensor], run });
   return tensor;
+}
+
+/** Integers that the host works out, in each replay, from the other inputs. */
+export function derivedInput(name: string, count: number, derive: (inputs: Io["inputs"]) => Uint32Array): Tensor {
+  const tensor = empty(name, [count], "u32");
+  transfer({ name: inputStep(name), reads: [], writes: [tensor], run: (_, { inputs }) => [derive(inputs)] });
+  return tensor;
+}
+
+/** The name of the step that uploads an input. */
+export function inputStep(name: string): string {
+  return `input ${name}`;
 }
 
 /** Makes each replay read these tensors back, in one wait, into `io.outputs`. Floats arrive as f32. */

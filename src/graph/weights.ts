@@ -22,6 +22,8 @@ export interface WeightSpec {
   /** The part to hold, if not all. A vector is one row. */
   rows?: Range;
   columns?: Range;
+  /** Of an embedding: the row that look-ups do not train. */
+  paddingId?: number;
   /** Among how many ranks it is cut. */
   shards?: number;
   /** Notes from whoever wraps the primitives. Weights with different tags never share a bucket. */
@@ -126,7 +128,7 @@ export class Weights<Kind extends Bucket = Bucket> {
    * Declaring the same again gives the same weight, which is how embeddings are tied.
    */
   declare(groups: readonly (readonly WeightSpec[])[]): Weight {
-    const key = JSON.stringify(groups.flat().map(({ name, rows }) => [name, rows]));
+    const key = JSON.stringify(groups.flat().map(({ name, rows, columns }) => [name, rows, columns]));
     const weight = this.declared.get(key) ?? this.place(groups);
     this.declared.set(key, weight);
     return weight;

@@ -71,6 +71,10 @@ export function range(count: number): number[] {
   return Array.from({ length: count }, (_, index) => index);
 }
 
+export function sum(values: readonly number[]): number {
+  return values.reduce((total, value) => total + value, 0);
+}
+
 /** Shader compilers keep named values in registers but spill indexed arrays, so hot loops are unrolled here. */
 export function unroll(count: number, piece: (index: number) => string, separator = "\n"): string {
   return range(count).map(piece).join(separator);

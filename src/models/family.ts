@@ -12,6 +12,7 @@ import type { FileOptions } from "../io/host.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import type { Range } from "../kernels/kernel.ts";
+import type { WriteRequest, Writer } from "./writing.ts";
 
 /** What one stage of a model hands to the next. */
 export type Activations = Record<string, Tensor>;
@@ -22,6 +23,8 @@ export interface BatchShape {
   length: number;
   /** Every position is below this. */
   positions: number;
+  /** Beside each sequence, the tokens of another that the model only reads: an encoder's text, or image patches. */
+  sideLength: number;
   /** The sequences in the whole step, of which this batch may be one part. */
   globalSequences: number;
   /** The most samples in a sequence. */
@@ -87,6 +90,8 @@ export interface TextPrompt {
   prompt: string;
   /** False for a turn of a chat. */
   raw: boolean;
+  /** The files of any pictures that go with it. */
+  images?: Uint8Array[];
 }
 
 export interface TrainingData {
@@ -108,9 +113,15 @@ export interface TrainingData {
   prior?: { prompts: string[]; warnings: string[]; mix(drawn: readonly DrawnClip[]): Rows };
 }
 
+export type Lengths = Pick<BatchShape, "positions" | "sideLength">;
+
 export interface FamilyData<Config, Settings = DataSettings> {
   /** `path`, `seqLength` and `packing`, whose defaults differ by family, and any more. */
   fields: z.ZodObject;
+  /** Whether the recipe gives every size, so that a plan need not open the data. */
+  isSettled?(isGiven: (field: string) => boolean): boolean;
+  /** For a model that reads a side sequence. Otherwise it predicts `seqLength` tokens, and reads no more. */
+  lengths?(data: Settings): Lengths;
   open(request: DataRequest<Config, Settings>): Promise<TrainingData>;
 }
 
@@ -123,9 +134,18 @@ export interface ReadConfig extends StoredRecipe {
 export interface HuggingFaceFormat<Config> {
   /** The values of "model_type" that it reads, if there are more than the family's own name. */
   modelTypes?: readonly string[];
+  /** PEFT's name for what the model does, if it has one. */
+  peftTask?: string;
   /** The recipe's fields for a config.json. It throws for a setting that we would otherwise ignore. */
   readConfig(json: Record<string, unknown>): ReadConfig;
   writeConfig(config: Config, tokenizer?: Tokenizer): Record<string, unknown>;
+  /** Files beside config.json that hold more of the model's fields, by name. A folder may lack them. */
+  otherFiles?: Record<
+    string,
+    { read(json: Record<string, unknown>): Record<string, unknown>; write(config: Config): Record<string, unknown> }
+  >;
+  /** The tensors that the files give another shape than ours, which have at most two dimensions. */
+  storedShapes?(config: Config): Record<string, readonly number[]>;
   /** Presents other spellings of the weights under the usual names. */
   readWeights?(source: TensorSource, config: Config): TensorSource;
 }
@@ -137,6 +157,8 @@ export interface Family<Config extends CommonConfig = CommonConfig, Batch = unkn
   /** Fills in the fields that follow from others, and throws if they do not fit together. */
   complete(fields: Record<string, unknown>, seqLength: number): Config;
   data: FamilyData<Config>;
+  /** By recipe field, the layers in each stack, if there are several. They are numbered through, for `layer`. */
+  stacks?(config: Config): Record<string, number>;
   /** Traces the upload of one micro-batch. */
   batch(config: Config, shape: BatchShape): Batch;
   input(scope: Scope, config: Config): (batch: Batch) => Activations;
@@ -144,6 +166,12 @@ export interface Family<Config extends CommonConfig = CommonConfig, Batch = unkn
   output(scope: Scope, config: Config): OutputStage<Batch>;
   /** A diffusion model has this. One that does not predicts tokens. */
   draw?(predict: Predict, config: Config, prompts: readonly Prompt[], options: SampleOptions): Promise<Clip[]>;
+  /** How a prompt is put to it, if that is more than a text to continue. */
+  write?(writer: Writer, request: WriteRequest<Config>): AsyncIterable<string>;
+  /** Whether a prompt may come with pictures. */
+  seesImages?: boolean;
+  /** Whether the recipe keeps the tensor of this name from training. */
+  isFrozen?(config: Config, name: string): boolean;
   metrics?(totals: Totals, config: Config, globalSequences: number): FamilyMetrics;
   sharding(config: Config): ShardingTable;
   huggingFace: HuggingFaceFormat<Config>;

@@ -1,13 +1,12 @@
 import { oneOf } from "../fields.ts";
-import { completeDecoder, type DecoderConfig, decoderFields, residualStd } from "./decoder/config.ts";
+import { completeDecoder, type DecoderConfig, decoderFields } from "./decoder/config.ts";
 import { tokenData } from "./decoder/data.ts";
-import { decoderInput, decoderLayer, decoderOutput, type TokenBatch, tokenBatch } from "./decoder/decoder.ts";
+import { decoderInput, decoderOutput, denseLayer, type TokenBatch, tokenBatch } from "./decoder/decoder.ts";
 import { DENSE_DIALECTS, denseDialectOf } from "./decoder/dense-dialects.ts";
 import { readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
 import { decoderSharding } from "./decoder/sharding.ts";
 import { withoutSpares } from "./decoder/spare-weights.ts";
 import type { Family } from "./family.ts";
-import { gatedMlp } from "./transformer.ts";
 
 const fields = decoderFields.extend({ type: oneOf("llama") });
 
@@ -17,11 +16,11 @@ export const llama: Family<DecoderConfig, TokenBatch> = {
   data: tokenData,
   batch: tokenBatch,
   input: decoderInput,
-  layer: (scope, config, index) =>
-    decoderLayer(scope, config, index, (layer) => gatedMlp(layer.at("mlp"), config, residualStd(config))),
+  layer: denseLayer,
   output: decoderOutput,
-  sharding: (config) => decoderSharding(config, { gate_proj: "output", up_proj: "output", down_proj: "input" }),
+  sharding: decoderSharding,
   huggingFace: {
+    peftTask: "CAUSAL_LM",
     modelTypes: DENSE_DIALECTS.map(({ modelType }) => modelType),
     readConfig: (json) =>
       readDecoderConfig(

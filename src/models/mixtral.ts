@@ -1,6 +1,6 @@
 import type { z } from "zod";
 import { InputError } from "../errors.ts";
-import { nonNegative, oneOf, positive, whole } from "../fields.ts";
+import { nonNegative, oneOf, positive, whole, withRole } from "../fields.ts";
 import { swiglu } from "../graph/ops/activation.ts";
 import { expertLoads, routeTopK } from "../graph/ops/moe.ts";
 import type { Scope } from "../graph/scope.ts";
@@ -28,7 +28,7 @@ const fields = decoderFields.extend({
   ropeTheta: positive.default(1e6),
   experts: whole(1, 256).default(4),
   topK: whole(1, 32).default(2),
-  auxLoss: nonNegative.default(0.01),
+  auxLoss: withRole("choice", nonNegative.default(0.01)),
 });
 
 type MixtralConfig = z.infer<typeof fields> & DecoderConfig;
@@ -104,6 +104,7 @@ export const mixtral: Family<MixtralConfig, TokenBatch> = {
   sharding: (config) =>
     decoderSharding(config, { gate: "partial", w1: "output", w3: "output", w2: "input" }, config.experts),
   huggingFace: {
+    peftTask: "CAUSAL_LM",
     readConfig: (json) => readDecoderConfig(json, dialect),
     writeConfig: (config, tokenizer) => writeDecoderConfig(config, tokenizer, dialect),
     readWeights: (source, config) => withoutSpares(unfuseExperts(source), config),

@@ -1,14 +1,18 @@
 import { didYouMean, InputError } from "../errors.ts";
+import { type Range, sum } from "../kernels/kernel.ts";
+import { bert } from "./bert/bert.ts";
 import { dit } from "./dit/dit.ts";
-import type { CommonConfig, Family } from "./family.ts";
+import type { CommonConfig, DataSettings, Family, Lengths } from "./family.ts";
 import { llama } from "./llama.ts";
 import { mixtral } from "./mixtral.ts";
+import { qwenVl } from "./qwen-vl/qwen-vl.ts";
+import { t5 } from "./t5/t5.ts";
+
+// The trainer only hands a family its own config and batch back, so it can forget their types.
+const families = new Map(Object.entries({ llama, mixtral, dit, "qwen-vl": qwenVl, bert, t5 }) as [string, Family][]);
 
 /** By `model.type`. */
-export const FAMILIES: ReadonlyMap<string, Family> = new Map(
-  // The trainer only hands a family its own config and batch back, so it can forget their types.
-  Object.entries({ llama, mixtral, dit }) as [string, Family][],
-);
+export const FAMILIES: ReadonlyMap<string, Family> = families;
 
 export function familyOf(type: unknown): Family {
   return lookUp(FAMILIES, type);
@@ -35,4 +39,28 @@ function lookUp<Entry>(table: ReadonlyMap<string, Entry>, type: unknown): Entry 
 
 export function isDiffusion({ type }: CommonConfig): boolean {
   return familyOf(type).draw !== undefined;
+}
+
+/** Whether it reads one text and predicts each next token, with nothing beside that. */
+export function isPlainDecoder({ type }: CommonConfig): boolean {
+  const { draw, write } = familyOf(type);
+  return !draw && !write;
+}
+
+export function stackSizes(config: CommonConfig): Record<string, number> {
+  return familyOf(config.type).stacks?.(config) ?? { "model.layers": config.layers };
+}
+
+/** The layers of each stack. Within one, all but the first and the last are alike. */
+export function stacksOf(config: CommonConfig): Range[] {
+  const sizes = Object.values(stackSizes(config));
+  return sizes.map((count, stack) => ({ start: sum(sizes.slice(0, stack)), count }));
+}
+
+export function depthOf(config: CommonConfig): number {
+  return sum(Object.values(stackSizes(config)));
+}
+
+export function lengthsOf({ model, data }: { model: CommonConfig; data: DataSettings }): Lengths {
+  return familyOf(model.type).data.lengths?.(data) ?? { positions: data.seqLength, sideLength: 0 };
 }

@@ -1,10 +1,15 @@
 /** What every family has, whatever it reads and makes. */
 import { z } from "zod";
 import { InputError } from "../errors.ts";
-import { oneOf, positive, whole } from "../fields.ts";
+import { oneOf, positive, whole, withRole } from "../fields.ts";
 import { swiglu } from "../graph/ops/activation.ts";
+import { layerNorm, rmsNorm } from "../graph/ops/norm.ts";
+import type { Head } from "../graph/primitives.ts";
 import type { Scope } from "../graph/scope.ts";
 import type { Tensor } from "../graph/tensor.ts";
+import { input } from "../graph/trace.ts";
+import type { Activations, BatchShape, OutputStage } from "./family.ts";
+import { tokenInput } from "./inputs.ts";
 
 export const transformerFields = z.object({
   layers: whole(1, 1024).default(4),
@@ -13,13 +18,16 @@ export const transformerFields = z.object({
   kvHeads: whole(1, 4096).optional(),
   headDim: whole(1).optional(),
   ffn: whole(1, 2 ** 22).default(128),
-  initStd: positive.default(0.02),
-  attention: oneOf("flash", "unfused").default("flash"),
+  initStd: withRole("choice", positive.default(0.02)),
+  attention: withRole("means", oneOf("flash", "unfused").default("flash")),
 });
 
 type TransformerFields = z.infer<typeof transformerFields>;
 
-export function completeHeads(fields: TransformerFields): { kvHeads: number; headDim: number } {
+export function completeHeads(fields: Pick<TransformerFields, "hidden" | "heads" | "kvHeads" | "headDim">): {
+  kvHeads: number;
+  headDim: number;
+} {
   const { hidden, heads, kvHeads = heads, headDim = hidden / heads } = fields;
   if (heads % kvHeads !== 0) {
     throw new InputError(`model.kvHeads (${kvHeads}) must divide model.heads (${heads}). Change one of them.`);
@@ -38,10 +46,38 @@ export function completeHeads(fields: TransformerFields): { kvHeads: number; hea
 /** Llama's feed-forward block. `outStd` is for the projection back into the residual stream. */
 export function gatedMlp(
   scope: Scope,
-  { hidden, ffn, initStd }: TransformerFields,
-  outStd = initStd,
+  { hidden, ffn, initStd }: Pick<TransformerFields, "hidden" | "ffn" | "initStd">,
+  { outStd = initStd, bias = false } = {},
 ): (x: Tensor) => Tensor {
-  const expand = scope.linear({ from: hidden, to: { gate_proj: ffn, up_proj: ffn }, std: initStd });
-  const contract = scope.linear({ from: ffn, to: { down_proj: hidden }, std: outStd });
+  const expand = scope.linear({ from: hidden, to: { gate_proj: ffn, up_proj: ffn }, std: initStd, bias });
+  const contract = scope.linear({ from: ffn, to: { down_proj: hidden }, std: outStd, bias });
   return (x) => contract(swiglu(expand(x)));
+}
+
+/** A recipe's names for the forms of GELU. */
+export const ACTIVATIONS = { gelu: "erf", "gelu-tanh": "tanh", silu: "logistic", relu: "step" } as const;
+
+export function rmsNormAt(scope: Scope, width: number, eps: number): (x: Tensor) => Tensor {
+  const gain = scope.vector("weight", width, 1);
+  return (x) => rmsNorm(x, gain, eps);
+}
+
+export function layerNormAt(scope: Scope, width: number, eps: number, isZeroCentred = false): (x: Tensor) => Tensor {
+  const [gain, bias] = [scope.vector("weight", width, isZeroCentred ? 0 : 1), scope.vector("bias", width, 0)];
+  return (x) => layerNorm(x, gain, bias, eps, isZeroCentred);
+}
+
+/** The output stage of a model that predicts the input "targets". `prepare` gives what goes into the head. */
+export function tokenOutput(
+  scope: Scope,
+  head: Head,
+  prepare: (activations: Activations) => Tensor,
+): OutputStage<{ shape: BatchShape }> {
+  return {
+    loss(activations, { shape }) {
+      const targets = { ids: tokenInput(shape, "targets"), weight: input("targetWeight", [1], "f32") };
+      scope.report("loss", head.loss(prepare(activations), targets));
+    },
+    predict: (activations) => head.logits(prepare(activations)),
+  };
 }

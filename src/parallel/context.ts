@@ -34,8 +34,11 @@ export function withContextParallelism(inner: Primitives, mesh: Mesh): Primitive
     ...inner,
     attention(name) {
       const attend = inner.attention(name);
-      // Every rank has all the keys of a cross-attention.
-      return (inputs) => (inputs.mask.keys === inputs.mask.queries ? ringAttention(group, inputs) : attend(inputs));
+      // Every rank has all the keys of a cross-attention, and all of a side sequence.
+      return (inputs) =>
+        inputs.mask.keys === inputs.mask.queries && !inputs.mask.keys.isWhole
+          ? ringAttention(group, inputs)
+          : attend(inputs);
     },
     wholeSequences: (rows, sequences) => gatherSequences(group, rows, sequences),
     // The loss is a product of sums over a whole sequence, so the sums come first.

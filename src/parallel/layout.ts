@@ -1,7 +1,7 @@
 /** How a run is cut among workers, and which cuts are possible. */
 import { InputError } from "../errors.ts";
 import type { ShardingTable } from "../graph/sharding.ts";
-import { range } from "../kernels/kernel.ts";
+import { range, sum } from "../kernels/kernel.ts";
 
 export interface Layout {
   tp: number;
@@ -17,9 +17,12 @@ export interface Layout {
 }
 
 /** The sizes that a layout has to divide. */
-export interface Workload extends Pick<ShardingTable, "equalUnderTp" | "unevenUnderTp" | "experts"> {
-  layers: number;
+export interface Workload extends Pick<ShardingTable, "equalUnderTp" | "unevenUnderTp" | "experts" | "refusesCp"> {
+  /** By recipe field: the layers of each stack. */
+  stacks: Record<string, number>;
   seqLength: number;
+  /** The length of the sequence that the model predicts, which for an encoder and a decoder is another. */
+  predictedLength: number;
   globalBatch: number;
   /** Undefined if it is free to shrink. */
   microBatch?: number;
@@ -39,8 +42,18 @@ export function countWorkers({ tp, cp, dp, pp }: Layout): number {
 /** The first rule that the layout breaks, if it breaks one. */
 export function brokenRule(layout: Layout, work: Workload): string | undefined {
   const { tp, cp, dp, pp, ep, sp, virtualStages } = layout;
-  const { layers, experts, seqLength, globalBatch, microBatch = 1, maxWorkers = MAX_WORKERS } = work;
+  const {
+    stacks,
+    experts,
+    refusesCp,
+    seqLength,
+    predictedLength,
+    globalBatch,
+    microBatch = 1,
+    maxWorkers = MAX_WORKERS,
+  } = work;
   const microBatches = globalBatch / dp / microBatch;
+  const [layerFields, layers] = [Object.keys(stacks).join(" + "), sum(Object.values(stacks))];
   const divides = (part: string, size: number, whole: string, total: number): Rule => [
     total % size === 0,
     `${part} (${size}) must divide ${whole} (${total})`,
@@ -53,8 +66,10 @@ export function brokenRule(layout: Layout, work: Workload): string | undefined {
     atMost("the number of workers, tp × cp × dp × pp", countWorkers(layout), "the limit", maxWorkers),
     ...Object.entries(work.equalUnderTp).map(([field, size]) => divides("parallel.tp", tp, field, size)),
     ...Object.entries(work.unevenUnderTp).map(([field, size]) => atMost("parallel.tp", tp, field, size)),
+    cp > 1 && [!refusesCp, `parallel.cp cannot be used, since ${refusesCp}`],
     cp > 1 && divides("2 × parallel.cp", 2 * cp, "data.seqLength", seqLength),
     sp && divides("with parallel.sp, tp × cp", tp * cp, "data.seqLength", seqLength),
+    sp && divides("with parallel.sp, tp", tp, "data.targetLength", predictedLength),
     divides("parallel.dp", dp, "data.globalBatch", globalBatch),
     divides(
       "data.microBatch",
@@ -65,7 +80,7 @@ export function brokenRule(layout: Layout, work: Workload): string | undefined {
     [ep === 1 || experts > 0, `parallel.ep (${ep}) needs a model with experts`],
     divides("parallel.ep", ep, "model.experts", experts),
     divides("parallel.ep", ep, "parallel.dp", dp),
-    atMost(virtualStages > 1 ? "pp × virtualStages" : "parallel.pp", pp * virtualStages, "model.layers", layers),
+    atMost(virtualStages > 1 ? "pp × virtualStages" : "parallel.pp", pp * virtualStages, layerFields, layers),
     virtualStages > 1 && [pp > 1, "parallel.virtualStages needs parallel.pp of 2 or more"],
     virtualStages > 1 && divides("with virtual stages, parallel.pp", pp, "the number of micro-batches", microBatches),
   ];

@@ -31,7 +31,11 @@ export function withPipelineParallelism(inner: Primitives, mesh: Mesh, { sharedB
   if (mesh.layout.pp === 1) return inner;
   const mark = (spec: WeightSpec): WeightSpec =>
     sharedByEnds.includes(spec.name) ? tagged(spec, TAGS.sharedByEnds) : spec;
-  return { ...inner, embedding: (spec) => inner.embedding(mark(spec)), head: (spec) => inner.head(mark(spec)) };
+  return {
+    ...inner,
+    embedding: (spec) => inner.embedding(mark(spec)),
+    head: (spec, extras) => inner.head(mark(spec), extras),
+  };
 }
 
 /** At the start of a chunk: tensors like those of `like`, from the chunk before. */

@@ -7,7 +7,7 @@
  */
 import { forget } from "../graph/autodiff.ts";
 import type { Primitives } from "../graph/primitives.ts";
-import { moduleOf, type ShardingTable } from "../graph/sharding.ts";
+import { type ShardingTable, splitOf } from "../graph/sharding.ts";
 import { rowsOf, type Tensor, widthOf } from "../graph/tensor.ts";
 import { tagged, type WeightSpec } from "../graph/weights.ts";
 import { ceilDiv, evenPart, type Range } from "../kernels/kernel.ts";
@@ -21,7 +21,7 @@ export function ownStream(mesh: Mesh, tokens: number): Range {
   return mesh.layout.sp ? evenPart(tokens, size, index) : { start: 0, count: tokens };
 }
 
-export function withTensorParallelism(inner: Primitives, mesh: Mesh, { splits }: ShardingTable): Primitives {
+export function withTensorParallelism(inner: Primitives, mesh: Mesh, table: ShardingTable): Primitives {
   const group = mesh.along("tp");
   if (group.size === 1) return inner;
   const { sp } = mesh.layout;
@@ -33,7 +33,7 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, { splits }:
 
   const shard = (spec: WeightSpec): WeightSpec => {
     const isBias = spec.shape.length === 1;
-    const listed = splits[moduleOf(spec)];
+    const listed = splitOf(table, spec);
     const split = isBias && listed === "input" ? undefined : listed; // That bias is added after the sum.
     if (split === undefined || split === "partial") {
       // A whole copy that sees only some tokens, or only some of their gradient, ends up with a part of its own.
@@ -51,7 +51,7 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, { splits }:
     weight: (stack) => inner.weight(stack.map(shard)),
     linear(stack) {
       const project = inner.linear(stack.map(shard));
-      const split = splits[moduleOf(stack[0])];
+      const split = splitOf(table, stack[0]);
       if (split === "output") return (x) => project(enter(x));
       return split === "input" ? (x) => leave(project(x)) : project;
     },
@@ -66,10 +66,10 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, { splits }:
     wholeBatch: (rows) => (sp ? gatheredRows(group, rows) : rows),
     embedding(spec) {
       const embed = inner.embedding(shard(spec)); // Zeros for the ids of other ranks.
-      return splits[moduleOf(spec)] === "vocabulary" ? (ids) => leave(embed(ids)) : embed;
+      return splitOf(table, spec) === "vocabulary" ? (ids) => leave(embed(ids)) : embed;
     },
-    head(spec) {
-      const head = inner.head(shard(spec));
+    head(spec, { bias } = {}) {
+      const head = inner.head(shard(spec), { bias: bias && shard(bias) });
       // Logits never travel: three numbers a row from each rank are enough for the softmax.
       const share = { ids: ceilDiv(rowsOf(spec), group.size), gather: (stats: Tensor) => gatheredRows(group, stats) };
       return { ...head, loss: (x, targets) => head.loss(enter(x), targets, share) };

@@ -1,6 +1,6 @@
 /** What a layout gives each rank to hold and to do. It needs no GPU and reads no data. */
 import { evenPart, type Range, range } from "../kernels/kernel.ts";
-import { familyOf } from "../models/registry.ts";
+import { depthOf, familyOf } from "../models/registry.ts";
 import { ownChunks } from "../parallel/context.ts";
 import { countWorkers } from "../parallel/layout.ts";
 import { Mailbox } from "../parallel/mailbox.ts";
@@ -49,7 +49,7 @@ function shareOf({ model, data, parallel }: Recipe, rank: number): RankShare {
   return {
     name: nameOf(parallel, rank),
     place: { tp, cp, dp, pp },
-    layers: range(parallel.virtualStages).map((visit) => layersOf(parallel, model.layers, visit * parallel.pp + pp)),
+    layers: range(parallel.virtualStages).map((visit) => layersOf(parallel, depthOf(model), visit * parallel.pp + pp)),
     heads: evenPart(Number(model.heads), parallel.tp, tp),
     experts: evenPart(familyOf(model.type).sharding(model).experts, parallel.ep, ep),
     sequences: evenPart(data.globalBatch, parallel.dp, dp),

@@ -1,6 +1,7 @@
 /** What a run would take, from the very programs that would run it. It needs no GPU and allocates no tensor. */
 import { count } from "../io/format.ts";
-import { range } from "../kernels/kernel.ts";
+import { range, sum } from "../kernels/kernel.ts";
+import { depthOf } from "../models/registry.ts";
 import { countWorkers, MAX_WORKERS } from "../parallel/layout.ts";
 import { layersOf } from "../parallel/pipeline.ts";
 import { scheduleOf, slotsOf } from "../parallel/schedule.ts";
@@ -9,8 +10,8 @@ import { treatmentOf, weightSpecs } from "../train/stages.ts";
 import { countMicroBatches } from "../train/step-runner.ts";
 import { sizeOf } from "../train/whole-tensors.ts";
 import type { Hardware } from "./hardware.ts";
-import { MOST_LAYERS_TRACED, type StageCost, traceStage } from "./stage.ts";
-import { sum, type Timing, timeOnCluster, timeOnOneAdapter } from "./timing.ts";
+import { MOST_LAYERS_TRACED, makeUpOf, type StageCost, traceStage } from "./stage.ts";
+import { type Timing, timeOnCluster, timeOnOneAdapter } from "./timing.ts";
 import type { Collective, Overlap, Work } from "./work.ts";
 
 const DEFAULT_OVERLAP: readonly Overlap[] = ["gradients", "parameters", "pipeline", "context"];
@@ -107,15 +108,15 @@ export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSet
   };
 }
 
-/** Stages in the middle differ only if their depths do. */
+/** Stages in the middle differ only if their layers do. */
 function traceStages(recipe: Recipe, hardware: Hardware): StageCost[] {
   const { pp, virtualStages } = recipe.parallel;
   const traced = new Map<string, StageCost>();
   return range(pp).map((stage) => {
-    const depths = range(virtualStages).map(
-      (visit) => layersOf(recipe.parallel, recipe.model.layers, visit * pp + stage).count,
+    const chunks = range(virtualStages).map((visit) =>
+      layersOf(recipe.parallel, depthOf(recipe.model), visit * pp + stage),
     );
-    const key = `${stage === 0} ${stage === pp - 1} ${depths}`;
+    const key = `${stage === 0} ${stage === pp - 1} ${chunks.map((chunk) => makeUpOf(recipe.model, chunk))}`;
     if (!traced.has(key)) traced.set(key, traceStage(recipe, stage, hardware));
     return traced.get(key) as StageCost;
   });
@@ -168,7 +169,7 @@ function assumptionsOf({ model, parallel }: Recipe, hardware: Hardware, overlap:
   );
   const lines = [
     "Memory and traffic are those of Shardlab's own programs. Another engine's will differ, and it needs room of its own.",
-    model.layers > Math.max(MOST_LAYERS_TRACED, 3 * parallel.pp * parallel.virtualStages) &&
+    depthOf(model) > Math.max(MOST_LAYERS_TRACED, 3 * parallel.pp * parallel.virtualStages) &&
       "Three layers of each chunk were traced and one stands for the rest, so scratch memory is approximate.",
     parallel.ep > 1 && "Tokens spread evenly over the experts.",
     hardware.local

@@ -5,7 +5,7 @@ import { oneOf, parseOptions, positive } from "../fields.ts";
 import { withHub } from "../io/hub-store.ts";
 import { MemoryStore } from "../io/memory-store.ts";
 import type { Store } from "../io/store.ts";
-import { isDiffusion } from "../models/registry.ts";
+import { familyOf } from "../models/registry.ts";
 import type { HostOptions } from "../train/device.ts";
 import { checkTargets } from "../train/lora/adapter.ts";
 import { settleDraft } from "../train/prepare.ts";
@@ -55,9 +55,7 @@ export async function draftToPlan(base: RecipeInput, options: PlanOptions): Prom
   const origin = from ? await recipeOfSource(store, String(from)) : undefined;
   const given = mergeFields(base, overrides, origin);
   const draft = draftRecipe(base, overrides, origin);
-  const isSettled = isDiffusion(draft.model)
-    ? "data.seqLength" in given
-    : "model.vocab" in given || !("data.tokenizer" in given);
+  const isSettled = familyOf(draft.model.type).data.isSettled?.((field) => field in given);
   const settled = isSettled
     ? draft
     : (await settleDraft(store, base, overrides, { origin, trains: true, files: options })).draft;

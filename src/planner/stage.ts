@@ -1,7 +1,9 @@
 /** Traces the programs of one rank of a pipeline stage, as the trainer would, and weighs them. It needs no device. */
+
 import { type Block, MemoryPlan } from "../graph/memory.ts";
 import { writesOf } from "../graph/program.ts";
 import type { Kernel, Range } from "../kernels/kernel.ts";
+import { depthOf, stacksOf } from "../models/registry.ts";
 import { countWorkers } from "../parallel/layout.ts";
 import { Mailbox } from "../parallel/mailbox.ts";
 import { Mesh } from "../parallel/mesh.ts";
@@ -12,7 +14,7 @@ import { layerLabel } from "../train/stages.ts";
 import type { Hardware } from "./hardware.ts";
 import { type Work, workOf } from "./work.ts";
 
-/** A deeper model has only the first, second and last layer of each chunk traced, and the second stands for the rest. */
+/** A deeper model has only the first, second and last layer of each stack in a chunk traced, and the second stands for the rest. */
 export const MOST_LAYERS_TRACED = 12;
 
 export interface ChunkCost {
@@ -35,12 +37,32 @@ export interface StageCost {
   largest: Block;
 }
 
+/** For each of the model's stacks, the layers that a chunk has of it. */
+function partsIn(model: Recipe["model"], chunk: Range): Range[] {
+  return stacksOf(model).map((stack) => {
+    const start = Math.max(stack.start, chunk.start);
+    return { start, count: Math.max(0, Math.min(stack.start + stack.count, chunk.start + chunk.count) - start) };
+  });
+}
+
+function runsIn(model: Recipe["model"], chunk: Range): Range[] {
+  return partsIn(model, chunk).filter(({ count }) => count > 0);
+}
+
+/** Chunks for which this is the same cost the same. */
+export function makeUpOf(model: Recipe["model"], chunk: Range): string {
+  return partsIn(model, chunk)
+    .map(({ count }) => count)
+    .join("+");
+}
+
 /** The stage's first rank speaks for it: where a size does not divide, that one has the larger part. */
 export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): StageCost {
   const { model, parallel } = recipe;
   const mesh = new Mesh(parallel, (stage * countWorkers(parallel)) / parallel.pp, new Mailbox());
-  const isSampled = model.layers > MOST_LAYERS_TRACED;
-  const sample = (layer: number, { start, count }: Range): boolean => layer < start + 2 || layer === start + count - 1;
+  const isSampled = depthOf(model) > MOST_LAYERS_TRACED;
+  const sample = (layer: number, chunk: Range): boolean =>
+    runsIn(model, chunk).some(({ start, count }) => [start, start + 1, start + count - 1].includes(layer));
   const programs = new Programs(
     recipe,
     mesh,
@@ -55,9 +77,9 @@ export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): S
   const blocks: Block[] = [...held];
 
   const traceChunk = (chunk: Programs["chunks"][number]): ChunkCost => {
-    const { start, count } = chunk.layers;
-    const [standIn, copies] = [layerLabel(start + 1), isSampled ? Math.max(1, count - 2) : 1];
-    const weightOf = (label: string): number => (label === standIn ? copies : 1);
+    const runs = isSampled ? runsIn(model, chunk.layers).filter(({ count }) => count > 2) : [];
+    const copies = new Map(runs.map(({ start, count }) => [layerLabel(start + 1), count - 2]));
+    const weightOf = (label: string): number => copies.get(label) ?? 1;
     const [forward, backward] = programs.training(chunk);
     const stateBefore = memory.bytes.state;
     const placement = memory.place([forward, backward], 1);
@@ -79,11 +101,11 @@ export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): S
     };
   };
 
-  // Chunks of one depth are alike, but for the model's two ends.
+  // Chunks of one make-up are alike, but for the model's two ends.
   const alike = new Map<string, ChunkCost>();
   let repeatedConstants = 0;
   const chunks = programs.chunks.map((chunk) => {
-    const key = `${chunk.layers.count} ${chunk.number === 0} ${chunk.stage.output !== undefined}`;
+    const key = `${makeUpOf(model, chunk.layers)} ${chunk.number === 0} ${chunk.stage.output !== undefined}`;
     const known = isSampled ? alike.get(key) : undefined;
     repeatedConstants += known?.constantBytes ?? 0;
     alike.set(key, known ?? traceChunk(chunk));

@@ -1,4 +1,5 @@
 /** From the work of each pass to the time of a step. All of this is a model. */
+import { sum } from "../kernels/kernel.ts";
 import type { Action } from "../parallel/schedule.ts";
 import { type PassTime, simulate } from "./simulate.ts";
 import type { StageCost } from "./stage.ts";
@@ -15,10 +16,6 @@ export interface Timing {
 export interface Pipeline {
   stages: readonly StageCost[];
   schedules: readonly (readonly Action[])[];
-}
-
-export function sum(values: readonly number[]): number {
-  return values.reduce((total, value) => total + value, 0);
 }
 
 export function workAt(stages: readonly StageCost[], { pass, chunk }: Action): Work {

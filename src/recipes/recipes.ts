@@ -1,7 +1,9 @@
+import { ENCODER_RECIPES } from "./encoders.ts";
 import { DIT_LLAMA, MINI, MINI_DIT } from "./mini.ts";
 import type { NamedRecipe } from "./named-recipe.ts";
 import { DIT_RECIPES } from "./nemo-dit.ts";
 import { TEXT_RECIPES } from "./nemo-text.ts";
+import { MINI_QWEN_VL } from "./qwen-vl.ts";
 
 export type { NamedRecipe };
 
@@ -114,6 +116,8 @@ export const recipes = {
     },
     ...counterpart(DIT_RECIPES["dit-dreambooth"]),
   },
+  "mini-qwen-vl": MINI_QWEN_VL,
+  ...ENCODER_RECIPES,
   ...TEXT_RECIPES,
   ...DIT_RECIPES,
 } satisfies Record<string, NamedRecipe>;

@@ -15,6 +15,7 @@ import { LAYER_SCALERS } from "../graph/ops/fp8.ts";
 import { openSafetensors, type TensorSource, writeSafetensors } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import type { Cluster } from "./cluster.ts";
+import { isFactor } from "./lora/names.ts";
 import { checkFiles, type Manifest, readManifest, writeManifest } from "./manifest.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
@@ -51,9 +52,12 @@ export async function saveCheckpoint(
     for (const kind of MOMENTS) yield* gather(cluster, kind);
     yield* scalers.values();
   }
-  await writeSafetensors(store, `${folder}/${weightsFile(recipe)}`, specs, gather(cluster, "weights"));
+  // An adapter's base stays where it is. Any other frozen weights have no home but this.
+  const saved = cluster.specs.filter(({ name }) => recipe.lora.rank === 0 || isFactor(name));
+  await writeSafetensors(store, `${folder}/${weightsFile(recipe)}`, saved, gather(cluster, "weights", saved));
   await writeSafetensors(store, `${folder}/${OPTIMIZER}`, optimizer, optimizerValues());
-  if (recipe.optim.ema) await writeSafetensors(store, `${folder}/ema.safetensors`, specs, gather(cluster, "averages"));
+  if (recipe.optim.ema)
+    await writeSafetensors(store, `${folder}/ema.safetensors`, saved, gather(cluster, "averages", saved));
   if (tokenizer) await saveTokenizer(store, folder, tokenizer);
   const [progress] = await cluster.all((rank) => rank.readProgress());
   const tuning = { adapter: cluster.summaries[0].adapter.name, pinned: cluster.pinned };

@@ -48,8 +48,12 @@ export async function exportSource(
 
 async function exportModel(store: Store, source: Source, folder: string): Promise<void> {
   const { recipe, weights, tokenizer } = merged(source);
-  const config = familyOf(recipe.model.type).huggingFace.writeConfig(recipe.model, tokenizer);
-  await writeTensors(store, `${folder}/model.safetensors`, weightSpecs(recipe.model), (name) => weights.read(name));
+  const { model } = recipe;
+  const { writeConfig, storedShapes, otherFiles = {} } = familyOf(model.type).huggingFace;
+  const [config, shapes] = [writeConfig(model, tokenizer), storedShapes?.(model)];
+  const specs = weightSpecs(model).map(({ name, shape }) => ({ name, shape: shapes?.[name] ?? shape }));
+  await writeTensors(store, `${folder}/model.safetensors`, specs, (name) => weights.read(name));
+  for (const [file, { write }] of Object.entries(otherFiles)) await writeJson(store, `${folder}/${file}`, write(model));
   await writeJson(store, `${folder}/${CONFIG}`, config);
 }
 

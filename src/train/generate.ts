@@ -3,7 +3,9 @@ import type { Tokenizer } from "../data/tokenizer.ts";
 import { streamDecoder } from "../data/tokenizers/stream.ts";
 import { InputError } from "../errors.ts";
 import { flag, nonNegative, parseOptions, real, whole } from "../fields.ts";
-import { isDiffusion } from "../models/registry.ts";
+import { range } from "../kernels/kernel.ts";
+import { familyOf, isDiffusion, isPlainDecoder } from "../models/registry.ts";
+import { continuePrompt, type Opening, paddedLength, type Writer } from "../models/writing.ts";
 import type { Cluster } from "./cluster.ts";
 import type { LayerInspection } from "./inspector.ts";
 import type { Recipe } from "./recipe-fields.ts";
@@ -20,6 +22,8 @@ export interface GenerateOptions {
   raw?: boolean;
   /** Leaves the LoRA adapter out, to show what the model said before. */
   base?: boolean;
+  /** PNG or JPEG files, for a model that sees. */
+  images?: readonly Uint8Array[];
   /** Hears each piece of the text as it is made. */
   onText?(piece: string): void;
 }
@@ -38,64 +42,96 @@ const OPTIONS = {
   base: flag.default(false),
 };
 
-/** Caches come in powers of two from this size up, so that prompts of any length need few programs. */
 const MIN_CACHE = 256;
 
-/** The tokens that follow the prompt. A model may have spare ids, and only the first `usable` are drawn. */
+/** The tokens that follow the opening. A model may have spare ids, and only the first `usable` are drawn. */
 export async function* generateTokens(
   cluster: Cluster,
   model: Recipe["model"],
-  prompt: readonly number[],
+  { tokens: prompt, fieldsAt, side }: Opening,
   options: GenerateOptions,
   usable?: number,
 ): AsyncGenerator<number> {
-  const [context, vocab] = [Number(model.context), Number(model.vocab)];
+  const context = Number(model.context ?? Number.POSITIVE_INFINITY);
   const { tokens: count, temperature, topP, seed, base } = parseOptions(OPTIONS, options);
-  checkPrompt(prompt, vocab);
-  const capacity = Math.min(context, Math.max(MIN_CACHE, 2 ** Math.ceil(Math.log2(prompt.length + count))));
+  checkPrompt(prompt, Number(model.vocab));
+  const capacity = Math.min(context, paddedLength(prompt.length + count, MIN_CACHE));
+  // Fields tie a token to its place, so such a sequence cannot slide.
+  if (fieldsAt && prompt.length > capacity) {
+    throw new InputError(`The prompt is ${prompt.length} tokens, and the model's context is ${context}. Shorten it.`);
+  }
+
   const key = randomKey(seed, "generate");
   const tokens = [...prompt];
   let windowStart = Math.max(0, tokens.length - capacity);
   let fed = windowStart;
   for (let index = 0; index < count; index++) {
     if (tokens.length - windowStart > capacity) {
+      if (fieldsAt) return;
       // The model has never seen a later position, so it starts again from the newer half of its context.
       windowStart = fed = tokens.length - Math.ceil(capacity / 2);
     }
-    const [logits] = await cluster.all((rank) => rank.feed(tokens.slice(fed), fed - windowStart, capacity, base));
+    const fields = fieldsAt && byName(range(tokens.length - fed).map((offset) => fieldsAt(fed + offset)));
+    const extras = { base, fields, side: side && (fed === windowStart ? side : { ...side, fields: {} }) };
+    const [logits] = await cluster.all((rank) => rank.feed(tokens.slice(fed), fed - windowStart, capacity, extras));
     fed = tokens.length;
     tokens.push(drawToken(logits.subarray(0, usable), temperature, topP, uniformAt(key, index)));
     yield tokens[fed];
   }
 }
 
-/** Up to a stop token. With a chat template, the prompt is the user's turn and the result is the answer. */
+function byName(records: readonly Record<string, number>[]): Record<string, number[]> {
+  return Object.fromEntries(Object.keys(records[0]).map((name) => [name, records.map((record) => record[name])]));
+}
+
+/** What the model makes of the prompt: usually the text that follows, or with a chat template the answer. */
 export async function generateText(
   cluster: Cluster,
   model: TextModel,
   prompt: string,
-  { onText, ...options }: GenerateOptions,
+  { onText, images = [], ...options }: GenerateOptions,
 ): Promise<string> {
+  const { model: config, lora } = model.recipe;
   const tokenizer = tokenizerOf(model);
   const { raw, base } = parseOptions(OPTIONS, options);
-  if (base && model.recipe.lora.rank === 0)
-    throw new InputError("This model has no LoRA adapter, so it has no base to ask.");
-  const chat = raw ? undefined : tokenizer.chat;
-  const ids = chat
-    ? [...tokenizer.encode(chat([{ role: "user", content: prompt }], true))]
-    : [...tokenizer.prefix, ...tokenizer.encode(prompt)];
-  const decoder = streamDecoder(tokenizer, ids);
+  const { write = continuePrompt, seesImages } = familyOf(config.type);
+  if (base && lora.rank === 0) throw new InputError("This model has no LoRA adapter, so it has no base to ask.");
+  if (images.length > 0 && !seesImages) throw new InputError(`A ${config.type} reads only text, so it takes no image.`);
+
   let text = "";
-  const add = (piece: string): void => {
+  for await (const piece of write(writerOn(cluster, config, tokenizer, options), {
+    config,
+    tokenizer,
+    prompt,
+    raw,
+    images,
+  })) {
     text += piece;
     if (piece) onText?.(piece);
-  };
-  for await (const token of generateTokens(cluster, model.recipe.model, ids, options, tokenizer.vocab)) {
-    if (tokenizer.stops.includes(token)) break;
-    add(decoder.push(token));
   }
-  add(decoder.end());
   return text;
+}
+
+function writerOn(cluster: Cluster, model: Recipe["model"], tokenizer: Tokenizer, options: GenerateOptions): Writer {
+  return {
+    async *continue(opening) {
+      const decoder = streamDecoder(tokenizer, opening.tokens);
+      for await (const token of generateTokens(cluster, model, opening, options, tokenizer.vocab)) {
+        if (tokenizer.stops.includes(token)) break;
+        yield decoder.push(token);
+      }
+      yield decoder.end();
+    },
+    async choose(batch, length, places) {
+      const { temperature, topP, seed, base } = parseOptions(OPTIONS, options);
+      const [logits] = await cluster.all((rank) => rank.predict(batch, 1, length, { base }));
+      const [vocab, key] = [logits.length / length, randomKey(seed, "generate")];
+      const rowAt = (place: number): Float32Array => logits.subarray(place * vocab, (place + 1) * vocab);
+      return places.map((place) =>
+        drawToken(rowAt(place).subarray(0, tokenizer.vocab), temperature, topP, uniformAt(key, place)),
+      );
+    },
+  };
 }
 
 export interface Inspection {
@@ -111,6 +147,8 @@ const MAX_INSPECTED = 256;
 export async function inspectText(cluster: Cluster, model: TextModel, text: string): Promise<Inspection> {
   const { recipe } = model;
   const tokenizer = tokenizerOf(model);
+  if (!isPlainDecoder(recipe.model))
+    throw new InputError(`Only a decoder can be inspected, and not a ${recipe.model.type}.`);
   const length = Math.min(recipe.data.seqLength, MAX_INSPECTED);
   const ids = [...tokenizer.encode(text).subarray(0, length)];
   checkPrompt(ids, Number(recipe.model.vocab));

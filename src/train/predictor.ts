@@ -1,20 +1,19 @@
 import type { Batch } from "../data/batch.ts";
 import { fuseAdditions } from "../graph/fuse.ts";
 import type { Primitives } from "../graph/primitives.ts";
-import type { Io } from "../graph/program.ts";
-
-import { unpadRows, widthOf } from "../graph/tensor.ts";
+import type { Io, Program } from "../graph/program.ts";
+import { widthOf } from "../graph/tensor.ts";
 import { output, trace } from "../graph/trace.ts";
-
 import type { Replay, Workspace } from "../graph/workspace.ts";
+import { range, roundUp, sum } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
-import type { CommonConfig } from "../models/family.ts";
+import type { BatchShape, CommonConfig } from "../models/family.ts";
 import { Stage, wholeBatchShape } from "./stages.ts";
 
 /** The forward pass alone, on a rank that holds the whole model. It keeps a program for each shape of batch. */
 export class Predictor {
   private readonly model: Stage;
-  private readonly programs = new Map<string, { replay: Replay; width: number }>();
+  private readonly programs = new Map<string, { replay: Replay; read: ReadPrediction }>();
 
   constructor(
     config: CommonConfig,
@@ -26,23 +25,49 @@ export class Predictor {
   }
 
   /** [sequences · length, the model's output width] */
-  async predict({ fields, rowFields }: Batch, sequences: number, length: number): Promise<Float32Array> {
-    const key = `${sequences} ${length}`;
-    const program = this.programs.get(key) ?? this.load(sequences, length);
+  async predict(
+    { fields, rowFields }: Batch,
+    sequences: number,
+    length: number,
+    sideLength = 0,
+  ): Promise<Float32Array> {
+    const key = `${sequences} ${length} ${sideLength}`;
+    const program = this.programs.get(key) ?? this.load(wholeBatchShape(sequences, length, { sideLength }));
     this.programs.set(key, program);
     const io: Io = { inputs: { ...fields, ...rowFields }, outputs: {} };
     await program.replay(io);
-    return unpadRows(new Float32Array(io.outputs.prediction), program.width);
+    return program.read(io);
   }
 
-  private load(sequences: number, length: number): { replay: Replay; width: number } {
-    let width = 0;
-    const program = trace(this.tuning, () => {
-      const { activations } = this.model.body(wholeBatchShape(sequences, length));
-      const [prediction] = this.model.output?.predict(activations) ?? [];
-      width = widthOf(prediction);
-      output({ prediction });
-    });
-    return { replay: this.workspace.load(fuseAdditions([program]))[0], width };
+  private load(shape: BatchShape): { replay: Replay; read: ReadPrediction } {
+    const { program, read } = tracePrediction(this.model, shape, this.tuning);
+    return { replay: this.workspace.load([program])[0], read };
   }
+}
+
+/** After a replay, joins the blocks of the prediction into dense rows. */
+export type ReadPrediction = (io: Io) => Float32Array;
+
+export function tracePrediction(
+  model: Stage,
+  shape: BatchShape,
+  tuning: Tuning,
+): { program: Program; read: ReadPrediction } {
+  let widths: number[] = [];
+  const traced = trace(tuning, () => {
+    const blocks = model.output?.predict(model.body(shape).activations) ?? [];
+    widths = blocks.map(widthOf);
+    output(Object.fromEntries(blocks.entries()));
+  });
+  const [rows, width] = [shape.sequences * shape.length, sum(widths)];
+  const read: ReadPrediction = ({ outputs }) => {
+    const joined = new Float32Array(rows * width);
+    for (const [block, count] of widths.entries()) {
+      const [values, first] = [new Float32Array(outputs[block]), sum(widths.slice(0, block))];
+      for (const row of range(rows))
+        joined.set(values.subarray(row * roundUp(count, 4)).subarray(0, count), row * width + first);
+    }
+    return joined;
+  };
+  return { program: fuseAdditions([traced])[0], read };
 }

@@ -10,7 +10,7 @@ import { unfusedAttention } from "../graph/ops/unfused-attention.ts";
 import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
 import type { Program } from "../graph/program.ts";
 import { pruned } from "../graph/prune.ts";
-import { moduleOf, type ShardingTable } from "../graph/sharding.ts";
+import { type ShardingTable, splitOf } from "../graph/sharding.ts";
 import { Tallies } from "../graph/tallies.ts";
 import { quadsOf, state } from "../graph/tensor.ts";
 import { input, labelled, launch, trace } from "../graph/trace.ts";
@@ -19,7 +19,7 @@ import { copyKernel } from "../kernels/copy/kernel.ts";
 import { type Range, range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
 import type { Activations, BatchShape } from "../models/family.ts";
-import { familyOf } from "../models/registry.ts";
+import { depthOf, familyOf, lengthsOf, stacksOf } from "../models/registry.ts";
 import { ownChunks, withContextParallelism } from "../parallel/context.ts";
 import {
   borrowing,
@@ -60,12 +60,13 @@ export class Programs {
     sample?: (layer: number, chunk: Range) => boolean,
   ) {
     const { model, parallel, data } = recipe;
-    const length = data.seqLength / parallel.cp;
+    const lengths = lengthsOf(recipe);
+    const length = lengths.positions / parallel.cp;
     this.shape = {
       sequences: data.microBatch,
       globalSequences: data.globalBatch,
       length,
-      positions: data.seqLength,
+      ...lengths,
       samples: samplesPerRow(data),
       stream: ownStream(mesh, data.microBatch * length),
     };
@@ -74,8 +75,8 @@ export class Programs {
     const primitives = this.primitives(this.weights, this.tallies, (spec) => this.quantizerOf(spec));
     this.chunks = range(parallel.virtualStages).map((visit) => {
       const number = visit * parallel.pp + mesh.along("pp").index;
-      const layers = layersOf(parallel, model.layers, number);
-      const arriving = number > 0 ? this.outputOf({ start: 0, count: sample ? 1 : layers.start }) : undefined;
+      const layers = layersOf(parallel, depthOf(model), number);
+      const arriving = number > 0 ? this.arrivingAt(layers.start) : undefined;
       const stage = new Stage(model, primitives, layers, sample && ((layer) => sample(layer, layers)));
       return { number, layers, stage, arriving };
     });
@@ -165,18 +166,25 @@ export class Programs {
 
   /** fp8 is for the large projections, which are those that can be cut. Routers and the two ends stay bf16. */
   private quantizerOf(spec: WeightSpec): Quantizer | undefined {
-    const split = this.table.splits[moduleOf(spec)];
+    const split = splitOf(this.table, spec);
     if (this.recipe.trainer.precision !== "fp8" || !split || split === "partial") return undefined;
     // A layer's experts share their scalers, whichever of them a rank holds.
     return this.scalers.declare(spec.name.replace(/experts\.\d+\./, "experts."));
   }
 
-  /** The shapes that these layers hand on, from a trace that is thrown away. So no family has to declare them. */
-  private outputOf(layers: Range): Activations {
+  /**
+   * The shapes that the layer before `layer` hands on, from a trace that is thrown away. So no family has to declare them.
+   * A stack's layers hand on alike, so of each one only the first and the last are traced.
+   */
+  private arrivingAt(layer: number): Activations {
+    const { recipe } = this;
+    const stacks = stacksOf(recipe.model).filter(({ start }) => start < layer);
+    const { start, count } = stacks[stacks.length - 1];
     const stage = new Stage(
-      this.recipe.model,
-      this.primitives(new Weights((spec) => new Bucket(spec, treatmentOf(this.recipe, spec))), new Tallies()),
-      layers,
+      recipe.model,
+      this.primitives(new Weights((spec) => new Bucket(spec, treatmentOf(recipe, spec))), new Tallies()),
+      { start: 0, count: layer === start + count ? layer : start + 1 },
+      (index) => stacks.some((stack) => index === stack.start || index === stack.start + stack.count - 1),
     );
     let shapes: Activations = {};
     trace(this.tuning, () => {

@@ -5,15 +5,16 @@ import type { AdapterSummary } from "../gpu/adapter.ts";
 import { Gpu } from "../gpu/gpu.ts";
 import { type Lap, stopwatchFor } from "../gpu/stopwatch.ts";
 import { type LiveTensor, liveAtPeak, type MemoryPlan } from "../graph/memory.ts";
+import type { Primitives } from "../graph/primitives.ts";
 import type { Totals } from "../graph/tallies.ts";
-
 import type { StateKind } from "../graph/weights.ts";
 import { type Replay, Workspace } from "../graph/workspace.ts";
 import { type Tuning, tuningFor } from "../kernels/tuning.ts";
+import type { CommonConfig } from "../models/family.ts";
 import { Mailbox } from "../parallel/mailbox.ts";
 import { Mesh } from "../parallel/mesh.ts";
 import { Recorder, type Recording, type TurnTaking } from "../parallel/recorder.ts";
-import { Decoder } from "./decoding.ts";
+import { Decoder, type Extras } from "./decoding.ts";
 import { Inspector, type LayerInspection } from "./inspector.ts";
 import { Predictor } from "./predictor.ts";
 import { Programs } from "./programs.ts";
@@ -75,9 +76,9 @@ export class Rank {
   private readonly status: StatusReporter;
   private readonly training: StepRunner | undefined;
   private evaluation: Replay[] | undefined;
-  /** By whether it leaves the adapter out. */
-  private readonly decoders = new Map<boolean, Decoder>();
-  private predictor: Predictor | undefined;
+  /** By whether it leaves the adapter out, and by the length of its side sequence. */
+  private readonly decoders = new Map<string, Decoder>();
+  private readonly predictors = new Map<boolean, Predictor>();
   private inspector: Inspector | undefined;
 
   private constructor(
@@ -166,31 +167,36 @@ export class Rank {
   }
 
   /** For a rank that holds the whole model. See `Decoder.feed`. */
-  feed(tokens: number[], start: number, capacity: number, base = false): Promise<Float32Array> {
-    let decoder = this.decoders.get(base);
+  feed(
+    tokens: number[],
+    start: number,
+    capacity: number,
+    { base = false, ...extras }: Extras & { base?: boolean } = {},
+  ): Promise<Float32Array> {
+    const key = `${base} ${extras.side?.length}`;
+    let decoder = this.decoders.get(key);
     if (!decoder || decoder.capacity < capacity) {
-      decoder = new Decoder(
-        this.setup.recipe.model,
-        this.programs.inference(base),
-        this.workspace,
-        this.tuning,
-        capacity,
-      );
-      this.decoders.set(base, decoder);
+      decoder = new Decoder(...this.wholeModel(base), capacity);
+      this.decoders.set(key, decoder);
     }
-    return decoder.feed(tokens, start);
+    return decoder.feed(tokens, start, extras);
   }
 
   /** For a rank that holds the whole model. See `Predictor.predict`. */
-  predict(batch: Batch, sequences: number, length: number): Promise<Float32Array> {
-    this.predictor ??= new Predictor(this.setup.recipe.model, this.programs.inference(), this.workspace, this.tuning);
-    return this.predictor.predict(batch, sequences, length);
+  predict(
+    batch: Batch,
+    sequences: number,
+    length: number,
+    { sideLength = 0, base = false } = {},
+  ): Promise<Float32Array> {
+    const predictor = this.predictors.get(base) ?? new Predictor(...this.wholeModel(base));
+    this.predictors.set(base, predictor);
+    return predictor.predict(batch, sequences, length, sideLength);
   }
 
   /** For a rank that holds the whole model. `length` is the most tokens that it will ever be given. */
   inspect(tokens: number[], length: number): Promise<LayerInspection[]> {
-    const { model } = this.setup.recipe;
-    this.inspector ??= new Inspector(model, this.programs.inference(), this.workspace, this.tuning, length);
+    this.inspector ??= new Inspector(...this.wholeModel(), length);
     return this.inspector.inspect(tokens);
   }
 
@@ -228,6 +234,11 @@ export class Rank {
   private get runner(): StepRunner {
     if (!this.training) throw new Error("This rank was not opened for training.");
     return this.training;
+  }
+
+  /** What a program that only runs the model is made from. `base` leaves any adapter out. */
+  private wholeModel(base = false): [CommonConfig, Primitives, Workspace, Tuning] {
+    return [this.setup.recipe.model, this.programs.inference(base), this.workspace, this.tuning];
   }
 
   private async step({ batch, lr, only }: StepRequest, recorder?: Recorder): Promise<void> {

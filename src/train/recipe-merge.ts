@@ -2,6 +2,7 @@
 
 import type { z } from "zod";
 import { didYouMean, InputError } from "../errors.ts";
+import { type FieldRole, fieldRoles } from "../fields.ts";
 import type { Family } from "../models/family.ts";
 import { FAMILIES, familyOf } from "../models/registry.ts";
 import { type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS } from "./recipe-fields.ts";
@@ -9,18 +10,21 @@ import { type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS 
 /** A recipe's fields by their dotted names. */
 export type Fields = Record<string, unknown>;
 
-/** How much a model has been taught to make. `model.from` hands these down, and a run may then change them. */
-const REACH = ["model.context", "model.sampleSize", "model.sampleFps"];
+/** The role that some family gives this field. */
+function declaredRole(key: string): FieldRole | undefined {
+  const name = key.replace(/^model\./, "");
+  return [...FAMILIES.values()].map(({ fields }) => fieldRoles.get(fields.shape[name])).find(Boolean);
+}
 
 /**
  * "architecture" belongs to the weights, so `model.from` dictates it. "mathematics" decides what a run computes, so a
  * resume may not change it. "means" is how the run is computed, watched and saved.
  */
 export function roleOf(key: string): "architecture" | "mathematics" | "means" {
-  if (/^(model\.(from|auxLoss|initStd)|trainer\.(seed|precision))$/.test(key) || REACH.includes(key))
-    return "mathematics";
+  const declared = declaredRole(key);
   // The data is known by its tokens, so its files may move.
-  if (/^(model\.attention|data\.(path|tokenizer|microBatch|autoMicroBatch|autoSeqLength))$/.test(key)) return "means";
+  if (declared === "means" || /^data\.(path|tokenizer|microBatch|auto[A-Z]\w+)$/.test(key)) return "means";
+  if (declared || /^(model\.from|trainer\.(seed|precision))$/.test(key)) return "mathematics";
   if (key.startsWith("model.")) return "architecture";
   return /^(data|optim|lora)\./.test(key) ? "mathematics" : "means";
 }
@@ -58,7 +62,10 @@ export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Re
 
   let fields = inherited;
   if (origin) {
-    const architecture = keep(flatten(origin), (key) => roleOf(key) === "architecture" || REACH.includes(key));
+    const architecture = keep(
+      flatten(origin),
+      (key) => roleOf(key) === "architecture" || declaredRole(key) === "reach",
+    );
     // The model brings its tokenizer too, unless the recipe was written for that model and names another.
     const isReplaced = (key: string): boolean =>
       roleOf(key) === "architecture" || (key === "data.tokenizer" && !inherited["model.from"]);

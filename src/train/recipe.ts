@@ -3,7 +3,7 @@ import type { z } from "zod";
 import { InputError } from "../errors.ts";
 import { text } from "../fields.ts";
 import type { DataSettings } from "../models/family.ts";
-import { familyOf } from "../models/registry.ts";
+import { familyOf, lengthsOf, stackSizes } from "../models/registry.ts";
 import { brokenRule, checkLayout, type Layout, type Workload } from "../parallel/layout.ts";
 import {
   type DraftRecipe,
@@ -47,14 +47,20 @@ export function draftRecipe(base: RecipeInput, overrides: Overrides, origin?: Re
 
 /** Checks that the layout divides the work, and chooses a micro-batch unless the user has. */
 export function fitLayout(draft: DraftRecipe, maxWorkers?: number): Recipe {
-  const { model, data, parallel } = draft;
-  if (parallel.cp > 1 && model.attention === "unfused") {
-    throw new InputError("parallel.cp merges partial softmaxes, which only model.attention=flash gives. Use that.");
-  }
-  const work = { ...data, ...familyOf(model.type).sharding(model), layers: model.layers, maxWorkers };
+  const { data, parallel } = draft;
+  const work = workloadOf(draft, maxWorkers);
   checkLayout(parallel, work);
   const microBatch = data.microBatch ?? fitMicroBatch(parallel, work);
   return { ...draft, data: { ...data, microBatch, autoMicroBatch: data.microBatch ? undefined : microBatch } };
+}
+
+export function workloadOf(draft: DraftRecipe, maxWorkers?: number): Workload {
+  const { model, data } = draft;
+  const unfused = model.attention === "unfused" && {
+    refusesCp: "it merges partial softmaxes, which only model.attention=flash gives",
+  };
+  const sizes = { stacks: stackSizes(model), predictedLength: lengthsOf(draft).positions };
+  return { ...data, ...unfused, ...familyOf(model.type).sharding(model), ...sizes, maxWorkers };
 }
 
 export function onOneRank(recipe: Recipe): Recipe {

@@ -8,7 +8,8 @@ import { openModelWeights } from "../io/model-folder.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import { readJson } from "../io/text.ts";
-import { familyOfHuggingFace } from "../models/registry.ts";
+import type { ReadConfig } from "../models/family.ts";
+import { familyOf, familyOfHuggingFace } from "../models/registry.ts";
 import { type Checkpoint, openCheckpoint } from "./checkpoint.ts";
 import { mergedWeights, together } from "./lora/adapter.ts";
 import { ADAPTER_CONFIG, openPeft } from "./lora/peft.ts";
@@ -59,14 +60,9 @@ export async function openSource(store: Store, path: string, depth = 0): Promise
 
 /** For a Hugging Face model it reads only config.json, so that planning one downloads no weights. */
 export async function recipeOfSource(store: Store, path: string): Promise<Recipe> {
-  const config = `${path}/${CONFIG}`;
-  if (!(await store.stat(config))) return (await openSource(store, path)).recipe;
-  const json = { ...((await readJson(store, config)) as object) } as Record<string, unknown>;
-  return withContext(config, () => {
-    const [type, { huggingFace }] = familyOfHuggingFace(json.model_type);
-    const { model, data } = huggingFace.readConfig(json);
-    return resolveRecipe({ model: { ...model, type }, data });
-  });
+  if (!(await store.stat(`${path}/${CONFIG}`))) return (await openSource(store, path)).recipe;
+  const { model, data } = await readModelConfig(store, path);
+  return withContext(`${path}/${CONFIG}`, () => resolveRecipe({ model, data }));
 }
 
 /** The model at its best: with the moving average as its weights, if it has one. */
@@ -157,12 +153,28 @@ async function openAdapter(store: Store, path: string, depth: number): Promise<S
   return checked({ path, recipe, weights, tokenizer, base: await asBase(base), warnings: base.warnings });
 }
 
-async function openHuggingFace(store: Store, folder: string): Promise<Source> {
+async function readModelConfig(store: Store, folder: string): Promise<ReadConfig & { warnings: string[] }> {
+  const readObject = async (path: string): Promise<Record<string, unknown>> => ({
+    ...((await readJson(store, path)) as object),
+  });
   const path = `${folder}/${CONFIG}`;
-  const json = { ...((await readJson(store, path)) as object) } as Record<string, unknown>;
+  const json = await readObject(path);
   const [type, { huggingFace }] = withContext(path, () => familyOfHuggingFace(json.model_type));
-  const { model, data, warnings: ofConfig = [] } = withContext(path, () => huggingFace.readConfig(json));
-  const warnings = ofConfig.map((warning) => `${path}: ${warning}`);
+  const { model, data, warnings = [] } = withContext(path, () => huggingFace.readConfig(json));
+  const fields = { ...model, type };
+  for (const [file, { read }] of Object.entries(huggingFace.otherFiles ?? {})) {
+    const other = (await store.stat(`${folder}/${file}`)) && (await readObject(`${folder}/${file}`));
+    if (other)
+      Object.assign(
+        fields,
+        withContext(`${folder}/${file}`, () => read(other)),
+      );
+  }
+  return { model: fields, data, warnings: warnings.map((warning) => `${path}: ${warning}`) };
+}
+
+async function openHuggingFace(store: Store, folder: string): Promise<Source> {
+  const { model, data, warnings } = await readModelConfig(store, folder);
   const isBytes = data?.tokenizer === byteTokenizer.name;
   // The weights are of use without it, on data that is tokenized already.
   const found = await findTokenizer(store, folder, isBytes ? byteTokenizer.name : folder).catch((error) => {
@@ -170,12 +182,9 @@ async function openHuggingFace(store: Store, folder: string): Promise<Source> {
     return void warnings.push(error.message);
   });
   const tokenizer = found ?? (isBytes ? byteTokenizer : undefined);
-  const fields = {
-    model: { ...model, type },
-    data: { ...data, tokenizer: tokenizer?.name ?? data?.tokenizer },
-  };
-  const recipe = withContext(path, () => resolveRecipe(fields));
+  const fields = { model, data: { ...data, tokenizer: tokenizer?.name ?? data?.tokenizer } };
+  const recipe = withContext(`${folder}/${CONFIG}`, () => resolveRecipe(fields));
   const stored = await openModelWeights(store, folder);
-  const weights = huggingFace.readWeights?.(stored, recipe.model) ?? stored;
+  const weights = familyOf(recipe.model.type).huggingFace.readWeights?.(stored, recipe.model) ?? stored;
   return checked({ path: folder, recipe, weights, tokenizer, warnings });
 }

@@ -4,8 +4,8 @@ import { Tallies } from "../graph/tallies.ts";
 import { labelled } from "../graph/trace.ts";
 import { Bucket, type Treatment, type WeightSpec, Weights } from "../graph/weights.ts";
 import { type Range, range } from "../kernels/kernel.ts";
-import type { Activations, BatchShape, CommonConfig, Family, OutputStage } from "../models/family.ts";
-import { familyOf } from "../models/registry.ts";
+import type { Activations, BatchShape, CommonConfig, Family, Lengths, OutputStage } from "../models/family.ts";
+import { depthOf, familyOf } from "../models/registry.ts";
 import { isFactor } from "./lora/names.ts";
 import { withLora } from "./lora/wrap.ts";
 import type { Recipe } from "./recipe-fields.ts";
@@ -33,7 +33,7 @@ export class Stage {
   constructor(
     private readonly config: CommonConfig,
     primitives: Primitives,
-    { start, count }: Range = { start: 0, count: config.layers },
+    { start, count }: Range = { start: 0, count: depthOf(config) },
     isTraced = (_layer: number): boolean => true,
   ) {
     this.family = familyOf(config.type);
@@ -46,7 +46,7 @@ export class Stage {
       const run = this.family.layer(scope, config, index);
       if (isTraced(index)) this.parts.push({ label: layerLabel(index), isLayer: true, run });
     }
-    if (start + count === config.layers) this.output = this.family.output(scope, config);
+    if (start + count === depthOf(config)) this.output = this.family.output(scope, config);
   }
 
   /** Traces the upload of a batch, and everything up to the output stage. */
@@ -75,12 +75,17 @@ export function weightSpecs(config: CommonConfig, lora?: Recipe["lora"]): Weight
   return [...new Map(weights.pieces.map(({ spec: { name, shape, init } }) => [name, { name, shape, init }])).values()];
 }
 
-export function treatmentOf({ lora, trainer }: Recipe, { name }: WeightSpec): Treatment {
-  return { dtype: trainer.precision === "f32" ? "f32" : "bf16", isFrozen: lora.rank > 0 && !isFactor(name) };
+export function treatmentOf({ model, lora, trainer }: Recipe, { name }: WeightSpec): Treatment {
+  const isFrozen = (lora.rank > 0 && !isFactor(name)) || (familyOf(model.type).isFrozen?.(model, name) ?? false);
+  return { dtype: trainer.precision === "f32" ? "f32" : "bf16", isFrozen };
 }
 
 /** For a batch that one rank has to itself, with a sample in each sequence. */
-export function wholeBatchShape(sequences: number, length: number, positions = length): BatchShape {
+export function wholeBatchShape(
+  sequences: number,
+  length: number,
+  { positions = length, sideLength = 0 }: Partial<Lengths> = {},
+): BatchShape {
   const stream = { start: 0, count: sequences * length };
-  return { sequences, globalSequences: sequences, length, positions, samples: 1, stream };
+  return { sequences, globalSequences: sequences, length, positions, sideLength, samples: 1, stream };
 }

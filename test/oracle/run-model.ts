@@ -24,7 +24,7 @@ try {
   }
   const [tokens, times]: number[][] = [[], []];
   const greedy = { tokens: request.tokens, temperature: 0 };
-  for await (const token of generateTokens(cluster, recipe.model, request.ids, greedy)) {
+  for await (const token of generateTokens(cluster, recipe.model, { tokens: request.ids }, greedy)) {
     tokens.push(token);
     times.push(performance.now());
   }

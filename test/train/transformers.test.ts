@@ -17,7 +17,12 @@ test.each([...MODELS, ...VARIANTS])(
       await expectGradients(probe, expected);
       await expectLogits(probe, expected);
       const { prompt, tokens } = expected.greedy;
-      const ours = generateTokens(probe.cluster, probe.recipe.model, prompt, { tokens: tokens.length, temperature: 0 });
+      const ours = generateTokens(
+        probe.cluster,
+        probe.recipe.model,
+        { tokens: prompt },
+        { tokens: tokens.length, temperature: 0 },
+      );
       expect(await Array.fromAsync(ours)).toEqual(tokens);
     });
   },

@@ -1,4 +1,4 @@
-import { gelu, swiglu } from "../../graph/ops/activation.ts";
+import { gelu, glu } from "../../graph/ops/activation.ts";
 import type { GeluForm } from "../../kernels/activation/kernel.ts";
 import * as reference from "../../kernels/activation/reference.ts";
 import { type Case, defineCase, MANY_ROWS } from "../case.ts";
@@ -10,23 +10,28 @@ const EXAMPLES = [
   { name: "huge inputs", sizes: { deviation: 1e8 } },
 ];
 
-const swigluCase = defineCase({
-  name: "SwiGLU",
-  ladders: ["loads"],
-  typical: { rows: 37, quads: 11, deviation: 2 },
-  ranges: { rows: [1, 100], quads: [1, 30] },
-  examples: [...EXAMPLES, { name: "70,000 rows", sizes: { rows: MANY_ROWS, quads: 1 }, isSlow: true }],
-  inputs: ({ rows, quads, deviation }, random) => ({
-    gateUp: random.matrix(rows, 8 * quads, { deviation }),
-    dY: random.matrix(rows, 4 * quads),
-  }),
-  trace(_, { gateUp, dY }, results) {
-    keepGradient(gateUp, results, "dGateUp");
-    results.y = swiglu(gateUp);
-    seedGradient(results.y, dY);
-  },
-  reference: (_, { gateUp, dY }) => ({ y: reference.swiglu(gateUp), dGateUp: reference.swigluGradient(gateUp, dY) }),
-});
+function gluCase(name: string, form: GeluForm): Case {
+  return defineCase({
+    name,
+    ladders: ["loads"],
+    typical: { rows: 37, quads: 11, deviation: 2 },
+    ranges: { rows: [1, 100], quads: [1, 30] },
+    examples: [...EXAMPLES, { name: "70,000 rows", sizes: { rows: MANY_ROWS, quads: 1 }, isSlow: true }],
+    inputs: ({ rows, quads, deviation }, random) => ({
+      gateUp: random.matrix(rows, 8 * quads, { deviation }),
+      dY: random.matrix(rows, 4 * quads),
+    }),
+    trace(_, { gateUp, dY }, results) {
+      keepGradient(gateUp, results, "dGateUp");
+      results.y = glu(gateUp, form);
+      seedGradient(results.y, dY);
+    },
+    reference: (_, { gateUp, dY }) => ({
+      y: reference.glu(gateUp, form),
+      dGateUp: reference.gluGradient(gateUp, form, dY),
+    }),
+  });
+}
 
 function geluCase(form: GeluForm): Case {
   return defineCase({
@@ -48,4 +53,9 @@ function geluCase(form: GeluForm): Case {
   });
 }
 
-export const ACTIVATION_CASES: Case[] = [swigluCase, geluCase("erf"), geluCase("tanh"), geluCase("logistic")];
+export const ACTIVATION_CASES: Case[] = [
+  gluCase("SwiGLU", "logistic"),
+  gluCase("GEGLU", "tanh"),
+  gluCase("ReGLU", "step"),
+  ...(["erf", "tanh", "logistic", "step"] as const).map(geluCase),
+];

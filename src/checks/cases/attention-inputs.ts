@@ -43,6 +43,13 @@ export function attentionInputs(sizes: AttentionSizes, random: Random): Attentio
   };
 }
 
+/** The keys are the queries' own tokens, whatever `keyLength` says, and no position is skipped. */
+export function selfAttentionInputs(sizes: AttentionSizes, random: Random): AttentionData {
+  const data = attentionInputs({ ...sizes, keyLength: sizes.queryLength }, random);
+  const positions = data.queryPositions.map((_, token) => token % sizes.queryLength);
+  return { ...data, keySegments: data.querySegments, queryPositions: positions, keyPositions: positions };
+}
+
 export function operandsOf(data: AttentionData): AttentionOperands {
   return {
     q: data.q,

@@ -16,6 +16,7 @@ import {
   type AttentionSizes,
   attentionInputs,
   operandsOf,
+  selfAttentionInputs,
   specOf,
   TYPICAL_ATTENTION,
 } from "./attention-inputs.ts";
@@ -134,4 +135,27 @@ const mergedAttention = defineCase({
   },
 });
 
-export const ATTENTION_CASES: Case[] = [flashAttention, unfused, mergedAttention];
+/** A bias needs queries and keys that are the same tokens, at positions that count up. */
+const biased = defineCase({
+  name: "attention with a bias",
+  ladders: ["attention"],
+  slowVariants: ["registers-2", "registers-4"],
+  typical: { ...TYPICAL_ATTENTION, keyLength: 0, kvHeads: 3, groupSize: 1, headDim: 4, reach: 9 },
+  ranges: { sequences: [1, 3], queryLength: [2, 140], kvHeads: [1, 5], reach: [1, 40] },
+  examples: [{ name: "in both directions", sizes: { causal: 0 } }],
+  inputs(sizes, random) {
+    const data = selfAttentionInputs(sizes, random);
+    return { ...data, bias: random.matrix(2 * sizes.reach + 1, specOf(sizes).heads) };
+  },
+  trace(sizes, tensors, results) {
+    keepGradient(tensors.bias, results, "dBias");
+    tracing((inputs) => attention({ ...inputs, bias: tensors.bias }))(sizes, tensors, results);
+  },
+  reference(sizes, data) {
+    const spec = { ...specOf(sizes), keyLength: sizes.queryLength, biasReach: sizes.reach };
+    const operands = { ...operandsOf(data), bias: data.bias };
+    return { out: reference.attention(spec, operands).out, ...reference.attentionGradients(spec, operands, data.dOut) };
+  },
+});
+
+export const ATTENTION_CASES: Case[] = [flashAttention, biased, unfused, mergedAttention];

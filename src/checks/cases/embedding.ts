@@ -1,10 +1,13 @@
-import { embedding, lookUp } from "../../graph/ops/vocabulary.ts";
+import { lookUp } from "../../graph/ops/rows.ts";
+import { embedding } from "../../graph/ops/vocabulary.ts";
 import * as reference from "../../kernels/embedding/reference.ts";
-import { NONE } from "../../kernels/kernel.ts";
+import { NONE, range } from "../../kernels/kernel.ts";
 import { plus } from "../../kernels/matrix.ts";
 import { type Case, defineCase, MANY_TERMS } from "../case.ts";
-import { seedGradient } from "../gradients.ts";
+import { keepGradient, seedGradient } from "../gradients.ts";
 import { blocksOf } from "./vocabulary-blocks.ts";
+
+const PADDING_ID = 2;
 
 const lookup = defineCase({
   name: "embedding",
@@ -26,29 +29,42 @@ const lookup = defineCase({
     dY: random.matrix(tokens, width, { mean: 1 }),
   }),
   trace({ blocks }, { ids, table, dTable, dY }, results) {
-    Object.assign(results, { y: embedding(ids, blocksOf(table, dTable, blocks)), dTable });
+    Object.assign(results, { y: embedding(ids, blocksOf(table, dTable, blocks), PADDING_ID), dTable });
     seedGradient(results.y, dY);
   },
   reference: (_, { ids, table, dTable, dY }) => ({
     y: reference.embedding(table, ids),
-    dTable: plus(dTable, reference.embeddingGradient(table, ids, dY)),
+    dTable: plus(
+      dTable,
+      reference.embeddingGradient(
+        table,
+        ids.map((id) => (id === PADDING_ID ? NONE : id)),
+        dY,
+      ),
+    ),
   }),
 });
 
-const constantLookup = defineCase({
-  name: "look up constants",
+const rowLookup = defineCase({
+  name: "look up rows",
   ladders: ["loads"],
-  typical: { tokens: 37, rows: 11, width: 13 },
+  typical: { tokens: 37, rows: 31, width: 13 },
   ranges: { tokens: [1, 100], rows: [1, 50], width: [1, 70] },
   examples: [],
   inputs: ({ tokens, rows, width }, random) => ({
-    ids: random.sprinkle(random.integers(tokens, rows + 1), NONE, 10),
+    ids: random.sprinkle(Uint32Array.from(range(tokens)).reverse(), NONE, 10),
     table: random.matrix(rows, width),
+    dY: random.matrix(tokens, width),
   }),
-  trace(_, { ids, table }, results) {
+  trace(_, { ids, table, dY }, results) {
+    keepGradient(table, results, "dTable");
     results.y = lookUp(ids, table);
+    seedGradient(results.y, dY);
   },
-  reference: (_, { ids, table }) => ({ y: reference.embedding(table, ids) }),
+  reference: (_, { ids, table, dY }) => ({
+    y: reference.embedding(table, ids),
+    dTable: reference.embeddingGradient(table, ids, dY),
+  }),
 });
 
-export const EMBEDDING_CASES: Case[] = [lookup, constantLookup];
+export const EMBEDDING_CASES: Case[] = [lookup, rowLookup];

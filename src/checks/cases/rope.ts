@@ -30,7 +30,7 @@ const rotation = defineCase({
   }),
   trace({ groupSize, headDim, context }, { qkv, positions, dQ, dKv }, results) {
     keepGradient(qkv, results, "dQkv");
-    Object.assign(results, rope(qkv, positions, rotaryTable(context, headDim, THETA), groupSize));
+    Object.assign(results, rope(qkv, { positions, table: rotaryTable(context, headDim, THETA) }, groupSize));
     seedGradient(results.q, dQ);
     seedGradient(results.kv, dKv);
   },

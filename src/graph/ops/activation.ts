@@ -2,26 +2,30 @@ import {
   type GeluForm,
   geluGradientKernel,
   geluKernel,
-  swigluGradientKernel,
-  swigluKernel,
+  gluGradientKernel,
+  gluKernel,
 } from "../../kernels/activation/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import { quadsOf, rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { emptyLike, launch } from "../trace.ts";
 
-/** [rows, gate | up] → silu(gate) · up. Stacked projections are each padded to whole quads, so the halves are too. */
-export function swiglu(gateUp: Tensor): Tensor {
+/** [rows, gate | up] → gelu(gate) · up. Stacked projections are each padded to whole quads, so the halves are too. */
+export function glu(gateUp: Tensor, form: GeluForm): Tensor {
   const [rows, width] = [rowsOf(gateUp), widthOf(gateUp) / 2];
-  const y = emptyLike("SwiGLU", gateUp, [rows, width]);
-  launch(swigluKernel(rows, width), { gate_up: gateUp, y });
+  const y = emptyLike("a gated unit", gateUp, [rows, width]);
+  launch(gluKernel(rows, width, form), { gate_up: gateUp, y });
   onBackward([y], ([dY]) =>
     addGradient(gateUp, () => {
-      const dGateUp = emptyLike("SwiGLU's gradient", gateUp);
-      launch(swigluGradientKernel(rows, width), { gate_up: gateUp, d_y: dY, d_gate_up: dGateUp });
+      const dGateUp = emptyLike("a gated unit's gradient", gateUp);
+      launch(gluGradientKernel(rows, width, form), { gate_up: gateUp, d_y: dY, d_gate_up: dGateUp });
       return dGateUp;
     }),
   );
   return y;
+}
+
+export function swiglu(gateUp: Tensor): Tensor {
+  return glu(gateUp, "logistic");
 }
 
 export function gelu(x: Tensor, form: GeluForm): Tensor {

@@ -3,14 +3,17 @@ import { attentionKernel, mergeAttentionKernel } from "../../kernels/attention/f
 import { chooseAttention, windowsOf } from "../../kernels/attention/ladder.ts";
 import { spansKernel } from "../../kernels/attention/spans.ts";
 import type { AttentionSpec } from "../../kernels/attention/spec.ts";
-import { addGradient, onBackward } from "../autodiff.ts";
-import { type Tensor, widthOf } from "../tensor.ts";
+import { addGradient, onBackward, zeros } from "../autodiff.ts";
+import { quadsOf, rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
+import { sumRows } from "./reduce.ts";
 
 /** Each token's segment and position, both [tokens]. Within a sequence they must be in order of (segment, position). */
 export interface TokenPlaces {
   segments: Tensor;
   positions: Tensor;
+  /** True of tokens that context parallelism does not cut, such as the patches of images. */
+  isWhole?: boolean;
 }
 
 /** Who sees whom. One mask serves every layer of a program, and works out its spans once. */
@@ -58,6 +61,8 @@ export interface AttentionInputs {
   mask: Mask;
   headDim: number;
   scale: number;
+  /** For a self-attention whose positions count up by one. See kernels/attention/bias.ts. */
+  bias?: Tensor;
 }
 
 export interface Attended {
@@ -68,27 +73,34 @@ export interface Attended {
 export function attention(inputs: AttentionInputs): Tensor {
   const attended = attendTo(inputs);
   onBackward([attended.out], ([dOut]) => {
-    const { dQ, dKv } = attentionGradients(inputs, outputGradient(attended, dOut));
-    addGradient(inputs.q, () => dQ);
+    const { q, bias } = inputs;
+    const dBiases = bias && zeros([rowsOf(q), 4 * quadsOf(bias)]);
+    const { dQ, dKv } = attentionGradients(inputs, outputGradient(attended, dOut), { dBiases });
+    addGradient(q, () => dQ);
     addGradient(inputs.kv, () => dKv);
+    if (!bias || !dBiases) return;
+    const dBias = empty("the attention bias's gradient", bias.shape);
+    sumRows(dBiases, dBias);
+    addGradient(bias, () => dBias);
   });
   return attended.out;
 }
 
-export function specOf({ q, kv, mask, headDim, scale }: AttentionInputs): AttentionSpec {
-  return { ...mask.shape, heads: widthOf(q) / headDim, kvHeads: widthOf(kv) / headDim / 2, headDim, scale };
+export function specOf({ q, kv, mask, headDim, scale, bias }: AttentionInputs): AttentionSpec {
+  const biasReach = bias && (rowsOf(bias) - 1) / 2;
+  return { ...mask.shape, heads: widthOf(q) / headDim, kvHeads: widthOf(kv) / headDim / 2, headDim, scale, biasReach };
 }
 
 /** The forward pass alone. Given the result over other keys, it merges these keys into it. */
 export function attendTo(inputs: AttentionInputs, soFar?: Attended): Attended {
-  const { q, kv, mask } = inputs;
+  const { q, kv, mask, bias } = inputs;
   const spec = specOf(inputs);
   const rows = spec.sequences * spec.queryLength * spec.heads;
   const variant = chooseAttention(currentTuning(), spec);
   let merged = soFar;
   for (const window of windowsOf(spec.keyLength)) {
     const part = { out: emptyLike("attention", q), lse: empty("attention's log-sum-exp", [rows]) };
-    launch(attentionKernel(spec, variant, window), { q, kv, spans: mask.spans("queries"), ...part });
+    launch(attentionKernel(spec, variant, window), { q, kv, bias, spans: mask.spans("queries"), ...part });
     if (merged) launch(mergeAttentionKernel(rows, spec.headDim), { more_out: part.out, more_lse: part.lse, ...merged });
     merged ??= part;
   }
@@ -112,20 +124,21 @@ export function outputGradient({ out, lse }: Attended, dOut: Tensor): OutputGrad
 export function attentionGradients(
   inputs: AttentionInputs,
   gradient: OutputGradient,
-  soFar: { dQ?: Tensor; dKv?: Tensor } = {},
+  soFar: { dQ?: Tensor; dKv?: Tensor; dBiases?: Tensor } = {},
 ): { dQ: Tensor; dKv: Tensor } {
-  const { q, kv, mask } = inputs;
+  const { q, kv, mask, bias } = inputs;
   const spec = specOf(inputs);
   const variant = chooseAttention(currentTuning(), spec);
   const dQ = soFar.dQ ?? emptyLike("the queries' gradient", q);
   const dKv = soFar.dKv ?? emptyLike("the keys' and values' gradient", kv);
+  const operands = { q, kv, bias, ...gradient, d_biases: soFar.dBiases };
   for (const window of windowsOf(spec.keyLength)) {
     const d_q = soFar.dQ || window.start > 0 ? addTo(dQ) : dQ;
-    launch(queryGradientKernel(spec, variant, window), { q, kv, ...gradient, spans: mask.spans("queries"), d_q });
+    launch(queryGradientKernel(spec, variant, window), { ...operands, spans: mask.spans("queries"), d_q });
   }
   for (const window of windowsOf(spec.queryLength, spec.heads / spec.kvHeads)) {
     const d_kv = soFar.dKv || window.start > 0 ? addTo(dKv) : dKv;
-    launch(keyValueGradientKernel(spec, variant, window), { q, kv, ...gradient, spans: mask.spans("keys"), d_kv });
+    launch(keyValueGradientKernel(spec, variant, window), { ...operands, spans: mask.spans("keys"), d_kv });
   }
   return { dQ, dKv };
 }

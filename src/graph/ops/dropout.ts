@@ -14,3 +14,7 @@ export function dropout(x: Tensor, settings: Omit<DropoutSpec, "rows" | "width">
   onBackward([y], ([dY]) => addGradient(x, () => mask("dropout's gradient", dY)));
   return y;
 }
+
+export function scaled(x: Tensor, scale: number): Tensor {
+  return dropout(x, { rate: 0, scale, key: 0, firstColumn: 0 });
+}

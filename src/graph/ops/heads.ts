@@ -40,3 +40,10 @@ export function splitHeads(x: Tensor, headDim: number, outputs: readonly (readon
   });
   return ys;
 }
+
+/** [tokens, q | k | v] → q and kv, with as many heads of each. The width may be one shard's. */
+export function splitQkv(qkv: Tensor, headDim: number): { q: Tensor; kv: Tensor } {
+  const heads = widthOf(qkv) / headDim / 3;
+  const [q, kv] = splitHeads(qkv, headDim, [[{ heads }], [{ heads: 2 * heads }]]);
+  return { q, kv };
+}

@@ -2,12 +2,13 @@ import { ropeKernel } from "../../kernels/rope/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { emptyLike, launch } from "../trace.ts";
+import type { Rotary } from "./rotary-table.ts";
 
 /**
  * Cuts [tokens, q | k | v] into q and kv, and turns the queries and keys by their positions.
  * `groupSize` query heads share each key head. The head counts follow from the width, which may be one shard's.
  */
-export function rope(qkv: Tensor, positions: Tensor, table: Tensor, groupSize: number): { q: Tensor; kv: Tensor } {
+export function rope(qkv: Tensor, { positions, table }: Rotary, groupSize: number): { q: Tensor; kv: Tensor } {
   const [tokens, headDim] = [rowsOf(qkv), widthOf(table)];
   const kvHeads = widthOf(qkv) / headDim / (groupSize + 2);
   const spec = { tokens, heads: groupSize * kvHeads, kvHeads, headDim };

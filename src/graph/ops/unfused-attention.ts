@@ -16,6 +16,7 @@ import { type AttentionInputs, specOf } from "./attention.ts";
 export function unfusedAttention(inputs: AttentionInputs): Tensor {
   const { q, kv, mask } = inputs;
   const spec = specOf(inputs);
+  if (inputs.bias) throw new InputError("Only model.attention=flash adds a bias to the scores. Use that.");
   if (Math.max((spec.queryLength * spec.heads) / spec.kvHeads, spec.keyLength / 4) > LOOP_BUDGET) {
     throw new InputError("This sequence is too long for model.attention=unfused. Use flash.");
   }

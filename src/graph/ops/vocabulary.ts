@@ -1,4 +1,5 @@
 /** The two ends of a language model. Their [vocab, width] matrix comes in blocks of rows, each small enough to bind. */
+import { broadcastKernel } from "../../kernels/copy/kernel.ts";
 import { logitGradientKernel, logitStatsKernel, lossKernel } from "../../kernels/cross-entropy/kernel.ts";
 import {
   embeddingGradientKernel,
@@ -10,10 +11,13 @@ import { addGradient, isTraining, onBackward, type Weight } from "../autodiff.ts
 import { rowsOf, slice, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
 import { matmul } from "./linear.ts";
+import { sumRows } from "./reduce.ts";
 
 export interface VocabularyBlock {
   firstId: number;
   weight: Weight;
+  /** Of an output projection: one for each of its ids. */
+  bias?: Weight;
 }
 
 /** The logits held at a time: 32 MiB, where a whole batch's could take gigabytes. */
@@ -21,8 +25,8 @@ const LOGITS_PER_CHUNK = 2 ** 23;
 /** Slices of any width are aligned for binding at multiples of this many rows. */
 const ALIGNED_ROWS = 64;
 
-/** ids [tokens] → [tokens, width] */
-export function embedding(ids: Tensor, blocks: readonly VocabularyBlock[]): Tensor {
+/** ids [tokens] → [tokens, width]. As in PyTorch, the row of `paddingId` gets no gradient from here. */
+export function embedding(ids: Tensor, blocks: readonly VocabularyBlock[], paddingId?: number): Tensor {
   const [tokens, width] = [widthOf(ids), widthOf(blocks[0].weight)];
   const y = empty("the embeddings", [tokens, width], blocks[0].weight.dtype);
   for (const [index, { firstId, weight }] of blocks.entries()) {
@@ -34,19 +38,11 @@ export function embedding(ids: Tensor, blocks: readonly VocabularyBlock[]): Tens
     launch(linkRepeatsKernel(tokens), { ids, links });
     for (const { cut, count } of chunksOf(tokens, REPEAT_WINDOW)) {
       for (const { firstId, weight } of blocks) {
-        const kernel = embeddingGradientKernel({ tokens: count, width, firstId, ids: rowsOf(weight) });
+        const kernel = embeddingGradientKernel({ tokens: count, width, firstId, ids: rowsOf(weight) }, paddingId);
         launch(kernel, { ids: cut(ids), links: cut(links), d_y: cut(dY), d_table: addTo(weight.gradient()) });
       }
     }
   });
-  return y;
-}
-
-/** The same from a table of constants. */
-export function lookUp(ids: Tensor, table: Tensor): Tensor {
-  const [tokens, width] = [widthOf(ids), widthOf(table)];
-  const y = empty("rows of a table", [tokens, width]);
-  launch(embeddingKernel({ tokens, width, firstId: 0, ids: rowsOf(table) }), { ids, table, y });
   return y;
 }
 
@@ -78,6 +74,8 @@ export function logitsOf(terms: readonly LogitTerm[], part: number, cut = (x: Te
   const logits = empty("the logits", [m, n]);
   for (const [index, { x, blocks }] of terms.entries()) {
     matmul({ layout: "nt", m, n, k: widthOf(x) }, cut(x), blocks[part].weight.value(), index ? addTo(logits) : logits);
+    const { bias } = blocks[part];
+    if (bias) launch(broadcastKernel(m, n), { x: bias.value(), y: addTo(logits) });
   }
   return logits;
 }
@@ -113,9 +111,10 @@ export function crossEntropy(
     for (const [part, { block, logits }] of parts.entries()) {
       launch(logitGradientKernel(block, currentTuning()), { logits, targets: ids, softmax, weight: targets.weight });
       for (const [index, term] of terms.entries()) {
-        const [{ weight }, n, dX] = [term.blocks[part], widthOf(term.x), cut(dXs[index])];
+        const [{ weight, bias }, n, dX] = [term.blocks[part], widthOf(term.x), cut(dXs[index])];
         matmul({ layout: "tn", m: block.ids, n, k: rows }, logits, cut(term.x), addTo(weight.gradient()));
         matmul({ layout: "nn", m: rows, n, k: block.ids }, logits, weight.value(), part ? addTo(dX) : dX);
+        if (bias) sumRows(logits, addTo(bias.gradient()));
       }
     }
   }

@@ -7,56 +7,11 @@ const SIGMOID = /* wgsl */ `
     return select(small, vec4f(1), x >= vec4f(0)) / (1 + small);
   }`;
 
-const LOAD_GATE_AND_UP = /* wgsl */ `
-  let at = task + task / params.quads * params.quads;
-  let gate = load_gate_up(at);
-  let up = load_gate_up(at + params.quads);`;
-
-/** y = silu(gate) · up. Each row of `gate_up` holds `width` gates and then as many ups, each padded to whole quads. */
-export function swigluKernel(rows: number, width: number): Kernel<"gate_up" | "y"> {
-  return {
-    name: "swiglu",
-    buffers: { gate_up: "read quads", y: "write quads" },
-    sizes: { quads: quadsIn(width) },
-    grid: oneThreadEach(rows * quadsIn(width)),
-    code: () => /* wgsl */ `
-      ${SIGMOID}
-
-      // One invocation owns one quad of y.
-      fn run(task: u32) {
-        ${LOAD_GATE_AND_UP}
-        store_y(task, gate * sigmoid(gate) * up);
-      }`,
-    flops: 5 * rows * width,
-  };
-}
-
-export function swigluGradientKernel(rows: number, width: number): Kernel<"gate_up" | "d_y" | "d_gate_up"> {
-  return {
-    name: "swiglu-dx",
-    buffers: { gate_up: "read quads", d_y: "read quads", d_gate_up: "write quads" },
-    sizes: { quads: quadsIn(width) },
-    grid: oneThreadEach(rows * quadsIn(width)),
-    code: () => /* wgsl */ `
-      ${SIGMOID}
-
-      // One invocation owns a quad of gates and its quad of ups.
-      fn run(task: u32) {
-        ${LOAD_GATE_AND_UP}
-        let open = sigmoid(gate);
-        let d_y = load_d_y(task);
-        store_d_gate_up(at, d_y * up * open * (1 + gate * (1 - open)));
-        store_d_gate_up(at + params.quads, d_y * gate * open);
-      }`,
-    flops: 10 * rows * width,
-  };
-}
-
 /**
  * GELU is x · Φ(x). "erf" is the true normal distribution, and "tanh" the approximation that GPT-2 and DiT use.
- * With the "logistic" distribution it is SiLU.
+ * With the "logistic" distribution it is SiLU, and with a "step" it is ReLU.
  */
-export type GeluForm = "erf" | "tanh" | "logistic";
+export type GeluForm = "erf" | "tanh" | "logistic" | "step";
 
 /** Each defines Φ as `cdf` and its derivative as `density`. */
 const GELU_FORMS: Record<GeluForm, string> = {
@@ -81,7 +36,61 @@ const GELU_FORMS: Record<GeluForm, string> = {
 
     fn cdf(x: vec4f) -> vec4f { return sigmoid(x); }
     fn density(x: vec4f) -> vec4f { return sigmoid(x) * sigmoid(-x); }`,
+  step: /* wgsl */ `
+    fn cdf(x: vec4f) -> vec4f { return select(vec4f(0), vec4f(1), x > vec4f(0)); }
+    fn density(x: vec4f) -> vec4f { return vec4f(0); }`,
 };
+
+const GLU_NAMES: Record<GeluForm, string> = { logistic: "swiglu", erf: "geglu", tanh: "geglu", step: "reglu" };
+
+const LOAD_GATE_AND_UP = /* wgsl */ `
+  let at = task + task / params.quads * params.quads;
+  let gate = load_gate_up(at);
+  let up = load_gate_up(at + params.quads);`;
+
+/** y = gelu(gate) · up. Each row of `gate_up` holds `width` gates and then as many ups, each padded to whole quads. */
+export function gluKernel(rows: number, width: number, form: GeluForm): Kernel<"gate_up" | "y"> {
+  return {
+    name: GLU_NAMES[form],
+    buffers: { gate_up: "read quads", y: "write quads" },
+    sizes: { quads: quadsIn(width) },
+    grid: oneThreadEach(rows * quadsIn(width)),
+    code: () => /* wgsl */ `
+      ${GELU_FORMS[form]}
+
+      // One invocation owns one quad of y.
+      fn run(task: u32) {
+        ${LOAD_GATE_AND_UP}
+        store_y(task, gate * cdf(gate) * up);
+      }`,
+    flops: 5 * rows * width,
+  };
+}
+
+export function gluGradientKernel(
+  rows: number,
+  width: number,
+  form: GeluForm,
+): Kernel<"gate_up" | "d_y" | "d_gate_up"> {
+  return {
+    name: `${GLU_NAMES[form]}-dx`,
+    buffers: { gate_up: "read quads", d_y: "read quads", d_gate_up: "write quads" },
+    sizes: { quads: quadsIn(width) },
+    grid: oneThreadEach(rows * quadsIn(width)),
+    code: () => /* wgsl */ `
+      ${GELU_FORMS[form]}
+
+      // One invocation owns a quad of gates and its quad of ups.
+      fn run(task: u32) {
+        ${LOAD_GATE_AND_UP}
+        let open = cdf(gate);
+        let d_y = load_d_y(task);
+        store_d_gate_up(at, d_y * up * (open + gate * density(gate)));
+        store_d_gate_up(at + params.quads, d_y * gate * open);
+      }`,
+    flops: 10 * rows * width,
+  };
+}
 
 export function geluKernel(quads: number, form: GeluForm): Kernel<"x" | "y"> {
   return {

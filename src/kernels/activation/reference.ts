@@ -1,27 +1,23 @@
-import { type Matrix, mapEntries, tabulate } from "../matrix.ts";
+import { cutColumns, type Matrix, mapEntries, sideBySide } from "../matrix.ts";
 import type { GeluForm } from "./kernel.ts";
 
-function sigmoid(x: number): number {
-  return 1 / (1 + Math.exp(-x));
-}
-
 /** Each row of `gateUp` is its gates and then its ups. */
-export function swiglu(gateUp: Matrix): Matrix {
-  const width = gateUp[0].length / 2;
-  return tabulate(gateUp.length, width, (row, i) => {
-    const [gate, up] = [gateUp[row][i], gateUp[row][width + i]];
-    return gate * sigmoid(gate) * up;
-  });
+export function glu(gateUp: Matrix, form: GeluForm): Matrix {
+  const [gate, up] = halvesOf(gateUp);
+  return times(gelu(gate, form), up);
 }
 
-export function swigluGradient(gateUp: Matrix, dY: Matrix): Matrix {
-  const width = gateUp[0].length / 2;
-  return mapEntries(gateUp, (_, row, column) => {
-    const i = column % width;
-    const [gate, up] = [gateUp[row][i], gateUp[row][width + i]];
-    const siluSlope = sigmoid(gate) + gate * sigmoid(gate) * sigmoid(-gate);
-    return dY[row][i] * (column < width ? siluSlope * up : gate * sigmoid(gate));
-  });
+export function gluGradient(gateUp: Matrix, form: GeluForm, dY: Matrix): Matrix {
+  const [gate, up] = halvesOf(gateUp);
+  return sideBySide([geluGradient(gate, form, times(dY, up)), times(dY, gelu(gate, form))]);
+}
+
+function halvesOf(x: Matrix): Matrix[] {
+  return cutColumns(x, [x[0].length / 2, x[0].length / 2]);
+}
+
+function times(left: Matrix, right: Matrix): Matrix {
+  return mapEntries(left, (value, row, column) => value * right[row][column]);
 }
 
 export function gelu(x: Matrix, form: GeluForm): Matrix {
@@ -48,6 +44,7 @@ const DISTRIBUTIONS: Record<GeluForm, (x: number) => { cdf: number; density: num
     const cdf = 1 / (1 + Math.exp(-x));
     return { cdf, density: cdf * (1 - cdf) };
   },
+  step: (x) => ({ cdf: Number(x > 0), density: 0 }),
   tanh(x) {
     const slope = Math.sqrt(2 / Math.PI);
     const tanh = Math.tanh(slope * (x + 0.044715 * x ** 3));

@@ -15,11 +15,11 @@ const SHARED_BUFFERS = {
   terms: "read quads",
 } as const;
 
-type SharedBuffer = keyof typeof SHARED_BUFFERS;
+type SharedBuffer = keyof typeof SHARED_BUFFERS | "bias";
 
 const PROBABILITY = /* wgsl */ `
-  fn probability(product: f32, lse: f32, is_seen: bool) -> f32 {
-    return select(0.0, exp(min(params.scale * product - lse, 0)), is_seen);
+  fn probability(score: f32, lse: f32, is_seen: bool) -> f32 {
+    return select(0.0, exp(min(score - lse, 0)), is_seen);
   }`;
 
 /** `terms` is [rows, 2]: the lse and the delta of each head of each query, side by side for a single load. */
@@ -46,16 +46,23 @@ export function queryGradientKernel(
   spec: AttentionSpec,
   variant: AttentionVariant,
   keys: Window,
-): Kernel<SharedBuffer | "d_q"> {
+): Kernel<SharedBuffer | "d_q" | "d_biases"> {
   const sweep = new Sweep(spec, variant, "queries", keys);
   const addKey = (r: number): string => /* wgsl */ `{
-      let p = probability(${sweep.dot(`q${r}`, "k")}, lse_${r}, sees_${r});
-      let d_product = params.scale * p * (${sweep.dot(`d_out${r}`, "v")} - delta_${r});
-      ${sweep.eachQuad((j) => `d_q${r}_${j} += d_product * k_${j};`)}
-    }`;
+      let p = probability(params.scale * ${sweep.dot(`q${r}`, "k")}${sweep.bias.term(r, "head")}, lse_${r}, sees_${r});
+    let d_score = p * (${sweep.dot(`d_out${r}`, "v")} - delta_${r});
+    let d_product = params.scale * d_score;
+    ${sweep.eachQuad((j) => `d_q${r}_${j} += d_product * k_${j};`)}
+    ${sweep.bias.addGradient(r, "d_score")}
+  }`;
   return {
     name: `attention-dq/${variant.name}`,
-    buffers: { ...SHARED_BUFFERS, d_q: "write quads" },
+    buffers: {
+      ...SHARED_BUFFERS,
+      bias: sweep.bias.binding,
+      d_q: "write quads",
+      d_biases: sweep.bias.binding && "update floats",
+    },
     sizes: sweep.sizes,
     scalars: { scale: spec.scale },
     grid: sweep.grid,
@@ -73,13 +80,15 @@ export function queryGradientKernel(
             ${sweep.eachQuad((j) => `let d_out${r}_${j} = load_d_out(q_start(token_${r}, head) + ${j});`)}
             ${sweep.eachQuad((j) => `var d_q${r}_${j} = vec4f(0);`)}
             let lse_${r} = load_terms(token_${r} * params.heads + head).x;
-            let delta_${r} = load_terms(token_${r} * params.heads + head).y;`,
+            let delta_${r} = load_terms(token_${r} * params.heads + head).y;
+            ${sweep.bias.startGradient(r)}`,
         )}
         ${sweep.loop(KEYS_AND_VALUES, sweep.rows(addKey))}
         ${sweep.rows(
           (r) => /* wgsl */ `
             if (is_real_${r}) {
               ${sweep.eachQuad((j) => `store_d_q(q_start(token_${r}, head) + ${j}, d_q${r}_${j});`)}
+              ${sweep.bias.endGradient(r)}
             }`,
         )}
       }`,
@@ -99,14 +108,14 @@ export function keyValueGradientKernel(
 ): Kernel<SharedBuffer | "d_kv"> {
   const sweep = new Sweep(spec, variant, "keys", queries);
   const addQuery = (r: number): string => /* wgsl */ `{
-      let p = probability(${sweep.dot("q", `k${r}`)}, lse, sees_${r});
+      let p = probability(params.scale * ${sweep.dot("q", `k${r}`)}${sweep.bias.term(r, "q_head")}, lse, sees_${r});
       let d_product = params.scale * p * (${sweep.dot("d_out", `v${r}`)} - delta);
       ${sweep.eachQuad((j) => `d_k${r}_${j} += d_product * q_${j};`)}
       ${sweep.eachQuad((j) => `d_v${r}_${j} += p * d_out_${j};`)}
     }`;
   return {
     name: `attention-dkv/${variant.name}`,
-    buffers: { ...SHARED_BUFFERS, d_kv: "write quads" },
+    buffers: { ...SHARED_BUFFERS, bias: sweep.bias.binding, d_kv: "write quads" },
     sizes: sweep.sizes,
     scalars: { scale: spec.scale },
     grid: sweep.grid,

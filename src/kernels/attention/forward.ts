@@ -7,10 +7,10 @@ export function attentionKernel(
   spec: AttentionSpec,
   variant: AttentionVariant,
   keys: Window,
-): Kernel<"q" | "kv" | "spans" | "out" | "lse"> {
+): Kernel<"q" | "kv" | "spans" | "bias" | "out" | "lse"> {
   const sweep = new Sweep(spec, variant, "queries", keys);
   const onlineSoftmax = (r: number): string => /* wgsl */ `{
-      let score = select(FLOOR, params.scale * ${sweep.dot(`q${r}`, "k")}, sees_${r});
+      let score = select(FLOOR, params.scale * ${sweep.dot(`q${r}`, "k")}${sweep.bias.term(r, "head")}, sees_${r});
       // A new highest score shrinks all that came before it, so exp never overflows.
       let new_peak = max(peak_${r}, score);
       let shrink = exp(peak_${r} - new_peak);
@@ -21,7 +21,14 @@ export function attentionKernel(
     }`;
   return {
     name: `attention/${variant.name}`,
-    buffers: { q: "read quads", kv: "read quads", spans: "read ints", out: "write quads", lse: "write floats" },
+    buffers: {
+      q: "read quads",
+      kv: "read quads",
+      spans: "read ints",
+      bias: sweep.bias.binding,
+      out: "write quads",
+      lse: "write floats",
+    },
     sizes: sweep.sizes,
     scalars: { scale: spec.scale },
     grid: sweep.grid,

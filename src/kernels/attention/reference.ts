@@ -12,6 +12,7 @@ export interface AttentionOperands {
   kv: Matrix;
   queries: Places;
   keys: Places;
+  bias?: Matrix;
 }
 
 /** A query that sees no key gets zeros, and −∞ for its lse. */
@@ -31,14 +32,16 @@ export function attentionGradients(
   spec: AttentionSpec,
   operands: AttentionOperands,
   dOut: Matrix,
-): { dQ: Matrix; dKv: Matrix } {
+): { dQ: Matrix; dKv: Matrix; dBias?: Matrix } {
   const { q, kv } = operands;
   const [dQ, dKv] = [mapEntries(q, () => 0), mapEntries(kv, () => 0)];
-  for (const { query, seen, scores, columns } of eachHeadOfEachQuery(spec, operands)) {
+  const dBias = operands.bias && mapEntries(operands.bias, () => 0);
+  for (const { query, head, seen, scores, columns } of eachHeadOfEachQuery(spec, operands)) {
     const p = softmax(scores);
     const dP = seen.map((key) => dot(headAt(spec, dOut[query], columns.q), headAt(spec, kv[key], columns.v)));
     const dScores = softmaxGradient(p, dP);
     for (const [j, key] of seen.entries()) {
+      if (dBias) dBias[biasRow(spec, operands, query, key)][head] += dScores[j];
       for (let d = 0; d < spec.headDim; d++) {
         dQ[query][columns.q + d] += spec.scale * dScores[j] * kv[key][columns.k + d];
         dKv[key][columns.k + d] += spec.scale * dScores[j] * q[query][columns.q + d];
@@ -46,7 +49,16 @@ export function attentionGradients(
       }
     }
   }
-  return { dQ, dKv };
+  return { dQ, dKv, ...(dBias && { dBias }) };
+}
+
+function biasRow(
+  { biasReach = 0 }: AttentionSpec,
+  { queries, keys }: AttentionOperands,
+  query: number,
+  key: number,
+): number {
+  return biasReach + Math.max(-biasReach, Math.min(keys.positions[key] - queries.positions[query], biasReach));
 }
 
 function sees({ causal }: AttentionSpec, { queries, keys }: AttentionOperands, query: number, key: number): boolean {
@@ -56,6 +68,7 @@ function sees({ causal }: AttentionSpec, { queries, keys }: AttentionOperands, q
 
 interface ScoredQuery {
   query: number;
+  head: number;
   /** The keys that it sees, and its score for each. */
   seen: number[];
   scores: Vector;
@@ -74,8 +87,9 @@ function* eachHeadOfEachQuery(spec: AttentionSpec, operands: AttentionOperands):
       const kvHead = Math.floor(head / (heads / kvHeads));
       const columns = { q: head * headDim, k: kvHead * headDim, v: (kvHeads + kvHead) * headDim };
       const own = headAt(spec, row, columns.q);
-      const scores = seen.map((key) => scale * dot(own, headAt(spec, operands.kv[key], columns.k)));
-      yield { query, seen, scores, columns };
+      const biasOf = (key: number): number => operands.bias?.[biasRow(spec, operands, query, key)][head] ?? 0;
+      const scores = seen.map((key) => scale * dot(own, headAt(spec, operands.kv[key], columns.k)) + biasOf(key));
+      yield { query, head, seen, scores, columns };
     }
   }
 }

@@ -5,6 +5,7 @@ import type { Rung } from "../tuning.ts";
  *   q, out  [sequences · queryLength, heads · headDim]
  *   kv      [sequences · keyLength, 2 · kvHeads · headDim]   all the key heads, then all the value heads
  *   lse     [sequences · queryLength · heads]                the log-sum-exp of each query's scores
+ *   bias    [2 · biasReach + 1, heads]                       see bias.ts
  */
 export interface AttentionSpec {
   sequences: number;
@@ -16,6 +17,8 @@ export interface AttentionSpec {
   headDim: number;
   scale: number;
   causal: boolean;
+  /** Gives the scores a bias, which is the same for all keys that are this far from their query, or further. */
+  biasReach?: number;
 }
 
 export interface AttentionVariant extends Rung {

@@ -2,7 +2,9 @@
  * The frame of all three flash kernels. An invocation keeps a few rows of one head in registers, and sweeps over
  * the rows of the other side that they can see. No score outlives one pass of that loop.
  */
+
 import { ceilDiv, type Grid, oneThreadEach, oneWorkgroupEach, unroll } from "../kernel.ts";
+import { Bias } from "./bias.ts";
 import type { AttentionSpec, AttentionVariant, Window } from "./spec.ts";
 
 const STAGED_TEAM = 64;
@@ -17,6 +19,7 @@ interface Swept {
 
 export class Sweep {
   readonly grid: Grid;
+  readonly bias: Bias;
   readonly sizes: Record<string, number>;
   /** The multiply-adds of one product of a query's and a key's length, over all the visible pairs. */
   readonly flopsPerProduct: number;
@@ -34,6 +37,7 @@ export class Sweep {
     const tiles = ceilDiv(ownLength, variant.rows * (variant.staged ? STAGED_TEAM : 1));
     const tasks = sequences * tiles * ownHeads;
     this.quads = headDim / 4;
+    this.bias = new Bias(spec, owns);
     this.grid = variant.staged ? oneWorkgroupEach(tasks, STAGED_TEAM) : oneThreadEach(tasks, 32);
     this.sizes = {
       tiles,
@@ -44,6 +48,7 @@ export class Sweep {
       other_length: otherLength,
       window_start: window.start,
       window_end: window.end,
+      ...this.bias.sizes,
     };
     this.flopsPerProduct = (causal ? 1 : 2) * sequences * heads * ownLength * (window.end - window.start) * headDim;
   }
@@ -74,7 +79,8 @@ export class Sweep {
 
       fn q_start(token: u32, head: u32) -> u32 { return (token * params.heads + head) * QUADS; }
       fn k_start(token: u32, kv_head: u32) -> u32 { return (2 * token * params.kv_heads + kv_head) * QUADS; }
-      fn v_start(token: u32, kv_head: u32) -> u32 { return k_start(token, params.kv_heads + kv_head); }`;
+      fn v_start(token: u32, kv_head: u32) -> u32 { return k_start(token, params.kv_heads + kv_head); }
+      ${this.bias.declarations()}`;
   }
 
   /** Names `head` and, for each own row r, `token_r` and `is_real_r`: rows past the end repeat the last one. */

@@ -1,4 +1,4 @@
-import { type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
+import { type Kernel, NONE, oneThreadEach, quadsIn } from "../kernel.ts";
 
 /** `table` holds the rows for the ids from `firstId` on: one block of the vocabulary, or all of it. */
 export interface EmbeddingSpec {
@@ -60,20 +60,24 @@ export function linkRepeatsKernel(tokens: number): Kernel<"ids" | "links"> {
 }
 
 /** For one window of tokens. It stores only the rows of the ids that occur, so `d_table` must be accumulated into. */
-export function embeddingGradientKernel(spec: EmbeddingSpec): Kernel<"ids" | "links" | "d_y" | "d_table"> {
+export function embeddingGradientKernel(
+  spec: EmbeddingSpec,
+  paddingId = NONE,
+): Kernel<"ids" | "links" | "d_y" | "d_table"> {
   const { tokens, width, firstId, ids } = spec;
   return {
     name: "embedding-dtable",
     buffers: { ids: "read ints", links: "read ints", d_y: "read quads", d_table: "write quads" },
-    sizes: { first_id: firstId, rows: ids, quads: quadsIn(width) },
+    sizes: { padding_id: paddingId, first_id: firstId, rows: ids, quads: quadsIn(width) },
     grid: oneThreadEach(tokens * quadsIn(width)),
     code: () => /* wgsl */ `
       // There are no float atomics. Instead an id's first token owns its row, and walks the chain of its repeats.
       fn run(task: u32) {
         var token = task / params.quads;
         let quad = task % params.quads;
-        let row = load_ids(token) - params.first_id;
-        if (row >= params.rows || load_links(token) >= ${IS_REPEAT}) { return; }
+        let id = load_ids(token);
+        let row = id - params.first_id;
+        if (row >= params.rows || id == params.padding_id || load_links(token) >= ${IS_REPEAT}) { return; }
         var sum = vec4f(0);
         loop {
           sum += load_d_y(token * params.quads + quad);

@@ -2,7 +2,7 @@
  * RoPE turns each pair (x[i], x[i + headDim / 2]) of a query or key by an angle that grows with the position.
  * These kernels also cut the stacked projection `qkv` into the `q` and `kv` that attention takes, and join them again.
  */
-import { type Kernel, oneThreadEach } from "../kernel.ts";
+import { type Kernel, oneThreadEach, range } from "../kernel.ts";
 import { type RopeScaling, scaledFrequency } from "./scaling.ts";
 
 export interface RopeSpec {
@@ -17,14 +17,22 @@ export interface RopeSpec {
  * It is built on the host because WGSL's sin and cos promise little, and nothing beyond ±π.
  */
 export function ropeTable(positions: number, headDim: number, theta: number, scaling?: RopeScaling): Float32Array {
-  const half = headDim / 2;
-  const table = new Float32Array(positions * headDim);
-  for (let i = 0; i < half; i++) {
-    const unscaled = theta ** (-i / half);
-    const frequency = scaling ? scaledFrequency(unscaled, scaling) : unscaled;
-    for (let position = 0; position < positions; position++) {
-      table[position * headDim + i] = Math.cos(position * frequency);
-      table[position * headDim + half + i] = Math.sin(position * frequency);
+  return anglesTable(positions, ropeFrequencies(headDim / 2, theta, scaling));
+}
+
+export function ropeFrequencies(pairs: number, theta: number, scaling?: RopeScaling): number[] {
+  const unscaled = range(pairs).map((pair) => theta ** (-pair / pairs));
+  return scaling ? unscaled.map((frequency) => scaledFrequency(frequency, scaling)) : unscaled;
+}
+
+/** A pair with no frequency gets zeros. */
+export function anglesTable(positions: number, frequencies: readonly (number | undefined)[]): Float32Array {
+  const pairs = frequencies.length;
+  const table = new Float32Array(2 * positions * pairs);
+  for (const [pair, frequency] of frequencies.entries()) {
+    for (let position = 0; frequency !== undefined && position < positions; position++) {
+      table[2 * position * pairs + pair] = Math.cos(position * frequency);
+      table[(2 * position + 1) * pairs + pair] = Math.sin(position * frequency);
     }
   }
   return table;

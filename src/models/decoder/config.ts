@@ -1,11 +1,11 @@
 import type { z } from "zod";
 import { InputError } from "../../errors.ts";
-import { flag, oneOf, positive, whole } from "../../fields.ts";
+import { flag, oneOf, positive, whole, withRole } from "../../fields.ts";
 import { completeHeads, transformerFields } from "../transformer.ts";
 
 export const decoderFields = transformerFields.extend({
   vocab: whole(2, 2 ** 24).default(256),
-  context: whole(1).optional(),
+  context: withRole("reach", whole(1).optional()),
   tieEmbeddings: flag.default(false),
   norm: oneOf("rmsnorm", "layernorm", "layernorm-zero-centred").default("rmsnorm"),
   normEps: positive.default(1e-5),

@@ -19,6 +19,8 @@ export const tokenData: FamilyData<DecoderConfig> = {
     packing: flag.default(false),
   }),
 
+  isSettled: (isGiven) => isGiven("model.vocab") || !isGiven("data.tokenizer"),
+
   async open(request) {
     const { store, model, data, origin, files, isGiven } = request;
     const chosen = await chooseTokenizer(request);

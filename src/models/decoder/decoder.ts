@@ -1,36 +1,32 @@
 /** The decoder-only transformer. Llama and Mixtral differ only in the feed-forward block that they give it. */
 import { add } from "../../graph/autodiff.ts";
 import { Mask } from "../../graph/ops/attention.ts";
-import { layerNorm, rmsNorm } from "../../graph/ops/norm.ts";
 import { rope } from "../../graph/ops/rope.ts";
-import { rotaryTable } from "../../graph/ops/rotary-table.ts";
+import { type Rotary, rotaryTable } from "../../graph/ops/rotary-table.ts";
 import type { Scope } from "../../graph/scope.ts";
 import type { Tensor } from "../../graph/tensor.ts";
-import { input } from "../../graph/trace.ts";
 import type { Activations, BatchShape, OutputStage } from "../family.ts";
+import { tokenInput, tokenPlaces } from "../inputs.ts";
+import { gatedMlp, layerNormAt, rmsNormAt, tokenOutput } from "../transformer.ts";
 import { type DecoderConfig, residualStd } from "./config.ts";
 
 /** Sequences lie end to end, so each input is [tokens]. */
 export interface TokenBatch {
   shape: BatchShape;
   tokens: Tensor;
-  positions: Tensor;
   segments: Tensor;
   mask: Mask;
-  rotary: Tensor;
+  rotary: Rotary;
 }
 
 /** [tokens, hidden] → [tokens, hidden] */
 export type Block = (x: Tensor, batch: TokenBatch) => Tensor;
 
 export function tokenBatch(config: DecoderConfig, shape: BatchShape): TokenBatch {
-  const [tokens, positions, segments] = ["tokens", "positions", "segments"].map((name) =>
-    input(name, [shape.sequences * shape.length], "u32"),
-  );
-  const places = { positions, segments };
+  const [tokens, places] = [tokenInput(shape, "tokens"), tokenPlaces(shape)];
   const mask = new Mask(shape.sequences, true, places, places, config.slidingWindow);
-  const rotary = rotaryTable(shape.positions, config.headDim, config.ropeTheta, config);
-  return { shape, tokens, positions, segments, mask, rotary };
+  const table = rotaryTable(shape.positions, config.headDim, config.ropeTheta, config);
+  return { shape, tokens, segments: places.segments, mask, rotary: { positions: places.positions, table } };
 }
 
 export function decoderInput(
@@ -58,17 +54,17 @@ export function decoderLayer(
   };
 }
 
+export function denseLayer(root: Scope, config: DecoderConfig, index: number): ReturnType<typeof decoderLayer> {
+  return decoderLayer(root, config, index, (layer) =>
+    gatedMlp(layer.at("mlp"), config, { outStd: residualStd(config) }),
+  );
+}
+
 export function decoderOutput(scope: Scope, config: DecoderConfig): OutputStage<TokenBatch> {
   const { vocab, hidden: width, initStd, tieEmbeddings } = config;
   const finalNorm = norm(scope.at("model.norm"), config);
   const head = scope.at(tieEmbeddings ? "model.embed_tokens" : "lm_head").head(vocab, width, initStd);
-  return {
-    loss({ hidden }, { tokens }) {
-      const targets = { ids: input("targets", tokens.shape, "u32"), weight: input("targetWeight", [1], "f32") };
-      scope.report("loss", head.loss(finalNorm(hidden), targets));
-    },
-    predict: ({ hidden }) => head.logits(finalNorm(hidden)),
-  };
+  return tokenOutput(scope, head, ({ hidden }) => finalNorm(hidden));
 }
 
 function selfAttention(scope: Scope, config: DecoderConfig): Block {
@@ -81,16 +77,13 @@ function selfAttention(scope: Scope, config: DecoderConfig): Block {
   });
   const attend = scope.attention();
   const merge = scope.linear({ from: heads * headDim, to: { o_proj: hidden }, std: residualStd(config) });
-  return (x, { positions, rotary, mask }) => {
-    const { q, kv } = rope(project(x), positions, rotary, heads / kvHeads); // [tokens, q], [tokens, k | v]
+  return (x, { rotary, mask }) => {
+    const { q, kv } = rope(project(x), rotary, heads / kvHeads); // [tokens, q], [tokens, k | v]
     return merge(attend({ q, kv, mask, headDim, scale: headDim ** -0.5 }));
   };
 }
 
 function norm(scope: Scope, { norm: kind, hidden, normEps }: DecoderConfig): (x: Tensor) => Tensor {
-  const isZeroCentred = kind === "layernorm-zero-centred";
-  const gain = scope.vector("weight", hidden, isZeroCentred ? 0 : 1);
-  if (kind === "rmsnorm") return (x) => rmsNorm(x, gain, normEps);
-  const bias = scope.vector("bias", hidden, 0);
-  return (x) => layerNorm(x, gain, bias, normEps, isZeroCentred);
+  if (kind === "rmsnorm") return rmsNormAt(scope, hidden, normEps);
+  return layerNormAt(scope, hidden, normEps, kind === "layernorm-zero-centred");
 }

@@ -4,7 +4,7 @@ import type { DecoderConfig } from "./config.ts";
 /** `feedForward` says how the family's own block splits. */
 export function decoderSharding(
   config: DecoderConfig,
-  feedForward: ShardingTable["splits"],
+  feedForward: ShardingTable["splits"] = { gate_proj: "output", up_proj: "output", down_proj: "input" },
   experts = 0,
 ): ShardingTable {
   return {

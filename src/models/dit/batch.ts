@@ -1,6 +1,6 @@
 import { Mask, type TokenPlaces } from "../../graph/ops/attention.ts";
 import { type Membership, membership } from "../../graph/ops/modulation.ts";
-import type { DType, Tensor } from "../../graph/tensor.ts";
+
 import { input } from "../../graph/trace.ts";
 import type { BatchShape } from "../family.ts";
 import type { DitConfig } from "./config.ts";
@@ -31,10 +31,4 @@ export function clipBatch({ textLength, experts }: DitConfig, shape: BatchShape)
     cross: seeing(placesOf("textSegments", "textPositions", samples * textLength)),
     wholeSamples: experts > 0 ? seeing(placesOf("wholeSegments", "wholePositions", positions)) : undefined,
   };
-}
-
-/** An input with an element, or a row of `width`, for each token of the residual stream. */
-export function streamInput({ shape: { stream } }: ClipBatch, name: string, width?: number): Tensor {
-  const [shape, dtype]: [number[], DType] = width ? [[stream.count, width], "f32"] : [[stream.count], "u32"];
-  return input(name, shape, dtype, stream.start);
 }

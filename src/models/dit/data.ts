@@ -45,6 +45,7 @@ const PREVIEW_PROMPTS = 12;
 
 export const clipData: FamilyData<DitConfig, Settings> = {
   fields,
+  isSettled: (isGiven) => isGiven("data.seqLength"),
   async open(request) {
     const { model, data, seed, isGiven, trains } = request;
     const size = sizeOf(request);

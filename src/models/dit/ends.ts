@@ -4,13 +4,14 @@ import { sinusoids } from "../../data/diffusion/sinusoids.ts";
 import { add } from "../../graph/autodiff.ts";
 import { silu } from "../../graph/ops/activation.ts";
 import { rmsNorm } from "../../graph/ops/norm.ts";
+import { lookUp } from "../../graph/ops/rows.ts";
 import { squaredError } from "../../graph/ops/squared-error.ts";
-import { lookUp } from "../../graph/ops/vocabulary.ts";
 import type { Scope } from "../../graph/scope.ts";
 import { state, type Tensor } from "../../graph/tensor.ts";
 import { input } from "../../graph/trace.ts";
 import type { Activations, OutputStage } from "../family.ts";
-import { type ClipBatch, streamInput } from "./batch.ts";
+import { streamInput } from "../inputs.ts";
+import type { ClipBatch } from "./batch.ts";
 import type { DitConfig } from "./config.ts";
 
 type Embedder = (batch: ClipBatch) => Tensor;
@@ -27,7 +28,7 @@ export function ditInput(scope: Scope, config: DitConfig): (batch: ClipBatch) =>
   const embedCondition = conditionEmbedder(scope, config);
   const embedText = textEmbedder(scope.at("caption"), config);
   return (batch) => {
-    const patches = embedPatches(streamInput(batch, "patches", features)); // [tokens, hidden]
+    const patches = embedPatches(streamInput(batch.shape, "patches", features)); // [tokens, hidden]
     const positions = embedPositions(batch);
     const steering = { condition: embedCondition(batch), text: embedText(batch) };
     // DiT-Llama adds the positions in every layer, so they travel along.
@@ -42,8 +43,8 @@ export function ditOutput(scope: Scope, config: DitConfig): OutputStage<ClipBatc
   return {
     loss({ hidden }, batch) {
       const losses = squaredError(project(hidden), {
-        targets: streamInput(batch, "targets", features),
-        segments: streamInput(batch, "segments"),
+        targets: streamInput(batch.shape, "targets", features),
+        segments: streamInput(batch.shape, "segments"),
         weight: input("targetWeight", [1], "f32"),
       });
       scope.report("loss", scope.wholeBatch(losses));
@@ -61,7 +62,7 @@ function positionEmbedder(scope: Scope, config: DitConfig): Embedder {
     const table = state(`the ${axis} positions`, [count, hidden], "f32", () => fixedPositions(axis, count, hidden));
     return (ids: Tensor) => lookUp(ids, table);
   });
-  return (batch) => AXES.map((axis, index) => embedders[index](streamInput(batch, axis))).reduce(add);
+  return (batch) => AXES.map((axis, index) => embedders[index](streamInput(batch.shape, axis))).reduce(add);
 }
 
 /** Each axis has its own columns, and zeros in the others: a quarter for the frame, and 3/8 each for column and row. */

@@ -2,7 +2,7 @@
 import { InputError } from "../../errors.ts";
 import { familyOf } from "../../models/registry.ts";
 import { brokenRule, type Layout, MAX_WORKERS } from "../../parallel/layout.ts";
-import { fitLayout } from "../../train/recipe.ts";
+import { fitLayout, workloadOf } from "../../train/recipe.ts";
 import type { DraftRecipe, Overrides, Recipe } from "../../train/recipe-fields.ts";
 import type { Hardware } from "../hardware.ts";
 
@@ -121,12 +121,9 @@ function everyMesh({ draft: { model }, devices, only }: Space): Choice[] {
 
 function faultOf({ draft, hardware, devices }: Space, choice: Choice): string | undefined {
   const { tp, pp, cp, dp, microBatch } = choice;
-  const { model, data } = draft;
   if (tp * pp * cp * dp !== devices)
     return `tp × pp × cp × dp (${tp * pp * cp * dp}) must equal --devices (${devices})`;
-  if (cp > 1 && model.attention === "unfused") return "parallel.cp needs model.attention=flash";
-  const work = { ...data, ...familyOf(model.type).sharding(model), layers: model.layers, microBatch };
-  return brokenRule(layoutOf(draft, choice), { ...work, maxWorkers: maxWorkers(hardware) });
+  return brokenRule(layoutOf(draft, choice), { ...workloadOf(draft, maxWorkers(hardware)), microBatch });
 }
 
 function layoutOf({ parallel }: DraftRecipe, { microBatch: _, ...degrees }: Choice): Layout {

@@ -6,7 +6,7 @@ import { type Choice, describeChoice, divisorsOf, listMeshes, overridesOf, type 
 import { startingMeshes } from "./explore.ts";
 import { type Candidate, type Predict, type Ranking, rankMeshes } from "./rank.ts";
 
-type Shape = Record<"layers" | "hidden" | "heads" | "kvHeads" | "ffn", number>;
+type Shape = Record<"layers" | "hidden" | "heads" | "ffn", number> & { kvHeads?: number };
 
 export interface SuggestedSize extends Candidate {
   /** The model's shape and its layout, to lay over the recipe. */
@@ -49,8 +49,11 @@ export function suggestSize(
 
 /** Width follows depth, and a head keeps its size. */
 export function scaleShape(model: DraftRecipe["model"], layers: number): Shape {
-  const [hidden, heads, kvHeads, ffn] = [model.hidden, model.heads, model.kvHeads, model.ffn].map(Number);
-  if (layers === model.layers) return { layers, hidden, heads, kvHeads, ffn };
+  const [hidden, heads, kvHeads, ffn] = [model.hidden, model.heads, model.kvHeads ?? model.heads, model.ffn].map(
+    Number,
+  );
+  const sharing = (count: number): Partial<Shape> => (model.kvHeads ? { kvHeads: count } : {});
+  if (layers === model.layers) return { layers, hidden, heads, ...sharing(kvHeads), ffn };
   const scale = layers / model.layers;
   const nearest = (value: number, unit: number): number => Math.max(1, Math.round(value / unit)) * unit;
   // Head counts stay multiples of a power of two, or tensor parallelism could not divide them.
@@ -62,7 +65,7 @@ export function scaleShape(model: DraftRecipe["model"], layers: number): Shape {
     layers,
     hidden: nearest((hidden * newHeads) / heads, WIDTH_UNIT),
     heads: newHeads,
-    kvHeads: groups.reduce((a, b) => (apart(b) < apart(a) ? b : a)),
+    ...sharing(groups.reduce((a, b) => (apart(b) < apart(a) ? b : a))),
     ffn: nearest((ffn * newHeads) / heads, WIDTH_UNIT),
   };
 }

@@ -1,6 +1,6 @@
 /** Times a recipe with the real trainer, on random data and random weights. Nothing is saved. */
 import { MOCK } from "../../data/mock.ts";
-import { isDiffusion } from "../../models/registry.ts";
+
 import type { HostOptions } from "../../train/device.ts";
 import type { StepMetrics } from "../../train/metrics.ts";
 import type { Recipe } from "../../train/recipe-fields.ts";
@@ -31,14 +31,14 @@ export function trialsOn(host: HostOptions): RunTrial {
 
 function forTrial(recipe: Recipe, steps: number): Recipe {
   const { model, data, optim, trainer } = recipe;
-  const source = isDiffusion(model)
-    ? { prior: 0, autoSeqLength: undefined, minScore: undefined }
-    : { tokenizer: "none" };
+  // Mock data has no files to tokenize or filter, and is to fill the lengths that the real data settled.
+  const isIdle = (field: string): boolean => /^(prior|minScore|auto(?!MicroBatch)[A-Z]\w+)$/.test(field);
+  const kept = Object.fromEntries(Object.entries(data).filter(([field]) => !isIdle(field))) as Recipe["data"];
   return {
     ...recipe,
     model: { ...model, from: undefined },
     // With no validation split, the last step is not followed by an evaluation.
-    data: { ...data, ...source, path: MOCK, split: "100,0,0" },
+    data: { ...kept, ...(data.tokenizer !== undefined && { tokenizer: "none" }), path: MOCK, split: "100,0,0" },
     optim: { ...optim, lr: LEARNING_RATE, minLr: 0 },
     trainer: { ...trainer, steps, epochs: undefined, targetLoss: undefined, keepBy: "newest", monitors: "none" },
   };

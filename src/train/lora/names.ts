@@ -1,6 +1,7 @@
 /** An adapter's tensors are named after the module that they adapt, as in PEFT. */
 
 export const ALL_LINEAR = "all-linear";
+export const OUTPUT_PROJECTION = "lm_head";
 const FACTOR = /\.lora_[AB]\.weight$/;
 
 /** "model.layers.0.mlp.up_proj", of that module's weight or of a factor. */
@@ -20,10 +21,9 @@ export function listOf(targets: string): string[] {
   return targets.split(",").map((target) => target.trim());
 }
 
-/** A target is the end of a module's name. A tied output projection is the embedding, and no linear layer. */
+/** A target is the end of a module's name.  */
 export function isTarget(module: string, targets: string): boolean {
-  if (module.endsWith("embed_tokens")) return false;
   return listOf(targets).some((target) =>
-    target === ALL_LINEAR ? module !== "lm_head" : `.${module}`.endsWith(`.${target}`),
+    target === ALL_LINEAR ? module !== OUTPUT_PROJECTION : `.${module}`.endsWith(`.${target}`),
   );
 }

@@ -5,7 +5,7 @@ import { isHubPath } from "../../io/hub-name.ts";
 import { openSafetensors, type TensorSource, writeTensors } from "../../io/safetensors.ts";
 import type { Store } from "../../io/store.ts";
 import { readJson, writeJson } from "../../io/text.ts";
-import { isDiffusion } from "../../models/registry.ts";
+import { familyOf } from "../../models/registry.ts";
 import type { Recipe } from "../recipe-fields.ts";
 import { adaptedModules, adapterSpecs } from "./adapter.ts";
 import { isFactor, moduleNameOf } from "./names.ts";
@@ -71,7 +71,7 @@ export async function writePeft(
   const [name, revision = null] = isHubPath(base) ? base.slice("hf://".length).split("@") : [base];
   await writeJson(store, `${folder}/${ADAPTER_CONFIG}`, {
     peft_type: "LORA",
-    task_type: isDiffusion(model) ? null : "CAUSAL_LM",
+    task_type: familyOf(model.type).huggingFace.peftTask ?? null,
     base_model_name_or_path: name,
     revision,
     r: lora.rank,

@@ -16,7 +16,7 @@ import { stacked, type WeightSpec, type Weights } from "../../graph/weights.ts";
 import { NONE, range } from "../../kernels/kernel.ts";
 import { TAGS } from "../../parallel/tags.ts";
 import type { Recipe } from "../recipe-fields.ts";
-import { factorName, isTarget, moduleNameOf } from "./names.ts";
+import { factorName, isTarget, moduleNameOf, OUTPUT_PROJECTION } from "./names.ts";
 
 type Stack = readonly WeightSpec[];
 type Projection = (x: Tensor, offsets?: Tensor) => Tensor;
@@ -85,8 +85,12 @@ export function withLora(inner: Primitives, weights: Weights, lora: Recipe["lora
     ...inner,
     linear: (stack) => adapted([stack], inner.linear(stack)),
     expertLinear: (stacks) => adapted(stacks, inner.expertLinear(stacks) as Projection),
-    head: (spec) =>
-      inner.head(spec, targets([spec])[0] && { input: down([[spec]]), spec: factorOf(spec, "B", lora.rank) }),
+    head(spec, extras) {
+      // A tied output projection is the embedding, and no linear layer.
+      const isAdapted = moduleNameOf(spec.name) === OUTPUT_PROJECTION && targets([spec]).length > 0;
+      const more = isAdapted ? { input: down([[spec]]), spec: factorOf(spec, "B", lora.rank) } : undefined;
+      return inner.head(spec, { ...extras, more });
+    },
   };
 }
 

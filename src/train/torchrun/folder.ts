@@ -6,7 +6,7 @@ import type { FileOptions } from "../../io/host.ts";
 import { openSafetensors, writeTensors } from "../../io/safetensors.ts";
 import type { Store } from "../../io/store.ts";
 import { writeJson } from "../../io/text.ts";
-import { familyOf, isDiffusion } from "../../models/registry.ts";
+import { familyOf, isPlainDecoder } from "../../models/registry.ts";
 import { type Checkpoint, openCheckpoint } from "../checkpoint.ts";
 import { adapterSpecs } from "../lora/adapter.ts";
 import { writePeft } from "../lora/peft.ts";
@@ -32,8 +32,10 @@ export async function writeTorchrun(
 ): Promise<string[]> {
   const { path, recipe, weights, tokenizer } = source;
   const { model, data, lora } = recipe;
-  if (isDiffusion(model)) {
-    throw new InputError(`${path} is a DiT, and only Llama and Mixtral go on under torchrun. Use the format hf.`);
+  if (!isPlainDecoder(model)) {
+    throw new InputError(
+      `${path} has model.type=${model.type}, and only Llama and Mixtral go on under torchrun. Use the format hf.`,
+    );
   }
   const config = familyOf(model.type).huggingFace.writeConfig(model, tokenizer);
   const checkpoint = await openWithOptimizer(store, source);

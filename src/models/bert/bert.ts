@@ -1,0 +1,100 @@
+/** BERT: an encoder that sees its whole text at once, and learns to restore the words that were masked. */
+import { add } from "../../graph/autodiff.ts";
+import { gelu } from "../../graph/ops/activation.ts";
+import { Mask } from "../../graph/ops/attention.ts";
+import { splitQkv } from "../../graph/ops/heads.ts";
+import type { Scope } from "../../graph/scope.ts";
+import type { ShardingTable } from "../../graph/sharding.ts";
+import type { Tensor } from "../../graph/tensor.ts";
+import type { Activations, BatchShape, Family, OutputStage } from "../family.ts";
+import { streamInput, tokenInput, tokenPlaces } from "../inputs.ts";
+import { ACTIVATIONS, layerNormAt, tokenOutput } from "../transformer.ts";
+import { type BertConfig, bertFields, completeBert } from "./config.ts";
+import { maskedData } from "./data.ts";
+import { bertFormat } from "./hugging-face.ts";
+import { fillMasks } from "./write.ts";
+
+interface BertBatch {
+  shape: BatchShape;
+  mask: Mask;
+}
+
+const WORDS = "bert.embeddings.word_embeddings";
+
+function bertInput(root: Scope, config: BertConfig): (batch: BertBatch) => Activations {
+  const { vocab, maxPositions, tokenTypes, hidden, initStd } = config;
+  const scope = root.at("bert.embeddings");
+  const words = root.at(WORDS).embedding(vocab, hidden, initStd, config.paddingId);
+  const positions = scope.at("position_embeddings").embedding(maxPositions, hidden, initStd);
+  const types = scope.at("token_type_embeddings").embedding(tokenTypes, hidden, initStd);
+  const norm = layerNormAt(scope.at("LayerNorm"), hidden, config.normEps);
+  return ({ shape }) => {
+    const typed = add(words(tokenInput(shape, "tokens")), types(streamInput(shape, "types"))); // [tokens, hidden]
+    return { hidden: norm(add(typed, positions(streamInput(shape, "positions")))) };
+  };
+}
+
+/** Post-norm: each block's sum with its input is normalised, where Llama normalises the block's input. */
+function bertLayer(
+  root: Scope,
+  config: BertConfig,
+  index: number,
+): (activations: Activations, batch: BertBatch) => Activations {
+  const { hidden, heads, headDim, ffn, initStd: std } = config;
+  const [scope, inner] = [root.at("bert.encoder.layer").at(index), heads * headDim];
+  const rejoin = (output: Scope, from: number): ((x: Tensor, residual: Tensor) => Tensor) => {
+    const project = output.linear({ from, to: { dense: hidden }, std, bias: true });
+    const norm = layerNormAt(output.at("LayerNorm"), hidden, config.normEps);
+    return (x, residual) => norm(add(residual, project(x)));
+  };
+  const self = scope.at("attention.self");
+  const project = self.linear({ from: hidden, to: { query: inner, key: inner, value: inner }, std, bias: true });
+  const attend = self.attention();
+  const afterAttention = rejoin(scope.at("attention.output"), inner);
+  const expand = scope.at("intermediate").linear({ from: hidden, to: { dense: ffn }, std, bias: true });
+  const afterMlp = rejoin(scope.at("output"), ffn);
+  return ({ hidden: x }, { mask }) => {
+    const attended = attend({ ...splitQkv(project(x), headDim), mask, headDim, scale: headDim ** -0.5 });
+    const mixed = afterAttention(attended, x);
+    return { hidden: afterMlp(gelu(expand(mixed), ACTIVATIONS[config.activation]), mixed) };
+  };
+}
+
+function bertOutput(root: Scope, config: BertConfig): OutputStage<BertBatch> {
+  const { vocab, hidden: width, initStd } = config;
+  const scope = root.at("cls.predictions");
+  const transform = scope.at("transform.dense").biasedLinear(width, width, initStd);
+  const norm = layerNormAt(scope.at("transform.LayerNorm"), width, config.normEps);
+  const head = (config.tieEmbeddings ? root.at(WORDS) : scope.at("decoder")).head(vocab, width, initStd, scope);
+  return tokenOutput(root, head, ({ hidden }) => norm(gelu(transform(hidden), ACTIVATIONS[config.activation])));
+}
+
+const SPLITS: ShardingTable["splits"] = {
+  word_embeddings: "vocabulary",
+  query: "output",
+  key: "output",
+  value: "output",
+  "intermediate.dense": "output",
+  "output.dense": "input",
+  decoder: "vocabulary",
+  predictions: "vocabulary",
+};
+
+export const bert: Family<BertConfig, BertBatch> = {
+  fields: bertFields,
+  complete: completeBert,
+  data: maskedData,
+  batch: (_, shape) => ({ shape, mask: new Mask(shape.sequences, false, tokenPlaces(shape)) }),
+  input: bertInput,
+  layer: bertLayer,
+  output: bertOutput,
+  write: fillMasks,
+  sharding: ({ heads, ffn, vocab, tieEmbeddings }) => ({
+    splits: SPLITS,
+    sharedByEnds: tieEmbeddings ? [`${WORDS}.weight`] : [],
+    equalUnderTp: { "model.heads": heads },
+    unevenUnderTp: { "model.ffn": ffn, "model.vocab": vocab },
+    experts: 0,
+  }),
+  huggingFace: bertFormat,
+};

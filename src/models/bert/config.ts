@@ -1,0 +1,29 @@
+import type { z } from "zod";
+import { InputError } from "../../errors.ts";
+import { flag, oneOf, positive, whole } from "../../fields.ts";
+import { completeHeads, transformerFields } from "../transformer.ts";
+
+export const bertFields = transformerFields.omit({ kvHeads: true }).extend({
+  type: oneOf("bert"),
+  vocab: whole(2, 2 ** 24).default(256),
+  maxPositions: whole(1, 2 ** 20).optional(),
+  tokenTypes: whole(1, 1024).default(2),
+  paddingId: whole(0).default(0),
+  activation: oneOf("gelu", "gelu-tanh", "relu").default("gelu"),
+  normEps: positive.default(1e-12),
+  tieEmbeddings: flag.default(true),
+});
+
+export type BertConfig = Required<z.infer<typeof bertFields>>;
+
+const USUAL_POSITIONS = 512;
+
+export function completeBert(given: Record<string, unknown>, seqLength: number): BertConfig {
+  const fields = bertFields.parse(given);
+  const { maxPositions = Math.max(USUAL_POSITIONS, seqLength) } = fields;
+  if (seqLength > maxPositions) {
+    const message = `data.seqLength is ${seqLength}, but this BERT has a vector for only ${maxPositions} positions. Lower it.`;
+    throw new InputError(message, "data.seqLength");
+  }
+  return { ...fields, maxPositions, headDim: completeHeads(fields).headDim };
+}

@@ -1,0 +1,89 @@
+import type { z } from "zod";
+import { InputError } from "../../errors.ts";
+import { commaList, flag, oneOf, positive, someOf, whole, withRole } from "../../fields.ts";
+import { sum } from "../../kernels/kernel.ts";
+import { completeDecoder, type DecoderConfig, decoderFields } from "../decoder/config.ts";
+
+export const PARTS = ["vision", "projector", "language"] as const;
+
+/** "7,15", or "none". */
+function numbers(wanted: string): z.ZodType<string> {
+  return commaList(wanted).refine((list) => /^(none|\d+(, ?\d+)*)$/.test(list), { error: wanted });
+}
+
+export function numbersIn(list: string): number[] {
+  return list === "none" ? [] : list.split(",").map(Number);
+}
+
+/** The fields without a prefix are the language model's. */
+export const qwenVlFields = decoderFields.extend({
+  type: oneOf("qwen-vl"),
+  normEps: positive.default(1e-6),
+  ropeTheta: positive.default(1e6),
+  qkvBias: flag.default(true),
+  /** How many of a head's pairs turn with time, row and column. */
+  ropeSections: numbers('three counts, such as "16,24,24"').optional(),
+  visionLayers: whole(1, 1024).default(2),
+  visionHidden: whole(4, 2 ** 20).default(32),
+  visionHeads: whole(1, 4096).default(2),
+  visionFfn: whole(1, 2 ** 22).default(64),
+  /** The tower's layers that see a whole image. The others see one window. */
+  fullLayers: numbers('none, or layers counted from 0, such as "7,15"').optional(),
+  /** These two are in pixels. */
+  patch: whole(1, 64).default(4),
+  window: whole(1, 2 ** 16).default(16),
+  /** A token is `merge` × `merge` patches. */
+  merge: whole(1, 8).default(2),
+  /** A patch spans this many frames, over which a picture is repeated. */
+  patchFrames: whole(1, 8).default(2),
+  /** An image is resized until its area lies between these. */
+  minPixels: withRole("reach", whole(1).optional()),
+  maxPixels: withRole("reach", whole(1).optional()),
+  /** The token that stands for each part of an image. The data settles it. */
+  imageId: whole(0).optional(),
+  freeze: withRole("choice", someOf(PARTS).default("none")),
+});
+
+type Fields = z.infer<typeof qwenVlFields>;
+
+export type QwenVlConfig = Fields &
+  DecoderConfig &
+  Required<Pick<Fields, "ropeSections" | "fullLayers" | "minPixels" | "maxPixels">>;
+
+/** With no model.maxPixels, an image may be this many tokens. */
+const USUAL_TOKENS = 16;
+
+export function completeQwenVl(given: Record<string, unknown>, seqLength: number): QwenVlConfig {
+  const fields = completeDecoder(qwenVlFields.parse(given), seqLength);
+  const [pairs, tokenArea] = [fields.headDim / 2, (fields.patch * fields.merge) ** 2];
+  const perSide = Math.floor((3 * pairs) / 8) || 1;
+  const config = {
+    ...fields,
+    ropeSections: fields.ropeSections ?? [pairs - 2 * perSide, perSide, perSide].join(),
+    fullLayers: fields.fullLayers ?? `${fields.visionLayers - 1}`,
+    minPixels: fields.minPixels ?? tokenArea,
+    maxPixels: fields.maxPixels ?? Math.max(USUAL_TOKENS * tokenArea, fields.minPixels ?? 0),
+  };
+  const fault = faultOf(config);
+  if (fault) throw new InputError(`${fault}.`);
+  return config;
+}
+
+function faultOf(config: QwenVlConfig): string | undefined {
+  const { visionLayers, visionHidden, visionHeads, headDim, patch, merge, window, minPixels, maxPixels } = config;
+  const [sections, visionHeadDim] = [numbersIn(config.ropeSections), visionHidden / visionHeads];
+  if (sections.length !== 3 || sum(sections) !== headDim / 2) {
+    return `model.ropeSections is "${sections}", but must be three counts that add up to half the head size, ${headDim / 2}`;
+  }
+  if (visionHeadDim % 4 !== 0 || visionHeadDim > 128) {
+    return `model.visionHidden / model.visionHeads is ${visionHidden} / ${visionHeads}, but must be a multiple of 4, up to 128`;
+  }
+  if (numbersIn(config.fullLayers).some((layer) => layer >= visionLayers)) {
+    return `model.fullLayers is "${config.fullLayers}", but the tower's layers are 0 to ${visionLayers - 1}`;
+  }
+  if (window < patch * merge)
+    return `model.window (${window}) must be at least model.patch × model.merge (${patch * merge})`;
+  if (minPixels > maxPixels) return `model.minPixels (${minPixels}) cannot exceed model.maxPixels (${maxPixels})`;
+  if (PARTS.every((part) => config.freeze.includes(part)))
+    return "model.freeze names every part, so nothing would train. Leave one out";
+}

@@ -1,0 +1,35 @@
+/** T5 has no position vectors. Each head learns a bias on its scores for each bucket of distances. */
+import type { Scope } from "../../graph/scope.ts";
+import { state, type Tensor } from "../../graph/tensor.ts";
+import { range } from "../../kernels/kernel.ts";
+import type { T5Config } from "./config.ts";
+
+/** One stack's table for sequences of some length, as attention takes it: [2 · reach + 1, heads]. */
+export function relativeBias(attention: Scope, config: T5Config, isCausal: boolean): (length: number) => Tensor {
+  const embed = attention.at("relative_attention_bias").embedding(config.buckets, config.heads, config.hidden ** -0.5);
+  return (length) => {
+    const reach = Math.min(config.maxDistance, length);
+    const buckets = (): Uint32Array =>
+      Uint32Array.from(range(2 * reach + 1), (row) => bucketOf(row - reach, config, isCausal));
+    return embed(state("the buckets of distances", [2 * reach + 1], "u32", buckets));
+  };
+}
+
+/**
+ * For a key `offset` tokens after its query. An encoder gives half its buckets to each direction. Of one direction's,
+ * half hold a single distance each, and the rest grow geometrically up to `maxDistance`.
+ */
+export function bucketOf(
+  offset: number,
+  { buckets, maxDistance }: Pick<T5Config, "buckets" | "maxDistance">,
+  isCausal: boolean,
+): number {
+  const count = isCausal ? buckets : Math.floor(buckets / 2);
+  const [first, distance] = offset <= 0 ? [0, Math.abs(offset)] : isCausal ? [0, 0] : [count, offset];
+  const exact = Math.floor(count / 2);
+  if (distance < exact) return first + distance;
+  // Some distances lie just on the edge of a bucket, so this rounds where transformers does.
+  const f32 = Math.fround;
+  const share = f32(f32(Math.log(f32(distance / exact))) / f32(Math.log(maxDistance / exact)));
+  return first + Math.min(exact + Math.floor(f32(share * (count - exact))), count - 1);
+}

@@ -1,0 +1,52 @@
+/** What `generate` asks of a family, and what it lends the family to do that with. */
+import type { Batch, Values } from "../data/batch.ts";
+import type { Tokenizer } from "../data/tokenizer.ts";
+
+/** A side sequence of one prompt. See BatchShape. */
+export interface Side {
+  length: number;
+  fields: Record<string, Values>;
+  /** Whether only the opening's tokens read it, and never the last of them. */
+  isForOpening?: boolean;
+}
+
+/** The start of a sequence, for the model to continue. */
+export interface Opening {
+  tokens: readonly number[];
+  /** Any inputs of the token at this index besides its id, position and segment. It may lie past the opening. */
+  fieldsAt?(index: number): Record<string, number>;
+  side?: Side;
+}
+
+export interface Writer {
+  /** The text that follows, piece by piece, up to a stop token. */
+  continue(opening: Opening): AsyncIterable<string>;
+  /** Runs the model once over one sequence of `length` tokens, and draws a token for each of these places. */
+  choose(batch: Batch, length: number, places: readonly number[]): Promise<number[]>;
+}
+
+export interface WriteRequest<Config> {
+  config: Config;
+  tokenizer: Tokenizer;
+  prompt: string;
+  /** Leaves any chat template out. */
+  raw: boolean;
+  /** PNG or JPEG files. */
+  images: readonly Uint8Array[];
+}
+
+export type Write<Config> = (writer: Writer, request: WriteRequest<Config>) => AsyncIterable<string>;
+
+/** With a chat template, the prompt is the user's turn, and the answer comes next. */
+export function promptTokens({ tokenizer, prompt, raw }: Omit<WriteRequest<unknown>, "config" | "images">): number[] {
+  const chat = raw ? undefined : tokenizer.chat;
+  if (chat) return [...tokenizer.encode(chat([{ role: "user", content: prompt }], true))];
+  return [...tokenizer.prefix, ...tokenizer.encode(prompt)];
+}
+
+export const continuePrompt: Write<unknown> = (writer, request) => writer.continue({ tokens: promptTokens(request) });
+
+/** Lengths come in powers of two, so that prompts of any length need few programs. */
+export function paddedLength(length: number, least = 16): number {
+  return Math.max(least, 2 ** Math.ceil(Math.log2(length)));
+}
