@@ -1,3 +1,4 @@
+import { byteCodec } from "./tokenizers/bytes.ts";
 import { byteFiles } from "./tokenizers/files.ts";
 
 export interface Message {
@@ -12,8 +13,14 @@ export interface Tokenizer {
   readonly vocab: number;
   /** What goes before a document, such as Llama's <s>. A chat template writes its own. */
   readonly prefix: readonly number[];
+  /** What an encoder finds after its text, such as BERT's [SEP] or T5's </s>. */
+  readonly suffix: readonly number[];
+  /** The tokens that mark something, and are not text. */
+  readonly specials: readonly number[];
   /** Generation ends at any of these. The first is the one that ends a document. */
   readonly stops: readonly number[];
+  /** The id of an added token, or of a whole entry of the vocabulary. */
+  idOf(token: string): number | undefined;
   /** The text's own tokens, with none added. */
   encode(text: string): Uint32Array;
   decode(tokens: ArrayLike<number>): string;
@@ -23,20 +30,8 @@ export interface Tokenizer {
   readonly files: Readonly<Record<string, string>>;
 }
 
-/** UTF-8 never uses this byte, so it decodes as "�". */
-const INVALID_BYTE = 0xff;
+/** The part of a tokenizer that tokenizer.json alone decides. */
+export type Codec = Omit<Tokenizer, "name" | "stops" | "chat" | "files">;
 
 /** One token for each byte of UTF-8: nothing to download, and no text it cannot encode. */
-export const byteTokenizer: Tokenizer = {
-  name: "bytes",
-  vocab: 256,
-  prefix: [],
-  stops: [0],
-  files: byteFiles(),
-  encode: (text: string): Uint32Array => new Uint32Array(new TextEncoder().encode(text)),
-  decode(tokens: ArrayLike<number>): string {
-    // A model with a larger vocabulary can produce tokens that are not bytes.
-    const bytes = Uint8Array.from(tokens, (token) => Math.min(token, INVALID_BYTE));
-    return new TextDecoder("utf-8", { ignoreBOM: true }).decode(bytes);
-  },
-};
+export const byteTokenizer: Tokenizer = { ...byteCodec(), name: "bytes", stops: [0], files: byteFiles() };

@@ -3,7 +3,13 @@ import { fileURLToPath } from "node:url";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { byteTokenizer, type Message, type Tokenizer } from "../../src/data/tokenizer.ts";
-import { findTokenizer, openTokenizer, saveTokenizer, withPlainChat } from "../../src/data/tokenizers/open.ts";
+import {
+  findTokenizer,
+  openTokenizer,
+  saveTokenizer,
+  withPlainChat,
+  withSpecialTokens,
+} from "../../src/data/tokenizers/open.ts";
 import type { Stage } from "../../src/data/tokenizers/schema.ts";
 import { streamDecoder } from "../../src/data/tokenizers/stream.ts";
 import { wordCutter } from "../../src/data/tokenizers/words.ts";
@@ -77,6 +83,22 @@ it("skips ids that only the model has", async () => {
   expect(tokenizer.decode([tokenizer.vocab, ...tokenizer.encode("a")])).toBe("a");
 });
 
+it.each(["bytes", "gpt2", "llama2", "llama3", "unigram", "wordpiece"])("%s takes more special tokens", async (name) => {
+  const original = await withPlainChat(await open(name));
+  const grown = await withSpecialTokens(original, ["[MASK]", "<|a.b|>", "[MASK]"]);
+  expect(grown).toMatchObject({ name, vocab: original.vocab + 2 });
+  expect(original.idOf("[MASK]")).toBeUndefined();
+  expect(await withSpecialTokens(grown, ["<|a.b|>"])).toBe(grown);
+  for (const tokenizer of [grown, await savedAndFound(grown)]) {
+    const added = [original.vocab + 1, original.vocab];
+    expect(["<|a.b|>", "[MASK]"].map(tokenizer.idOf)).toEqual(added);
+    expect([...tokenizer.encode("<|a.b|>[MASK]")]).toEqual(added);
+    expect(tokenizer.decode(added.slice(1))).toBe("[MASK]");
+    expect(idsOf(tokenizer)).toEqual(idsOf(original));
+    expect(tokenizer.chat?.(messages, true)).toBe(original.chat?.(messages, true));
+  }
+});
+
 describe("files", () => {
   it("are the same however the originals were saved", async () => {
     const windows = (text: string) => `\ufeff${text.replaceAll("\n", "\r\n")}\r\n`;
@@ -88,9 +110,9 @@ describe("files", () => {
 
   it("give the byte tokenizer back, with its chat template if it had one", async () => {
     expect(await open("bytes")).toBe(byteTokenizer);
-    expect((await savedAndFound(byteTokenizer)).encode).toBe(byteTokenizer.encode);
+    expect(idsOf(await savedAndFound(byteTokenizer))).toEqual(idsOf(byteTokenizer));
     const chatty = await savedAndFound(await withPlainChat(byteTokenizer));
-    expect(chatty.encode).toBe(byteTokenizer.encode);
+    expect(idsOf(chatty)).toEqual(idsOf(byteTokenizer));
     expect(chatty.chat).toBeDefined();
   });
 

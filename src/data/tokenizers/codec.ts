@@ -1,7 +1,7 @@
 // Text to ids and back, through @huggingface/tokenizers. Load this file with import(): the library comes with it.
 import { ByteFallbackDecoder, Tokenizer as Library, PreTokenizer, SequenceDecoder } from "@huggingface/tokenizers";
 import { InputError, messageOf } from "../../errors.ts";
-import type { Tokenizer } from "../tokenizer.ts";
+import type { Codec } from "../tokenizer.ts";
 import { type Definition, stagesOf, unsupported, vocabOf } from "./schema.ts";
 import { translate, wordCutter } from "./words.ts";
 
@@ -10,8 +10,6 @@ const REMEMBERED_WORDS = 100_000;
 const LONGEST_REMEMBERED = 64;
 
 const MARKED_WORDS = /▁*[^▁]+|▁+/g;
-
-export type Codec = Pick<Tokenizer, "vocab" | "prefix" | "encode" | "decode">;
 
 export function makeCodec(definition: Definition): Codec {
   try {
@@ -47,11 +45,15 @@ function build(definition: Definition): Codec {
     if (stage instanceof ByteFallbackDecoder) stage.text_decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   }
 
-  const prefix = prefixOf(library);
+  const [prefix, suffix] = frameOf(library);
+  const added = new Map(definition.added_tokens.map(({ content, id }) => [content, id]));
   library.post_processor = null;
   return {
-    vocab: [...known.values(), ...definition.added_tokens.map(({ id }) => id)].reduce((a, b) => Math.max(a, b), 0) + 1,
+    vocab: [...known.values(), ...added.values()].reduce((a, b) => Math.max(a, b), 0) + 1,
     prefix,
+    suffix,
+    specials: definition.added_tokens.filter(({ special }) => special).map(({ id }) => id),
+    idOf: (token) => added.get(token) ?? known.get(token),
     encode: (text) => new Uint32Array(library.encode(text).ids),
     decode(tokens) {
       // A model's table may have spare rows. Python skips their ids too.
@@ -108,13 +110,15 @@ function mergeByWord({ model }: Library, prepare: (word: string) => string): voi
   };
 }
 
-/** What the post-processor puts before a text. */
-function prefixOf(library: Library): number[] {
+/** What the post-processor puts before a text, and after it. */
+function frameOf(library: Library): [prefix: number[], suffix: number[]] {
   const text = "\0text";
   const tokens = library.post_processor?.post_process([text], null, true).tokens ?? [text];
-  return tokens.slice(0, tokens.indexOf(text)).map((token) => {
+  const idOf = (token: string): number => {
     const id = library.token_to_id(token);
     if (id === undefined) throw new Error(`the post-processor adds ${token}, which has no id`);
     return id;
-  });
+  };
+  const at = tokens.indexOf(text);
+  return [tokens.slice(0, at).map(idOf), tokens.slice(at + 1).map(idOf)];
 }

@@ -1,4 +1,5 @@
 // The two files that every tokenizer is saved as, whatever it was read from.
+import { BYTES, byteName } from "./bytes.ts";
 
 export const DEFINITION = "tokenizer.json";
 export const SETTINGS = "tokenizer_config.json";
@@ -23,20 +24,19 @@ export function settingsFile(settings: Settings): string {
  * BPE with no merges: ASCII stands for itself, and all else falls back to its bytes. GPT-2's byte alphabet would
  * name the stop "Ā", and transformers would then turn that letter into a stop.
  */
-export function byteFiles(): Record<string, string> {
-  const nameOf = (byte: number) => (byte < 0x80 ? String.fromCharCode(byte) : `<0x${byte.toString(16).toUpperCase()}>`);
+export function byteFiles(added: readonly string[] = []): Record<string, string> {
   const definition = {
     version: "1.0",
     truncation: null,
     padding: null,
-    added_tokens: [specialToken("\0", 0)],
+    added_tokens: [specialToken("\0", 0), ...added.map((token, index) => specialToken(token, BYTES + index))],
     normalizer: null,
     pre_tokenizer: null,
     post_processor: null,
     decoder: { type: "Sequence", decoders: [{ type: "ByteFallback" }, { type: "Fuse" }] },
     model: {
       type: "BPE",
-      vocab: Object.fromEntries(Array.from({ length: 256 }, (_, byte) => [nameOf(byte), byte])),
+      vocab: Object.fromEntries(Array.from({ length: BYTES }, (_, byte) => [byteName(byte), byte])),
       merges: [],
       byte_fallback: true,
     },

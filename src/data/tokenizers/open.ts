@@ -1,9 +1,11 @@
 import { InputError, withContext } from "../../errors.ts";
 import type { Store } from "../../io/store.ts";
-import { byteTokenizer, type Tokenizer } from "../tokenizer.ts";
+import { byteTokenizer, type Codec, type Tokenizer } from "../tokenizer.ts";
+import { byteCodec } from "./bytes.ts";
 import { compileChat } from "./chat.ts";
-import { DEFINITION, SETTINGS, settingsFile } from "./files.ts";
-import { readDescription, type Source, SPECIAL_TOKENS, TEMPLATE } from "./read.ts";
+import { byteFiles, DEFINITION, SETTINGS, type Settings, settingsFile, specialToken } from "./files.ts";
+import { readDescription, type Source, SPECIAL_TOKENS, TEMPLATE, usualRoles } from "./read.ts";
+import { type Definition, definitionSchema } from "./schema.ts";
 
 export { withPlainChat } from "./chat.ts";
 
@@ -66,16 +68,42 @@ async function sourceOfFile(store: Store, path: string): Promise<Source> {
 
 async function load(store: Store, source: Source, name: string): Promise<Tokenizer> {
   const { path, definition, settings, stops } = await readDescription(store, source);
+  return {
+    ...(await fromDefinition(path, definition, settings)),
+    name,
+    stops,
+    chat: await compileChat(name, settings),
+  };
+}
+
+/** The tokenizer itself if it has all these as added tokens, which are never split. Otherwise one that has. */
+export async function withSpecialTokens(tokenizer: Tokenizer, tokens: readonly string[]): Promise<Tokenizer> {
+  const definition = definitionSchema.parse(JSON.parse(tokenizer.files[DEFINITION]));
+  const added = definition.added_tokens;
+  const missing = [...new Set(tokens)].filter((token) => !added.some(({ content }) => content === token));
+  if (missing.length === 0) return tokenizer;
+  let next = tokenizer.vocab;
+  for (const token of missing) added.push(specialToken(token, tokenizer.idOf(token) ?? next++));
+  const settings = { ...usualRoles(definition), ...JSON.parse(tokenizer.files[SETTINGS]) };
+  return { ...tokenizer, ...(await fromDefinition(tokenizer.name, definition, settings)) };
+}
+
+/** `origin` is for messages. */
+async function fromDefinition(
+  origin: string,
+  definition: Definition,
+  settings: Settings,
+): Promise<Codec & Pick<Tokenizer, "files">> {
   const files = {
     // Truncation and padding are left out: we apply neither, so transformers should not.
     [DEFINITION]: `${JSON.stringify({ version: "1.0", truncation: null, padding: null, ...definition })}\n`,
     [SETTINGS]: settingsFile(settings),
   };
-  const chat = await compileChat(name, settings);
-  if (files[DEFINITION] === byteTokenizer.files[DEFINITION]) return { ...byteTokenizer, name, stops, chat, files };
+  const afterBytes = definition.added_tokens.slice(1).map(({ content }) => content);
+  if (files[DEFINITION] === byteFiles(afterBytes)[DEFINITION]) return { ...byteCodec(afterBytes), files };
 
   const { makeCodec } = await import("./codec.ts");
-  return { ...withContext(path, () => makeCodec(definition)), name, stops, chat, files };
+  return { ...withContext(origin, () => makeCodec(definition)), files };
 }
 
 function withSeparator(folder: string): string {

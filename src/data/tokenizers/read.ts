@@ -19,7 +19,15 @@ export const TEMPLATE = "chat_template.jinja";
 export const SPECIAL_TOKENS = "special_tokens_map.json";
 /** For a tokenizer whose files name no end token. GPT-2's is one. */
 const USUAL_ENDS = ["<|endoftext|>", "</s>", "<|end_of_text|>", "<|im_end|>", "<eos>", "[EOS]", "[SEP]"];
-const ROLES = ["bos_token", "eos_token", "unk_token", "pad_token"] as const;
+const ROLES = ["bos_token", "eos_token", "unk_token", "pad_token", "mask_token", "cls_token", "sep_token"] as const;
+/** BERT's files name no roles, and leave them to its class in transformers, which we do not save. */
+const BERT_ROLES = {
+  unk_token: "[UNK]",
+  pad_token: "[PAD]",
+  mask_token: "[MASK]",
+  cls_token: "[CLS]",
+  sep_token: "[SEP]",
+};
 
 /** `folder` is empty or ends with a separator. */
 export type Source = { folder: string } & ({ definition: string } | { vocab: string; merges: string });
@@ -53,7 +61,7 @@ export async function readDescription(store: Store, source: Source): Promise<Des
   for (const { content, id } of added) ids.set(content, id);
   const extraStops = [config.extra_eos_token_ids ?? [], generation?.eos_token_id ?? []].flat();
 
-  const settings: Settings = {};
+  const settings = usualRoles(definition);
   for (const role of ROLES) {
     const token = config[role] || specials?.[role] || (role === "eos_token" && guessEnd(ids, extraStops[0]));
     if (!token) continue;
@@ -76,6 +84,12 @@ export async function readDescription(store: Store, source: Source): Promise<Des
   settings.chat_template =
     (hasTemplateFile ? await readText(store, folder + TEMPLATE) : templateIn(config)) || undefined;
   return { path, definition, settings, stops };
+}
+
+/** The roles that the names of its added tokens give away. */
+export function usualRoles({ added_tokens }: Definition): Settings {
+  const isAdded = ([, token]: [string, string]): boolean => added_tokens.some(({ content }) => content === token);
+  return Object.fromEntries(Object.entries(BERT_ROLES).filter(isAdded));
 }
 
 function guessEnd(ids: Map<string, number>, stop: number | undefined): string | undefined {
