@@ -65,7 +65,8 @@ function bertOutput(root: Scope, config: BertConfig): OutputStage<BertBatch> {
   const scope = root.at("cls.predictions");
   const transform = scope.at("transform.dense").biasedLinear(width, width, initStd);
   const norm = layerNormAt(scope.at("transform.LayerNorm"), width, config.normEps);
-  const head = (config.tieEmbeddings ? root.at(WORDS) : scope.at("decoder")).head(vocab, width, initStd, scope);
+  const [matrix, bias] = config.tieEmbeddings ? [root.at(WORDS), scope] : [scope.at("decoder"), scope.at("decoder")];
+  const head = matrix.head(vocab, width, initStd, bias);
   return tokenOutput(root, head, ({ hidden }) => norm(gelu(transform(hidden), ACTIVATIONS[config.activation])));
 }
 

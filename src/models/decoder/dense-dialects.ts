@@ -1,7 +1,7 @@
 /** Transformers has three classes for our Llama: Qwen2 adds biases to q, k and v, and Mistral a sliding window. */
 import { InputError } from "../../errors.ts";
+import type { Settings } from "../hugging-face/config-json.ts";
 import type { DecoderConfig } from "./config.ts";
-import type { Settings } from "./config-json.ts";
 import type { Dialect } from "./hugging-face.ts";
 
 const DEFAULTS = { normEps: 1e-6, ropeTheta: 10_000 };
@@ -27,7 +27,7 @@ const mistral: Dialect = {
   write: ({ slidingWindow }) => ({ sliding_window: slidingWindow }),
 };
 
-const qwen2: Dialect = {
+export const qwen2: Dialect = {
   modelType: "qwen2",
   architecture: "Qwen2ForCausalLM",
   defaults: { ...DEFAULTS, context: 32_768, kvHeads: 32 },

@@ -1,7 +1,7 @@
 /** RoPE in a config.json. Version 5 of transformers moved rope_theta and rope_scaling into rope_parameters. */
 import { InputError } from "../../errors.ts";
+import { asFloat, type Json, notImplemented, Settings } from "../hugging-face/config-json.ts";
 import type { DecoderConfig } from "./config.ts";
-import { asFloat, type Json, notImplemented, Settings } from "./config-json.ts";
 
 /** The recipe's fields, and the keys that gave none. `context` is the model's own. */
 export function readRope(settings: Settings, context: unknown): { fields: Json; unread: string[] } {

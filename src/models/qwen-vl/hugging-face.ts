@@ -1,4 +1,117 @@
-import type { HuggingFaceFormat } from "../family.ts";
-import type { QwenVlConfig } from "./config.ts";
+/** Qwen2.5-VL in transformers: Qwen2's keys for the language model, and a section for the tower. */
+import type { Tokenizer } from "../../data/tokenizer.ts";
+import { InputError, withContext } from "../../errors.ts";
+import type { TensorSource } from "../../io/safetensors.ts";
+import { qwen2 } from "../decoder/dense-dialects.ts";
+import { type Dialect, readDecoderConfig, writeDecoderConfig } from "../decoder/hugging-face.ts";
+import { withoutSpares } from "../decoder/spare-weights.ts";
+import type { HuggingFaceFormat, ReadConfig } from "../family.ts";
+import { checkHeadsFill, warnOfUnknown } from "../hugging-face/common-keys.ts";
+import { type Json, Settings, withoutNulls } from "../hugging-face/config-json.ts";
+import { renamed } from "../hugging-face/tensor-views.ts";
+import { numbersIn, type QwenVlConfig } from "./config.ts";
+import { PREPROCESSOR_FILES } from "./preprocessor.ts";
+import { patchWidth } from "./tower.ts";
+import { readVision, writeVision } from "./vision-config.ts";
 
-export const qwenVlFormat: HuggingFaceFormat<QwenVlConfig> = { readConfig: () => ({}), writeConfig: () => ({}) };
+const dialect: Dialect = {
+  ...qwen2,
+  modelType: "qwen2_5_vl",
+  architecture: "Qwen2_5_VLForConditionalGeneration",
+  defaults: { normEps: 1e-5, ropeTheta: 1e6, context: 32_768, kvHeads: 8 },
+};
+
+/** Transformers' own. The areas are its image processor's, for a folder that has no file for that. */
+const DEFAULTS = { imageId: 151_655, minPixels: 56 * 56, maxPixels: 28 * 28 * 1280 };
+const DEFAULT_SECTIONS = [16, 24, 24];
+
+function readConfig(json: Json): ReadConfig {
+  const settings = new Settings(json);
+  const { language, sections } = withPlainRope(languageKeys(settings, json));
+  const { model, data, warnings = [] } = readDecoderConfig(language, dialect);
+  settings.required("vision_config");
+  const section = settings.section("vision_config");
+  const vision = withContext('"vision_config"', () => readVision(section, model?.hidden));
+  const own = withoutNulls({ imageId: settings.get("image_token_id"), ropeSections: [sections].flat().join() });
+  return {
+    model: { ...DEFAULTS, ...model, ...vision.fields, ...own },
+    data,
+    warnings: [...warnings, ...warnOfUnknown(vision.unread, dialect.architecture)],
+  };
+}
+
+/** They lie at the top, or in "text_config", or in both places, where the inner ones count. */
+function languageKeys(settings: Settings, { text_config: _, vision_config: __, ...outer }: Json): Json {
+  const inner = settings.section("text_config");
+  const hasRope = (inner.rope_parameters ?? inner.rope_scaling) != null;
+  return {
+    max_window_layers: 80,
+    ...outer,
+    ...(hasRope && { rope_parameters: null, rope_scaling: null }),
+    ...inner,
+    architectures: outer.architectures,
+    tie_word_embeddings: outer.tie_word_embeddings || inner.tie_word_embeddings,
+  };
+}
+
+/** Takes out of RoPE's settings what a decoder's do not have: the sections, and "mrope" as a name for no scaling. */
+function withPlainRope(json: Json): { language: Json; sections: unknown } {
+  const language = { ...json };
+  let sections: unknown = DEFAULT_SECTIONS;
+  for (const key of ["rope_parameters", "rope_scaling"]) {
+    const { mrope_section: found, ...rope } = new Settings(json).section(key);
+    sections = found ?? sections;
+    language[key] = Object.fromEntries(Object.entries(rope).filter(([, value]) => value !== "mrope"));
+  }
+  return { language, sections };
+}
+
+/** With the language model's keys at the top, which every version reads. */
+function writeConfig(config: QwenVlConfig, tokenizer?: Tokenizer): Json {
+  const { architecture } = dialect;
+  checkHeadsFill(architecture, config);
+  if (!config.qkvBias) {
+    throw new InputError(`Transformers' ${architecture} always has biases, and this model has model.qkvBias=false.`);
+  }
+  const { rope_parameters: _, rope_scaling: scaling, ...language } = writeDecoderConfig(config, tokenizer, dialect);
+  return {
+    ...language,
+    rope_scaling: { rope_type: "default", ...(scaling as Json), mrope_section: numbersIn(config.ropeSections) },
+    vision_config: writeVision(config),
+    ...withoutNulls({
+      image_token_id: config.imageId,
+      video_token_id: tokenizer?.idOf("<|video_pad|>"),
+      vision_start_token_id: tokenizer?.idOf("<|vision_start|>"),
+      vision_end_token_id: tokenizer?.idOf("<|vision_end|>"),
+    }),
+  };
+}
+
+/** Transformers has it as a convolution whose stride is its size, which is a matmul on the flattened patches. */
+const PATCH_EMBEDDING = "visual.patch_embed.proj.weight";
+
+function storedShapes({ visionHidden, patchFrames, patch }: QwenVlConfig): Record<string, number[]> {
+  return { [PATCH_EMBEDDING]: [visionHidden, 3, patchFrames, patch, patch] };
+}
+
+/** Our names are those of the published files. Transformers has others in memory, and can save those too. */
+function readWeights(source: TensorSource, config: QwenVlConfig): TensorSource {
+  const weights = renamed(source, (name) =>
+    name.replace(/^model\.visual\./, "visual.").replace(/^model\.language_model\./, "model."),
+  );
+  const shapes = new Map(weights.shapes);
+  if (shapes.get(PATCH_EMBEDDING)?.join() === storedShapes(config)[PATCH_EMBEDDING].join()) {
+    shapes.set(PATCH_EMBEDDING, [config.visionHidden, patchWidth(config)]);
+  }
+  return withoutSpares({ ...weights, shapes }, config);
+}
+
+export const qwenVlFormat: HuggingFaceFormat<QwenVlConfig> = {
+  modelTypes: [dialect.modelType],
+  peftTask: "CAUSAL_LM",
+  readConfig,
+  writeConfig,
+  otherFiles: PREPROCESSOR_FILES,
+  storedShapes,
+  readWeights,
+};

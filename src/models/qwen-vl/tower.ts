@@ -18,7 +18,8 @@ import { sideInput } from "../inputs.ts";
 import { gatedMlp, rmsNormAt } from "../transformer.ts";
 import { numbersIn, type QwenVlConfig } from "./config.ts";
 
-const [NORM_EPS, ROPE_THETA] = [1e-6, 10_000];
+const NORM_EPS = 1e-6;
+export const ROPE_THETA = 10_000;
 
 /** The numbers in a patch: [channel, frame, row, column]. */
 export function patchWidth({ patchFrames, patch }: Pick<QwenVlConfig, "patchFrames" | "patch">): number {

@@ -23,6 +23,18 @@ export class Settings {
     return value;
   }
 
+  /** The fields whose keys are set. */
+  fields(table: KeyTable): Json {
+    return withoutNulls(Object.fromEntries(Object.entries(table).map(([field, key]) => [field, this.get(key)])));
+  }
+
+  /** A key that holds more keys. One that is not there holds none. */
+  section(key: string): Json {
+    const section = this.get(key) ?? {};
+    if (typeof section === "object" && !Array.isArray(section)) return section as Json;
+    throw new InputError(`"${key}" is ${JSON.stringify(section)}, but must be a set of settings.`);
+  }
+
   /** For settings of which we implement one value only. A config may also leave them out. */
   expect(values: Json): void {
     for (const [key, value] of Object.entries(values)) {
@@ -34,6 +46,15 @@ export class Settings {
   unread(): string[] {
     return Object.keys(this.json).filter((key) => !this.seen.has(key) && this.json[key] !== null);
   }
+}
+
+export function withoutNulls(json: Json): Json {
+  return Object.fromEntries(Object.entries(json).filter(([, value]) => value != null));
+}
+
+/** The reverse of `Settings.fields`. */
+export function keysFor(table: KeyTable, fields: Json): Json {
+  return Object.fromEntries(Object.entries(table).map(([field, key]) => [key, fields[field]]));
 }
 
 export function notImplemented(key: string, value: unknown, implemented: string): InputError {

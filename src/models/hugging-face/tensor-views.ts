@@ -1,0 +1,43 @@
+/** Views of a model's files, in which each tensor appears once, under the name that our model gives it. */
+import { InputError } from "../../errors.ts";
+import type { TensorSource } from "../../io/safetensors.ts";
+
+export function hiding(source: TensorSource, spare: RegExp): TensorSource {
+  return { ...source, shapes: new Map([...source.shapes].filter(([name]) => !spare.test(name))) };
+}
+
+export function renamed(source: TensorSource, ourName: (stored: string) => string): TensorSource {
+  const storedNames = new Map([...source.shapes.keys()].map((stored) => [ourName(stored), stored]));
+  return {
+    path: source.path,
+    shapes: new Map([...source.shapes].map(([stored, shape]) => [ourName(stored), shape])),
+    read: (name) => source.read(storedNames.get(name) ?? name),
+  };
+}
+
+/** Shows `original` under a second name too, unless the files have a tensor of that name. */
+export function withFallback(source: TensorSource, name: string, original: string): TensorSource {
+  const shape = source.shapes.get(original);
+  if (!shape || source.shapes.has(name)) return source;
+  const shapes = new Map([...source.shapes, [name, shape]]);
+  return { ...source, shapes, read: (wanted) => source.read(wanted === name ? original : wanted) };
+}
+
+const UNTIE = 'though config.json ties them. Set "tie_word_embeddings" to false there';
+
+/** A tied tensor may be stored under either of its names, or both. `advice` is for when the two differ. */
+export function withoutCopy(source: TensorSource, name: string, copy: string, advice = UNTIE): TensorSource {
+  const copyShape = source.shapes.get(copy);
+  if (!copyShape) return source;
+  const shapes = new Map(source.shapes).set(name, source.shapes.get(name) ?? copyShape);
+  shapes.delete(copy);
+
+  async function readTied(): Promise<Float32Array> {
+    const copied = await source.read(copy);
+    if (!source.shapes.has(name)) return copied;
+    const original = await source.read(name);
+    if (copied.length === original.length && copied.every((value, at) => Object.is(value, original[at]))) return copied;
+    throw new InputError(`${source.path} has a tensor ${copy} that differs from ${name}, ${advice}.`);
+  }
+  return { ...source, shapes, read: (wanted) => (wanted === name ? readTied() : source.read(wanted)) };
+}
