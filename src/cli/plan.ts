@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { byteSize, figure, percent } from "../io/format.ts";
 import { type Plan, planRecipe } from "../planner/plan.ts";
 import { fitLayout } from "../train/recipe.ts";
 import { count, printResult, table } from "./output.ts";
@@ -38,39 +39,26 @@ function describePlan(plan: Plan, tokens = 0): string {
     ),
     table([
       ["A rank of stage", ...MEMORY_KINDS],
-      ...stages.map(({ stage, memory }) => [`${stage}`, ...MEMORY_KINDS.map((kind) => bytes(memory[kind]))]),
+      ...stages.map(({ stage, memory }) => [`${stage}`, ...MEMORY_KINDS.map((kind) => byteSize(memory[kind]))]),
     ]),
     busiest.bytesSent > 0 &&
       table([
         [`Sent a step by a rank of stage ${busiest.stage}`, "for", "times", "bytes"],
-        ...busiest.collectives.map((one) => [one.name, one.kind, count(one.count), bytes(one.bytes)]),
+        ...busiest.collectives.map((one) => [one.name, one.kind, count(one.count), byteSize(one.bytes)]),
       ]),
     plan.misfit && `It does not fit. ${plan.misfit}`,
     "Modelled:",
     table(
       [
-        ["Step", `${stepMs < 1000 ? `${short(stepMs)} ms` : `${short(stepMs / 1000)} s`}: ${shares.join(", ")}`],
+        ["Step", `${stepMs < 1000 ? `${figure(stepMs)} ms` : `${figure(stepMs / 1000)} s`}: ${shares.join(", ")}`],
         ["Bubble", `${percent(plan.bubble)} of the working time`],
         ["Speed", `${count(plan.tokensPerSecond)} tokens/s`],
         ["Utilisation", `${percent(plan.utilisation)} of the ${hardware.local ? "measured matmul rate" : "peak"}`],
-        ["Days", days === undefined ? "give --tokens to see" : `${short(days)} for ${count(tokens)} tokens`],
+        ["Days", days === undefined ? "give --tokens to see" : `${figure(days)} for ${count(tokens)} tokens`],
       ],
       left,
     ),
     `Assumptions:\n${plan.assumptions.map((line) => `- ${line}`).join("\n")}`,
   ];
   return paragraphs.filter(Boolean).join("\n\n");
-}
-
-function short(value: number): string {
-  return `${Number(value.toPrecision(3))}`;
-}
-
-function percent(share: number): string {
-  return `${(100 * share).toFixed(1)}%`;
-}
-
-function bytes(amount: number): string {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, amount)) / 10));
-  return `${short(amount / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }

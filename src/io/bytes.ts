@@ -16,3 +16,11 @@ export function viewOf(bytes: Uint8Array): DataView {
 export function hasSignature(bytes: Uint8Array, signature: string, offset = 0): boolean {
   return [...signature].every((character, index) => bytes[offset + index] === character.charCodeAt(0));
 }
+
+export async function digest(bytes: Uint8Array, algorithm = "SHA-256"): Promise<Uint8Array> {
+  return new Uint8Array(await crypto.subtle.digest(algorithm, bytes as Uint8Array<ArrayBuffer>));
+}
+
+export async function hexDigest(bytes: Uint8Array, algorithm?: string): Promise<string> {
+  return Array.from(await digest(bytes, algorithm), (byte) => byte.toString(16).padStart(2, "0")).join("");
+}

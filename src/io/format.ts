@@ -12,3 +12,17 @@ export function table(
 export function count(value: number): string {
   return Math.round(value).toLocaleString("en");
 }
+
+/** To three significant digits, which is more than any timing or estimate here can support. */
+export function figure(value: number): string {
+  return value >= 1000 ? count(value) : `${Number(value.toPrecision(3))}`;
+}
+
+export function percent(share: number): string {
+  return `${(100 * share).toFixed(1)}%`;
+}
+
+export function byteSize(bytes: number): string {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${figure(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}

@@ -116,7 +116,7 @@ function sizesNear(asked: number): number[] {
 }
 
 /** Varies only the degrees that were asked for, and dp where ep needs it. */
-export function nearestLayouts(layout: Layout, work: Workload): Layout[] {
+function nearestLayouts(layout: Layout, work: Workload): Layout[] {
   // Giving up a kind of parallelism altogether is further than any change of its size.
   const apart = (asked: number, offered: number): number =>
     Math.abs(Math.log(offered / asked)) + (asked > 1 && offered === 1 ? 2 : 0);

@@ -35,7 +35,7 @@ export interface Hardware extends z.infer<typeof schema> {
   local?: { tuning: Tuning; waitMs: number; fill: number; maxBindingBytes: number };
 }
 
-export const PRESETS: Record<string, HardwareInput> = {
+const PRESETS: Record<string, HardwareInput> = {
   a100: {
     memoryGb: 80,
     tflops: 312,

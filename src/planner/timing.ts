@@ -18,7 +18,7 @@ export interface Pipeline {
   schedules: readonly (readonly Action[])[];
 }
 
-export function workAt(stages: readonly StageCost[], { pass, chunk }: Action): Work {
+function workAt(stages: readonly StageCost[], { pass, chunk }: Action): Work {
   return stages[chunk % stages.length].chunks[Math.floor(chunk / stages.length)][pass];
 }
 

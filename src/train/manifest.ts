@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { InputError } from "../errors.ts";
-import { concatenate } from "../io/bytes.ts";
+import { concatenate, digest, hexDigest } from "../io/bytes.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import { chunksOf } from "../io/streams.ts";
@@ -72,9 +72,9 @@ export async function hashOfTensors(names: readonly string[], source: TensorSour
   const hashes: Uint8Array[] = [];
   for (const name of names) {
     const { buffer, byteOffset, byteLength } = await source.read(name);
-    hashes.push(await sha256(new Uint8Array(buffer, byteOffset, byteLength)));
+    hashes.push(await digest(new Uint8Array(buffer, byteOffset, byteLength)));
   }
-  return hexHash(concatenate(hashes));
+  return hexDigest(concatenate(hashes));
 }
 
 async function verified(bytes: Uint8Array): Promise<Record<string, unknown> | undefined> {
@@ -87,20 +87,12 @@ async function verified(bytes: Uint8Array): Promise<Record<string, unknown> | un
 }
 
 function hashOfJson(value: unknown): Promise<string> {
-  return hexHash(new TextEncoder().encode(JSON.stringify(value)));
+  return hexDigest(new TextEncoder().encode(JSON.stringify(value)));
 }
 
 /** Web Crypto cannot stream, so this is the SHA-256 of the SHA-256s of each MiB. */
 async function hashOfFile(store: Store, path: string): Promise<string | undefined> {
   const entry = await store.stat(path);
   if (entry?.kind !== "file") return undefined;
-  return hexHash(concatenate(await Array.fromAsync(chunksOf(store, path, entry.size), sha256)));
-}
-
-async function sha256(bytes: Uint8Array): Promise<Uint8Array> {
-  return new Uint8Array(await crypto.subtle.digest("SHA-256", bytes as Uint8Array<ArrayBuffer>));
-}
-
-async function hexHash(bytes: Uint8Array): Promise<string> {
-  return Array.from(await sha256(bytes), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  return hexDigest(concatenate(await Array.fromAsync(chunksOf(store, path, entry.size), (chunk) => digest(chunk))));
 }

@@ -1,4 +1,5 @@
 /** Monitors add figures to each step's metrics. Users write them just as the built-in ones are written here. */
+import { sum } from "../kernels/kernel.ts";
 import type { StepMetrics } from "./metrics.ts";
 import type { RankSummary } from "./rank.ts";
 import type { MONITOR_NAMES, Recipe } from "./recipe-fields.ts";
@@ -74,8 +75,4 @@ export function monitorsOf({ trainer }: Recipe): Monitor[] {
 /** A monitor cannot replace a figure that is there. */
 export function addFigures(metrics: StepMetrics, figures: Figures = {}): void {
   for (const [name, value] of Object.entries(figures)) metrics[name] ??= value;
-}
-
-function sum(values: readonly number[]): number {
-  return values.reduce((total, value) => total + value, 0);
 }

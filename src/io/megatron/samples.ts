@@ -1,5 +1,5 @@
 // Opening takes the same time at any size, because its checks and its fingerprint look at a fixed number of blocks.
-import { concatenate } from "../bytes.ts";
+import { concatenate, hexDigest } from "../bytes.ts";
 import type { ByteRange, Store } from "../store.ts";
 import type { Pair } from "./pair.ts";
 
@@ -22,6 +22,5 @@ export async function fingerprintOf(store: Store, { bin, idx }: Pair): Promise<s
     [bin, idx].flatMap(({ path, size }) => sampledBlocks(size, BLOCK_BYTES).map((range) => store.read(path, range))),
   );
   const sizes = new TextEncoder().encode(`${bin.size},${idx.size},`);
-  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", concatenate([sizes, ...blocks])));
-  return `sampled-sha256:${[...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+  return `sampled-sha256:${await hexDigest(concatenate([sizes, ...blocks]))}`;
 }

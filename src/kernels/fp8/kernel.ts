@@ -6,7 +6,7 @@ import { ceilDiv, type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
 import { eachOf, rowGrid, teamReduction } from "../rows.ts";
 import type { Tuning } from "../tuning.ts";
 
-export const HISTORY = 32;
+const HISTORY = 32;
 
 /** A scaler is a row of floats, wide enough to bind by itself. `peak` is this step's so far, and the history ends the row. */
 export const SCALER = { width: 64, scale: 0, largest: 1, peak: 2, history: 64 - HISTORY } as const;

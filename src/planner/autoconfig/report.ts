@@ -1,5 +1,5 @@
 /** A search's results, as a table for people and as CSV. */
-import { count, table } from "../../io/format.ts";
+import { byteSize, count, figure, percent, table } from "../../io/format.ts";
 import { AXES, type Choice, type Dropped, describeChoice, overridesOf } from "./choices.ts";
 import type { Candidate } from "./rank.ts";
 import type { SuggestedSize } from "./size.ts";
@@ -29,10 +29,6 @@ export interface SearchOutcome {
   size?: { days: number; suggested?: SuggestedSize };
 }
 
-const figure = (value: number): string => (value >= 1000 ? count(value) : String(Number(value.toPrecision(3))));
-const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
-const memory = (bytes: number): string =>
-  bytes >= 2 ** 30 ? `${figure(bytes / 2 ** 30)} GiB` : `${figure(bytes / 2 ** 20)} MiB`;
 const typed = (overrides: object): string =>
   Object.entries(overrides)
     .map(([key, value]) => `${key}=${value}`)
@@ -66,7 +62,7 @@ export function describeSearch(outcome: SearchOutcome, limit = Number.POSITIVE_I
 function tableOf(results: readonly Result[]): string {
   const columns: [string, (result: Result) => string | undefined][] = [
     ...AXES.map((axis): [string, (result: Result) => string] => [axis, ({ choice }) => String(choice[axis])]),
-    ["memory", ({ predicted }) => memory(predicted.peakBytes)],
+    ["memory", ({ predicted }) => byteSize(predicted.peakBytes)],
     ["bubble", ({ predicted }) => percent(predicted.bubble)],
     ["utilisation", ({ predicted }) => percent(predicted.utilisation)],
     ["days", ({ predicted: { days } }) => (days === undefined ? undefined : figure(days))],

@@ -5,7 +5,7 @@ import { readJson, writeJson } from "../../io/text.ts";
 import type { Fields } from "../../train/recipe-merge.ts";
 import type { Measured } from "./trial.ts";
 
-export const SEARCH_FORMAT = 1;
+const SEARCH_FORMAT = 1;
 export const FILES = { progress: "search.json", table: "results.txt", csv: "results.csv", recipe: "recipe.json" };
 
 const progressSchema = z.object({
