@@ -21,7 +21,10 @@ import { readJson, readText } from "../../src/io/text.ts";
 interface Expected {
   texts: string[];
   messages: Message[];
-  tokenizers: Record<string, { vocab: number; prefix: number[]; ids: number[][]; decoded: string[]; chat?: string }>;
+  tokenizers: Record<
+    string,
+    { vocab: number; prefix: number[]; suffix: number[]; ids: number[][]; decoded: string[]; chat?: string }
+  >;
   words: { text: string; cases: { stage: Stage; words: string[] }[] };
 }
 
@@ -52,7 +55,7 @@ describe("as in Python", () => {
   it.each(Object.entries(tokenizers))("%s encodes and decodes, also once saved", async (name, expected) => {
     const original = await open(name);
     for (const tokenizer of [original, await savedAndFound(original)]) {
-      expect(tokenizer).toMatchObject({ vocab: expected.vocab, prefix: expected.prefix });
+      expect(tokenizer).toMatchObject({ vocab: expected.vocab, prefix: expected.prefix, suffix: expected.suffix });
       expect(idsOf(tokenizer)).toEqual(expected.ids);
       expect(expected.ids.map(tokenizer.decode)).toEqual(expected.decoded);
       expect(tokenizer.chat?.(messages, true)).toBe(expected.chat);
@@ -78,6 +81,18 @@ it.each(["gpt2", "llama2"])("%s takes a long text and a long word", async (name)
   }
 });
 
+it("takes a long word in a unigram model", async () => {
+  expect((await open("t5")).encode("e".repeat(150_000)).length).toBeGreaterThan(149_000);
+});
+
+it.each(["bert", "t5"])("%s decodes piece by piece", async (name) => {
+  const tokenizer = await open(name);
+  for (const [index, ids] of tokenizers[name].ids.entries()) {
+    const stream = streamDecoder(tokenizer, []);
+    expect(ids.map(stream.push).join("") + stream.end()).toBe(tokenizers[name].decoded[index]);
+  }
+});
+
 it("skips ids that only the model has", async () => {
   const tokenizer = await open("gpt2");
   expect(tokenizer.decode([tokenizer.vocab, ...tokenizer.encode("a")])).toBe("a");
@@ -94,7 +109,7 @@ it.each(["bytes", "gpt2", "llama2", "llama3", "unigram", "wordpiece"])("%s takes
     expect(["<|a.b|>", "[MASK]"].map(tokenizer.idOf)).toEqual(added);
     expect([...tokenizer.encode("<|a.b|>[MASK]")]).toEqual(added);
     expect(tokenizer.decode(added.slice(1))).toBe("[MASK]");
-    expect(idsOf(tokenizer)).toEqual(idsOf(original));
+    expect(idsOf(tokenizer).slice(0, -1)).toEqual(idsOf(original).slice(0, -1)); // The last text has a mask.
     expect(tokenizer.chat?.(messages, true)).toBe(original.chat?.(messages, true));
   }
 });

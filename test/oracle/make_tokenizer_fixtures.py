@@ -1,6 +1,7 @@
 """Trains tiny tokenizers of the common designs, and records what Python makes of some texts with each."""
 
 import json
+import struct
 from pathlib import Path
 
 from tokenizer_texts import MESSAGES, TEXTS
@@ -72,6 +73,43 @@ def small(model, trainer, pre_tokenizer, decoder):
     return tokenizer
 
 
+def charsmap(replacements):
+    """SentencePiece's table. Each node's children get a block of 256 places to themselves, which is wasteful but valid."""
+    keys = {key.encode(): value.encode() + b"\0" for key, value in replacements.items()}
+    stems = sorted({key[:length] for key in keys for length in range(len(key) + 1)})
+    block = {stem: 256 * (index + 1) for index, stem in enumerate(stems)}
+    nodes, values = [0] * 256 * (len(stems) + 1), b""
+    for stem in stems:
+        place = block[stem[:-1]] ^ stem[-1] if stem else 0
+        nodes[place] = (place ^ block[stem]) << 10 | (stem in keys) << 8 | (stem[-1] if stem else 0)
+        if stem in keys:
+            nodes[block[stem]] = 1 << 31 | len(values)
+            values += keys[stem]
+    return struct.pack(f"<{len(nodes) + 1}I", 4 * len(nodes), *nodes) + values
+
+
+def t5():
+    """The table is not NFKC, and has keys of several characters, one of which begins with a shorter key."""
+    trainer = trainers.UnigramTrainer(vocab_size=120, special_tokens=["<pad>", "</s>", "<unk>"], unk_token="<unk>")
+    words = pre.Sequence([pre.WhitespaceSplit(), pre.Metaspace()])
+    tokenizer = small(models.Unigram(), trainer, words, decoders.Metaspace())
+    table = {"e\u0301": "û", "\r": "a", "\r\n": "b", "ſ": "SS", "\x04": "", "H": "w", "🐋": "x"}
+    tokenizer.normalizer = normalizers.Precompiled(charsmap(table))
+    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 1)])
+    return tokenizer
+
+
+def bert():
+    tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.BertNormalizer(), pre.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    tokenizer.train_from_iterator(TEXTS[:5], trainers.WordPieceTrainer(vocab_size=150, special_tokens=specials))
+    frame = [("[CLS]", 2), ("[SEP]", 3)]
+    tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", special_tokens=frame)
+    return tokenizer
+
+
 def write(path, value):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n", encoding="utf-8")
@@ -81,7 +119,10 @@ def record(name, tokenizer, config=None):
     write(OUT / name / "tokenizer.json", json.loads(tokenizer.to_str()))
     ids = [tokenizer.encode(text, add_special_tokens=False).ids for text in TEXTS]
     decoded = [tokenizer.decode(each, skip_special_tokens=False) for each in ids]
-    expected = {"vocab": tokenizer.get_vocab_size(), "prefix": tokenizer.encode("").ids, "ids": ids, "decoded": decoded}
+    framed = tokenizer.encode("a")
+    start = framed.special_tokens_mask.index(0)
+    frame = {"prefix": framed.ids[:start], "suffix": tokenizer.encode("").ids[start:]}
+    expected = {"vocab": tokenizer.get_vocab_size(), **frame, "ids": ids, "decoded": decoded}
     if config:
         write(OUT / name / "tokenizer_config.json", config)
         wrapped = PreTrainedTokenizerFast(tokenizer_object=tokenizer, **config)
@@ -115,6 +156,8 @@ def main():
         "llama3": record("llama3", llama3(), {"bos_token": "<s>", "eos_token": "<|im_end|>", "chat_template": TEMPLATE}),
         "unigram": record("unigram", small(models.Unigram(), unigram, pre.Metaspace(), decoders.Metaspace())),
         "wordpiece": record("wordpiece", small(*wordpiece, pre.BertPreTokenizer(), decoders.WordPiece())),
+        "bert": record("bert", bert()),
+        "t5": record("t5", t5()),
     }
     write(OUT / "gpt2-pair" / "vocab.json", dict(sorted(gpt2.get_vocab().items(), key=lambda item: item[1])))
     merges = [" ".join(pair) for pair in json.loads(gpt2.to_str())["model"]["merges"]]

@@ -12,6 +12,7 @@ TEXTS = [
     "def f(x):\n    return {'a': x[0] ** 2}  # __proto__ <0x80>\n",
     "\ufeffa \ufeff b\u0085\u0085c \u00a0d\u2028 e\x04f\x00g \ufffd",
     "<s>one</s> two<|endoftext|>three <|im_end|>\n▁four",
+    "a\U00020000b ｶﾞ ﬁ～ \u1112\u1161\u11ab İ <extra_id_0> is [MASK]. ",
 ]
 
 MESSAGES = [

@@ -1,7 +1,14 @@
 // Text to ids and back, through @huggingface/tokenizers. Load this file with import(): the library comes with it.
-import { ByteFallbackDecoder, Tokenizer as Library, PreTokenizer, SequenceDecoder } from "@huggingface/tokenizers";
+import {
+  ByteFallbackDecoder,
+  Tokenizer as Library,
+  PreTokenizer,
+  SequenceDecoder,
+  Unigram,
+} from "@huggingface/tokenizers";
 import { InputError, messageOf } from "../../errors.ts";
 import type { Codec } from "../tokenizer.ts";
+import { correctNormalizer } from "./normalizers.ts";
 import { type Definition, stagesOf, unsupported, vocabOf } from "./schema.ts";
 import { translate, wordCutter } from "./words.ts";
 
@@ -24,6 +31,7 @@ export function makeCodec(definition: Definition): Codec {
 function build(definition: Definition): Codec {
   const model = { ...definition.model, type: checkedKind(definition) };
   const library = new Library({ ...definition, model, pre_tokenizer: null }, { clean_up_tokenization_spaces: false });
+  correctNormalizer(library.normalizer);
   const cut = wordCutter(definition.pre_tokenizer);
   const known = vocabOf(definition);
   // Python drops a character that has no token before it merges, and the library does so after.
@@ -73,7 +81,6 @@ function checkedKind({ model, normalizer, added_tokens }: Definition): string {
   const setting = ignored?.find((name) => model[name]);
   if (setting) throw unsupported(`${kind} with ${setting}`);
   for (const stage of stagesOf(normalizer, "normalizers")) {
-    if (stage.type === "Precompiled") throw unsupported("SentencePiece's Precompiled normalizer");
     if (stage.type === "Replace") translate(stage.pattern);
   }
   const wholeWord = added_tokens.find((token) => token.single_word);
@@ -92,6 +99,8 @@ function neverMergesIntoMark(vocab: Map<string, number>): boolean {
 /** Gives the library's model one word at a time, as Python does, so unknown tokens never fuse across words. */
 function mergeByWord({ model }: Library, prepare: (word: string) => string): void {
   if (!model) return;
+  // The library's own passes a word's tokens as arguments, and a long word overflows the stack.
+  if (model instanceof Unigram) model.encode = (words) => words.flatMap((word) => model.tokenize(word));
   const merge = model._call.bind(model);
   const remembered = new Map<string, string[]>();
   model._call = (words: string[]) => {

@@ -14,8 +14,8 @@ export function settingsFile(settings: Settings): string {
     // The class that follows tokenizer.json to the letter, in transformers 4 and 5. Others rebuild parts of it.
     tokenizer_class: "PreTrainedTokenizerFast",
     clean_up_tokenization_spaces: false,
-    // transformers 4 would add token_type_ids, which generate() refuses.
-    model_input_names: ["input_ids", "attention_mask"],
+    // transformers 4 would always add token_type_ids, which BERT reads and generate() refuses.
+    model_input_names: ["input_ids", ...(settings.cls_token === "[CLS]" ? ["token_type_ids"] : []), "attention_mask"],
   };
   return `${JSON.stringify(all, Object.keys(all).sort(), 2)}\n`;
 }

@@ -53,6 +53,14 @@ export async function readDescription(store: Store, source: Source): Promise<Des
       ? await readChecked(store, path, definitionSchema)
       : await readGpt2Files(store, source, config);
 
+  // transformers gives every T5 these stages, whatever its file says. Flan-T5's would keep a space before a sentinel.
+  if (/^T5Tokenizer(Fast)?$/.test(config.tokenizer_class ?? "") && definition.pre_tokenizer?.type === "Metaspace") {
+    definition.pre_tokenizer = {
+      type: "Sequence",
+      pretokenizers: [{ type: "WhitespaceSplit" }, definition.pre_tokenizer],
+    };
+  }
+
   const added = definition.added_tokens;
   for (const [id, token] of Object.entries(config.added_tokens_decoder ?? {})) {
     if (!added.some(({ content }) => content === token.content)) added.push({ id: Number(id), ...token });
