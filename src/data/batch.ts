@@ -44,32 +44,59 @@ export interface CollatedTokens extends Batch {
   };
 }
 
-/** Lays out one sample a row. Shapes are static, so short samples and spare rows are padded. */
+/** Lays out a decoder's samples, one a row. A token's target is the next one's label, within its own document. */
 export function collate(samples: readonly Sample[], rows: number, seqLength: number): CollatedTokens {
-  if (samples.length > rows) throw new RangeError(`${samples.length} samples do not fit in ${rows} rows.`);
-  const size = rows * seqLength;
-  const tokens = new Uint32Array(size);
-  const targets = new Uint32Array(size).fill(NONE);
-  const positions = new Uint32Array(size).map((_, index) => index % seqLength);
-  const segments = new Uint32Array(size).fill(NONE);
-  let targetCount = 0;
+  const shifted = samples.map(({ labels, starts }) => {
+    const edges = new Set(starts);
+    return Array.from(labels, (label, at) => (edges.has(at) ? IGNORED_LABEL : label)).slice(1);
+  });
+  const { targets, targetCount } = targetsOf(shifted, rows, seqLength);
+  return { fields: { ...placesOf(samples, rows, seqLength), targets }, targetCount };
+}
 
-  for (const [row, { ids, labels, starts }] of samples.entries()) {
+/** [rows, length]. Shapes are static, so short lists and spare rows are filled, and long lists are cut. */
+export function padded(lists: readonly ArrayLike<number>[], rows: number, length: number, filler = 0): Uint32Array {
+  if (lists.length > rows) throw new RangeError(`${lists.length} samples do not fit in ${rows} rows.`);
+  const values = new Uint32Array(rows * length).fill(filler);
+  for (const [row, list] of lists.entries()) {
+    for (let at = 0; at < Math.min(list.length, length); at++) values[row * length + at] = list[at];
+  }
+  return values;
+}
+
+/** The tokens, and where each is: in which document of its row, and how far into it. */
+export function placesOf(
+  samples: readonly Pick<Sample, "ids" | "starts">[],
+  rows: number,
+  length: number,
+): Omit<CollatedTokens["fields"], "targets"> {
+  const tokens = padded(
+    samples.map(({ ids }) => ids),
+    rows,
+    length,
+  );
+  const positions = tokens.map((_, index) => index % length);
+  const segments = new Uint32Array(tokens.length).fill(NONE);
+  for (const [row, { ids, starts }] of samples.entries()) {
     const edges = new Set(starts);
     let [segment, start] = [0, 0];
-    for (let at = 0; at < Math.min(ids.length, seqLength); at++) {
+    for (let at = 0; at < Math.min(ids.length, length); at++) {
       if (at > 0 && edges.has(at)) [segment, start] = [segment + 1, at];
-      const index = row * seqLength + at;
-      tokens[index] = ids[at];
-      segments[index] = segment;
-      positions[index] = at - start;
-      if (at + 1 < labels.length && labels[at + 1] !== IGNORED_LABEL && !edges.has(at + 1)) {
-        targets[index] = labels[at + 1];
-        targetCount++;
-      }
+      segments[row * length + at] = segment;
+      positions[row * length + at] = at - start;
     }
   }
-  return { fields: { tokens, targets, positions, segments }, targetCount };
+  return { tokens, positions, segments };
+}
+
+/** From the label that each position should predict. */
+export function targetsOf(
+  labels: readonly ArrayLike<number>[],
+  rows: number,
+  length: number,
+): { targets: Uint32Array; targetCount: number } {
+  const targets = padded(labels, rows, length, NONE).map((label) => ((label | 0) === IGNORED_LABEL ? NONE : label));
+  return { targets, targetCount: targets.filter((target) => target !== NONE).length };
 }
 
 export function samplesPerRow({ packing, packSamples = 1 }: { packing: boolean; packSamples?: number }): number {

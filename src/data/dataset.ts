@@ -3,13 +3,20 @@ import type { Tokenizer } from "./tokenizer.ts";
 /** The label of a position that the loss leaves out, as in PyTorch and transformers. */
 export const IGNORED_LABEL = -100;
 
-/** At most seqLength + 1 tokens: the last of a full sample is only ever a target. */
+/** The label of a token that masking may choose as a target, anew in each epoch. */
+export const UNDRAWN_LABEL = -1;
+
+/** A decoder's has at most seqLength + 1 tokens: the last of a full sample is only ever a target. */
 export interface Sample {
   ids: ArrayLike<number>;
-  /** As long as `ids`, and unshifted: position i is trained to predict `labels[i + 1]`. */
+  /** Unshifted: a decoder's position i is trained to predict `labels[i + 1]`. For other models, see Objective. */
   labels: ArrayLike<number>;
   /** Where documents begin, in a packed sample. Attention, positions and targets stop at each. */
   starts?: readonly number[];
+  /** The same for the labels, where they are a text of their own. */
+  labelStarts?: readonly number[];
+  /** BERT's token types. */
+  types?: ArrayLike<number>;
 }
 
 export interface Dataset {
@@ -34,6 +41,8 @@ export interface OpenedData {
   prompts: string[];
   /** Whether the prompts are user turns, which go through the chat template. */
   promptsAreChat: boolean;
+  /** Absent if the samples are windows of running text. */
+  rows?: { longestLabels: number; hasUndrawn: boolean };
 }
 
 export function datasetOf(size: number, sampleAt: (index: number) => Sample | Promise<Sample>): Dataset {

@@ -1,5 +1,5 @@
 import { datasetOf, type OpenedData, type Sample } from "./dataset.ts";
-import type { DataOptions } from "./options.ts";
+import { type DataOptions, windowLengthOf } from "./options.ts";
 import { randomKey, uniformAt } from "./random.ts";
 import { splitEnds } from "./split.ts";
 
@@ -8,10 +8,11 @@ export const MOCK = "builtin:mock";
 
 const ROWS = 2 ** 16;
 
-export function mockTokens({ seqLength, vocab, split, tokenizer }: DataOptions): OpenedData {
+export function mockTokens(options: DataOptions): OpenedData {
+  const { vocab, split, tokenizer } = options;
   const sampleAt = (row: number): Sample => {
     const key = randomKey(0, "mock", "tokens", row);
-    const ids = new Uint32Array(seqLength + 1).map((_, at) => Math.floor(uniformAt(key, at) * vocab));
+    const ids = new Uint32Array(windowLengthOf(options)).map((_, at) => Math.floor(uniformAt(key, at) * vocab));
     return { ids, labels: ids };
   };
   const { trainEnd, validationEnd } = splitEnds(split, ROWS, 1);

@@ -14,7 +14,7 @@ import { withPlainChat } from "./tokenizers/open.ts";
 
 /** The train and validation sets of a file or folder. Extensions decide how it is read, and fields what a row means. */
 export async function openData(store: Store, options: DataOptions): Promise<OpenedData> {
-  const { path } = options;
+  const { path, objective } = options;
   if (path === MOCK) return mockTokens(options);
   if (await isMegatron(store, path)) {
     const indexed = await openMegatron(store, options);
@@ -29,11 +29,14 @@ export async function openData(store: Store, options: DataOptions): Promise<Open
   }
 
   const sources = await findSources(store, path);
-  const kind = await kindOf(sources);
-  const needsTemplate = kind === "chat" && !tokenizerOf(options).chat;
+  const first = await firstExample(sources, options);
+  const kind = first?.kind ?? "text";
+  // Ids with no target can only be a text to corrupt.
+  const isText = kind === "text" || (objective?.kind === "pair" && first?.kind === "ids" && !first.hasLabels);
+  const needsTemplate = kind === "chat" && !objective && !tokenizerOf(options).chat;
   const tokenizer = needsTemplate ? await withPlainChat(tokenizerOf(options)) : options.tokenizer;
-  const spool = await tokenizeSources(sources, kind, { ...options, tokenizer });
-  const samples = kind === "text" ? await windowsOf(splitText(spool, options), options) : samplesOfRows(spool, options);
+  const spool = await tokenizeSources(sources, { kind, isText }, { ...options, tokenizer });
+  const samples = isText ? await windowsOf(splitText(spool, options), options) : samplesOfRows(spool, options);
   if (needsTemplate) samples.notes.push("The tokenizer has no chat template, so it is given a plain one.");
   return {
     ...samples,
@@ -41,11 +44,10 @@ export async function openData(store: Store, options: DataOptions): Promise<Open
     warnings: [...sources.warnings, ...spool.summary.warnings],
     tokenizer,
     isTokenized: kind === "ids",
-    promptsAreChat: (kind === "chat" || kind === "pair") && tokenizer?.chat !== undefined,
+    promptsAreChat: !objective && (kind === "chat" || kind === "pair") && tokenizer?.chat !== undefined,
   };
 }
 
-async function kindOf(sources: Sources): Promise<Example["kind"]> {
-  for await (const { kind } of readExamples(sources, new Findings(sources.path))) return kind;
-  return "text";
+async function firstExample(sources: Sources, { objective }: DataOptions): Promise<Example | undefined> {
+  for await (const example of readExamples(sources, new Findings(sources.path), objective)) return example;
 }

@@ -1,6 +1,13 @@
 import type { FileOptions } from "../io/host.ts";
 import type { Tokenizer } from "./tokenizer.ts";
 
+/** What a model learns, if not each next token. Text is then cut into windows of `windowLength`, which do not overlap. */
+export type Objective =
+  /** Each label belongs to the token at its own position. */
+  | { kind: "masked"; windowLength: number; tokenTypes: number }
+  /** The ids are a source, and the labels are its target, of at most `targetLength` tokens. */
+  | { kind: "pair"; windowLength: number; targetLength: number };
+
 export interface DataOptions extends Pick<FileOptions, "cache" | "onProgress"> {
   /** A file, a folder, the prefix of Megatron's files, or a builtin: name. */
   path: string;
@@ -13,4 +20,10 @@ export interface DataOptions extends Pick<FileOptions, "cache" | "onProgress"> {
   vocab: number;
   /** Token ids need none. */
   tokenizer: Tokenizer | undefined;
+  objective?: Objective;
+}
+
+/** The tokens in a full window of text. A decoder's last is only a target. */
+export function windowLengthOf({ objective, seqLength }: DataOptions): number {
+  return objective?.windowLength ?? seqLength + 1;
 }

@@ -10,6 +10,7 @@ import type { Example } from "./example.ts";
 export interface Labelled {
   ids: Int32Array;
   labels: Int32Array;
+  types?: Int32Array;
 }
 
 type Span = [start: number, end: number];

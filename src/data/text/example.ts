@@ -1,8 +1,9 @@
 // What a row means, from the fields that it has.
 import { didYouMean, InputError } from "../../errors.ts";
 import { isRecord, preview } from "../../io/rows.ts";
+import type { Objective } from "../options.ts";
 import type { Message } from "../tokenizer.ts";
-import { type TokenRow, tokenRow } from "./token-row.ts";
+import { OTHER_INPUTS, type TokenRow, tokenRow } from "./token-row.ts";
 
 export type Example =
   | { kind: "text"; pieces: AsyncIterable<string> | Iterable<string> }
@@ -14,7 +15,7 @@ export type Example =
 
 /** Each shape is the fields that a row of it must have. */
 const SHAPES = [["text"], ["input", "output"], ["instruction", "output"], ["prompt", "completion"], ["messages"]];
-const FIELDS = [...SHAPES.flat(), "input_ids", "labels", "attention_mask"];
+const FIELDS = [...SHAPES.flat(), "input_ids", "labels", ...OTHER_INPUTS];
 const ROLES = ["system", "user", "assistant", "tool", "developer"];
 const USE_A_SHAPE = 'A row needs "text", "input" and "output", "prompt" and "completion", "messages", or "input_ids".';
 
@@ -25,13 +26,11 @@ export function isKnownField(name: string): boolean {
 }
 
 /** Undefined for a row with nothing in it. Messages leave the place to the caller. */
-export function exampleOf(row: Record<string, unknown>): Example | undefined {
+export function exampleOf(row: Record<string, unknown>, objective?: Objective): Example | undefined {
   const fields = knownFields(row);
   // Tokenizing a table adds this column and keeps those that it came from.
-  if (fields.get("input_ids") != null) {
-    const [ids, labels, mask] = ["input_ids", "labels", "attention_mask"].map((name) => listIn(fields.get(name)));
-    return { kind: "ids", ...tokenRow(ids, labels, mask) };
-  }
+  if (fields.get("input_ids") != null)
+    return { kind: "ids", ...tokenRow((name) => listIn(fields.get(name)), objective?.kind === "pair") };
   const present = SHAPES.filter((shape) => shape.every((name) => fields.has(name)));
   if (present.length === 0 && !fields.has("input_ids")) {
     const names = Object.keys(row).length > 0 ? `only ${preview(Object.keys(row))}` : "no fields";

@@ -7,6 +7,7 @@ import { parquetRows } from "../../io/parquet.ts";
 import { peek, type Row } from "../../io/rows.ts";
 import { contentsOf, type Reader } from "../../io/streams.ts";
 import { decodeChunks } from "../../io/text.ts";
+import type { Objective } from "../options.ts";
 import { type Example, exampleOf, isKnownField } from "./example.ts";
 import { describe, type Findings, type Place } from "./findings.ts";
 import { KNOWN_FORMATS, type Source, type Sources } from "./sources.ts";
@@ -19,10 +20,14 @@ const KIND_NAMES = { text: "plain text", pair: "a prompt and an answer", chat: "
 export type PlacedExample = Example & { place: Place };
 
 /** There is at least one, and all are of one kind. */
-export async function* readExamples(sources: Sources, findings: Findings): AsyncGenerator<PlacedExample> {
+export async function* readExamples(
+  sources: Sources,
+  findings: Findings,
+  objective?: Objective,
+): AsyncGenerator<PlacedExample> {
   let first: PlacedExample | undefined;
   for (const file of sources.files) {
-    for await (const [place, example] of examplesIn(sources.store, file, findings)) {
+    for await (const [place, example] of examplesIn(sources.store, file, findings, objective)) {
       findings.seen++;
       if (!example) {
         findings.add(place, "had no text, and will be skipped.");
@@ -41,7 +46,12 @@ export async function* readExamples(sources: Sources, findings: Findings): Async
   if (!first) throw new InputError(`${sources.path} is empty. ${KNOWN_FORMATS}`);
 }
 
-async function* examplesIn(store: Reader, file: Source, findings: Findings): AsyncGenerator<[Place, Example?]> {
+async function* examplesIn(
+  store: Reader,
+  file: Source,
+  findings: Findings,
+  objective?: Objective,
+): AsyncGenerator<[Place, Example?]> {
   const { path, size, format } = file;
   const text = decodeChunks(contentsOf(store, path, size), path);
   if (format === "text") {
@@ -55,7 +65,7 @@ async function* examplesIn(store: Reader, file: Source, findings: Findings): Asy
     parquet: () => parquetRows(store, path, size, isKnownField),
   };
   for await (const { fields, at } of readers[format]()) {
-    yield [{ path, at }, withContext(describe({ path, at }), () => exampleOf(fields))];
+    yield [{ path, at }, withContext(describe({ path, at }), () => exampleOf(fields, objective))];
   }
 }
 

@@ -20,6 +20,8 @@ const summarySchema = z.object({
   /** The rows that have no target. */
   idle: z.array(z.number()),
   targets: z.number(),
+  /** Of those, how many are only candidates for masking. */
+  undrawn: z.number(),
   /** The last few short prompts. */
   prompts: z.array(z.object({ row: z.number(), text: z.string() })),
 });

@@ -2,32 +2,41 @@
 import { InputError, withContext } from "../../errors.ts";
 import { chunksOf } from "../../io/streams.ts";
 import { digestOf } from "../clips/fingerprint.ts";
-import { IGNORED_LABEL } from "../dataset.ts";
+import { IGNORED_LABEL, UNDRAWN_LABEL } from "../dataset.ts";
 import type { DataOptions } from "../options.ts";
 import type { Tokenizer } from "../tokenizer.ts";
 import { documentPieces } from "./documents.ts";
-import { encodeAnswers, type Labelled } from "./encode-answers.ts";
+import type { Labelled } from "./encode-answers.ts";
+import { givenSource, maskedRow, nextTokenRow, pairRow, type RowExample } from "./encode-row.ts";
 import type { Example } from "./example.ts";
-import { describe, Findings } from "./findings.ts";
+import { describe, Findings, type Place } from "./findings.ts";
 import { MAX_PROMPTS, shortPromptOf } from "./prompts.ts";
-import { type PlacedExample, readExamples, reporting } from "./read.ts";
+import { readExamples, reporting } from "./read.ts";
+import { spoolRow } from "./row-spool.ts";
 import type { Sources } from "./sources.ts";
 import { reopenSpool, type Shelf, type Spool, SpoolWriter, type Summary } from "./spool.ts";
+import type { TokenRow } from "./token-row.ts";
 
 /** Raise this when the same files would give other tokens, or the spool's layout changes. */
-const CACHE_VERSION = 1;
+const CACHE_VERSION = 2;
 
-/** A text document is spooled as its tokens, and any other row as its ids and then its labels. */
-export async function tokenizeSources(found: Sources, kind: Example["kind"], options: DataOptions): Promise<Spool> {
-  const shelf = await shelfFor(found, kind, options);
+/** `isText` says that the examples are documents, which are spooled as their tokens alone. */
+export interface Contents {
+  kind: Example["kind"];
+  isText: boolean;
+}
+
+export async function tokenizeSources(found: Sources, contents: Contents, options: DataOptions): Promise<Spool> {
+  const shelf = await shelfFor(found, contents, options);
   const kept = shelf && (await reopenSpool(shelf));
   if (kept) return kept;
 
   const { sources, finish } = reporting(found, `Tokenizing ${found.path}`, options.onProgress);
   const findings = new Findings(found.path);
   const writer = new SpoolWriter(shelf);
-  const summary: Omit<Summary, "warnings"> = { idle: [], targets: 0, prompts: [] };
-  for await (const example of readExamples(sources, findings)) {
+  const summary: Omit<Summary, "warnings"> = { idle: [], targets: 0, undrawn: 0, prompts: [] };
+  let row = 0;
+  for await (const example of readExamples(sources, findings, options.objective)) {
     if (example.kind === "text") {
       const tokenizer = tokenizerOf(options);
       for await (const { tokens, endsDocument, placeOf } of documentPieces(example, sources, tokenizer)) {
@@ -37,18 +46,27 @@ export async function tokenizeSources(found: Sources, kind: Example["kind"], opt
       }
       continue;
     }
-    const { ids, labels } = withContext(describe(example.place), () => encodeRow(example, options, findings));
-    // Nothing comes before the first token, so its label is never a target.
-    const targets = labels.subarray(1).filter((label) => label !== IGNORED_LABEL).length;
-    summary.targets += targets;
-    if (targets === 0) {
+    const place = describe(example.place);
+    if (contents.isText && example.kind === "ids") {
+      await writer.add(
+        withContext(place, () => documentIds(example, options)),
+        true,
+      );
+      continue;
+    }
+    const encoded = withContext(place, () => encodeRow(example, options, findings));
+    // Nothing comes before a decoder's first token, so its label is never a target.
+    const targets = encoded.labels.subarray(options.objective ? 0 : 1).filter((label) => label !== IGNORED_LABEL);
+    summary.targets += targets.length;
+    if (targets[0] === UNDRAWN_LABEL) summary.undrawn += targets.length;
+    if (targets.length === 0) {
       findings.add(example.place, "had no target, and will not count.");
-      summary.idle.push(writer.documents);
+      summary.idle.push(row);
     }
     const text = shortPromptOf(example);
-    if (text) summary.prompts = [...summary.prompts, { row: writer.documents, text }].slice(-MAX_PROMPTS);
-    await writer.add(ids, false);
-    await writer.add(labels, true);
+    if (text) summary.prompts = [...summary.prompts, { row, text }].slice(-MAX_PROMPTS);
+    await spoolRow(writer, encoded, options.objective);
+    row++;
   }
   const spool = await writer.finish({ ...summary, warnings: findings.warnings() });
   finish();
@@ -60,30 +78,37 @@ export function tokenizerOf({ path, tokenizer }: DataOptions): Tokenizer {
   throw new InputError(`${path} is text, but there is no tokenizer. Set data.tokenizer, or give rows of "input_ids".`);
 }
 
-function encodeRow(
-  example: Exclude<PlacedExample, { kind: "text" }>,
-  options: DataOptions,
-  findings: Findings,
-): Labelled {
-  const { vocab, seqLength } = options;
-  const { ids, labels } = example.kind === "ids" ? example : encodeAnswers(example, tokenizerOf(options));
+function encodeRow(example: RowExample & { place: Place }, options: DataOptions, findings: Findings): Labelled {
+  const { objective, seqLength, vocab } = options;
+  const report = (fault: string): void => findings.add(example.place, fault);
+  const context = { seqLength, tokenizer: () => tokenizerOf(options), report };
+  if (example.kind === "ids") checkGivenTokens(example, vocab);
+  const row = !objective
+    ? nextTokenRow(example, context)
+    : objective.kind === "masked"
+      ? maskedRow(example, objective.tokenTypes, context)
+      : pairRow(example, objective.targetLength, context);
+  const outside = row.ids.find((token) => token >= vocab) ?? row.labels.find((token) => token >= vocab);
+  if (outside !== undefined) throw new InputError(beyondVocabulary(outside, options));
+  return row;
+}
+
+function documentIds(example: RowExample & { kind: "ids" }, { vocab }: DataOptions): Int32Array {
+  if (example.hasLabels)
+    throw new InputError('the row has "labels", but the first has none. Give them to every row, or to none.');
+  checkGivenTokens(example, vocab);
+  return givenSource(example);
+}
+
+function checkGivenTokens({ ids, labels }: TokenRow, vocab: number): void {
   for (const [field, tokens] of Object.entries({ input_ids: ids, labels })) {
     const outside = tokens.findIndex((token) => token >= vocab);
     if (outside < 0) continue;
-    if (example.kind !== "ids") throw new InputError(beyondVocabulary(tokens[outside], options));
     throw new InputError(
       `${field}[${outside}] is ${tokens[outside]}, but the model's vocabulary has only ${vocab} tokens. Raise ` +
         "model.vocab above the largest token, or tokenize with the model's own tokenizer.",
     );
   }
-  const most = seqLength + 1;
-  if (ids.length > most) {
-    findings.add(example.place, `had to be truncated to ${most} tokens. Raise data.seqLength to keep more.`);
-  }
-  if (example.kind === "ids" && example.isMasked) {
-    findings.add(example.place, 'had zeros in "attention_mask", which is ignored. Save the rows without padding.');
-  }
-  return { ids: ids.subarray(0, most), labels: labels.subarray(0, most) };
 }
 
 function beyondVocabulary(token: number, options: DataOptions): string {
@@ -95,11 +120,11 @@ function beyondVocabulary(token: number, options: DataOptions): string {
 }
 
 /** Named by a digest of all that decides the tokens. That reads the files, but far faster than tokenizing them. */
-async function shelfFor(found: Sources, kind: Example["kind"], options: DataOptions): Promise<Shelf | undefined> {
-  const { cache, tokenizer, vocab, seqLength, onProgress } = options;
+async function shelfFor(found: Sources, { kind, isText }: Contents, options: DataOptions): Promise<Shelf | undefined> {
+  const { cache, tokenizer, vocab, seqLength, objective, onProgress } = options;
   if (!cache) return undefined;
   const { sources, finish } = reporting(found, `Reading ${found.path}`, onProgress);
-  const parts: unknown[] = [sources.isFolder, vocab, kind === "text" ? 0 : seqLength];
+  const parts: unknown[] = [sources.isFolder, vocab, isText ? 0 : [seqLength, objective]];
   if (kind !== "ids") parts.push(tokenizer?.name, tokenizer?.prefix, tokenizer?.stops, tokenizer?.files);
   for (const { path, size } of sources.files) {
     parts.push(path);

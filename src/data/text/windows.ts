@@ -1,7 +1,7 @@
 // Text: all the documents are one run of tokens, which is split and then cut into windows.
 import { InputError } from "../../errors.ts";
 import { type Dataset, datasetOf, type OpenedData } from "../dataset.ts";
-import type { DataOptions } from "../options.ts";
+import { type DataOptions, windowLengthOf } from "../options.ts";
 import { usableSplit } from "../split.ts";
 import type { TokenStream } from "../token-stream.ts";
 import { counted } from "./findings.ts";
@@ -17,14 +17,15 @@ export interface Streams {
   notes: string[];
 }
 
-export type Samples = Pick<OpenedData, "train" | "validation" | "notes" | "prompts">;
+export type Samples = Pick<OpenedData, "train" | "validation" | "notes" | "prompts" | "rows">;
 
-export function splitText(spool: Spool, { path, split, seqLength }: DataOptions): Streams {
+export function splitText(spool: Spool, options: DataOptions): Streams {
+  const { path, split } = options;
   const length = spool.ends.at(-1) ?? 0;
   if (length < MIN_TOKENS) {
     throw new InputError(`${path} has too little text: training needs at least ${MIN_TOKENS} tokens. Add more.`);
   }
-  const sizes = { minTrain: MIN_TOKENS, sampleSize: seqLength + 1 };
+  const sizes = { minTrain: MIN_TOKENS, sampleSize: windowLengthOf(options) };
   const { trainEnd, validationEnd, hasGrown } = usableSplit(split, length, sizes);
   return {
     train: streamOf(spool, 0, trainEnd),
@@ -38,7 +39,7 @@ export function splitText(spool: Spool, { path, split, seqLength }: DataOptions)
 
 export async function windowsOf({ train, validation, notes }: Streams, options: DataOptions): Promise<Samples> {
   const [trainSet, validationSet] = [windows(train, options), windows(validation, options)];
-  const efficiency = efficiencyOf(train.length - 1, trainSet.size, options.seqLength);
+  const efficiency = efficiencyOf(train.length - 1, trainSet.size, strideOf(options));
   const packing = `Packing efficiency: ${efficiency}. Attention and targets stop at the edges of documents.`;
   return {
     train: trainSet,
@@ -53,12 +54,17 @@ export function efficiencyOf(filled: number, samples: number, seqLength: number)
   return `${((100 * filled) / (samples * seqLength)).toFixed(1)}%`;
 }
 
-/** Neighbours share one token, so every token but the first is a target exactly once. The last may be short. */
-function windows(stream: TokenStream, { seqLength, packing }: DataOptions): Dataset {
-  const targetCount = Math.max(0, stream.length - 1);
-  return datasetOf(Math.ceil(targetCount / seqLength), async (index) => {
-    const start = index * seqLength;
-    const count = Math.min(seqLength + 1, stream.length - start);
+/** A decoder's neighbours share one token, so every token but the first is a target exactly once. */
+function strideOf({ objective, seqLength }: DataOptions): number {
+  return objective?.windowLength ?? seqLength;
+}
+
+/** The last may be short, but a lone token at the end gets no window. */
+function windows(stream: TokenStream, options: DataOptions): Dataset {
+  const [stride, { packing }] = [strideOf(options), options];
+  return datasetOf(Math.ceil(Math.max(0, stream.length - 1) / stride), async (index) => {
+    const start = index * stride;
+    const count = Math.min(windowLengthOf(options), stream.length - start);
     const ids = await stream.read(start, count);
     return packing ? { ids, labels: ids, starts: await stream.documentStarts(start, count) } : { ids, labels: ids };
   });

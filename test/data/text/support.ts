@@ -41,3 +41,7 @@ export async function marked(dataset: Dataset): Promise<string[]> {
     return byteTokenizer.decode(tokens).replaceAll("\0", "$");
   });
 }
+
+export function tokenizerFile(name: string): string {
+  return readFileSync(new URL(`../../fixtures/tokenizers/${name}/tokenizer.json`, import.meta.url), "utf8");
+}
