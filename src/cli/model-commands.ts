@@ -1,6 +1,8 @@
 /** The commands that take a trained model. */
 
 import { type Command, Option } from "commander";
+import { usableRaster } from "../data/image-chat/resize.ts";
+import { InputError } from "../errors.ts";
 import { EXPORT_FORMATS, type ExportOptions } from "../train/export.ts";
 import type { GenerateOptions } from "../train/generate.ts";
 import { TrainedModel } from "../train/trained-model.ts";
@@ -35,6 +37,7 @@ export function addModelCommands(program: Command): void {
     .description("continue a prompt, or answer it if the model has a chat template")
     .argument("<source>", SOURCE)
     .requiredOption("--prompt <text>", "the text to continue")
+    .option("--image <file>", "a PNG or JPEG for a model that sees; repeat it for several", collect)
     .option("--tokens <n>", "the most tokens to add (default: 200)")
     .option("--temperature <t>", "0 always takes the likeliest token (default: 0.8)")
     .option("--top-p <p>", "draw only from the likeliest tokens that reach this probability (default: 1)")
@@ -74,10 +77,32 @@ export function addModelCommands(program: Command): void {
     });
 }
 
-async function generate(source: string, flags: GenerateOptions & { prompt: string }, command: Command): Promise<void> {
-  const { prompt, ...options } = flags;
+function collect(value: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, value];
+}
+
+/** It is checked here too, since only here is its name known. */
+async function readImage(path: string): Promise<Uint8Array> {
+  if (/^[a-z][\w+.-]+:\/\//i.test(path)) {
+    throw new InputError(`--image ${path} is a URL, and none is ever fetched. Save the file, and give its path.`);
+  }
+  const entry = await store.stat(absolutePath(path));
+  if (entry?.kind !== "file") {
+    throw new InputError(`--image ${path} ${entry ? "is a folder" : "does not exist"}. Give a PNG or JPEG file.`);
+  }
+  const bytes = await store.read(absolutePath(path));
+  const raster = await usableRaster(bytes);
+  if ("fault" in raster) throw new InputError(`--image ${path} is ${raster.fault} (${raster.cause}). Give another.`);
+  return bytes;
+}
+
+type GenerateFlags = GenerateOptions & { prompt: string; image?: string[] };
+
+async function generate(source: string, flags: GenerateFlags, command: Command): Promise<void> {
+  const { prompt, image: paths = [], ...rest } = flags;
+  const options = { ...rest, images: await Array.fromAsync(paths, readImage) };
   await withModel(source, async (model) => {
-    const start = model.isChat && !options.raw ? "" : prompt;
+    const start = model.continuesPrompt(options) ? prompt : "";
     // The prompt waits for the first piece, so that bad input prints nothing here.
     let unprinted = start;
     const onText = (piece: string): void => {

@@ -4,6 +4,7 @@ import { InputError } from "../errors.ts";
 import { withHub } from "../io/hub-store.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
+import { familyOf, isPlainDecoder } from "../models/registry.ts";
 import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
 import { drawOn } from "./draw.ts";
@@ -44,6 +45,11 @@ export class TrainedModel {
     return this.source.tokenizer?.chat !== undefined;
   }
 
+  /** Whether the text that `generate` gives goes on from the prompt. An answer, or a text filled in, stands alone. */
+  continuesPrompt({ raw = false }: Pick<GenerateOptions, "raw"> = {}): boolean {
+    return continuesRawText(this.recipe) && (raw || !this.isChat);
+  }
+
   /** Over all of `data.path` if the overrides give one, and otherwise over the run's validation split. */
   async evaluate(overrides: Overrides = {}): Promise<Evaluation> {
     const stray = Object.keys(overrides).find((key) => !/^(data\.|parallel\.|trainer\.precision$)/.test(key));
@@ -81,7 +87,7 @@ export class TrainedModel {
     return result;
   }
 
-  /** The text that the model adds to the prompt. */
+  /** What the model makes of the prompt. See `continuesPrompt`. */
   generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
     return this.withBestWeights((cluster) => generateText(cluster, this.source, prompt, options));
   }
@@ -117,6 +123,11 @@ export class TrainedModel {
       await cluster.close();
     }
   }
+}
+
+/** A decoder does, whether or not it also sees. */
+export function continuesRawText({ model }: Recipe): boolean {
+  return isPlainDecoder(model) || familyOf(model.type).seesImages === true;
 }
 
 /** A NaN need not show in the output: in a router, it would just hide an expert. */

@@ -69,7 +69,13 @@ export function scaleImage(raster: Raster, options: ClipOptions): Clip {
 }
 
 /** The image as a viewer shows it: pixel (x, y) is at origin + x · across + y · down. */
-function upright(raster: Raster): { width: number; height: number; origin: number; across: number; down: number } {
+export function upright(raster: Raster): {
+  width: number;
+  height: number;
+  origin: number;
+  across: number;
+  down: number;
+} {
   const { width, height, channels, orientation } = raster;
   const startsRight = [2, 3, 7, 8].includes(orientation);
   const startsBelow = [3, 4, 6, 7].includes(orientation);

@@ -89,6 +89,16 @@ export function subjectEntries({ imageSize, frames }: ClipOptions): ClipEntry[] 
   }));
 }
 
+/** A still of any size. Serial numbers go through the coloured shapes in turn, and each has a place and size of its own. */
+export function numberedStill(serial: number, height: number, width: number): Subject & { draw(): Clip } {
+  const subject = subjectAt(serial, false);
+  const paints = { ink: PALETTE[subject.colour], paper: BACKGROUND };
+  return {
+    ...subject,
+    draw: () => render(subject, paints, { frames: 1, height, width }, randomKey(0, "stills", serial)),
+  };
+}
+
 /** Every caption of a still, or of a moving shape, once. */
 export function shapeCaptions(isMoving: boolean): string[] {
   const length = COLOURS.length * FIGURES.length * (isMoving ? DIRECTIONS.length : 1);

@@ -1,5 +1,156 @@
-import { tokenData } from "../decoder/data.ts";
-import type { FamilyData } from "../family.ts";
+/** From chats with images to Qwen2.5-VL's rows, with the recipe fields that only the data can settle. */
+import { z } from "zod";
+import type { Rows } from "../../data/batch.ts";
+import { SHAPES } from "../../data/clips/builtin.ts";
+import { collateChats } from "../../data/image-chat/collate.ts";
+import { IMAGE_PAD, IMAGE_TOKENS } from "../../data/image-chat/marks.ts";
+import type { ChatSet, Vocabulary } from "../../data/image-chat/row.ts";
+import { byteTokenizer, type Tokenizer } from "../../data/tokenizer.ts";
+import { openTokenizer, withPlainChat, withSpecialTokens } from "../../data/tokenizers/open.ts";
+import { InputError } from "../../errors.ts";
+import { flag, text, whole } from "../../fields.ts";
+import type { DataRequest, DataSettings, FamilyData, TextPrompt } from "../family.ts";
 import type { QwenVlConfig } from "./config.ts";
 
-export const imageChatData = { ...tokenData } as unknown as FamilyData<QwenVlConfig>;
+const NO_TOKENIZER = "none";
+/** The tokens that model.context leaves for an answer, beyond the longest row. */
+const ANSWER_ROOM = 128;
+const PROMPTS = { count: 3, searched: 100, longest: 400 };
+
+const fields = z.object({
+  path: text("the path of a JSONL file of chats").default(SHAPES),
+  tokenizer: text("bytes, none, or a tokenizer's file, folder or hf:// name").default(byteTokenizer.name),
+  /** Unless they are given, the data settles these two. `patches` is how many a row has room for. */
+  seqLength: whole(1, 2 ** 20).default(64),
+  patches: whole(0, 2 ** 20).optional(),
+  /** The sizes that the data settled, if it did. While a size equals its own, it may be settled again. */
+  autoSeqLength: whole(1).optional(),
+  autoPatches: whole(0).optional(),
+  packing: flag.refine((isOn) => !isOn, { error: "false, since chats with images are not packed" }).default(false),
+});
+
+type Settings = DataSettings & z.infer<typeof fields>;
+type Request = DataRequest<QwenVlConfig, Settings>;
+
+export const imageChatData: FamilyData<QwenVlConfig, Settings> = {
+  fields,
+  isSettled: (isGiven) => ["data.seqLength", "data.patches", "model.vocab"].every(isGiven),
+  lengths: (data) => ({ positions: data.seqLength, sideLength: data.patches ?? 0 }),
+
+  async open(request) {
+    const { store, model, data, files, isGiven } = request;
+    const isAutoLength = !isGiven("data.seqLength") || data.seqLength === data.autoSeqLength;
+    const isAutoPatches = data.patches === undefined || data.patches === data.autoPatches;
+    if (!isAutoPatches && Number(data.patches) % model.merge ** 2 !== 0) {
+      const message = `data.patches is ${data.patches}, but must be a multiple of model.merge² (${model.merge ** 2}).`;
+      throw new InputError(message, "data.patches");
+    }
+    const cautions: string[] = [];
+    const { openImageChats } = await import("../../data/image-chat/open.ts"); // Ranks load this family too, and read no files.
+    const { train, validation, seqLength, patches, vocab, imageId, tokenizer, fingerprint, notes, warnings } =
+      await openImageChats(store, {
+        path: data.path,
+        split: data.split,
+        seqLength: isAutoLength ? undefined : data.seqLength,
+        patches: isAutoPatches ? undefined : data.patches,
+        mockLength: data.seqLength,
+        settings: model,
+        vocabularyFor: (isTokenized) => (isTokenized ? vocabularyOfIds(request) : vocabularyOfText(request, cautions)),
+        onProgress: files.onProgress,
+      });
+
+    const rowsOf = ({ size, rowAt }: ChatSet): Rows => ({
+      size,
+      batch: (visits) =>
+        collateChats(
+          visits.map(({ index }) => rowAt(index)),
+          { ...data, seqLength, patches },
+          model,
+        ),
+    });
+    const keepsContext = isGiven("model.context") && model.context > seqLength;
+    return {
+      train: rowsOf(train),
+      validation: rowsOf(validation),
+      fingerprint,
+      notes,
+      warnings: [...warnings, ...cautions],
+      tokenizer,
+      prompts: await promptsOf(validation.size > 0 ? validation : train),
+      settled: {
+        model: { vocab, imageId, context: keepsContext ? model.context : seqLength + ANSWER_ROOM },
+        data: {
+          tokenizer: tokenizer?.name ?? NO_TOKENIZER,
+          seqLength,
+          patches,
+          autoSeqLength: isAutoLength ? seqLength : undefined,
+          autoPatches: isAutoPatches ? patches : undefined,
+        },
+      },
+    };
+  },
+};
+
+/** Ids that come ready made could mean anything, so no tokenizer is guessed for them. */
+async function vocabularyOfIds(request: Request): Promise<Vocabulary> {
+  const { model, isGiven } = request;
+  const tokenizer = isGiven("data.tokenizer") ? await chooseTokenizer(request) : request.tokenizer;
+  const vocab = isGiven("model.vocab") ? model.vocab : (tokenizer?.vocab ?? model.vocab);
+  const imageId = model.imageId ?? tokenizer?.idOf(IMAGE_PAD);
+  return { tokenizer, vocab, imageId };
+}
+
+async function vocabularyOfText(request: Request, warnings: string[]): Promise<Vocabulary> {
+  const { model, data, origin, tokenizer: inherited, isGiven } = request;
+  const chosen = await chooseTokenizer(request);
+  if (!chosen) {
+    throw new InputError(
+      `${data.path} is text, but there is no tokenizer. Set data.tokenizer, or give rows of "input_ids".`,
+    );
+  }
+  const tokenizer = await withPlainChat(await withSpecialTokens(chosen, IMAGE_TOKENS));
+  const imageId = tokenizer.idOf(IMAGE_PAD);
+  const vocab = isGiven("model.vocab") ? model.vocab : tokenizer.vocab;
+  if (vocab < tokenizer.vocab) {
+    const fix = origin
+      ? `the model to load has room for only ${vocab}. Use the tokenizer that it was trained with, or give rows of "input_ids"`
+      : `model.vocab is ${vocab}. Leave it out`;
+    throw new InputError(
+      `With the image tokens, ${chosen.name} has ${tokenizer.vocab} tokens, but ${fix}.`,
+      "model.vocab",
+    );
+  }
+  if (model.imageId !== undefined && model.imageId !== imageId) {
+    const fix = origin ? "Use the tokenizer that the model was trained with" : "Leave model.imageId out";
+    throw new InputError(
+      `model.imageId is ${model.imageId}, but ${IMAGE_PAD} is ${imageId} in ${chosen.name}. ${fix}.`,
+      "model.imageId",
+    );
+  }
+  if (origin && !inherited)
+    warnings.push(`The model has no tokenizer, so it may not know the tokens of ${chosen.name}.`);
+  if (origin && inherited && inherited.files["tokenizer.json"] !== chosen.files["tokenizer.json"]) {
+    warnings.push(`The model learnt the tokens of ${inherited.name}, and those of ${chosen.name} differ.`);
+  }
+  return { tokenizer, vocab, imageId };
+}
+
+/** A checkpoint carries its own, so a run goes on even if the original is gone. */
+async function chooseTokenizer({ store, data, tokenizer, isGiven }: Request): Promise<Tokenizer | undefined> {
+  if (tokenizer && (!isGiven("data.tokenizer") || data.tokenizer === tokenizer.name)) return tokenizer;
+  return data.tokenizer === NO_TOKENIZER ? undefined : openTokenizer(store, data.tokenizer);
+}
+
+async function promptsOf({ size, rowAt }: ChatSet): Promise<TextPrompt[]> {
+  const prompts: TextPrompt[] = [];
+  for (let index = 0; index < Math.min(size, PROMPTS.searched) && prompts.length < PROMPTS.count; index++) {
+    const { question, images } = rowAt(index);
+    if (!question || question.length > PROMPTS.longest) continue;
+    prompts.push({
+      prompt: question,
+      raw: false,
+      images: await Promise.all(images.flatMap(({ file }) => file?.() ?? [])),
+    });
+  }
+  return prompts;
+}

@@ -1,4 +1,47 @@
-import { continuePrompt, type Write } from "../writing.ts";
+import { expandImages, IMAGE_PAD, imageStarts, withImageTokens } from "../../data/image-chat/marks.ts";
+import { layOutPatches } from "../../data/image-chat/patches.ts";
+import { placesIn } from "../../data/image-chat/positions.ts";
+import { patchesIn, type ScaledImage } from "../../data/image-chat/row.ts";
+import { InputError, withContext } from "../../errors.ts";
+import { type Opening, paddedLength, promptTokens, type WriteRequest, type Writer } from "../writing.ts";
 import type { QwenVlConfig } from "./config.ts";
 
-export const answerAboutImages: Write<QwenVlConfig> = continuePrompt;
+/** The images go at the prompt's <image> marks, or else before it. */
+export async function* answerAboutImages(writer: Writer, request: WriteRequest<QwenVlConfig>): AsyncGenerator<string> {
+  const images = await scaleAll(request);
+  yield* writer.continue(withContext("The prompt", () => openingOf(request, images)));
+}
+
+function openingOf(request: WriteRequest<QwenVlConfig>, images: readonly ScaledImage[]): Opening {
+  const { config, tokenizer } = request;
+  const [{ content: prompt }] = withImageTokens([{ role: "user", content: request.prompt }], images.length);
+  const words = promptTokens({ ...request, prompt });
+  if (images.length === 0) return { tokens: words, fieldsAt: placesIn({ images, starts: [] }, config) };
+
+  const imageId = tokenizer.idOf(IMAGE_PAD);
+  if (imageId === undefined) {
+    throw new InputError(
+      `${tokenizer.name} has no ${IMAGE_PAD} to put an image in it with. Train the model on chats first.`,
+    );
+  }
+  const grids = images.map(({ grid }) => grid);
+  const unexpanded = Int32Array.from(words);
+  const { ids } = expandImages({ ids: unexpanded, labels: unexpanded }, grids, imageId);
+  const perUnit = config.merge ** 2;
+  const length = perUnit * paddedLength(patchesIn(images, config) / perUnit);
+  return {
+    tokens: [...ids],
+    fieldsAt: placesIn({ images, starts: imageStarts(ids, grids, imageId) }, config),
+    side: { length, fields: layOutPatches([images], length, config), isForOpening: true },
+  };
+}
+
+async function scaleAll({ images, config }: WriteRequest<QwenVlConfig>): Promise<ScaledImage[]> {
+  const { scaleFile } = await import("../../data/image-chat/resize.ts"); // Ranks load this family too, and read no files.
+  return Array.fromAsync(images, async (file, index) => {
+    const scaled = await scaleFile(file, config);
+    if ("fault" in scaled)
+      throw new InputError(`Image ${index + 1} is ${scaled.fault} (${scaled.cause}). Give another.`);
+    return scaled;
+  });
+}
