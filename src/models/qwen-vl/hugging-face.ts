@@ -25,6 +25,13 @@ const dialect: Dialect = {
 const DEFAULTS = { imageId: 151_655, minPixels: 56 * 56, maxPixels: 28 * 28 * 1280 };
 const DEFAULT_SECTIONS = [16, 24, 24];
 
+/** Only transformers reads these. Its early versions need all three keys, whether or not the token exists. */
+const MARKS = [
+  { key: "vision_start_token_id", token: "<|vision_start|>", usual: 151_652 },
+  { key: "vision_end_token_id", token: "<|vision_end|>", usual: 151_653 },
+  { key: "video_token_id", token: "<|video_pad|>", usual: 151_656 },
+];
+
 function readConfig(json: Json): ReadConfig {
   const settings = new Settings(json);
   const { language, sections } = withPlainRope(languageKeys(settings, json));
@@ -78,12 +85,8 @@ function writeConfig(config: QwenVlConfig, tokenizer?: Tokenizer): Json {
     ...language,
     rope_scaling: { rope_type: "default", ...(scaling as Json), mrope_section: numbersIn(config.ropeSections) },
     vision_config: writeVision(config),
-    ...withoutNulls({
-      image_token_id: config.imageId,
-      video_token_id: tokenizer?.idOf("<|video_pad|>"),
-      vision_start_token_id: tokenizer?.idOf("<|vision_start|>"),
-      vision_end_token_id: tokenizer?.idOf("<|vision_end|>"),
-    }),
+    image_token_id: config.imageId ?? DEFAULTS.imageId,
+    ...Object.fromEntries(MARKS.map(({ key, token, usual }) => [key, tokenizer?.idOf(token) ?? usual])),
   };
 }
 
