@@ -1,10 +1,12 @@
-"""Records how many parameters transformers gives the full-size text recipes. The meta device allocates nothing."""
+"""Records how many parameters transformers gives the full-size recipes. The meta device allocates nothing."""
 
 import json
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, LlamaConfig, MixtralConfig
+from transformers import AutoModelForCausalLM, BertConfig, LlamaConfig, MixtralConfig, Qwen2_5_VLConfig, T5Config
+
+from families import CLASSES, class_of
 
 FILE = Path(__file__).parent.parent / "recipes" / "parameter-counts.json"
 
@@ -21,13 +23,26 @@ def llama(layers, hidden, heads, ffn):
 
 def count(config):
     with torch.device("meta"):
-        return AutoModelForCausalLM.from_config(config).num_parameters()
+        build = class_of(config) if config.model_type in CLASSES else AutoModelForCausalLM.from_config
+        return build(config).num_parameters()
 
 
 CONFIGS = {
     "llama3-145m": llama(12, 768, 16, 2688),
     "llama2-70b-lora": llama(80, 8192, 64, 28672),  # Without the adapter.
     "mixtral-8x7b": MixtralConfig(),  # Its defaults are 8x7B's.
+    "mini-bert": BertConfig(),  # Its defaults are BERT-base's.
+    "mini-t5": T5Config(num_layers=12, d_model=768, num_heads=12, d_ff=3072),
+    "mini-qwen-vl": Qwen2_5_VLConfig(
+        text_config={
+            "num_hidden_layers": 28,
+            "hidden_size": 3584,
+            "num_attention_heads": 28,
+            "num_key_value_heads": 4,
+            "intermediate_size": 18944,
+        },
+        vision_config={"hidden_size": 1280},
+    ),
 }
 
 counts = json.dumps({name: count(config) for name, config in CONFIGS.items()}, indent=2)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from rows import write_rows
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -27,6 +29,18 @@ def run_model(source: str | Path, ids: list[int], tokens: int = 0) -> dict:
         result = json.loads(deno("test/oracle/run-model.ts", stdin=json.dumps(request)))
         logits = torch.frombuffer(bytearray(out.read_bytes()), dtype=torch.float32)
     return result | {"logits": logits.view(len(ids), -1)}
+
+
+def run_rows(source: str | Path, rows: list[dict], folder: Path, fields: dict) -> dict:
+    """Our `logits` for all the rows' positions, and `warnings`. `folder` has any images, and `fields` the lengths."""
+    path, out = folder / "rows.jsonl", folder / "logits.f32"
+    write_rows(path, rows)
+    data = {"data.path": str(path), "data.tokenizer": "none", "data.split": "100,0,0", "data.globalBatch": len(rows)}
+    request = {"overrides": {"model.from": str(source)} | data | fields, "out": str(out)}
+    result = json.loads(deno("test/oracle/run-rows.ts", stdin=json.dumps(request)))
+    logits = torch.frombuffer(bytearray(out.read_bytes()), dtype=torch.float32)
+    out.unlink()
+    return result | {"logits": logits.view(sum(len(row["labels"]) for row in rows), -1)}
 
 
 def errors(actual: torch.Tensor, expected: torch.Tensor) -> dict[str, float]:

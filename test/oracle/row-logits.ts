@@ -1,0 +1,17 @@
+import type { Batch } from "../../src/data/batch.ts";
+import { NONE, range } from "../../src/kernels/kernel.ts";
+import { lengthsOf } from "../../src/models/registry.ts";
+import type { Cluster } from "../../src/train/cluster.ts";
+import type { Recipe } from "../../src/train/recipe-fields.ts";
+
+/** Those of every position of a global batch that is not padding, end to end, as families.py gives them. */
+export async function rowLogits(cluster: Cluster, recipe: Recipe, batch: Batch): Promise<Float32Array> {
+  const [{ positions, sideLength }, { segments }] = [lengthsOf(recipe), { ...batch.fields, ...batch.rowFields }];
+  const [logits] = await cluster.all((rank) => rank.predict(batch, recipe.data.globalBatch, positions, { sideLength }));
+  const vocab = logits.length / segments.length;
+  const kept = range(segments.length).filter((token) => segments[token] !== NONE);
+  const joined = new Float32Array(kept.length * vocab);
+  for (const [row, token] of kept.entries())
+    joined.set(logits.subarray(token * vocab, (token + 1) * vocab), row * vocab);
+  return joined;
+}
