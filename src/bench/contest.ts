@@ -46,7 +46,8 @@ export class Contest {
   /** Whether the float64 reference is taken at the very size that is timed. */
   readonly isExact: boolean;
   private readonly timed: Omit<Problem, "expected">;
-  private readonly inFloat64: Problem;
+  /** A ragged size, since round ones hide mistakes at the edges, and then the timed one if float64 can follow. */
+  private readonly inFloat64: Problem[];
   private readonly choice: Operation["choice"];
   /** The timed problem as solved by each rung that has been a witness. */
   private readonly solved: Record<string, Promise<Problem>> = {};
@@ -60,18 +61,23 @@ export class Contest {
   ) {
     this.choice = choice;
     this.isExact = passes.reduce((sum, { flops, bytes }) => sum + flops + 10 * bytes, 0) <= REFERENCE_BUDGET;
-    this.inFloat64 = poseProblem(definition, this.isExact ? sizes : sizesOf(definition, compiledIn));
-    this.timed = this.isExact ? this.inFloat64 : { definition, sizes, inputs: definition.inputs(sizes, new Random(0)) };
+    const exact = this.isExact ? [poseProblem(definition, sizes)] : [];
+    this.inFloat64 = [poseProblem(definition, sizesOf(definition, compiledIn)), ...exact];
+    this.timed = exact[0] ?? { definition, sizes, inputs: definition.inputs(sizes, new Random(0)) };
   }
 
   async check({ definition = this.timed.definition, tuning, lossyTolerance }: Entrant): Promise<Verdict> {
     const { gpu, effort } = this.rig;
     effort.signal?.throwIfAborted();
     try {
-      const { errors, failure } = await runProblem(gpu, { ...this.inFloat64, definition }, tuning, lossyTolerance);
-      const worst = Math.max(...Object.values(errors));
-      const error = Number.isFinite(worst) ? worst : null;
-      if (failure || this.isExact) return { error, failure };
+      let error: Verdict["error"] = null;
+      for (const problem of this.inFloat64) {
+        const { errors, failure } = await runProblem(gpu, { ...problem, definition }, tuning, lossyTolerance);
+        const worst = Math.max(...Object.values(errors));
+        error = Number.isFinite(worst) ? worst : null;
+        if (failure) return { error, failure };
+      }
+      if (this.isExact) return { error };
       const witness = this.witnessFor(tuning);
       this.solved[witness] ??= this.solve(pinning(this.tuning, this.choice.ladder, witness));
       const large = await runProblem(gpu, { ...(await this.solved[witness]), definition }, tuning, lossyTolerance);

@@ -71,11 +71,13 @@ function selectEntrants({ adapter, tuning, depth, filter }: Plan, operation: Ope
   const all = [...others, ...rungs, ...otherLoads];
   if (filter || depth === "complete") return all;
 
-  // A short run keeps to the defaults, and tells the story of a ladder once. On a CPU each rung is slow to compile.
+  // A short run keeps to the defaults and any plugin's rungs, and tells the story of a ladder once.
+  // On a CPU each rung is slow to compile.
   const isShowcase = depth === "plain" && ["matmul nt", "attention"].includes(definition.name);
-  if (!isShowcase) return rungs.filter(({ name }) => name === chosen);
+  const always = [chosen, ...choice.rungs.filter(({ isFromPlugin }) => isFromPlugin).map(({ name }) => name)];
+  if (!isShowcase) return rungs.filter(({ name }) => always.includes(name));
   if (adapter.class !== "software") return all;
-  const landmarks = [rungs[0].name, chosen, choice.chosenBy({ adapterClass: "gpu" })];
+  const landmarks = [rungs[0].name, ...always, choice.chosenBy({ adapterClass: "gpu" })];
   const shown = rungs.filter(({ name }) => (choice.ladder === "matmul" ? landmarks.includes(name) : name === chosen));
   return [...others, ...shown, ...otherLoads];
 }

@@ -4,6 +4,7 @@ import { ATTENTION_LADDER } from "../kernels/attention/ladder.ts";
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
 import { matmulKernel } from "../kernels/matmul/kernel.ts";
 import { MATMUL_LADDER } from "../kernels/matmul/ladder.ts";
+import { covers } from "../kernels/matmul/spec.ts";
 import { normKernel } from "../kernels/norm/kernel.ts";
 import { ROW_LADDER } from "../kernels/rows.ts";
 import { shaderOf, type Wiring } from "../kernels/shader.ts";
@@ -29,8 +30,9 @@ const ATTENTION = {
 const NORM = { rows: 1024, width: 256, eps: 1e-5, subtractsMean: false, gainOffset: 0, hasGain: true, hasBias: false };
 
 export function listLadders(): LadderListing[] {
+  const matmuls = MATMUL_LADDER.filter((rung) => covers(rung, MATMUL));
   return [
-    listing("matmul nt", MATMUL_LADDER, (rung) => matmulKernel(MATMUL, rung, 1)),
+    listing("matmul nt", matmuls, (rung) => matmulKernel(MATMUL, rung, 1)),
     listing("attention forward", ATTENTION_LADDER, (rung) =>
       attentionKernel(ATTENTION, rung, { start: 0, end: ATTENTION.keyLength }),
     ),

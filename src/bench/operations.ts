@@ -6,7 +6,7 @@ import { BUCKET_WIDTH } from "../graph/weights.ts";
 import { ATTENTION_LADDER, attentionSituation, chooseAttention } from "../kernels/attention/ladder.ts";
 import { quadsIn } from "../kernels/kernel.ts";
 import { chooseMatmul, MATMUL_LADDER, matmulSituation } from "../kernels/matmul/ladder.ts";
-import type { Layout, MatmulSpec } from "../kernels/matmul/spec.ts";
+import { covers, type Layout, type MatmulSpec } from "../kernels/matmul/spec.ts";
 import { chooseRows, ROW_LADDER, rowSituation } from "../kernels/rows.ts";
 import { type Ladder, LOADS_LADDER, type Rung, situationKey, type Tuning, usesMirrors } from "../kernels/tuning.ts";
 
@@ -49,7 +49,8 @@ export const LOADS: Choice = {
 
 function matmulChoice(spec: MatmulSpec): Choice {
   const key = situationKey("matmul", matmulSituation(spec));
-  return { ladder: "matmul", rungs: MATMUL_LADDER, key, chosenBy: (tuning) => chooseMatmul(tuning, spec).name };
+  const rungs = MATMUL_LADDER.filter((rung) => covers(rung, spec));
+  return { ladder: "matmul", rungs, key, chosenBy: (tuning) => chooseMatmul(tuning, spec).name };
 }
 
 function rowChoice(width: number): Choice {

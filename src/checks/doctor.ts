@@ -1,6 +1,8 @@
+import { messageOf } from "../errors.ts";
 import { Gpu } from "../gpu/gpu.ts";
-import { type Case, sizesOf } from "./case.ts";
+import { type Case, type Example, sizesOf } from "./case.ts";
 import { CASES } from "./catalog.ts";
+import { compareWithDifferences, OP_CASES, type OpCase } from "./differences.ts";
 import { poseProblem, runProblem } from "./run.ts";
 import { appliesTo, canRun, examplesOf, type Variant, variantsOf } from "./variants.ts";
 
@@ -13,6 +15,11 @@ export interface QuickCheck {
   message?: string;
 }
 
+type Finding = Pick<QuickCheck, "error" | "message">;
+
+/** What stands for the variant in the row of a plugin's op. */
+const GRADIENT = "gradient";
+
 /** `quickChecks` on a device of their own. */
 export async function* checkKernels(): AsyncGenerator<QuickCheck> {
   const gpu = await Gpu.open();
@@ -23,37 +30,44 @@ export async function* checkKernels(): AsyncGenerator<QuickCheck> {
   }
 }
 
-/** Every variant of every kernel, on all but the slow examples. A row is yielded as soon as it is known. */
-export async function* quickChecks(gpu: Gpu, cases: readonly Case[] = CASES): AsyncGenerator<QuickCheck> {
+/**
+ * Every variant of every kernel, on all but the slow examples, and then the gradient of each plugin's op.
+ * A row is yielded as soon as it is known.
+ */
+export async function* quickChecks(
+  gpu: Gpu,
+  { cases = CASES, filter = "" }: { cases?: readonly Case[]; filter?: string } = {},
+): AsyncGenerator<QuickCheck> {
+  const isWanted = (name: string, variant: string): boolean =>
+    `${name} ${variant}`.toLowerCase().includes(filter.toLowerCase());
   for (const definition of cases) {
+    const { name, slowVariants } = definition;
     for (const variant of variantsOf(definition).filter((rung) => canRun(rung, gpu.adapter))) {
-      if (gpu.adapter.class === "software" && definition.slowVariants?.includes(variant.name)) continue;
-      yield { name: definition.name, variant: variant.name, ...(await checkVariant(gpu, definition, variant)) };
+      if (gpu.adapter.class === "software" && slowVariants?.includes(variant.name)) continue;
+      const examples = examplesOf(definition).filter((one) => !one.isSlow && appliesTo(definition, one, variant));
+      if (examples.length === 0 || !isWanted(name, variant.name)) continue;
+      yield await rowOf(name, variant.name, checkVariant(gpu, definition, variant, examples));
     }
   }
+  for (const op of OP_CASES.values()) if (isWanted(op.name, GRADIENT)) yield await checkOp(gpu, op);
 }
 
-async function checkVariant(
-  gpu: Gpu,
-  definition: Case,
-  variant: Variant,
-): Promise<Omit<QuickCheck, "name" | "variant">> {
+export function checkOp(gpu: Gpu, op: OpCase): Promise<QuickCheck> {
+  return rowOf(op.name, GRADIENT, compareWithDifferences(gpu, op));
+}
+
+async function rowOf(name: string, variant: string, checking: Promise<Finding>): Promise<QuickCheck> {
+  const finding = await checking.catch((thrown) => ({ error: Number.POSITIVE_INFINITY, message: messageOf(thrown) }));
+  return { name, variant, passed: finding.message === undefined, ...finding };
+}
+
+async function checkVariant(gpu: Gpu, definition: Case, variant: Variant, examples: Example[]): Promise<Finding> {
   let error = 0;
-  const examples = examplesOf(definition).filter((example) => !example.isSlow && appliesTo(example, variant));
   for (const { name, sizes } of examples) {
-    try {
-      const { errors, failure } = await runProblem(
-        gpu,
-        poseProblem(definition, sizesOf(definition, sizes)),
-        variant.tuning,
-        variant.lossyTolerance,
-      );
-      error = Math.max(error, ...Object.values(errors));
-      if (failure) return { error, passed: false, message: `With ${name}, ${failure}.` };
-    } catch (thrown) {
-      const message = thrown instanceof Error ? thrown.message : String(thrown);
-      return { error: Number.POSITIVE_INFINITY, passed: false, message };
-    }
+    const problem = poseProblem(definition, sizesOf(definition, sizes));
+    const { errors, failure } = await runProblem(gpu, problem, variant.tuning, variant.lossyTolerance);
+    error = Math.max(error, ...Object.values(errors));
+    if (failure) return { error, message: `With ${name}, ${failure}.` };
   }
-  return { error, passed: true };
+  return { error };
 }

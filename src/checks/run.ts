@@ -76,7 +76,7 @@ export async function runProblem(gpu: Gpu, problem: Problem, tuning: Tuning, tol
   return judge(problem, io.outputs, tolerance);
 }
 
-function stateOf(name: string, values: Values): Tensor {
+export function stateOf(name: string, values: Values): Tensor {
   if (values instanceof Uint32Array) return state(name, [values.length], "u32", () => values);
   const rows = isMatrix(values) ? values : [values];
   const width = rows[0].length;

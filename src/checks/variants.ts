@@ -1,20 +1,21 @@
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { ATTENTION_LADDER } from "../kernels/attention/ladder.ts";
 import { MATMUL_LADDER } from "../kernels/matmul/ladder.ts";
+import { covers } from "../kernels/matmul/spec.ts";
 import { ROW_LADDER } from "../kernels/rows.ts";
-import { type Ladder, LOADS_LADDER, type Rung, type Tuning } from "../kernels/tuning.ts";
-import type { Case, Example } from "./case.ts";
+import { type Ladder, LOADS_LADDER, type Rung, type Tuning, variantNamed } from "../kernels/tuning.ts";
+import { type Case, type Example, sizesOf } from "./case.ts";
 
 export interface Variant extends Omit<Rung, "change"> {
   tuning: Tuning;
 }
 
 /** Each rung, and whether it is meant for a CPU. */
-const RUNGS: Record<Ladder, [rung: Rung, isForCpu: boolean][]> = {
-  matmul: MATMUL_LADDER.map((rung) => [rung, rung.source === "blocks" && rung.threads[0] === 1]),
-  attention: ATTENTION_LADDER.map((rung) => [rung, !rung.staged]),
-  rows: ROW_LADDER.map((rung) => [rung, rung.team === 1]),
-  loads: LOADS_LADDER.map((rung) => [rung, rung.name === "mirrors"]),
+const RUNGS: Record<Ladder, () => [rung: Rung, isForCpu: boolean][]> = {
+  matmul: () => MATMUL_LADDER.map((rung) => [rung, rung.source === "blocks" && rung.threads[0] === 1]),
+  attention: () => ATTENTION_LADDER.map((rung) => [rung, !rung.staged]),
+  rows: () => ROW_LADDER.map((rung) => [rung, rung.team === 1]),
+  loads: () => LOADS_LADDER.map((rung) => [rung, rung.name === "mirrors"]),
 };
 
 /**
@@ -23,7 +24,7 @@ const RUNGS: Record<Ladder, [rung: Rung, isForCpu: boolean][]> = {
  */
 export function variantsOf({ ladders }: Case): Variant[] {
   return ladders.flatMap((ladder) =>
-    RUNGS[ladder].map(([{ name, needs, lossyTolerance }, isForCpu]): Variant => {
+    RUNGS[ladder]().map(([{ name, needs, lossyTolerance }, isForCpu]): Variant => {
       const pinned = { loads: isForCpu ? "mirrors" : "buffers", [ladder]: name };
       return { name, needs, lossyTolerance, tuning: { adapterClass: isForCpu ? "software" : "gpu", pinned } };
     }),
@@ -38,6 +39,8 @@ export function examplesOf({ examples }: Case): Example[] {
   return [{ name: "typical sizes", sizes: {} }, ...examples];
 }
 
-export function appliesTo({ only }: Example, { name }: Variant): boolean {
-  return only?.includes(name) ?? true;
+/** A rung that declines an example would only have the default checked under its name. */
+export function appliesTo(definition: Case, { only, sizes }: Example, { name }: Variant): boolean {
+  const product = definition.product?.(sizesOf(definition, sizes));
+  return (only?.includes(name) ?? true) && (!product || covers(variantNamed(MATMUL_LADDER, name), product));
 }

@@ -26,6 +26,8 @@ export interface Rung {
   needs?: "shader-f16" | "subgroups";
   /** The error of a rung that rounds more than f32 does. Such a rung is benchmarked, but never chosen. */
   lossyTolerance?: number;
+  /** Even a short benchmark shows such a rung. */
+  isFromPlugin?: boolean;
 }
 
 export function situationKey(ladder: Ladder, situation: string): string {

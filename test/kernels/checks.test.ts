@@ -38,7 +38,7 @@ test("doctor fails each wrong kernel, says why, and goes on to the next", async 
     scaling("right", 1, "store_y(quad, load_x(quad));"),
   ];
   const rows: QuickCheck[] = [];
-  for await (const row of quickChecks(gpu, cases)) rows.push(row);
+  for await (const row of quickChecks(gpu, { cases })) rows.push(row);
 
   const expected = [
     { passed: false, message: expect.stringContaining("y is off by 1.0e-4") },

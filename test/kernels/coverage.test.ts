@@ -24,7 +24,9 @@ function withoutVariant({ kernel }: Launch): string {
 test("every rung of the matmul and attention ladders is launched, for each of its kernels", () => {
   const matmuls = ["nt", "nn", "tn"].flatMap((layout) => [`matmul-${layout}`, `grouped-matmul-${layout}`]);
   const wanted = [
-    ...MATMUL_LADDER.flatMap(({ name }) => matmuls.map((kernel) => `${kernel}/${name}`)),
+    ...MATMUL_LADDER.filter(({ source, accepts }) => source !== "own" && !accepts).flatMap(({ name }) =>
+      matmuls.map((kernel) => `${kernel}/${name}`),
+    ),
     ...ATTENTION_LADDER.flatMap(({ name }) => ["", "-dq", "-dkv"].map((part) => `attention${part}/${name}`)),
   ];
   expect(launches.map(({ kernel }) => kernel.name)).toEqual(expect.arrayContaining(wanted));

@@ -15,7 +15,7 @@ export function trialsOf(definition: Case): Trial[] {
     name: example.name,
     sizes: sizesOf(definition, example.sizes),
     seed: 0,
-    variants: variants.filter((variant) => appliesTo(example, variant)),
+    variants: variants.filter((variant) => appliesTo(definition, example, variant)),
   }));
   const drawn = fc.sample(fc.record({ sizes: arbitrarySizes(definition), seed: fc.nat() }), {
     seed: SEED,

@@ -21,9 +21,11 @@ function plainCase(layout: Layout): Case {
     examples: [
       { name: "one row", sizes: { m: 1, n: 7, k: 3 } },
       { name: "a split sum", sizes: { m: 5, n: 7, k: 1031 } },
+      { name: "round sizes", sizes: { m: 128, n: 128, k: 32 } },
       { name: "200,000 terms", sizes: { m: 2, n: 3, k: MANY_TERMS }, only: SMALL_TILES, isSlow: true },
       { name: "70,000 rows", sizes: { m: MANY_ROWS, n: 2, k: 3 }, only: SMALL_TILES, isSlow: true },
     ],
+    product: (sizes) => ({ layout, ...sizes }),
     inputs: ({ m, n, k }, random) => ({
       a: layout === "tn" ? random.matrix(k, m, OFF_CENTRE) : random.matrix(m, k, OFF_CENTRE),
       b: layout === "nt" ? random.matrix(n, k, OFF_CENTRE) : random.matrix(k, n, OFF_CENTRE),
@@ -71,6 +73,7 @@ function groupedCase(layout: Layout): Case {
         isSlow: true,
       },
     ],
+    product: specOf,
     inputs({ rows, spare, n, width, groups }, random) {
       const offsets = Uint32Array.of(0, ...random.integers(groups - 1, rows + 1).sort(), rows);
       if (groups > 1) offsets[groups >> 1] = offsets[(groups >> 1) - 1]; // One group is always empty.

@@ -1,6 +1,6 @@
 import { type Kernel, oneThreadEach, oneWorkgroupEach, quadsIn, unroll } from "../kernel.ts";
 import { countTiles } from "./ladder.ts";
-import type { MatmulSpec, MatmulVariant } from "./spec.ts";
+import type { MatmulSpec, MatmulVariant, TiledMatmul } from "./spec.ts";
 import { block, blockLoaders, locateTile } from "./tiles.ts";
 
 /** Terms of the sum staged at a time. The 128-wide tile then fills WebGPU's 16 KiB of workgroup memory exactly. */
@@ -14,11 +14,12 @@ export function matmulKernel(
   splits: number,
 ): Kernel<"a" | "b" | "offsets" | "a_scaler" | "b_scaler" | "c"> {
   const { layout, m, n, k, groups } = spec;
-  const tiles = countTiles(spec, variant);
-  const threads = variant.threads[0] * variant.threads[1];
+  const { tiles, grid, code } =
+    variant.source === "own"
+      ? { tiles: 1, grid: variant.grid(spec), code: () => variant.code(spec) }
+      : tiled(spec, variant, splits);
   const bPitch = quadsIn(layout === "nt" ? k : n);
   const scaler = spec.isScaled ? "read floats" : undefined;
-  const listing = { elements: naive, blocks: fromBlocks, staged }[variant.source];
   return {
     name: `${groups === undefined ? "" : "grouped-"}matmul-${layout}/${variant.name}`,
     buffers: {
@@ -42,15 +43,27 @@ export function matmulKernel(
       c_quads: (layout === "tn" ? (groups ?? 1) : 1) * m * quadsIn(n),
       group_quads: { nt: n, nn: k, tn: m }[layout] * bPitch,
     },
-    grid:
-      variant.source === "staged"
-        ? oneWorkgroupEach(splits * tiles, threads)
-        : // Lone tiles are few and heavy. Small workgroups spread them evenly over a CPU's cores.
-          oneThreadEach(splits * tiles * threads, threads > 1 ? threads : variant.source === "blocks" ? 8 : 64),
-    code: () => locateTile(spec, variant) + listing(spec, variant),
+    grid,
+    code,
     needs: variant.needs,
     flops: 2 * m * n * k,
   };
+}
+
+function tiled(
+  spec: MatmulSpec,
+  variant: TiledMatmul,
+  splits: number,
+): Pick<Kernel, "grid" | "code"> & { tiles: number } {
+  const tiles = countTiles(spec, variant);
+  const threads = variant.threads[0] * variant.threads[1];
+  const listing = { elements: naive, blocks: fromBlocks, staged }[variant.source];
+  const grid =
+    variant.source === "staged"
+      ? oneWorkgroupEach(splits * tiles, threads)
+      : // Lone tiles are few and heavy. Small workgroups spread them evenly over a CPU's cores.
+        oneThreadEach(splits * tiles * threads, threads > 1 ? threads : variant.source === "blocks" ? 8 : 64);
+  return { tiles, grid, code: () => locateTile(spec, variant) + listing(spec, variant) };
 }
 
 function naive({ layout }: MatmulSpec): string {
@@ -78,7 +91,7 @@ function naive({ layout }: MatmulSpec): string {
     }`;
 }
 
-function fromBlocks(spec: MatmulSpec, variant: MatmulVariant): string {
+function fromBlocks(spec: MatmulSpec, variant: TiledMatmul): string {
   const sums = registerTile(variant);
   return /* wgsl */ `
     ${blockLoaders(spec)}
@@ -99,7 +112,7 @@ function fromBlocks(spec: MatmulSpec, variant: MatmulVariant): string {
     }`;
 }
 
-function staged(spec: MatmulSpec, variant: MatmulVariant): string {
+function staged(spec: MatmulSpec, variant: TiledMatmul): string {
   const sums = registerTile(variant);
   return /* wgsl */ `
     ${blockLoaders(spec)}
@@ -156,7 +169,7 @@ interface RegisterTile {
 }
 
 /** An invocation's sums, `sum_ROW_QUAD`. Its quads interleave with its neighbours', so that their loads coalesce. */
-function registerTile({ registers: [rows, columns], threads: [down, across] }: MatmulVariant): RegisterTile {
+function registerTile({ registers: [rows, columns], threads: [down, across] }: TiledMatmul): RegisterTile {
   const quads = columns / 4;
   const quadAt = (j: number): string => `own_quad + ${j * across}`;
   const eachSum = (line: (sum: string, i: number, j: number) => string, count = rows): string =>

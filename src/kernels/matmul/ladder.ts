@@ -1,9 +1,9 @@
 import { ceilDiv, LOOP_BUDGET } from "../kernel.ts";
 import { pinnedName, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
-import { type MatmulSpec, type MatmulVariant, tileOf } from "./spec.ts";
+import { covers, type MatmulSpec, type MatmulVariant, type TiledMatmul, tileOf } from "./spec.ts";
 
 /** Each rung loads fewer numbers per multiply-add than the one before it, or loads them from somewhere nearer. */
-export const MATMUL_LADDER: readonly MatmulVariant[] = [
+const TILED_RUNGS: readonly TiledMatmul[] = [
   {
     name: "naive",
     change: "Each invocation sums four outputs, and loads every number just to use it once.",
@@ -71,6 +71,9 @@ export const MATMUL_LADDER: readonly MatmulVariant[] = [
   },
 ];
 
+/** Plugins add to it. */
+export const MATMUL_LADDER: MatmulVariant[] = [...TILED_RUNGS];
+
 /** About this many tiles keep an adapter busy: workgroups on a GPU, vector lanes on a CPU. */
 const ENOUGH_TILES = { software: 32, apple: 128, gpu: 128 };
 const MIN_SPLIT_LENGTH = 256;
@@ -83,10 +86,9 @@ export function matmulSituation({ layout, m, n, groups }: MatmulSpec): string {
 }
 
 export function chooseMatmul(tuning: Tuning, spec: MatmulSpec): MatmulVariant {
-  return variantNamed(
-    MATMUL_LADDER,
-    pinnedName(tuning, "matmul", matmulSituation(spec)) ?? defaultVariant(tuning, spec),
-  );
+  const name = pinnedName(tuning, "matmul", matmulSituation(spec));
+  const pinned = name && variantNamed(MATMUL_LADDER, name);
+  return pinned && covers(pinned, spec) ? pinned : variantNamed(TILED_RUNGS, defaultVariant(tuning, spec));
 }
 
 function defaultVariant(tuning: Tuning, spec: MatmulSpec): string {
@@ -99,14 +101,14 @@ function defaultVariant(tuning: Tuning, spec: MatmulSpec): string {
   }
   if (adapterClass === "apple") return "registers-4x4"; // Its caches do what workgroup memory would.
   const fillsTheGpu = (name: string): boolean => {
-    const variant = variantNamed(MATMUL_LADDER, name);
+    const variant = variantNamed(TILED_RUNGS, name);
     return Math.min(spec.m, spec.n) >= tileOf(variant)[0] && countTiles(spec, variant) >= ENOUGH_TILES.gpu;
   };
   return ["staged-128", "staged-64"].find(fillsTheGpu) ?? "staged-32";
 }
 
 /** The most tiles that the output can need. A group's last tile may be partly empty. */
-export function countTiles({ layout, m, n, groups = 1 }: MatmulSpec, variant: MatmulVariant): number {
+export function countTiles({ layout, m, n, groups = 1 }: MatmulSpec, variant: TiledMatmul): number {
   const [rows, columns] = tileOf(variant);
   const down = layout === "tn" ? groups * ceilDiv(m, rows) : ceilDiv(m, rows) + groups - 1;
   return down * ceilDiv(n, columns);
@@ -114,6 +116,7 @@ export function countTiles({ layout, m, n, groups = 1 }: MatmulSpec, variant: Ma
 
 /** Into how many parts to cut k: to occupy the adapter when the output is small, and to keep each loop short. */
 export function chooseSplits(tuning: Tuning, spec: MatmulSpec, variant: MatmulVariant): number {
+  if (variant.source === "own") return 1;
   const typicalK = spec.layout === "tn" ? spec.k / (spec.groups ?? 1) : spec.k;
   const toFill = ceilDiv(ENOUGH_TILES[tuning.adapterClass], countTiles(spec, variant));
   const forSpeed = Math.min(toFill, Math.floor(typicalK / MIN_SPLIT_LENGTH), MAX_SPLITS_FOR_SPEED);

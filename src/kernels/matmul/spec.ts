@@ -1,3 +1,4 @@
+import { type Grid, LOOP_BUDGET } from "../kernel.ts";
 import type { Rung } from "../tuning.ts";
 
 /**
@@ -22,7 +23,13 @@ export interface MatmulSpec {
   isScaled?: boolean;
 }
 
-export interface MatmulVariant extends Rung {
+interface MatmulRung extends Rung {
+  /** The products that it declines go to the default rung. */
+  accepts?(spec: MatmulSpec): boolean;
+}
+
+/** A rung whose WGSL kernel.ts writes from these parameters. */
+export interface TiledMatmul extends MatmulRung {
   /** The outputs that one invocation keeps in registers, as rows and columns. */
   registers: readonly [number, number];
   /** The invocations that share one tile of the output, as rows and columns. */
@@ -31,7 +38,22 @@ export interface MatmulVariant extends Rung {
   source: "elements" | "blocks" | "staged";
 }
 
+/** A rung with WGSL of its own, over the same buffers and `params`. */
+export interface WrittenMatmul extends MatmulRung {
+  source: "own";
+  grid(spec: MatmulSpec): Grid;
+  code(spec: MatmulSpec): string;
+}
+
+export type MatmulVariant = TiledMatmul | WrittenMatmul;
+
+/** Groups, fp8's scales and split sums are the work of tiles.ts, so only a tiled rung is asked for them. */
+export function covers(variant: MatmulVariant, spec: MatmulSpec): boolean {
+  const isPlain = spec.groups === undefined && !spec.isScaled && spec.k <= LOOP_BUDGET;
+  return (isPlain || variant.source !== "own") && (variant.accepts?.(spec) ?? true);
+}
+
 /** The rows and columns of one tile of the output. */
-export function tileOf({ registers, threads }: MatmulVariant): [number, number] {
+export function tileOf({ registers, threads }: TiledMatmul): [number, number] {
   return [registers[0] * threads[0], registers[1] * threads[1]];
 }

@@ -1,9 +1,9 @@
 /** WGSL that every matmul variant shares: which tile a task owns, and how to reach the operands from it. */
 import { unroll } from "../kernel.ts";
-import { type MatmulSpec, type MatmulVariant, tileOf } from "./spec.ts";
+import { type MatmulSpec, type TiledMatmul, tileOf } from "./spec.ts";
 
 /** Defines `locate`, which turns a tile's number into its rows, its columns and its part of the sum. */
-export function locateTile({ layout, groups, isScaled }: MatmulSpec, variant: MatmulVariant): string {
+export function locateTile({ layout, groups, isScaled }: MatmulSpec, variant: TiledMatmul): string {
   const [rows, columns] = tileOf(variant);
   const grouping = groups === undefined ? "" : layout === "tn" ? GROUPS_CUT_K : GROUPS_CUT_ROWS;
   return /* wgsl */ `
