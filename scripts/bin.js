@@ -32,8 +32,17 @@ function findDeno() {
   }
 }
 
+// Wherever a plugin lies, it must add to the Shardlab that is running. In a clone's tasks, deno.json sees to that.
+const extend = new URL(isClone ? "../src/extend.ts" : "../dist/extend.js", import.meta.url);
+const importMap = encodeURIComponent(JSON.stringify({ imports: { "shardlab/extend": extend } }));
 // A deno.json or a lock file in the user's folder has no bearing on the command.
-const flags = ["-A", "--no-config", "--no-lock", "--node-modules-dir=manual"];
+const flags = [
+  "-A",
+  "--no-config",
+  "--no-lock",
+  "--node-modules-dir=manual",
+  `--import-map=data:application/json,${importMap}`,
+];
 const main = isClone ? source : pathOf("../dist/cli/main.js");
 const deno = spawn(findDeno(), ["run", ...flags, main, ...process.argv.slice(2)], {
   stdio: "inherit",

@@ -1,4 +1,4 @@
-// Checks that src/ and demo/ keep to the layering in check-imports/rules.ts.
+// Checks that src/, demo/ and examples/ keep to the layering in check-imports/rules.ts.
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
@@ -7,7 +7,7 @@ import { findViolations } from "./check-imports/rules.ts";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 
-const violations = ["src", "demo"]
+const violations = ["src", "demo", "examples"]
   .filter((folder) => existsSync(join(root, folder)))
   .flatMap((folder) =>
     readdirSync(join(root, folder), { recursive: true, encoding: "utf8" }).map((name) => join(folder, name)),

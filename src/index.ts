@@ -26,6 +26,7 @@ export type { Evaluation } from "./train/evaluate.ts";
 export type { GenerateOptions, Inspection } from "./train/generate.ts";
 export type { StepMetrics } from "./train/metrics.ts";
 export type { Monitor } from "./train/monitors.ts";
+export { loadPlugin } from "./train/plugins.ts";
 export type { Recipe, RecipeInput } from "./train/recipe-fields.ts";
 export { TrainedModel } from "./train/trained-model.ts";
 export { type RunOptions, Trainer, type TrainerOptions } from "./train/trainer.ts";

@@ -2,13 +2,16 @@ import { posix } from "node:path";
 import { scan } from "./scan.ts";
 
 const DEMO = "demo/";
+const EXAMPLES = "examples/";
 const PUBLIC_API = "src/index.ts";
+const EXTENSION_API = "shardlab/extend";
 
 /** From the top down. A part may import the rows below its own, but not its neighbours in the row. */
 const LAYERS = [
-  [DEMO],
+  [DEMO, EXAMPLES],
   ["src/cli/"],
-  [PUBLIC_API],
+  [PUBLIC_API, "src/extend.ts"],
+  ["src/extend/"],
   ["src/bench/", "src/planner/"],
   ["src/checks/"],
   ["src/recipes/"],
@@ -34,6 +37,10 @@ export function findViolations(path: string, source: string): string[] {
   const { references, denoLines, syntaxErrors } = scan(path, source);
   const violations = syntaxErrors.map((message) => `${path}: ${message}`);
   for (const { specifier, line } of references) {
+    if (part === EXAMPLES && specifier !== EXTENSION_API) {
+      violations.push(`${path}:${line}: imports ${specifier}, but an example may use only ${EXTENSION_API}`);
+      continue;
+    }
     const target = targetOf(specifier, path);
     const fault = target && importFault(part, target);
     if (fault) violations.push(`${path}:${line}: imports ${target}, but ${fault}`);
@@ -47,6 +54,7 @@ export function findViolations(path: string, source: string): string[] {
 /** The repository file that a specifier names, or nothing for a package. */
 function targetOf(specifier: string, importer: string): string | undefined {
   if (specifier === "shardlab") return PUBLIC_API;
+  if (specifier === EXTENSION_API) return "src/extend.ts";
   if (!specifier.startsWith(".")) return undefined;
   // A query such as "?worker" tells Vite how to load the file.
   return posix.join(posix.dirname(importer), specifier.replace(/\?.*/, ""));

@@ -1,7 +1,7 @@
 /** `bench parallel`, first half: each collective from device to device, as a readback, messages and an upload. */
 import { type Remote, transfer, wrap } from "comlink";
 import { range } from "../kernels/kernel.ts";
-import { connect, probeAdapter, terminateAll } from "../train/workers.ts";
+import { connect, probeAdapter, startWorkers, terminateAll } from "../train/workers.ts";
 import { COLLECTIVES, type CollectiveName, type CollectiveRank } from "./collective-rank.ts";
 import type { CollectiveOpener } from "./collective-worker.ts";
 import { isWanted, type Job, type Plan } from "./plan.ts";
@@ -34,14 +34,11 @@ export function collectiveJobs(plan: Plan): Job[] {
 async function timeCollectives(rig: Rig, count: number, trials: readonly Trial[]): Promise<CollectiveResult[]> {
   await probeAdapter();
   const crashed = Promise.withResolvers<never>();
-  const workers = range(count).map(() => {
-    const worker = new Worker(new URL("./collective-worker.ts", import.meta.url), { type: "module" });
-    worker.onerror = (event) => {
-      event.preventDefault();
-      crashed.reject(new Error(event.message ?? "A worker's script could not be loaded."));
-    };
-    return worker;
-  });
+  const workers = startWorkers(
+    count,
+    () => new Worker(new URL("./collective-worker.ts", import.meta.url), { type: "module" }),
+    (_, error) => crashed.reject(error),
+  );
   const all = <T>(replies: Promise<T>[]): Promise<T[]> => Promise.race([crashed.promise, Promise.all(replies)]);
   let ranks: Remote<CollectiveRank>[] = [];
   try {

@@ -8,6 +8,7 @@ import { exit, quietenDriver } from "./host.ts";
 import { addModelCommands } from "./model-commands.ts";
 import { note } from "./output.ts";
 import { addPlanCommand } from "./plan.ts";
+import { addPluginOption } from "./plugins.ts";
 import { addRecipesCommand } from "./recipes.ts";
 import { addSampleCommand } from "./sample.ts";
 import { addTokenizeCommand } from "./tokenize.ts";
@@ -21,6 +22,7 @@ async function main(args: string[]): Promise<number> {
     .option("--json", "print one JSON value, and nothing else, on standard output")
     .configureHelp({ showGlobalOptions: true })
     .exitOverride();
+  addPluginOption(program);
   addTrainCommand(program);
   addModelCommands(program);
   addSampleCommand(program);

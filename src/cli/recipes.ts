@@ -7,14 +7,15 @@ import { absolutePath, store } from "./host.ts";
 import { printResult, table } from "./output.ts";
 import { type GivenRecipe, readRecipeFile } from "./recipe-file.ts";
 
-const NAMED = new Map<string, NamedRecipe>(Object.entries(recipes));
+/** Plugins add to these, so they are read late. */
+const named = (): [name: string, NamedRecipe][] => Object.entries(recipes);
 
 export function addRecipesCommand(program: Command): void {
   program
     .command("recipes")
-    .description("list the built-in recipes")
+    .description("list the built-in recipes, and any plugin's")
     .action((_options, command: Command) => {
-      const all = [...NAMED].map(([name, named]) => ({ name, ...named }));
+      const all = named().map(([name, recipe]) => ({ name, ...recipe }));
       const rows = all.map(({ name, upstream = "", description }) => [name, upstream, description]);
       printResult(command, all, table([["name", "NeMo's name", "description"], ...rows]));
     });
@@ -35,8 +36,8 @@ export function parseOverrides(words: readonly string[]): Overrides {
 }
 
 export async function readRecipe(nameOrPath: string): Promise<GivenRecipe> {
-  const named = findRecipe(nameOrPath);
-  if (named) return named;
+  const found = findRecipe(nameOrPath);
+  if (found) return found;
   const entry = await store.stat(nameOrPath);
   if (entry?.kind === "folder")
     throw new InputError(
@@ -44,8 +45,8 @@ export async function readRecipe(nameOrPath: string): Promise<GivenRecipe> {
     );
   if (!entry && !/[./\\]/.test(nameOrPath)) {
     // Only NeMo's names have underscores.
-    const upstreams = nameOrPath.includes("_") ? [...NAMED.values()].flatMap(({ upstream }) => upstream ?? []) : [];
-    const hint = didYouMean(nameOrPath, [...NAMED.keys(), ...upstreams], "The recipes command lists them all.");
+    const upstreams = nameOrPath.includes("_") ? named().flatMap(([, { upstream }]) => upstream ?? []) : [];
+    const hint = didYouMean(nameOrPath, [...Object.keys(recipes), ...upstreams], "The recipes command lists them all.");
     throw new InputError(`There is no recipe "${nameOrPath}". ${hint}`);
   }
   const given = await readRecipeFile(nameOrPath);

@@ -14,6 +14,10 @@ const families = new Map(Object.entries({ llama, mixtral, dit, "qwen-vl": qwenVl
 /** By `model.type`. */
 export const FAMILIES: ReadonlyMap<string, Family> = families;
 
+export function addFamily(type: string, family: Family): void {
+  families.set(type, family);
+}
+
 export function familyOf(type: unknown): Family {
   return lookUp(FAMILIES, type);
 }
@@ -31,10 +35,8 @@ function lookUp<Entry>(table: ReadonlyMap<string, Entry>, type: unknown): Entry 
   const name = typeof type === "string" ? type : String(JSON.stringify(type));
   const entry = table.get(name);
   if (entry) return entry;
-  throw new InputError(
-    `The model type "${name}" is not implemented. ${didYouMean(name, [...table.keys()])}`,
-    "model.type",
-  );
+  const advice = `${didYouMean(name, [...table.keys()])} If a plugin defines it, give --plugin FILE.`;
+  throw new InputError(`The model type "${name}" is not implemented. ${advice}`, "model.type");
 }
 
 export function isDiffusion({ type }: CommonConfig): boolean {

@@ -3,16 +3,16 @@ import { type Remote, transfer, wrap } from "comlink";
 import { InputError, messageOf } from "../errors.ts";
 import type { Totals } from "../graph/tallies.ts";
 import type { WeightSpec } from "../graph/weights.ts";
-import { range } from "../kernels/kernel.ts";
 import type { Pinned } from "../kernels/tuning.ts";
 import { countWorkers, type Layout } from "../parallel/layout.ts";
 import { nameOf, peersOf } from "../parallel/mesh.ts";
 import type { Recording } from "../parallel/recorder.ts";
+import { loadedPlugins } from "./plugins.ts";
 import type { Rank, RankSetup, RankSummary, StepReport } from "./rank.ts";
 import type { RankOpener } from "./rank-worker.ts";
 import { treatmentOf, weightSpecs } from "./stages.ts";
 import { Watchdog } from "./watchdog.ts";
-import { connect, probeAdapter, terminateAll } from "./workers.ts";
+import { connect, probeAdapter, startWorkers, terminateAll } from "./workers.ts";
 
 /** How long ranks get to put their devices down before their workers are ended anyway. */
 const CLOSING_MS = 3000;
@@ -47,14 +47,11 @@ export class Cluster {
     this.trained = this.specs.filter((spec) => !treatmentOf(recipe, spec).isFrozen);
     this.watchdog = new Watchdog(recipe.trainer.stallSeconds);
     this.ended.promise.catch(() => {});
-    this.workers = range(countWorkers(this.layout)).map((rank) => {
-      const worker = new Worker(new URL("./rank-worker.ts", import.meta.url), { type: "module" });
-      worker.onerror = (event) => {
-        event.preventDefault();
-        this.fail(rank, new Error(event.message ?? "Its worker's script could not be loaded."));
-      };
-      return worker;
-    });
+    this.workers = startWorkers(
+      countWorkers(this.layout),
+      () => new Worker(new URL("./rank-worker.ts", import.meta.url), { type: "module" }),
+      (rank, error) => this.fail(rank, error),
+    );
   }
 
   static async open(setup: RankSetup): Promise<Cluster> {
@@ -67,7 +64,11 @@ export class Cluster {
       workers.map(async (worker, rank) => {
         const lines = { rank, peers: allPeers[rank], watchdog: watchdog.connect() };
         const ports = [lines.watchdog, ...lines.peers.values()];
-        ranks[rank] = (await wrap<RankOpener>(worker).open(share, transfer(lines, ports))) as Remote<Rank>;
+        ranks[rank] = (await wrap<RankOpener>(worker).open(
+          share,
+          transfer(lines, ports),
+          loadedPlugins(),
+        )) as Remote<Rank>;
       }),
     );
     cluster.summaries = await cluster.all((rank) => rank.summary);

@@ -1,7 +1,13 @@
 import { expose, proxy } from "comlink";
+import { loadPlugin } from "./plugins.ts";
 import { Rank, type RankLines, type RankSetup } from "./rank.ts";
 
-const opener = { open: async (setup: RankSetup, lines: RankLines) => proxy(await Rank.open(setup, lines)) };
+const opener = {
+  async open(setup: RankSetup, lines: RankLines, plugins: readonly string[]) {
+    for (const url of plugins) await loadPlugin(url);
+    return proxy(await Rank.open(setup, lines));
+  },
+};
 
 export type RankOpener = typeof opener;
 

@@ -19,6 +19,22 @@ export async function probeAdapter(): Promise<Pick<AdapterSummary, "name" | "fea
   return { name: nameOf(held.adapter), features: optionalFeatures(held.adapter) };
 }
 
+/** `start` spells out the script's URL, for bundlers to find. `onCrash` hears of what a worker leaves uncaught. */
+export function startWorkers(
+  count: number,
+  start: () => Worker,
+  onCrash: (rank: number, error: Error) => void,
+): Worker[] {
+  return range(count).map((rank) => {
+    const worker = start();
+    worker.onerror = (event) => {
+      event.preventDefault();
+      onCrash(rank, new Error(event.message ?? "Its worker's script could not be loaded."));
+    };
+    return worker;
+  });
+}
+
 export function terminateAll(workers: readonly Worker[]): void {
   for (const worker of workers) worker.terminate();
   const ms = WIND_DOWN_MS.base + WIND_DOWN_MS.perWorker * workers.length;

@@ -1,5 +1,5 @@
 // One file, so that every test shares one build and one install.
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
@@ -107,6 +107,41 @@ describe("the command", () => {
 
     const second = await run(app, [shardlab, "demo", "--port", new URL(url).port]);
     expect(second).toMatchObject({ code: 1, stderr: expect.stringMatching(/Port \d+ is in use.*--port/) });
+  });
+});
+
+describe("the example plugins", () => {
+  // No node_modules lies above this folder.
+  const apart = join(folder, "my plugins");
+  beforeAll(() => {
+    for (const to of [apart, join(app, "examples")]) {
+      cpSync(join(app, "node_modules/shardlab/examples"), to, { recursive: true });
+    }
+  });
+  const TRAIN = ["train", "mini-snake", "model.layers=2", "parallel.pp=2", "trainer.steps=2", "trainer.evalBatches=1"];
+
+  test("train on two workers from any folder", async () => {
+    expect(JSON.parse(await output(apart, [shardlab, ...TRAIN, "--plugin", "snake.ts", "--json"])).step).toBe(2);
+  });
+
+  test.each([
+    ["the package", shardlab],
+    ["a clone", join(clone, "scripts/bin.js")],
+  ])("are checked by the doctor of %s", async (_, bin) => {
+    const command = ["node", bin, "--plugin", "dot-matmul.ts", "doctor", "--filter", "dot-products", "--json"];
+    expect(JSON.parse(await output(apart, command)).checks).toMatchObject([{ name: "matmul nt", passed: true }]);
+  });
+
+  test("have types", async () => {
+    const flags = ["--noEmit", "--strict", "--module", "nodenext", "--target", "esnext"];
+    const files = readdirSync(apart).filter((name) => name.endsWith(".ts"));
+    await output(join(app, "examples"), [join(repository, "node_modules/.bin/tsc"), ...flags, ...files]);
+  });
+
+  test("work through the library, as the guide shows", async () => {
+    const guide = readFileSync(join(repository, "docs/extending.md"), "utf8");
+    writeFileSync(join(app, "plugged.ts"), guide.split("## From the library")[1].split(/```(?:ts)?\n/)[1]);
+    expect(await output(app, ["npx", "--no", "deno", "run", "-A", "plugged.ts"])).toMatch(/^true\n(.*\n)*2 \d\.\d+/);
   });
 });
 

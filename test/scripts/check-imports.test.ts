@@ -31,6 +31,7 @@ test.each([
   ["src/gpu/a.ts", "../errors.ts"],
   ["src/kernels/matmul/a.ts", "../wgsl.ts"],
   ["src/errors.ts", "zod"],
+  ["examples/a.ts", "shardlab/extend"],
 ])("%s may import %s", (path, specifier) => {
   expect(findViolations(path, `import "${specifier}";`)).toEqual([]);
 });
@@ -43,6 +44,9 @@ test.each([
   ["src/train/a.ts", "shardlab", "is not below"],
   ["src/errors.ts", "./gpu/device.ts", "is not below"],
   ["src/cli/a.ts", "../../test/support/browser.ts", "in no layer"],
+  ["src/models/a.ts", "shardlab/extend", "is not below"],
+  ["examples/a.ts", "../src/extend.ts", "may use only shardlab/extend"],
+  ["examples/a.ts", "zod", "may use only shardlab/extend"],
   ["src/utils/a.ts", "zod", "in no layer"],
 ])("%s may not import %s", (path, specifier, reason) => {
   expect(findViolations(path, `import "${specifier}";`)).toEqual([expect.stringContaining(reason)]);

@@ -1,0 +1,16 @@
+/** `shardlab/extend`, all that a plugin may import. Everything here is a promise, so it is small. See docs/extending.md. */
+
+export { defineFamily, field } from "./extend/family.ts";
+export { defineMatmul } from "./extend/matmul.ts";
+export { checkGradient, columnSums, defineOp, launch } from "./extend/op.ts";
+export { defineRecipe } from "./extend/recipe.ts";
+export { add } from "./graph/autodiff.ts";
+export { gelu, swiglu } from "./graph/ops/activation.ts";
+export { rope } from "./graph/ops/rope.ts";
+export type { Scope } from "./graph/scope.ts";
+export { quadsOf, rowsOf, type Tensor, widthOf } from "./graph/tensor.ts";
+export { emptyLike } from "./graph/trace.ts";
+export { type Kernel, oneThreadEach, oneWorkgroupEach, quadsIn, unroll } from "./kernels/kernel.ts";
+export { type DecoderConfig, residualStd } from "./models/decoder/config.ts";
+export { decoderInput, decoderLayer, decoderOutput, type TokenBatch } from "./models/decoder/decoder.ts";
+export { gatedMlp, rmsNormAt } from "./models/transformer.ts";

@@ -1,0 +1,100 @@
+/** A plugin's family is a language model, with Llama's config, data and ends wherever it says nothing. */
+import { z } from "zod";
+import { byteTokenizer } from "../data/tokenizer.ts";
+import { InputError } from "../errors.ts";
+import { flag, oneOf, positive, real, whole } from "../fields.ts";
+import type { Scope } from "../graph/scope.ts";
+import type { ShardingTable } from "../graph/sharding.ts";
+import { completeDecoder, type DecoderConfig, decoderFields } from "../models/decoder/config.ts";
+import { tokenData } from "../models/decoder/data.ts";
+import { decoderInput, decoderOutput, type TokenBatch, tokenBatch } from "../models/decoder/decoder.ts";
+import { decoderSharding } from "../models/decoder/sharding.ts";
+import type { Activations, Family, HuggingFaceFormat, OutputStage } from "../models/family.ts";
+import { addFamily, FAMILIES } from "../models/registry.ts";
+import { A_FUNCTION, checkDefinition, optional, type Rule } from "./definition.ts";
+
+/** The kinds of a family's own fields. Each takes the default first. */
+export const field = {
+  whole: (fallback: number, min = 0): z.ZodType<number> => whole(min).default(fallback),
+  real: (fallback: number): z.ZodType<number> => real("a number", Number.isFinite).default(fallback),
+  positive: (fallback: number): z.ZodType<number> => positive.default(fallback),
+  flag: (fallback: boolean): z.ZodType<boolean> => flag.default(fallback),
+  oneOf: <const Name extends string>(fallback: Name, ...others: Name[]): z.ZodType<Name> =>
+    oneOf(fallback, ...others).default(() => fallback as never),
+};
+
+export interface FamilyDefinition<Own> {
+  /** Its `model.type`. */
+  name: string;
+  /** Recipe fields under `model`, besides the decoder's. */
+  fields?: { [Name in keyof Own]: z.ZodType<Own[Name]> };
+  /** Each stage declares its weights at once, and gives the function that uses them. */
+  layer(scope: Scope, config: Config<Own>, index: number): (activations: Activations, batch: TokenBatch) => Activations;
+  input?(scope: Scope, config: Config<Own>): (batch: TokenBatch) => Activations;
+  output?(scope: Scope, config: Config<Own>): OutputStage<TokenBatch>;
+  /** What to add to the table for the decoder's attention and vocabulary. Other weights are replicated. */
+  sharding?(config: Config<Own>): Partial<Pick<ShardingTable, "splits" | "equalUnderTp" | "refusesCp">>;
+}
+
+type Config<Own> = DecoderConfig & NoInfer<Own>;
+
+const FIELDS: Rule = [
+  "an object of fields, such as { gain: field.positive(1) }",
+  (value) => value instanceof Object && Object.values(value).every((kind) => kind instanceof z.ZodType),
+];
+
+/** Adds a `model.type`. */
+export function defineFamily<Own = unknown>(definition: FamilyDefinition<Own>): void {
+  const taken = [...FAMILIES].flatMap(([type, { huggingFace }]) => [type, ...(huggingFace.modelTypes ?? [])]);
+  checkDefinition("family", definition, taken, {
+    fields: optional(FIELDS),
+    layer: A_FUNCTION,
+    input: optional(A_FUNCTION),
+    output: optional(A_FUNCTION),
+    sharding: optional(A_FUNCTION),
+  });
+  const { name, fields: ownFields = {}, layer, input = decoderInput, output = decoderOutput, sharding } = definition;
+  const shared = decoderFields.extend({ type: oneOf(name) });
+  const clash = Object.keys(ownFields).find((key) => key in shared.shape || key === "from");
+  if (clash)
+    throw new InputError(`The family "${name}" has model.${clash} already. Choose another name for its field.`);
+  const fields = shared.extend(ownFields);
+  const family: Family<Config<Own>, TokenBatch> = {
+    fields,
+    complete: (given, seqLength) => completeDecoder(fields.parse(given), seqLength) as Config<Own>,
+    data: tokenData,
+    batch: tokenBatch,
+    input,
+    layer,
+    output,
+    sharding(config) {
+      const { splits = {}, equalUnderTp, refusesCp } = sharding?.(config) ?? {};
+      const table = decoderSharding(config, {});
+      return {
+        ...table,
+        splits: { ...table.splits, ...splits },
+        equalUnderTp: { ...table.equalUnderTp, ...equalUnderTp },
+        refusesCp,
+      };
+    },
+    huggingFace: OWN_FORMAT,
+  };
+  addFamily(name, family as Family);
+}
+
+/** The length at which to evaluate a model that comes with no recipe, if its context allows. */
+const DEFAULT_LENGTH = 512;
+
+/** Transformers has no class for the family, so its config.json simply holds the recipe's fields. */
+const OWN_FORMAT: HuggingFaceFormat<DecoderConfig & { from?: string }> = {
+  peftTask: "CAUSAL_LM",
+  writeConfig: ({ type, from: _, ...fields }, tokenizer) => ({
+    model_type: type,
+    ...fields,
+    ...(tokenizer?.name === byteTokenizer.name && { shardlab_tokenizer: tokenizer.name }),
+  }),
+  readConfig: ({ model_type: _, shardlab_tokenizer: tokenizer = "none", ...model }) => ({
+    model,
+    data: { tokenizer, seqLength: Math.min(Number(model.context) || DEFAULT_LENGTH, DEFAULT_LENGTH) },
+  }),
+};

@@ -1,0 +1,65 @@
+import { InputError } from "../errors.ts";
+import type { Grid } from "../kernels/kernel.ts";
+import { MATMUL_LADDER } from "../kernels/matmul/ladder.ts";
+import { type MatmulSpec, type TiledMatmul, tileOf } from "../kernels/matmul/spec.ts";
+import { A_FUNCTION, A_TEXT, checkDefinition, optional, type Rule } from "./definition.ts";
+
+interface Common {
+  name: string;
+  /** What sets it apart from the other rungs, in a sentence. */
+  change: string;
+  /** The products that it declines go to the default rung. */
+  accepts?(spec: MatmulSpec): boolean;
+}
+
+/** Other parameters for the built-in WGSL. */
+interface TileParameters extends Pick<TiledMatmul, "registers" | "threads"> {
+  source: "blocks" | "staged";
+}
+
+/** WGSL that defines `fn run(task: u32)`, and how many tasks there are. */
+interface OwnKernel {
+  grid(spec: MatmulSpec): Grid;
+  code(spec: MatmulSpec): string;
+}
+
+export type MatmulDefinition = Common & (TileParameters | OwnKernel);
+
+/** WebGPU's default limit on a workgroup's invocations, and the widest tile that its memory can stage. */
+const MAX_THREADS = 256;
+const MAX_STAGED_TILE = 128;
+
+function pair(wanted: string, isValid: (rows: number, columns: number) => boolean): Rule {
+  const isCount = (value: number): boolean => Number.isInteger(value) && value > 0;
+  return [
+    `[rows, columns], ${wanted}`,
+    (value) => Array.isArray(value) && value.length === 2 && value.every(isCount) && isValid(value[0], value[1]),
+  ];
+}
+
+const COMMON = { change: A_TEXT, accepts: optional(A_FUNCTION) };
+const OWN_KERNEL = { grid: A_FUNCTION, code: A_FUNCTION };
+const TILE_PARAMETERS: Record<string, Rule> = {
+  registers: pair("each a multiple of 4 up to 32", (...sides) => sides.every((side) => side % 4 === 0 && side <= 32)),
+  threads: pair(`at most ${MAX_THREADS} in all`, (rows, columns) => rows * columns <= MAX_THREADS),
+  source: ['"blocks" or "staged"', (value) => value === "blocks" || value === "staged"],
+};
+
+/** Adds a rung to the matmul ladder, for `doctor` to check, `bench` to time and `bench --tune` to choose. */
+export function defineMatmul(definition: MatmulDefinition): void {
+  const isOwn = Object.keys(OWN_KERNEL).some((member) => member in Object(definition));
+  const taken = MATMUL_LADDER.map(({ name }) => name);
+  checkDefinition("matmul rung", definition, taken, { ...COMMON, ...(isOwn ? OWN_KERNEL : TILE_PARAMETERS) });
+  const rung = "code" in definition ? { ...definition, source: "own" as const } : definition;
+  if (rung.source === "staged") checkStaging(rung);
+  MATMUL_LADDER.push({ ...rung, isFromPlugin: true });
+}
+
+function checkStaging(rung: TiledMatmul): void {
+  const [[rows, columns], threads] = [tileOf(rung), rung.threads[0] * rung.threads[1]];
+  if (rows === columns && rows <= MAX_STAGED_TILE && threads >= 2 * rows) return;
+  throw new InputError(
+    `The matmul rung "${rung.name}" stages a tile of ${rows} × ${columns} with ${threads} threads. ` +
+      `The tile must be square, at most ${MAX_STAGED_TILE} wide, and have two threads or more for each row.`,
+  );
+}
