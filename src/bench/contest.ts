@@ -77,7 +77,7 @@ export class Contest {
         error = Number.isFinite(worst) ? worst : null;
         if (failure) return { error, failure };
       }
-      if (this.isExact) return { error };
+      if (this.isExact) return { error, failure: undefined };
       const witness = this.witnessFor(tuning);
       this.solved[witness] ??= this.solve(pinning(this.tuning, this.choice.ladder, witness));
       const large = await runProblem(gpu, { ...(await this.solved[witness]), definition }, tuning, lossyTolerance);
