@@ -19,8 +19,16 @@ export const MINI_QWEN_VL: Required<NamedRecipe> = {
   description: "A small Qwen2.5-VL learns to say what colour and shape it sees, in pictures of several sizes.",
   recipe: {
     ...MINI,
-    model: { type: "qwen-vl", ...MINI.model, layers: 2, ffn: 128, visionLayers: 2, visionHidden: 32, visionHeads: 2 },
-    data: { globalBatch: 16 },
+    // The answers are one word and the hard part is the outline, so the width goes to the tower.
+    model: {
+      type: "qwen-vl",
+      ...{ ...MINI.model, layers: 2, hidden: 32, ffn: 64, initStd: 0.12 },
+      ...{ visionLayers: 2, visionHidden: 48, visionHeads: 4, visionFfn: 64 },
+      // A user's picture then shrinks to a size that the model has seen.
+      maxPixels: 25 * 25,
+    },
+    data: { globalBatch: 32 },
+    optim: { ...MINI.optim, lr: 4e-3, minLr: 1e-4 },
   },
   upstream: "qwen25vl_7b",
   full: QWEN25_VL_7B,

@@ -45,6 +45,8 @@ const SUBJECT_COUNT = 6;
 const FPS = 8;
 // Shares of the frame's shorter side. The largest moving shape and the longest travel still fit in it together.
 const STILL_SIZE: Range = [0.5, 0.7];
+/** A model that is asked about shapes tells circles from squares far sooner if they are large. */
+const CLOSE_UP_SIZE: Range = [0.6, 0.9];
 const MOVING_SIZE: Range = [0.45, 0.55];
 const TRAVEL: Range = [0.3, 0.4];
 const LINES_PER_ROW = 4;
@@ -89,13 +91,13 @@ export function subjectEntries({ imageSize, frames }: ClipOptions): ClipEntry[] 
   }));
 }
 
-/** A still of any size. Serial numbers go through the coloured shapes in turn, and each has a place and size of its own. */
+/** A close-up still. Serial numbers go through the coloured shapes in turn, each with a place and size of its own. */
 export function numberedStill(serial: number, height: number, width: number): Subject & { draw(): Clip } {
   const subject = subjectAt(serial, false);
   const paints = { ink: PALETTE[subject.colour], paper: BACKGROUND };
   return {
     ...subject,
-    draw: () => render(subject, paints, { frames: 1, height, width }, randomKey(0, "stills", serial)),
+    draw: () => render(subject, paints, { frames: 1, height, width }, randomKey(0, "stills", serial), CLOSE_UP_SIZE),
   };
 }
 
@@ -123,10 +125,11 @@ function render(
   { ink, paper }: { ink: Rgb; paper: Rgb },
   { frames, height, width }: ClipShape,
   key: number,
+  sizes: Range = direction ? MOVING_SIZE : STILL_SIZE,
 ): Clip {
   const draw = (slot: number, [low, high]: Range): number => low + (high - low) * uniformAt(key, slot);
   const side = Math.min(height, width);
-  const size = side * draw(0, direction ? MOVING_SIZE : STILL_SIZE);
+  const size = side * draw(0, sizes);
   const [travelX, travelY] = direction ? HEADINGS[direction].map((sign) => sign * side * draw(1, TRAVEL)) : [0, 0];
   const room = (length: number, travel: number): Range => {
     const margin = (size + Math.abs(travel)) / 2;

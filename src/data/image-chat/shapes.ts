@@ -17,7 +17,7 @@ export const QUESTIONS = { colour: "What colour?", shape: "What shape?" };
 export const PICTURE_COUNT = 24_000;
 
 /** Raise this when the rows change, so that no run resumes on other data than it started with. */
-const VERSION = 1;
+const VERSION = 2;
 /** Height and width. Each has several windows of 16 pixels, some of them partial. */
 const SIZES = [
   [24, 24],

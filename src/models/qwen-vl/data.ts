@@ -5,10 +5,11 @@ import { SHAPES } from "../../data/clips/builtin.ts";
 import { collateChats } from "../../data/image-chat/collate.ts";
 import { IMAGE_PAD, IMAGE_TOKENS } from "../../data/image-chat/marks.ts";
 import type { ChatSet, Vocabulary } from "../../data/image-chat/row.ts";
-import { byteTokenizer, type Tokenizer } from "../../data/tokenizer.ts";
-import { openTokenizer, withPlainChat, withSpecialTokens } from "../../data/tokenizers/open.ts";
+import { byteTokenizer } from "../../data/tokenizer.ts";
+import { withPlainChat, withSpecialTokens } from "../../data/tokenizers/open.ts";
 import { InputError } from "../../errors.ts";
 import { flag, text, whole } from "../../fields.ts";
+import { chooseTokenizer } from "../decoder/data.ts";
 import type { DataRequest, DataSettings, FamilyData, TextPrompt } from "../family.ts";
 import type { QwenVlConfig } from "./config.ts";
 
@@ -133,12 +134,6 @@ async function vocabularyOfText(request: Request, warnings: string[]): Promise<V
     warnings.push(`The model learnt the tokens of ${inherited.name}, and those of ${chosen.name} differ.`);
   }
   return { tokenizer, vocab, imageId };
-}
-
-/** A checkpoint carries its own, so a run goes on even if the original is gone. */
-async function chooseTokenizer({ store, data, tokenizer, isGiven }: Request): Promise<Tokenizer | undefined> {
-  if (tokenizer && (!isGiven("data.tokenizer") || data.tokenizer === tokenizer.name)) return tokenizer;
-  return data.tokenizer === NO_TOKENIZER ? undefined : openTokenizer(store, data.tokenizer);
 }
 
 async function promptsOf({ size, rowAt }: ChatSet): Promise<TextPrompt[]> {
