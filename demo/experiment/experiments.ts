@@ -42,8 +42,18 @@ const SEED: Control = {
   initial: "1234",
   implied: "1234",
 };
-const LANGUAGE_MODEL = choice("recipe", "Model", "mini-mixtral mini-llama", "mini-mixtral");
+const LANGUAGE_MODEL = choice(
+  "recipe",
+  "Model",
+  "mini-mixtral mini-llama mini-qwen-vl mini-bert mini-t5",
+  "mini-mixtral",
+);
 const PRECISION = optional("trainer.precision", "Precision", "f32 bf16 fp8");
+/** A decoder continues a text. The other models answer one. */
+export function isDecoder({ recipe }: Settings): boolean {
+  return recipe === "mini-mixtral" || recipe === "mini-llama";
+}
+
 const WITH_EXPERTS = { appliesTo: ({ recipe }: Settings) => recipe === "mini-mixtral" };
 
 /** A name on the hub, or the place of a model that this browser keeps. */
@@ -68,7 +78,22 @@ export const CONTROLS: Record<View, readonly Control[]> = {
     PRECISION,
     steps("800", "2000"),
     SEED,
-    { key: "prompt", label: "Prompt", allows: { length: 200 }, initial: "Call me ", isLive: true },
+    {
+      key: "prompt",
+      label: "Prompt",
+      allows: { length: 200 },
+      initial: "Call me ",
+      isLive: true,
+      appliesTo: isDecoder,
+    },
+    {
+      key: "question",
+      label: "Your own",
+      allows: { length: 200 },
+      initial: "",
+      isLive: true,
+      appliesTo: (settings) => !isDecoder(settings),
+    },
   ],
   finetune: [
     BASE_MODEL,

@@ -57,6 +57,16 @@ export interface Drawing {
   warnings: string[];
 }
 
+export interface Written {
+  step: number;
+  prompt: string;
+  text: string;
+  /** The files of any pictures that the prompt is about. */
+  images?: Uint8Array[];
+}
+
+const ANSWER_TOKENS = 24;
+
 /** A reload loses about this much training, or more where saving is slow. */
 const SAVE_EVERY_MS = 3000;
 
@@ -138,9 +148,18 @@ export class LiveRun {
     return this.trainer.run({ steps: 0 });
   }
 
-  async write(prompt: string, tokens: number, seed: number): Promise<{ step: number; text: string }> {
+  async write(prompt: string, tokens: number, seed: number): Promise<Written> {
     const text = await this.trainer.generate(prompt, { tokens, seed });
-    return { step: this.trainer.step, text };
+    return { step: this.trainer.step, prompt, text };
+  }
+
+  /** Puts the held-out prompts to the model in turn. A `question` replaces their words, and keeps their pictures. */
+  async quiz(question: string, turn: number): Promise<Written> {
+    const { prompts } = this.trainer;
+    const { prompt: heldOut = "", images } = prompts[turn % prompts.length] ?? {};
+    const prompt = question || heldOut;
+    const text = await this.trainer.generate(prompt, { tokens: ANSWER_TOKENS, temperature: 0, images });
+    return { step: this.trainer.step, prompt, text, images };
   }
 
   /** The step that the answer is from, or undefined if `hush` cut it short. */

@@ -7,12 +7,18 @@ import type { Session } from "../runs/session.ts";
 import { messageOf } from "../shell/problem.ts";
 import { type Choice, chosenFiles, droppedFiles, readChoice } from "./own-files.ts";
 
-export function OwnText({ session }: { session: Session }): VNode {
+export function OwnText({ session, sees }: { session: Session; sees?: boolean }): VNode {
+  const builtIn = sees ? "the built-in shapes" : "Moby-Dick";
   return (
-    <DropZone session={session} otherwise="Moby-Dick" take={(choice) => takeText(session, choice)}>
+    <DropZone
+      session={session}
+      otherwise={sees ? "Built-in shapes" : builtIn}
+      kinds={sees ? "chat JSONL with its images" : undefined}
+      take={(choice) => takeText(session, choice)}
+    >
       {session.text.value && (
         <Button kind="quiet" onPress={() => session.useText(undefined)}>
-          Back to Moby-Dick
+          Back to {builtIn}
         </Button>
       )}
     </DropZone>
@@ -27,12 +33,20 @@ interface DropZoneProps {
   session: Session;
   /** Stands for the text's name until there is one. */
   otherwise: string;
+  /** The kinds of file that it takes. */
+  kinds?: string;
   take(choice: Choice): Promise<void>;
   children?: ComponentChildren;
 }
 
 /** Files and folders can be dropped anywhere on the page. */
-export function DropZone({ session, otherwise, take, children }: DropZoneProps): VNode {
+export function DropZone({
+  session,
+  otherwise,
+  kinds = "text, JSONL, CSV or Parquet",
+  take,
+  children,
+}: DropZoneProps): VNode {
   const isHovering = useSignal(false);
   const text = session.text.value;
   const tryToTake = (choice: Choice): Promise<void> =>
@@ -56,7 +70,7 @@ export function DropZone({ session, otherwise, take, children }: DropZoneProps):
         <b>{text?.name ?? otherwise}</b> <span class="note">{text && bytes(size)}</span>
       </p>
       <p class="note">
-        Drop in your own text, JSONL, CSV or Parquet, or <Chooser label="choose files" take={tryToTake} /> or{" "}
+        Drop in your own {kinds}, or <Chooser label="choose files" take={tryToTake} /> or{" "}
         <Chooser label="a folder" isFolder take={tryToTake} />. It stays on your machine.
       </p>
       {children}

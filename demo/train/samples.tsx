@@ -1,8 +1,12 @@
 import type { VNode } from "preact";
+import { useEffect, useMemo } from "preact/hooks";
 import { count, printable } from "../components/format.ts";
 import { Panel, Pending } from "../components/panel.tsx";
 import { Field } from "../components/settings.tsx";
+import { settingsOf } from "../experiment/address.ts";
+import { isDecoder } from "../experiment/experiments.ts";
 import type { Session } from "../runs/session.ts";
+import { taskOf } from "./tasks.ts";
 import type { Sample, TextWatcher } from "./watcher.ts";
 
 export interface Watched {
@@ -18,21 +22,27 @@ export function Samples({ session, watcher }: Watched): VNode {
     if (canWrite) watcher.refresh();
   };
   const [newest, ...earlier] = landmarks(samples);
+  const settings = settingsOf("train");
+  const { expectation, example } = taskOf(settings.recipe);
   return (
     <Panel title="Samples" tools={<p class="note">{watcher.isWriting.value ? "Writing…" : ""}</p>}>
       <form class="row ask" onSubmit={write}>
-        <Field view="train" name="prompt" />
+        <Field view="train" name={isDecoder(settings) ? "prompt" : "question"} placeholder={example} />
         <button type="submit" aria-disabled={!canWrite}>
           Write
         </button>
       </form>
       {newest ? (
         <ol class="samples">
-          {[newest, ...earlier].map(({ step, prompt, text }, index) => (
+          {[newest, ...earlier].map(({ step, prompt, text, isAnswer, images }, index) => (
             <li key={index}>
               <span class="note">Step {count(step)}</span>
               <samp>
+                {images?.map((file, at) => (
+                  <Thumbnail key={at} file={file} />
+                ))}
                 <b>{printable(prompt)}</b>
+                {isAnswer && (index === 0 ? "\n" : " → ")}
                 {printable(index === 0 ? text : text.replaceAll("\n", " "))}
               </samp>
             </li>
@@ -41,12 +51,18 @@ export function Samples({ session, watcher }: Watched): VNode {
       ) : (
         <Pending>
           {session.phase.value === "idle" || session.isRunning.value
-            ? "The model will continue your prompt. Expect noise, then letters, then words."
+            ? expectation
             : "Press Write to hear from this model."}
         </Pending>
       )}
     </Panel>
   );
+}
+
+function Thumbnail({ file }: { file: Uint8Array }): VNode {
+  const url = useMemo(() => URL.createObjectURL(new Blob([file.slice()])), [file]);
+  useEffect(() => () => URL.revokeObjectURL(url), [url]);
+  return <img src={url} alt="What the model was shown" />;
 }
 
 /** The newest, one from a quarter of the way, and the first: most of the change comes early. */

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { Workbench } from "../components/settings.tsx";
-import { commandOf, wordsOf } from "../experiment/experiments.ts";
+import { settingsOf } from "../experiment/address.ts";
+import { commandOf, isDecoder, wordsOf } from "../experiment/experiments.ts";
 import { KeptRuns, LossCurve, SmallCurves } from "../runs/curves.tsx";
 import { Session } from "../runs/session.ts";
 import { Transport } from "../runs/transport.tsx";
@@ -8,6 +9,7 @@ import { Attention } from "./attention.tsx";
 import { Experts } from "./experts.tsx";
 import { OwnText } from "./own-text.tsx";
 import { Samples } from "./samples.tsx";
+import { taskOf } from "./tasks.ts";
 import { TextWatcher } from "./watcher.ts";
 
 /** Made at the first visit, and kept, so that a run goes on behind the other views. */
@@ -19,25 +21,30 @@ export function Train(): VNode {
     state = { session, watcher: new TextWatcher(session) };
   }
   const { session, watcher } = state;
+  const task = taskOf(session.spec.recipe);
   return (
     <Workbench
       view="train"
       command={commandOf("train", ...wordsOf(session.spec))}
       top={<Transport session={session} />}
-      aside={<OwnText session={session} />}
+      aside={<OwnText session={session} sees={task.sees} />}
     >
       <div class="pair uneven">
         <LossCurve
           session={session}
-          note="Surprise at the next byte, in nats. A blind guess scores 5.55. Validation uses text that the model never trains on."
+          note={`Surprise at ${task.predicts}, in nats. A blind guess scores about 5.6. Validation uses data that the model never trains on.`}
         />
         <Samples session={session} watcher={watcher} />
       </div>
       {session.spec.recipe === "mini-mixtral" && <Experts session={session} watcher={watcher} />}
-      <div class="pair tall">
-        <Attention session={session} watcher={watcher} />
+      {isDecoder(settingsOf("train")) ? (
+        <div class="pair tall">
+          <Attention session={session} watcher={watcher} />
+          <SmallCurves session={session} />
+        </div>
+      ) : (
         <SmallCurves session={session} />
-      </div>
+      )}
       <KeptRuns session={session} />
     </Workbench>
   );

@@ -1,15 +1,17 @@
 /** Asks the model, as often as the adapter can afford, what it writes and how it reads. */
+
 import { computed, effect, signal } from "@preact/signals";
 import type { Inspection } from "../../src/index.ts";
 import { Pacer } from "../engine/pacer.ts";
 import { settingsOf } from "../experiment/address.ts";
+import { isDecoder } from "../experiment/experiments.ts";
+import type { Written } from "../runs/live-run.ts";
 import type { Session } from "../runs/session.ts";
 import { webGpu } from "../shell/webgpu.ts";
 
-export interface Sample {
-  step: number;
-  prompt: string;
-  text: string;
+export interface Sample extends Written {
+  /** Whether the text answers the prompt, rather than continuing it. */
+  isAnswer: boolean;
 }
 
 /** Text that changes faster than this cannot be read. */
@@ -39,7 +41,7 @@ export class TextWatcher {
     if (this.isWriting.value) return;
     this.isWriting.value = true;
     const hasWritten = await this.pacer.run(async () => {
-      await this.inspect();
+      if (isDecoder(settingsOf("train"))) await this.inspect();
       return this.write();
     });
     this.isWriting.value = false;
@@ -53,11 +55,14 @@ export class TextWatcher {
   }
 
   private async write(): Promise<boolean> {
-    const prompt = settingsOf("train").prompt || "\n";
+    const [settings, turn] = [settingsOf("train"), this.samples.value.length];
+    const isAnswer = !isDecoder(settings);
     // Each token waits for the GPU, and a sample holds up training and Pause.
     const tokens = webGpu.isFast ? 200 : 96;
-    const sample = await this.session.ask((run) => run.write(prompt, tokens, this.samples.value.length));
-    if (sample) this.samples.value = [...this.samples.value, { ...sample, prompt }];
+    const sample = await this.session.ask((run) =>
+      isAnswer ? run.quiz(settings.question, turn) : run.write(settings.prompt || "\n", tokens, turn),
+    );
+    if (sample) this.samples.value = [...this.samples.value, { ...sample, isAnswer }];
     return sample !== undefined;
   }
 }

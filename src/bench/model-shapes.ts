@@ -1,10 +1,14 @@
-/** The models that are timed, and what a step of each must cost at least. */
+/** The sizes at which models are timed, and the recipe that each makes in each family. */
 import { roundUp } from "../kernels/kernel.ts";
 import type { Layout } from "../parallel/layout.ts";
 import { resolveRecipe } from "../train/recipe.ts";
-import type { Recipe } from "../train/recipe-fields.ts";
+import type { Recipe, RecipeInput } from "../train/recipe-fields.ts";
+
+export type TimedFamily = "llama" | "mixtral" | "dit" | "qwen-vl" | "bert" | "t5";
 
 export interface ModelShape {
+  /** The default is Llama, or with `experts` Mixtral. */
+  family?: TimedFamily;
   layers: number;
   hidden: number;
   heads: number;
@@ -15,14 +19,8 @@ export interface ModelShape {
   vocab: number;
   seqLength: number;
   batch: number;
-  /** Makes it a Mixtral. */
   experts?: number;
-  /** Makes it a DiT, on latents as NeMo's: a square of patches, each 2 × 2 × 16. `vocab` then counts words. */
-  isDit?: boolean;
 }
-
-const TOP_K = 2;
-const DIT = { patch: 2, channels: 16, textDim: 32, textLength: 8 };
 
 export const SHAPES = {
   mini: { layers: 4, hidden: 64, heads: 4, kvHeads: 2, ffn: 128, vocab: 256, seqLength: 64, batch: 8 },
@@ -32,18 +30,59 @@ export const SHAPES = {
   large: { layers: 8, hidden: 512, heads: 8, kvHeads: 4, ffn: 1376, vocab: 8192, seqLength: 512, batch: 8 },
 } satisfies Record<string, ModelShape>;
 
-export function familyOf({ experts, isDit }: ModelShape): string {
-  return isDit ? "dit" : experts ? "mixtral" : "llama";
+const TOP_K = 2;
+/** On latents as NeMo's: a square of patches, each 2 × 2 × 16. `vocab` then counts words. */
+export const DIT = { patch: 2, channels: 16, textDim: 32, textLength: 8 };
+/** One window covers any image, so that a patch's cost does not depend on where it lies. */
+export const VISION = { patch: 4, merge: 2, patchFrames: 2, window: 4096, maxPixels: 2 ** 24 };
+
+type Sizes = Omit<ModelShape, "family" | "batch" | "seqLength">;
+
+/** What each family makes of the same sizes. */
+const FIELDS: Record<TimedFamily, (model: Sizes, seqLength: number) => RecipeInput> = {
+  llama: (model) => ({ model }),
+  mixtral: (model) => ({ model: { ...model, topK: TOP_K, ffn: model.ffn / TOP_K } }),
+  dit: (model, seqLength) => ({ model: { ...model, ...DIT }, data: { imageSize: DIT.patch * Math.sqrt(seqLength) } }),
+  // The tower is as wide as the decoder and half as deep, and has a patch for each of its tokens.
+  "qwen-vl": (model, seqLength) => {
+    const tower = {
+      visionLayers: towerDepth(model),
+      visionHidden: model.hidden,
+      visionHeads: model.heads,
+      visionFfn: model.ffn,
+    };
+    return { model: { ...model, ...tower, ...VISION }, data: { tokenizer: "none", patches: seqLength } };
+  },
+  bert: ({ kvHeads: _, ...model }) => ({ model, data: { tokenizer: "none" } }),
+  // The layers are shared between the stacks, and the target is as long as the source.
+  t5: ({ kvHeads: _, layers, ...model }, seqLength) => ({
+    model: { ...model, layers: Math.ceil(layers / 2), decoderLayers: Math.floor(layers / 2) },
+    data: { tokenizer: "none", targetLength: seqLength },
+  }),
+};
+
+export function towerDepth({ layers }: Pick<ModelShape, "layers">): number {
+  return Math.ceil(layers / 2);
+}
+
+export function familyOf({ family, experts }: ModelShape): TimedFamily {
+  return family ?? (experts ? "mixtral" : "llama");
+}
+
+/** A shape in each family. */
+export function inEveryFamily(shape: ModelShape): ModelShape[] {
+  const others = (["qwen-vl", "bert", "t5"] as const).map((family) => ({ ...shape, family }));
+  return [shape, { ...shape, experts: 4 }, asDit(shape), ...others];
 }
 
 /** A DiT as deep and as wide, with as many tokens as make a square. */
-export function asDit(shape: ModelShape): ModelShape {
+function asDit(shape: ModelShape): ModelShape {
   const { hidden, heads, seqLength } = shape;
   const width = roundUp(hidden, 16);
   const square = Math.round(Math.sqrt(seqLength)) ** 2;
   return {
     ...shape,
-    isDit: true,
+    family: "dit",
     hidden: width,
     headDim: hidden / heads,
     kvHeads: heads,
@@ -58,39 +97,11 @@ export function describeShape({ layers, hidden, experts, batch, seqLength }: Mod
 
 /** Without `microBatch`, each rank takes its share of the batch at once. */
 export function recipeOf(shape: ModelShape, parallel: Partial<Layout> = {}, microBatch?: number): Recipe {
-  const { seqLength, batch, experts, isDit, ...model } = shape;
-  const mixture = experts && { experts, topK: TOP_K, ffn: model.ffn / TOP_K };
-  const latents = isDit && { imageSize: DIT.patch * Math.sqrt(seqLength) };
+  const { seqLength, batch, family: _, ...sizes } = shape;
+  const { model, data } = FIELDS[familyOf(shape)](sizes, seqLength);
   return resolveRecipe({
-    model: { type: familyOf(shape), ...model, ...mixture, ...(isDit && DIT) },
-    data: { ...latents, seqLength, globalBatch: batch, microBatch: microBatch ?? batch / (parallel.dp ?? 1) },
+    model: { type: familyOf(shape), ...model },
+    data: { ...data, seqLength, globalBatch: batch, microBatch: microBatch ?? batch / (parallel.dp ?? 1) },
     parallel,
   });
-}
-
-/** The matmuls and causal attention, with a backward pass at twice the forward. Nothing recomputed counts. */
-export function flopsPerStep(shape: ModelShape): number {
-  if (shape.isDit) return ditFlopsPerStep(shape);
-  const { layers, hidden, heads, kvHeads, ffn, vocab, seqLength, batch, experts = 0 } = shape;
-  const projections = 2 * hidden * hidden * (1 + kvHeads / heads);
-  const scoresAndValues = hidden * (seqLength + 1);
-  const multiplyAdds = layers * (projections + scoresAndValues + hidden * (3 * ffn + experts)) + hidden * vocab;
-  return Math.round(6 * multiplyAdds * batch * seqLength);
-}
-
-function ditFlopsPerStep({
-  layers,
-  hidden,
-  heads,
-  headDim = hidden / heads,
-  ffn,
-  seqLength,
-  batch,
-}: ModelShape): number {
-  const { patch, channels, textDim, textLength } = DIT;
-  const inner = heads * headDim;
-  const perToken = 6 * hidden * inner + 2 * inner * (seqLength + textLength) + 2 * hidden * ffn;
-  const perSample = 9 * hidden * hidden + 2 * textLength * textDim * inner;
-  const ends = 2 * seqLength * patch * patch * channels * hidden;
-  return 6 * batch * (layers * (seqLength * perToken + perSample) + ends);
 }

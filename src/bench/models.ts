@@ -1,7 +1,8 @@
 /** `bench models`: whole training steps on one rank. */
 import type { Pinned } from "../kernels/tuning.ts";
 import { sizeOf as parametersIn } from "../train/whole-tensors.ts";
-import { asDit, describeShape, familyOf, flopsPerStep, type ModelShape, recipeOf, SHAPES } from "./model-shapes.ts";
+import { flopsPerStep } from "./model-flops.ts";
+import { describeShape, familyOf, inEveryFamily, type ModelShape, recipeOf, SHAPES } from "./model-shapes.ts";
 import { isWanted, type Job, type Plan, type Tier } from "./plan.ts";
 import type { ModelResult } from "./report.ts";
 import type { Rig } from "./rig.ts";
@@ -39,11 +40,7 @@ export function modelJobs(plan: Plan): Job[] {
 /** The trials in one list take turns, since it is their ratio that matters. */
 function contestsOf({ adapter, tier, depth }: Plan): Trial[][] {
   const shapes = SIZES[tier].slice(0, { quick: 1, plain: 2, complete: undefined }[depth]);
-  const sizes = shapes.flatMap((shape): Trial[][] => [
-    [{ shape }],
-    [{ shape: { ...shape, experts: 4 } }],
-    [{ shape: asDit(shape) }],
-  ]);
+  const sizes = shapes.flatMap(inEveryFamily).map((shape): Trial[] => [{ shape }]);
   if (depth !== "complete") return sizes;
 
   // Mirrors cost the host a copy and a pass for each launch, which GPUs do not pay.

@@ -1,4 +1,4 @@
-import { mover, type Program, type Step, tensorsOf, writesOf } from "./program.ts";
+import { mover, type Program, readsOf, type Step, tensorsOf, writesOf } from "./program.ts";
 import type { Storage } from "./tensor.ts";
 
 /**
@@ -25,8 +25,17 @@ export function withRecomputation(forward: Program, backward: Program, forgotten
   const move = mover((storage) => rebuilt.get(storage));
   return backward.flatMap((step) => {
     const again = [...findNeeded(step, new Set())].sort((a, b) => a - b).map((index) => forward[index]);
-    const kept = again.flatMap(writesOf).find(({ storage }) => !forgotten.has(storage));
-    if (kept) throw new Error(`Recomputation would write ${kept.storage.name} a second time.`);
-    return [...again, step].map(move);
+    return [...again.map((original) => withSpareOutputs(original, forgotten)), step].map(move);
   });
+}
+
+/** A step may also make something that was kept, as a layer's last norm does. The second time, that goes to waste. */
+function withSpareOutputs(step: Step, forgotten: ReadonlySet<Storage>): Step {
+  const kept = writesOf(step)
+    .map(({ storage }) => storage)
+    .filter((storage) => !forgotten.has(storage));
+  const updated = readsOf(step).find(({ storage }) => kept.includes(storage));
+  if (updated) throw new Error(`Recomputation would update ${updated.storage.name} a second time.`);
+  const spares = new Map(kept.map((storage) => [storage, { ...storage, isState: false }]));
+  return mover((storage) => spares.get(storage))(step);
 }

@@ -42,6 +42,11 @@ export class Scope {
     return this.withBiases([this.matrix(to, from, std)]);
   }
 
+  /** A convolution whose stride is its size, which is a projection of each flattened patch. It is not for sharding. */
+  patchConvolution(from: number, to: number, std: number): (patches: Tensor) => Tensor {
+    return this.primitives.linear([{ ...this.matrix(to, from, std), isConvolution: true }]);
+  }
+
   /** A `linear` for each of the experts `ids`, over rows that are sorted by expert. */
   expertLinear(ids: readonly number[], projections: Projections): Experts {
     return this.primitives.expertLinear(ids.map((id) => this.at(id).stack(projections)));

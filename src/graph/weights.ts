@@ -24,6 +24,8 @@ export interface WeightSpec {
   columns?: Range;
   /** Of an embedding: the row that look-ups do not train. */
   paddingId?: number;
+  /** Other libraries hold it as a convolution, so it takes no adapter. */
+  isConvolution?: boolean;
   /** Among how many ranks it is cut. */
   shards?: number;
   /** Notes from whoever wraps the primitives. Weights with different tags never share a bucket. */

@@ -136,6 +136,8 @@ export interface HuggingFaceFormat<Config> {
   modelTypes?: readonly string[];
   /** PEFT's name for what the model does, if it has one. */
   peftTask?: string;
+  /** Where transformers renames modules as it loads them: the start of our name, and of the one that PEFT then sees. */
+  peftNames?: Record<string, string>;
   /** The recipe's fields for a config.json. It throws for a setting that we would otherwise ignore. */
   readConfig(json: Record<string, unknown>): ReadConfig;
   writeConfig(config: Config, tokenizer?: Tokenizer): Record<string, unknown>;
@@ -144,10 +146,10 @@ export interface HuggingFaceFormat<Config> {
     string,
     { read(json: Record<string, unknown>): Record<string, unknown>; write(config: Config): Record<string, unknown> }
   >;
-  /** The tensors that the files give another shape than ours, which have at most two dimensions. */
-  storedShapes?(config: Config): Record<string, readonly number[]>;
   /** Presents other spellings of the weights under the usual names. */
   readWeights?(source: TensorSource, config: Config): TensorSource;
+  /** Presents the weights as the files are to hold them, if that is not just as we do. */
+  writeWeights?(source: TensorSource, config: Config): TensorSource;
 }
 
 /** A kind of model: an input stage, a list of layers and an output stage. A batch is the family's own affair. */

@@ -1,6 +1,8 @@
 /** What `generate` asks of a family, and what it lends the family to do that with. */
+
 import type { Batch, Values } from "../data/batch.ts";
 import type { Tokenizer } from "../data/tokenizer.ts";
+import { InputError } from "../errors.ts";
 
 /** A side sequence of one prompt. See BatchShape. */
 export interface Side {
@@ -42,6 +44,14 @@ export function promptTokens({ tokenizer, prompt, raw }: Omit<WriteRequest<unkno
   const chat = raw ? undefined : tokenizer.chat;
   if (chat) return [...tokenizer.encode(chat([{ role: "user", content: prompt }], true))];
   return [...tokenizer.prefix, ...tokenizer.encode(prompt)];
+}
+
+export function checkPrompt(prompt: readonly number[], vocab: number): void {
+  if (prompt.length === 0) throw new InputError("The prompt is empty. Give at least one character.");
+  const stray = prompt.find((token) => !Number.isInteger(token) || token < 0 || token >= vocab);
+  if (stray !== undefined) {
+    throw new InputError(`The prompt has the token ${stray}, which is outside the model's vocabulary of ${vocab}.`);
+  }
 }
 
 export const continuePrompt: Write<unknown> = (writer, request) => writer.continue({ tokens: promptTokens(request) });

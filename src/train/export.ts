@@ -49,10 +49,12 @@ export async function exportSource(
 async function exportModel(store: Store, source: Source, folder: string): Promise<void> {
   const { recipe, weights, tokenizer } = merged(source);
   const { model } = recipe;
-  const { writeConfig, storedShapes, otherFiles = {} } = familyOf(model.type).huggingFace;
-  const [config, shapes] = [writeConfig(model, tokenizer), storedShapes?.(model)];
-  const specs = weightSpecs(model).map(({ name, shape }) => ({ name, shape: shapes?.[name] ?? shape }));
-  await writeTensors(store, `${folder}/model.safetensors`, specs, (name) => weights.read(name));
+  const { writeConfig, writeWeights, otherFiles = {} } = familyOf(model.type).huggingFace;
+  const config = writeConfig(model, tokenizer);
+  const own = { ...weights, shapes: new Map(weightSpecs(model).map(({ name, shape }) => [name, shape])) };
+  const stored = writeWeights?.(own, model) ?? own;
+  const specs = [...stored.shapes].map(([name, shape]) => ({ name, shape }));
+  await writeTensors(store, `${folder}/model.safetensors`, specs, (name) => stored.read(name));
   for (const [file, { write }] of Object.entries(otherFiles)) await writeJson(store, `${folder}/${file}`, write(model));
   await writeJson(store, `${folder}/${CONFIG}`, config);
 }

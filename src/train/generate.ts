@@ -5,7 +5,7 @@ import { InputError } from "../errors.ts";
 import { flag, nonNegative, parseOptions, real, whole } from "../fields.ts";
 import { range } from "../kernels/kernel.ts";
 import { familyOf, isDiffusion, isPlainDecoder } from "../models/registry.ts";
-import { continuePrompt, type Opening, paddedLength, type Writer } from "../models/writing.ts";
+import { checkPrompt, continuePrompt, type Opening, paddedLength, type Writer } from "../models/writing.ts";
 import type { Cluster } from "./cluster.ts";
 import type { LayerInspection } from "./inspector.ts";
 import type { Recipe } from "./recipe-fields.ts";
@@ -160,14 +160,6 @@ function tokenizerOf({ recipe, tokenizer }: TextModel): Tokenizer {
   if (isDiffusion(recipe.model)) throw new InputError("A DiT draws pictures, and writes no text. Use sample.");
   if (tokenizer) return tokenizer;
   throw new InputError("This model has no tokenizer, so it cannot take a prompt. Train it with data.tokenizer set.");
-}
-
-function checkPrompt(prompt: readonly number[], vocab: number): void {
-  if (prompt.length === 0) throw new InputError("The prompt is empty. Give at least one character.");
-  const stray = prompt.find((token) => !Number.isInteger(token) || token < 0 || token >= vocab);
-  if (stray !== undefined) {
-    throw new InputError(`The prompt has the token ${stray}, which is outside the model's vocabulary of ${vocab}.`);
-  }
 }
 
 /** `chance` is uniform in (0, 1). */

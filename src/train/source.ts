@@ -148,8 +148,8 @@ async function openAdapter(store: Store, path: string, depth: number): Promise<S
   const adapter = await openPeft(store, path);
   const base = merged(await openSource(store, adapter.base, depth + 1));
   const tokenizer = (await findTokenizer(store, path, path)) ?? base.tokenizer;
-  const recipe = { ...base.recipe, lora: adapter.loraFor(base.recipe) };
-  const weights = together(base.weights, adapter.tensors);
+  const { tensors, lora } = adapter.on(base.recipe.model);
+  const [recipe, weights] = [{ ...base.recipe, lora }, together(base.weights, tensors)];
   return checked({ path, recipe, weights, tokenizer, base: await asBase(base), warnings: base.warnings });
 }
 

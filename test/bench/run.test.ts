@@ -1,7 +1,8 @@
 import { expect, onTestFinished, test } from "vitest";
 import { Contest } from "../../src/bench/contest.ts";
 import { timeOperation } from "../../src/bench/kernels.ts";
-import { flopsPerStep, SHAPES } from "../../src/bench/model-shapes.ts";
+import { flopsPerStep } from "../../src/bench/model-flops.ts";
+import { inEveryFamily, recipeOf, SHAPES } from "../../src/bench/model-shapes.ts";
 import { LOADS, type Operation, routing } from "../../src/bench/operations.ts";
 import { reportSchema } from "../../src/bench/report.ts";
 import { withRig } from "../../src/bench/rig.ts";
@@ -11,6 +12,7 @@ import { type Case, defineCase } from "../../src/checks/case.ts";
 import { quadsOf } from "../../src/graph/tensor.ts";
 import { empty, launch } from "../../src/graph/trace.ts";
 import { copyKernel } from "../../src/kernels/copy/kernel.ts";
+import { plan } from "../../src/planner/request.ts";
 import { runCli } from "../support/cli.ts";
 
 function scratchFolder(): string {
@@ -112,4 +114,10 @@ test("a step costs six operations a token for each weight of a matmul, and atten
   const weights = 4 * (64 * (64 + 32 + 32 + 64) + 3 * 64 * 128) + 64 * 256;
   const attention = 4 * 8 * 2 * 64 * ((64 * 65) / 2);
   expect(flopsPerStep(SHAPES.mini)).toBe(6 * (weights * 512 + attention));
+});
+
+test.each(inEveryFamily(SHAPES.small))("the formula for $family agrees with a trace of the model", async (shape) => {
+  const { modelFlopsPerStep } = await plan(recipeOf(shape));
+  // A trace has no gradient for the pixels, and counts a causal row as half the keys.
+  expect(modelFlopsPerStep / flopsPerStep(shape)).toBeCloseTo(1, 1.7);
 });

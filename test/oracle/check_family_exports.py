@@ -20,16 +20,13 @@ from our_side import errors, run_rows, shardlab
 # A recipe, and its fields.
 CASES = {
     "bert": "mini-bert",
+    "bert-untied": "mini-bert model.tieEmbeddings=false",
     "t5": "mini-t5",
     "t5-gated": "mini-t5 model.gated=true model.activation=gelu model.tieEmbeddings=false model.decoderLayers=1",
     "qwen-vl": "mini-qwen-vl",
 }
 TRAINING = "trainer.steps=10 data.globalBatch=4 optim.warmupSteps=0"
 ADAPTER = "lora.rank=5 lora.alpha=12 optim.lr=0.02"
-# PEFT cannot take an adapter on Qwen2.5-VL's patch embedding or projector.
-TARGETS = {"qwen-vl": "q_proj,k_proj,v_proj,o_proj,gate_proj,up_proj,down_proj,qkv,lm_head"}
-# Transformers 5 renames that model's modules as it loads them, and does not tell PEFT.
-QWEN_VL_NAMES = {"^visual": "model.visual", "^model.layers": "model.language_model.layers"}
 TEXT = list(b"Call me Ishmael. Some years ago")
 
 
@@ -58,9 +55,7 @@ def sample(model_type: str, exported: Path, folder: Path) -> tuple[list[dict], d
 
 def load_adapter(base: Path, folder: Path) -> PeftModel:
     """PEFT only warns of a missing weight, and says nothing of a spare one."""
-    model = load(base)
-    names = QWEN_VL_NAMES if model.config.model_type == "qwen2_5_vl" else None
-    model = PeftModel.from_pretrained(model, folder, key_mapping=names)
+    model = PeftModel.from_pretrained(load(base), folder)
     loaded = get_peft_model_state_dict(model, save_embedding_layers=False).values()
     stored = load_file(folder / "adapter_model.safetensors").values()
     # By value, since the names may differ.
@@ -75,7 +70,7 @@ def check(name: str, folder: Path) -> bool:
     recipe = [*CASES[name].split(), *TRAINING.split()]
     shardlab("train", *recipe, "--out", trained)
     shardlab("export", trained, "--format", "hf", "--out", exported)
-    tuning = [f"model.from={exported}", f"lora.targets={TARGETS.get(name, 'all-linear')}", *ADAPTER.split()]
+    tuning = [f"model.from={exported}", "lora.targets=all-linear", *ADAPTER.split()]
     shardlab("train", recipe[0], *TRAINING.split(), *tuning, "--out", tuned)
     shardlab("export", tuned, "--format", "peft", "--out", adapter)
 

@@ -36,7 +36,7 @@ describe("full size", () => {
 
   const expected = JSON.parse(readFileSync(new URL("parameter-counts.json", import.meta.url), "utf8"));
 
-  test.each(Object.keys(TEXT_RECIPES))("%s has as many parameters as in transformers", (name) => {
+  test.each(Object.keys(expected))("%s has as many parameters as in transformers", (name) => {
     expect(countParameters(fullOf(name).model)).toBe(expected[name]);
   });
 

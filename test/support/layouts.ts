@@ -34,7 +34,7 @@ const references = new Map();
 export async function expectOneRankResults(words: string) {
   const model = words
     .split(" ")
-    .filter((word) => /llama|mixtral|tieEmbeddings|layers|globalBatch/.test(word))
+    .filter((word) => word in MODELS || /tieEmbeddings|layers|globalBatch|freeze/.test(word))
     .join(" ");
   if (!references.has(model)) references.set(model, measure(model));
   const [expected, actual] = [await references.get(model), await measure(words)];

@@ -83,4 +83,10 @@ function readWeights(source: TensorSource, { tieEmbeddings }: BertConfig): Tenso
   return withoutCopy(withOneBias, "bert.embeddings.word_embeddings.weight", `${HEAD}.decoder.weight`);
 }
 
-export const bertFormat: HuggingFaceFormat<BertConfig> = { readConfig, writeConfig, readWeights };
+export const bertFormat: HuggingFaceFormat<BertConfig> = {
+  readConfig,
+  writeConfig,
+  readWeights,
+  // An untied head's bias goes under both names, for both versions.
+  writeWeights: (source) => withFallback(source, `${HEAD}.bias`, `${HEAD}.decoder.bias`),
+};

@@ -1,7 +1,7 @@
 import { collateMasked, maskTokenOf } from "../../data/objectives/masking.ts";
 import { InputError } from "../../errors.ts";
-import { checkVocabulary } from "../decoder/data.ts";
-import { paddedLength, type WriteRequest, type Writer } from "../writing.ts";
+
+import { checkPrompt, paddedLength, type WriteRequest, type Writer } from "../writing.ts";
 import type { BertConfig } from "./config.ts";
 
 /** The whole text again. One pass fills every mask, so no choice knows of another. */
@@ -29,7 +29,7 @@ export async function* fillMasks(
       `The prompt is ${ids.length} tokens, and this BERT has ${config.maxPositions} positions. Shorten it.`,
     );
   }
-  checkVocabulary(ids, config.vocab);
+  checkPrompt(ids, config.vocab);
 
   const length = Math.min(paddedLength(ids.length), config.maxPositions);
   const chosen = await writer.choose(collateMasked([{ ids, labels: [] }], 1, length), length, places);

@@ -112,13 +112,6 @@ export function noRoomFor(
   );
 }
 
-/** For the part of a prompt that `generate` does not check itself. */
-export function checkVocabulary(prompt: readonly number[], vocab: number): void {
-  const stray = prompt.find((token) => token >= vocab);
-  if (stray === undefined) return;
-  throw new InputError(`The prompt has the token ${stray}, which is outside the model's vocabulary of ${vocab}.`);
-}
-
 /** A checkpoint carries its own, so a run goes on even if the original is gone. */
 export async function chooseTokenizer({
   store,

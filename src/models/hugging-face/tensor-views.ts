@@ -15,6 +15,11 @@ export function renamed(source: TensorSource, ourName: (stored: string) => strin
   };
 }
 
+/** The same values in another shape. */
+export function reshaped(source: TensorSource, name: string, shape: readonly number[]): TensorSource {
+  return { ...source, shapes: new Map(source.shapes).set(name, shape) };
+}
+
 /** Shows `original` under a second name too, unless the files have a tensor of that name. */
 export function withFallback(source: TensorSource, name: string, original: string): TensorSource {
   const shape = source.shapes.get(original);

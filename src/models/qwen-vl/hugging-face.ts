@@ -8,7 +8,7 @@ import { withoutSpares } from "../decoder/spare-weights.ts";
 import type { HuggingFaceFormat, ReadConfig } from "../family.ts";
 import { checkHeadsFill, warnOfUnknown } from "../hugging-face/common-keys.ts";
 import { type Json, Settings, withoutNulls } from "../hugging-face/config-json.ts";
-import { renamed } from "../hugging-face/tensor-views.ts";
+import { renamed, reshaped } from "../hugging-face/tensor-views.ts";
 import { numbersIn, type QwenVlConfig } from "./config.ts";
 import { PREPROCESSOR_FILES } from "./preprocessor.ts";
 import { patchWidth } from "./tower.ts";
@@ -90,11 +90,10 @@ function writeConfig(config: QwenVlConfig, tokenizer?: Tokenizer): Json {
   };
 }
 
-/** Transformers has it as a convolution whose stride is its size, which is a matmul on the flattened patches. */
 const PATCH_EMBEDDING = "visual.patch_embed.proj.weight";
 
-function storedShapes({ visionHidden, patchFrames, patch }: QwenVlConfig): Record<string, number[]> {
-  return { [PATCH_EMBEDDING]: [visionHidden, 3, patchFrames, patch, patch] };
+function convolutionShape({ visionHidden, patchFrames, patch }: QwenVlConfig): number[] {
+  return [visionHidden, 3, patchFrames, patch, patch];
 }
 
 /** Our names are those of the published files. Transformers has others in memory, and can save those too. */
@@ -102,19 +101,20 @@ function readWeights(source: TensorSource, config: QwenVlConfig): TensorSource {
   const weights = renamed(source, (name) =>
     name.replace(/^model\.visual\./, "visual.").replace(/^model\.language_model\./, "model."),
   );
-  const shapes = new Map(weights.shapes);
-  if (shapes.get(PATCH_EMBEDDING)?.join() === storedShapes(config)[PATCH_EMBEDDING].join()) {
-    shapes.set(PATCH_EMBEDDING, [config.visionHidden, patchWidth(config)]);
-  }
-  return withoutSpares({ ...weights, shapes }, config);
+  const fits = weights.shapes.get(PATCH_EMBEDDING)?.join() === convolutionShape(config).join();
+  return withoutSpares(
+    fits ? reshaped(weights, PATCH_EMBEDDING, [config.visionHidden, patchWidth(config)]) : weights,
+    config,
+  );
 }
 
 export const qwenVlFormat: HuggingFaceFormat<QwenVlConfig> = {
   modelTypes: [dialect.modelType],
   peftTask: "CAUSAL_LM",
+  peftNames: { "visual.": "model.visual.", "model.layers.": "model.language_model.layers." },
   readConfig,
   writeConfig,
   otherFiles: PREPROCESSOR_FILES,
-  storedShapes,
   readWeights,
+  writeWeights: (source, config) => reshaped(source, PATCH_EMBEDDING, convolutionShape(config)),
 };

@@ -29,7 +29,7 @@ export function patchWidth({ patchFrames, patch }: Pick<QwenVlConfig, "patchFram
 /** From the batch's patches to [patches, visionHidden]. */
 export function tower(scope: Scope, config: QwenVlConfig): (shape: BatchShape) => Tensor {
   const { visionLayers, visionHidden, visionHeads, initStd } = config;
-  const embed = scope.at("patch_embed").linear({ from: patchWidth(config), to: { proj: visionHidden }, std: initStd });
+  const embed = scope.at("patch_embed.proj").patchConvolution(patchWidth(config), visionHidden, initStd);
   const blocks = range(visionLayers).map((index) => block(scope.at("blocks").at(index), config));
   return (shape) => {
     const patches = shape.sequences * shape.sideLength;

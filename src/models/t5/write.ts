@@ -1,8 +1,7 @@
 import { sourceFrame } from "../../data/objectives/frame.ts";
 import { sourceFields } from "../../data/objectives/pairs.ts";
-import { InputError } from "../../errors.ts";
-import { checkVocabulary } from "../decoder/data.ts";
-import { paddedLength, type WriteRequest, type Writer } from "../writing.ts";
+
+import { checkPrompt, paddedLength, type WriteRequest, type Writer } from "../writing.ts";
 import type { T5Config } from "./config.ts";
 
 /** The encoder reads the prompt, and the decoder writes its target, sentinels and all. */
@@ -10,10 +9,10 @@ export async function* answerSource(
   writer: Writer,
   { config, tokenizer, prompt }: WriteRequest<T5Config>,
 ): AsyncIterable<string> {
-  if (prompt === "") throw new InputError("The prompt is empty. Give at least one character.");
+  const text = [...tokenizer.encode(prompt)];
+  checkPrompt(text, config.vocab);
   const { prefix, suffix } = sourceFrame(tokenizer);
-  const ids = [...prefix, ...tokenizer.encode(prompt), ...suffix];
-  checkVocabulary(ids, config.vocab);
+  const ids = [...prefix, ...text, ...suffix];
   const length = paddedLength(ids.length);
   const side = { length, fields: sourceFields([{ ids }], 1, length) };
 

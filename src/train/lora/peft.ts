@@ -1,14 +1,17 @@
 /** The folder that Hugging Face's PEFT saves and loads: adapter_config.json and adapter_model.safetensors. */
+
 import { z } from "zod";
 import { InputError } from "../../errors.ts";
 import { isHubPath } from "../../io/hub-name.ts";
 import { openSafetensors, type TensorSource, writeTensors } from "../../io/safetensors.ts";
 import type { Store } from "../../io/store.ts";
 import { readJson, writeJson } from "../../io/text.ts";
+import { renamed } from "../../models/hugging-face/tensor-views.ts";
 import { familyOf } from "../../models/registry.ts";
 import type { Recipe } from "../recipe-fields.ts";
+import { weightSpecs } from "../stages.ts";
 import { adaptedModules, adapterSpecs } from "./adapter.ts";
-import { isFactor, moduleNameOf } from "./names.ts";
+import { isFactor, isTarget, moduleNameOf } from "./names.ts";
 
 export const ADAPTER_CONFIG = "adapter_config.json";
 const ADAPTER_WEIGHTS = "adapter_model.safetensors";
@@ -34,8 +37,8 @@ const HARMLESS =
 export interface PeftAdapter {
   /** The path of its base. */
   base: string;
-  tensors: TensorSource;
-  loraFor(base: Recipe): Recipe["lora"];
+  /** Its tensors under the names of that model, and its recipe fields. */
+  on(model: Recipe["model"]): { tensors: TensorSource; lora: Recipe["lora"] };
 }
 
 export async function openPeft(store: Store, folder: string): Promise<PeftAdapter> {
@@ -45,16 +48,18 @@ export async function openPeft(store: Store, folder: string): Promise<PeftAdapte
   const stored = [...file.shapes].filter(([name]) => !name.endsWith(".base_layer.weight"));
   const [stray] = stored.find(([name]) => !name.startsWith(PREFIX) || !isFactor(name)) ?? [];
   if (stray) throw new InputError(`${file.path} has ${stray}, but only LoRA on linear layers is implemented.`);
-  const shapes = new Map(stored.map(([name, shape]) => [name.slice(PREFIX.length), shape]));
   const { r: rank, lora_alpha: alpha, lora_dropout: dropout } = config;
   const lora = { rank, alpha: config.use_rslora ? alpha * Math.sqrt(rank) : alpha, dropout };
   return {
     base: await locateBase(store, folder, config),
-    tensors: { path: file.path, shapes, read: (name) => file.read(PREFIX + name) },
-    loraFor: ({ model }) => ({
-      ...lora,
-      targets: shortest([...new Set([...shapes.keys()].map(moduleNameOf))], model, lora).join(),
-    }),
+    on(model) {
+      const ours = peftNamesOf(model).map(([own, theirs]): [string, string] => [theirs, own]);
+      const tensors = renamed({ ...file, shapes: new Map(stored) }, (name) =>
+        restarted(name.slice(PREFIX.length), ours),
+      );
+      const modules = [...new Set([...tensors.shapes.keys()].map(moduleNameOf))];
+      return { tensors, lora: { ...lora, targets: shortest(modules, model).join() } };
+    },
   };
 }
 
@@ -66,8 +71,11 @@ export async function writePeft(
   base: string,
 ): Promise<void> {
   const { model, lora } = recipe;
-  const specs = adapterSpecs(recipe).map(({ name, shape }) => ({ name: PREFIX + name, shape }));
-  await writeTensors(store, `${folder}/${ADAPTER_WEIGHTS}`, specs, (name) => weights.read(name.slice(PREFIX.length)));
+  const theirName = (name: string): string => restarted(name, peftNamesOf(model));
+  const adapter = { ...weights, shapes: new Map(adapterSpecs(recipe).map(({ name, shape }) => [name, shape])) };
+  const stored = renamed(adapter, (name) => PREFIX + theirName(name));
+  const specs = [...stored.shapes].map(([name, shape]) => ({ name, shape }));
+  await writeTensors(store, `${folder}/${ADAPTER_WEIGHTS}`, specs, (name) => stored.read(name));
   const [name, revision = null] = isHubPath(base) ? base.slice("hf://".length).split("@") : [base];
   await writeJson(store, `${folder}/${ADAPTER_CONFIG}`, {
     peft_type: "LORA",
@@ -77,7 +85,7 @@ export async function writePeft(
     r: lora.rank,
     lora_alpha: lora.alpha,
     lora_dropout: lora.dropout,
-    target_modules: shortest(adaptedModules(recipe), model, lora),
+    target_modules: shortest(adaptedModules(recipe), model).map(theirName),
     bias: "none",
     inference_mode: true,
   });
@@ -109,8 +117,19 @@ async function locateBase(store: Store, folder: string, config: z.infer<typeof c
   );
 }
 
-/** The modules' last names, such as q_proj, if those pick no others. */
-function shortest(modules: string[], model: Recipe["model"], lora: Omit<Recipe["lora"], "targets">): string[] {
+/** The modules' last names, such as q_proj, if those pick no others. A number would also pick a whole layer. */
+function shortest(modules: string[], model: Recipe["model"]): string[] {
   const ends = [...new Set(modules.map((module) => module.split(".").at(-1) as string))];
-  return adaptedModules({ model, lora: { ...lora, targets: ends.join() } }).length === modules.length ? ends : modules;
+  const picked = weightSpecs(model).filter(({ name }) => isTarget(moduleNameOf(name), ends.join()));
+  return picked.length === modules.length && !ends.some((end) => /^\d+$/.test(end)) ? ends : modules;
+}
+
+function peftNamesOf(model: Recipe["model"]): [string, string][] {
+  return Object.entries(familyOf(model.type).huggingFace.peftNames ?? {});
+}
+
+/** The name with its start replaced, if it has one of these. */
+function restarted(name: string, starts: readonly [from: string, to: string][]): string {
+  const [from = "", to = ""] = starts.find(([start]) => name.startsWith(start)) ?? [];
+  return to + name.slice(from.length);
 }

@@ -26,7 +26,8 @@ export type RowKeys = (layer: WeightSpec, rows: number) => Tensor | undefined;
 
 export function withLora(inner: Primitives, weights: Weights, lora: Recipe["lora"], rowKeys?: RowKeys): Primitives {
   if (lora.rank === 0) return inner;
-  const targets = (stack: Stack): Stack => stack.filter((spec) => isTarget(moduleNameOf(spec.name), lora.targets));
+  const targets = (stack: Stack): Stack =>
+    stack.filter((spec) => !spec.isConvolution && isTarget(moduleNameOf(spec.name), lora.targets));
 
   /** x → A·dropout(x), scaled. A stack's projections share one mask, as NeMo's fused ones do. */
   function down(stacks: readonly Stack[]): Projection {
