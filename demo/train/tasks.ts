@@ -19,7 +19,7 @@ const CONTINUING: Task = {
 const TASKS: Record<string, Task | undefined> = {
   "mini-qwen-vl": {
     predicts: "each byte of the answer",
-    expectation: "The model will answer questions about pictures that it never trains on. Colours come before shapes.",
+    expectation: "The model will answer questions about pictures that it never trains on.",
     example: "What colour?",
     sees: true,
   },

@@ -71,7 +71,10 @@ async function introduce(trainer: Trainer): Promise<number | undefined> {
   for (const fact of trainer.notes) note(fact);
   warn(trainer.warnings);
   note(`Training a ${recipe.model.type} of ${count(parameters)} parameters on ${describeAdapter(trainer.adapter)}.`);
-  if (trainableParameters < parameters) note(`Only the ${count(trainableParameters)} that LoRA adds will change.`);
+  if (trainableParameters < parameters)
+    note(
+      `Only the ${count(trainableParameters)} that ${recipe.lora.rank > 0 ? "LoRA adds" : "are not frozen"} will change.`,
+    );
   const workers = countWorkers(recipe.parallel);
   if (workers > 1) note(`Its ${workers} workers share that adapter, so sharding will not make it faster.`);
   if (step === steps) note(`All ${steps} steps are done already. Raise trainer.steps to go on.`);

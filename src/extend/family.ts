@@ -1,16 +1,18 @@
 /** A plugin's family is a language model, with Llama's config, data and ends wherever it says nothing. */
 import { z } from "zod";
-import { byteTokenizer } from "../data/tokenizer.ts";
 import { InputError } from "../errors.ts";
 import { flag, oneOf, positive, real, whole } from "../fields.ts";
 import type { Scope } from "../graph/scope.ts";
 import type { ShardingTable } from "../graph/sharding.ts";
 import { completeDecoder, type DecoderConfig, decoderFields } from "../models/decoder/config.ts";
-import { tokenData } from "../models/decoder/data.ts";
 import { decoderInput, decoderOutput, type TokenBatch, tokenBatch } from "../models/decoder/decoder.ts";
 import { decoderSharding } from "../models/decoder/sharding.ts";
 import type { Activations, Family, HuggingFaceFormat, OutputStage } from "../models/family.ts";
+import { readData, TOKENIZER_KEY, tokenizerKey } from "../models/hugging-face/common-keys.ts";
+import { Settings } from "../models/hugging-face/config-json.ts";
+import { readOwnConfig, writeOwnConfig } from "../models/hugging-face/own-config.ts";
 import { addFamily, FAMILIES } from "../models/registry.ts";
+import { tokenData } from "../models/token-data.ts";
 import { A_FUNCTION, checkDefinition, optional, type Rule } from "./definition.ts";
 
 /** The kinds of a family's own fields. Each takes the default first. */
@@ -82,19 +84,11 @@ export function defineFamily<Own = unknown>(definition: FamilyDefinition<Own>): 
   addFamily(name, family as Family);
 }
 
-/** The length at which to evaluate a model that comes with no recipe, if its context allows. */
-const DEFAULT_LENGTH = 512;
-
-/** Transformers has no class for the family, so its config.json simply holds the recipe's fields. */
-const OWN_FORMAT: HuggingFaceFormat<DecoderConfig & { from?: string }> = {
+const OWN_FORMAT: HuggingFaceFormat<DecoderConfig> = {
   peftTask: "CAUSAL_LM",
-  writeConfig: ({ type, from: _, ...fields }, tokenizer) => ({
-    model_type: type,
-    ...fields,
-    ...(tokenizer?.name === byteTokenizer.name && { shardlab_tokenizer: tokenizer.name }),
-  }),
-  readConfig: ({ model_type: _, shardlab_tokenizer: tokenizer = "none", ...model }) => ({
-    model,
-    data: { tokenizer, seqLength: Math.min(Number(model.context) || DEFAULT_LENGTH, DEFAULT_LENGTH) },
-  }),
+  writeConfig: (config, tokenizer) => ({ ...writeOwnConfig(config), ...tokenizerKey(tokenizer) }),
+  readConfig(json) {
+    const { [TOKENIZER_KEY]: _, ...model } = readOwnConfig(json);
+    return { model, data: readData(new Settings(json), model.context) };
+  },
 };

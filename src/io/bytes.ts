@@ -17,10 +17,14 @@ export function hasSignature(bytes: Uint8Array, signature: string, offset = 0): 
   return [...signature].every((character, index) => bytes[offset + index] === character.charCodeAt(0));
 }
 
-export async function digest(bytes: Uint8Array, algorithm = "SHA-256"): Promise<Uint8Array> {
-  return new Uint8Array(await crypto.subtle.digest(algorithm, bytes as Uint8Array<ArrayBuffer>));
+export async function digest(bytes: Uint8Array): Promise<Uint8Array> {
+  return new Uint8Array(await crypto.subtle.digest("SHA-256", bytes as Uint8Array<ArrayBuffer>));
 }
 
-export async function hexDigest(bytes: Uint8Array, algorithm?: string): Promise<string> {
-  return Array.from(await digest(bytes, algorithm), (byte) => byte.toString(16).padStart(2, "0")).join("");
+export async function hexDigest(bytes: Uint8Array): Promise<string> {
+  return toHex(await digest(bytes));
+}
+
+export function toHex(bytes: Uint8Array): string {
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }

@@ -1,4 +1,4 @@
-import { concatenate, hexDigest } from "./bytes.ts";
+import { concatenate, toHex } from "./bytes.ts";
 
 /** Web Crypto takes a message in one piece, so a browser checks only the size of larger files. */
 const MAX_HELD_BYTES = 2 ** 26;
@@ -25,6 +25,6 @@ export function startHash(algorithm: string, size: number): Hash | undefined {
   const chunks: Uint8Array[] = [];
   return {
     update: (bytes) => chunks.push(bytes),
-    hex: () => hexDigest(concatenate(chunks), algorithm),
+    hex: async () => toHex(new Uint8Array(await crypto.subtle.digest(algorithm, concatenate(chunks)))),
   };
 }

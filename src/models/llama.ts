@@ -1,12 +1,12 @@
 import { oneOf } from "../fields.ts";
 import { completeDecoder, type DecoderConfig, decoderFields } from "./decoder/config.ts";
-import { tokenData } from "./decoder/data.ts";
 import { decoderInput, decoderOutput, denseLayer, type TokenBatch, tokenBatch } from "./decoder/decoder.ts";
 import { DENSE_DIALECTS, denseDialectOf } from "./decoder/dense-dialects.ts";
 import { readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
 import { decoderSharding } from "./decoder/sharding.ts";
 import { withoutSpares } from "./decoder/spare-weights.ts";
 import type { Family } from "./family.ts";
+import { tokenData } from "./token-data.ts";
 
 const fields = decoderFields.extend({ type: oneOf("llama") });
 

@@ -7,7 +7,6 @@ import type { Scope } from "../graph/scope.ts";
 import type { Totals } from "../graph/tallies.ts";
 import { range } from "../kernels/kernel.ts";
 import { completeDecoder, type DecoderConfig, decoderFields, residualStd } from "./decoder/config.ts";
-import { tokenData } from "./decoder/data.ts";
 import {
   type Block,
   decoderInput,
@@ -22,6 +21,7 @@ import { decoderSharding } from "./decoder/sharding.ts";
 import { withoutSpares } from "./decoder/spare-weights.ts";
 import type { Family, FamilyMetrics } from "./family.ts";
 import { asFloat } from "./hugging-face/config-json.ts";
+import { tokenData } from "./token-data.ts";
 
 const fields = decoderFields.extend({
   type: oneOf("mixtral"),

@@ -64,5 +64,5 @@ export function depthOf(config: CommonConfig): number {
 }
 
 export function lengthsOf({ model, data }: { model: CommonConfig; data: DataSettings }): Lengths {
-  return familyOf(model.type).data.lengths?.(data) ?? { positions: data.seqLength, sideLength: 0 };
+  return familyOf(model.type).data.lengths?.(data, model) ?? { positions: data.seqLength, sideLength: 0 };
 }

@@ -17,8 +17,14 @@ function full(model: Record<string, unknown>, data: Record<string, unknown> = {}
 
 export const ENCODER_RECIPES: Record<"mini-bert" | "mini-t5", Required<NamedRecipe>> = {
   "mini-bert": {
-    description: "A four-layer BERT learns to restore the masked bytes of Moby-Dick.",
-    recipe: { ...MINI, model: { type: "bert", layers: 4, hidden: 64, heads: 4, ffn: 128, initStd: 0.06 } },
+    description: "A two-layer BERT learns to restore the masked bytes of Moby-Dick.",
+    // It must first learn which positions are neighbours. With long sequences or a high rate, it stalls at byte frequencies.
+    recipe: {
+      model: { type: "bert", layers: 2, hidden: 64, heads: 4, ffn: 128, initStd: 0.06 },
+      data: { seqLength: 16, globalBatch: 32, maskRate: 0.2 },
+      optim: { ...MINI.optim, lr: 2e-3 },
+      trainer: { ...MINI.trainer, steps: 2000, evalEvery: 250, checkpointEvery: 500 },
+    },
     upstream: "bert_110m",
     full: full({ type: "bert", vocab: 30_522 }),
   },

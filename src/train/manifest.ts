@@ -94,5 +94,5 @@ function hashOfJson(value: unknown): Promise<string> {
 async function hashOfFile(store: Store, path: string): Promise<string | undefined> {
   const entry = await store.stat(path);
   if (entry?.kind !== "file") return undefined;
-  return hexDigest(concatenate(await Array.fromAsync(chunksOf(store, path, entry.size), (chunk) => digest(chunk))));
+  return hexDigest(concatenate(await Array.fromAsync(chunksOf(store, path, entry.size), digest)));
 }

@@ -56,6 +56,7 @@ export function keysOf(section: string, schema: z.ZodObject): string[] {
 /** `origin` is the recipe of the model that `model.from` names. */
 export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Recipe): Fields {
   const inherited = flatten(base);
+  familyOf(overrides["model.type"] ?? inherited["model.type"] ?? "llama"); // An unknown type explains any unknown keys.
   checkKeys(Object.keys({ ...inherited, ...overrides }));
   const keep = (fields: Fields, isKept: (key: string) => boolean): Fields =>
     Object.fromEntries(Object.entries(fields).filter(([key]) => isKept(key)));

@@ -159,3 +159,22 @@ test("the lesson on precision shows what it says", async () => {
   expect(Math.abs(fp8.loss - f32.loss)).toSatisfy((gap) => gap > 5e-4 && gap < 1e-2);
   await lab.expectAccessible("precision");
 });
+
+test.each([
+  ["mini-qwen-vl", /What (colour|shape)\?/],
+  ["mini-bert", /\[MASK\]/],
+  ["mini-t5", /<extra_id_0>/],
+])("%s trains, and answers held-out prompts", async (recipe, prompt) => {
+  const lab = await visit(`#/train?recipe=${recipe}&trainer.steps=12`);
+  await lab.runToEnd("Train");
+  await lab.until(".samples li:first-child", "Step 12");
+  expect(await lab.text(".samples li:first-child b")).toMatch(prompt);
+  const areDrawn = await lab.page.$$eval(".samples li:first-child img", (all) =>
+    all.map((one) => one.naturalWidth > 0),
+  );
+  expect(areDrawn).toEqual(recipe === "mini-qwen-vl" ? [true] : []);
+  const losses = await lossesOf(lab);
+  expect(losses[1]).toBeLessThan(losses[0] - 0.3);
+  expect(await lab.text("[role=alert]")).toBe("");
+  await lab.expectAccessible(recipe);
+});

@@ -20,6 +20,11 @@ test("a plugin's model resumes, evaluates, generates, plans, and goes out and in
   expectSameLosses(lossesOf(folder, "halves"), lossesOf(folder, "whole"));
   expect(await withSnake("plan whole/recipe.json")).toMatchObject({ parameters });
 
+  const withoutPlugin = await runCli(folder, ["eval", "whole"]);
+  expect(withoutPlugin).toMatchObject({ code: 2, stderr: expect.stringContaining("give --plugin FILE") });
+  const asTorchrun = await runCli(folder, "export whole --format torchrun --out job --plugin snake.ts".split(" "));
+  expect(asTorchrun).toMatchObject({ code: 2, stderr: expect.stringContaining("only Llama and Mixtral") });
+
   await withSnake("export whole --out exported");
   writeFileSync(join(folder, "text.txt"), "Call me Ishmael. ".repeat(20));
   const { loss } = await withSnake("eval whole data.path=text.txt");

@@ -1,11 +1,13 @@
 // Checks every sample once, up front, so that a bad file is a warning now and not a crash an hour into the run.
+
 import { InputError } from "../../errors.ts";
+import { hexDigest } from "../../io/bytes.ts";
 import { decodeImage } from "../../io/image.ts";
 import type { LazyFile } from "../../io/tar.ts";
 import { captionIn, describe, type Fields } from "./captions.ts";
 import type { Clip, ClipCollection, ClipEntry, ClipOptions } from "./clip.ts";
 import { Findings, LeftOut } from "./findings.ts";
-import { digestOf, fingerprintOf } from "./fingerprint.ts";
+import { fingerprintOf } from "./fingerprint.ts";
 import { latentName, openTensors, readEmbedding, readLatent } from "./latents.ts";
 import { readMetadata } from "./metadata.ts";
 import { type FileSet, groupSamples, PICKLE, pickleError, readSampleFile, type Sample } from "./samples.ts";
@@ -53,7 +55,7 @@ export async function collect(
         ...(embedding && { embeddingRows: embedding.length / (options.embeddingWidth ?? 1) }),
         load: loaderOf({ name, image, tensors }, isKept ? clip : undefined, options),
       });
-      parts.push([await Promise.all(files.map(digestOf)), caption ?? "", fps]);
+      parts.push([await Promise.all(files.map(hexDigest)), caption ?? "", fps]);
     } catch (error) {
       if (!(error instanceof LeftOut)) throw error;
       findings.add(error.reason, sample.name, error.message);

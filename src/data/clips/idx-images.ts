@@ -1,5 +1,7 @@
 // MNIST and its kin. The bytes are kept as they are, and an image is converted only when it is loaded.
+
 import { InputError } from "../../errors.ts";
+import { hexDigest } from "../../io/bytes.ts";
 import { UPRIGHT } from "../../io/exif.ts";
 import { readIdx } from "../../io/idx.ts";
 import { MAX_MEGAPIXELS } from "../../io/raster.ts";
@@ -8,7 +10,7 @@ import { splitPath } from "../../io/walk.ts";
 import { classCaption } from "./captions.ts";
 import type { ClipCollection, ClipEntry, ClipOptions } from "./clip.ts";
 import { Findings } from "./findings.ts";
-import { digestOf, fingerprintOf } from "./fingerprint.ts";
+import { fingerprintOf } from "./fingerprint.ts";
 import { checkImageChannels, scaledShape, scaleImage } from "./scale.ts";
 
 const IMAGES_NAME = /images[-.]idx3/i;
@@ -57,7 +59,7 @@ export async function openIdxImages(store: Store, path: string, options: ClipOpt
       },
     }),
   );
-  const fingerprint = await fingerprintOf([dimensions, await digestOf(values), captions]);
+  const fingerprint = await fingerprintOf([dimensions, await hexDigest(values), captions]);
   return { entries, fingerprint, warnings: findings.warnings(options.path) };
 }
 

@@ -1,9 +1,10 @@
 // Checks each image once, up front, so that a bad file is a warning now and not a crash an hour into the run.
+
 import { InputError } from "../../errors.ts";
+import { hexDigest } from "../../io/bytes.ts";
 import type { Store } from "../../io/store.ts";
 import { splitPath } from "../../io/walk.ts";
 import { MAX_FILE_MIB } from "../clips/findings.ts";
-import { digestOf } from "../clips/fingerprint.ts";
 import { scaleFile, type UnusableImage } from "./resize.ts";
 import type { ImageEntry, ImageSettings, ScaledImage } from "./row.ts";
 
@@ -41,7 +42,7 @@ export class ImageFiles {
     if ("fault" in scaled) return scaled;
     const isKept = scaled.rgb.length <= this.room;
     if (isKept) this.room -= scaled.rgb.length;
-    return { grid: scaled.grid, ...this.loaders(path, await digestOf(bytes), isKept ? scaled : undefined) };
+    return { grid: scaled.grid, ...this.loaders(path, await hexDigest(bytes), isKept ? scaled : undefined) };
   }
 
   /** Apart from `check`, so that these closures keep none of its pixels alive. */
@@ -49,7 +50,7 @@ export class ImageFiles {
     const changed = (): InputError => new InputError(`${path} changed or vanished during the run. Put it back.`);
     const file = async (): Promise<Uint8Array> => {
       const bytes = await this.read(path);
-      if ("fault" in bytes || (await digestOf(bytes)) !== digest) throw changed();
+      if ("fault" in bytes || (await hexDigest(bytes)) !== digest) throw changed();
       return bytes;
     };
     const load = async (): Promise<ScaledImage> => {

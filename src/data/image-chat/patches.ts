@@ -4,9 +4,9 @@
 import { NONE } from "../../kernels/kernel.ts";
 import type { Grid, ImageSettings, ScaledImage } from "./row.ts";
 
-/** CLIP's, for red, green and blue from 0 to 1. */
-const MEAN = [0.48145466, 0.4578275, 0.40821073];
-const STD = [0.26862954, 0.26130258, 0.27577711];
+/** For red, green and blue from 0 to 1. */
+export const CLIP_MEAN = [0.48145466, 0.4578275, 0.40821073];
+export const CLIP_STD = [0.26862954, 0.26130258, 0.27577711];
 
 export type PatchFields = {
   /** [rows, capacity, 3 × patchFrames × patch × patch], and zeros in padding. */
@@ -85,7 +85,8 @@ function cutPatch({ grid, rgb }: ScaledImage, place: Unit, settings: ImageSettin
     for (let frame = 0; frame < patchFrames; frame++) {
       for (let y = 0; y < patch; y++) {
         for (let x = 0; x < patch; x++) {
-          values[at++] = (rgb[3 * (corner + y * imageWidth + x) + channel] / 255 - MEAN[channel]) / STD[channel];
+          values[at++] =
+            (rgb[3 * (corner + y * imageWidth + x) + channel] / 255 - CLIP_MEAN[channel]) / CLIP_STD[channel];
         }
       }
     }

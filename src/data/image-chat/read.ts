@@ -1,18 +1,15 @@
 // Reads chats and their images from files. Tokens stay in memory, and pixels only as far as there is room.
+
 import { InputError, withContext } from "../../errors.ts";
-import { csvRows } from "../../io/csv.ts";
+import { hexDigest } from "../../io/bytes.ts";
 import type { FileOptions } from "../../io/host.ts";
-import { jsonRows } from "../../io/json-rows.ts";
-import { parquetRows } from "../../io/parquet.ts";
-import type { Row } from "../../io/rows.ts";
 import type { Store } from "../../io/store.ts";
-import { contentsOf } from "../../io/streams.ts";
-import { decodeChunks } from "../../io/text.ts";
 import { sum } from "../../kernels/kernel.ts";
-import { digestOf, fingerprintOf } from "../clips/fingerprint.ts";
+import { fingerprintOf } from "../clips/fingerprint.ts";
 import { encodeAnswers } from "../text/encode-answers.ts";
 import { describe, Findings, type Place } from "../text/findings.ts";
-import { findSources, type Source, type Sources } from "../text/sources.ts";
+import { checkSameKind, rowsIn } from "../text/read.ts";
+import { findSources } from "../text/sources.ts";
 import { type ImageExample, imageExampleOf, isImageChatField } from "./example.ts";
 import { type ImageFile, ImageFiles, imagePath } from "./image-files.ts";
 import { expandImages, imageStarts, questionIn } from "./marks.ts";
@@ -20,7 +17,6 @@ import type { ChatRow, Chats, Grid, ImageSettings, PlacedRow, Vocabulary } from 
 
 /** Fewer rows than this are read before a bar could be seen. */
 const MIN_REPORTED_ROWS = 200;
-const KIND_NAMES = { chat: "a chat", ids: "token ids" };
 
 type PlacedExample = ImageExample & { place: Place };
 
@@ -32,23 +28,18 @@ export interface Examples {
 
 /** There is at least one, and all are of one kind. No image is opened yet, so a malformed row is heard of at once. */
 export async function readImageExamples(store: Store, path: string): Promise<Examples> {
-  const sources = await findSources(store, path);
+  const sources = await findSources(store, path, { expectsOthers: true });
   const findings = new Findings(path);
-  // A folder's other files are its images, so those are not worth a warning.
-  for (const warning of sources.warnings) if (!warning.includes("are skipped")) findings.warn(warning);
+  for (const warning of sources.warnings) findings.warn(warning);
   const examples: PlacedExample[] = [];
   for (const file of sources.files) {
-    for await (const { fields, at } of rowsIn(sources, file, findings)) {
+    if (file.format === "text")
+      throw new InputError(`${file.path} is not a file of rows. Give chats in a .jsonl or .json file.`);
+    for await (const { fields, at } of rowsIn(sources.store, file, isImageChatField, findings)) {
       findings.seen++;
       const place = { path: file.path, at };
       const example = withContext(describe(place), () => imageExampleOf(fields));
-      const [first] = examples;
-      if (example && first && example.kind !== first.kind) {
-        throw new InputError(
-          `${describe(place)}: the row is ${KIND_NAMES[example.kind]}, but the first (${describe(first.place)}) is ` +
-            `${KIND_NAMES[first.kind]}. Give every row the same fields.`,
-        );
-      }
+      if (example) checkSameKind({ kind: example.kind, place }, examples[0]);
       if (example?.doubt) findings.add(place, example.doubt);
       if (example) examples.push({ ...example, place });
       else findings.add(place, "had no text, and will be skipped.");
@@ -56,15 +47,6 @@ export async function readImageExamples(store: Store, path: string): Promise<Exa
   }
   if (examples.length === 0) throw new InputError(`${path} is empty. Give a JSONL file of chats.`);
   return { examples, isTokenized: examples[0].kind === "ids", findings };
-}
-
-function rowsIn({ store }: Sources, { path, size, format }: Source, findings: Findings): AsyncIterable<Row> {
-  if (format === "text") throw new InputError(`${path} is not a file of rows. Give chats in a .jsonl or .json file.`);
-  if (format === "parquet") return parquetRows(store, path, size, isImageChatField);
-  const text = decodeChunks(contentsOf(store, path, size), path);
-  return format === "json"
-    ? jsonRows(text, path)
-    : csvRows(text, path, isImageChatField, (message) => findings.warn(message));
 }
 
 /** A row with an image that cannot be used is left out, and counted. */
@@ -141,7 +123,7 @@ export function encodeExample(
 }
 
 export function digestOfTokens({ ids, labels }: Pick<ChatRow, "ids" | "labels">): Promise<string> {
-  return digestOf(new Uint8Array(Int32Array.from([...ids, ...labels]).buffer));
+  return hexDigest(new Uint8Array(Int32Array.from([...ids, ...labels]).buffer));
 }
 
 /** Progress is in bytes, so each row is taken to have images of the mean size of the first rows'. */

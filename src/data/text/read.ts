@@ -4,7 +4,7 @@ import { csvRows } from "../../io/csv.ts";
 import type { FileOptions } from "../../io/host.ts";
 import { jsonRows } from "../../io/json-rows.ts";
 import { parquetRows } from "../../io/parquet.ts";
-import { peek, type Row } from "../../io/rows.ts";
+import { type IsWanted, peek, type Row } from "../../io/rows.ts";
 import { contentsOf, type Reader } from "../../io/streams.ts";
 import { decodeChunks } from "../../io/text.ts";
 import type { Objective } from "../options.ts";
@@ -34,12 +34,7 @@ export async function* readExamples(
         continue;
       }
       first ??= { ...example, place };
-      if (example.kind !== first.kind) {
-        throw new InputError(
-          `${describe(place)}: the row is ${KIND_NAMES[example.kind]}, but the first (${describe(first.place)}) is ` +
-            `${KIND_NAMES[first.kind]}. Give every row the same fields.`,
-        );
-      }
+      checkSameKind({ kind: example.kind, place }, first);
       yield { ...example, place };
     }
   }
@@ -53,20 +48,34 @@ async function* examplesIn(
   objective?: Objective,
 ): AsyncGenerator<[Place, Example?]> {
   const { path, size, format } = file;
-  const text = decodeChunks(contentsOf(store, path, size), path);
   if (format === "text") {
-    const [start, pieces] = await peek(text, (start) => /\S/.test(start));
+    const [start, pieces] = await peek(decodeChunks(contentsOf(store, path, size), path), (start) => /\S/.test(start));
     if (LOOKS_LIKE_ROWS.test(start)) findings.warn(`${path} is read as plain text. If it holds rows, name it .jsonl.`);
     return yield /\S/.test(start) ? [{ path }, { kind: "text", pieces }] : [{ path }];
   }
-  const readers: Record<typeof format, () => AsyncIterable<Row>> = {
-    json: () => jsonRows(text, path),
-    csv: () => csvRows(text, path, isKnownField, (message) => findings.warn(message)),
-    parquet: () => parquetRows(store, path, size, isKnownField),
-  };
-  for await (const { fields, at } of readers[format]()) {
+  for await (const { fields, at } of rowsIn(store, file, isKnownField, findings)) {
     yield [{ path, at }, withContext(describe({ path, at }), () => exampleOf(fields, objective))];
   }
+}
+
+/** Of a file in any format but text. A table's other columns are not read. */
+export function rowsIn(
+  store: Reader,
+  { path, size, format }: Source,
+  isWanted: IsWanted,
+  findings: Findings,
+): AsyncIterable<Row> {
+  if (format === "parquet") return parquetRows(store, path, size, isWanted);
+  const text = decodeChunks(contentsOf(store, path, size), path);
+  return format === "json" ? jsonRows(text, path) : csvRows(text, path, isWanted, (message) => findings.warn(message));
+}
+
+export function checkSameKind(example: Pick<PlacedExample, "kind" | "place">, first = example): void {
+  if (example.kind === first.kind) return;
+  throw new InputError(
+    `${describe(example.place)}: the row is ${KIND_NAMES[example.kind]}, but the first (${describe(first.place)}) is ` +
+      `${KIND_NAMES[first.kind]}. Give every row the same fields.`,
+  );
 }
 
 /** The same files, but reading them reports progress. */

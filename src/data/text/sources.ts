@@ -42,7 +42,8 @@ const CONVERSIONS: [RegExp, string][] = [
 const PAPERWORK = /^((readme|licen[sc]e|changelog|citation)\.(md|txt|rst)|(dataset_(infos?|dict)|state)\.json)$/i;
 const HELD_OUT = /(^|[/_.-])(test|val|valid|validation|dev)[/_.-]/i;
 
-export async function findSources(store: Store, path: string): Promise<Sources> {
+/** With `expectsOthers`, a folder's other files, such as the images of its rows, earn no warning. */
+export async function findSources(store: Store, path: string, { expectsOthers = false } = {}): Promise<Sources> {
   if (path === DEFAULT_CORPUS) {
     const bytes = new TextEncoder().encode(await readDefaultCorpus());
     return oneFile(new MemoryStore({ [path]: bytes }), path, bytes.length);
@@ -52,7 +53,7 @@ export async function findSources(store: Store, path: string): Promise<Sources> 
     const fix = path.startsWith("builtin:") ? didYouMean(path, [DEFAULT_CORPUS, MOCK]) : "Check data.path.";
     throw new InputError(`${path} does not exist. ${fix}`);
   }
-  return entry.kind === "folder" ? folder(store, path) : oneFile(store, path, entry.size);
+  return entry.kind === "folder" ? folder(store, path, expectsOthers) : oneFile(store, path, entry.size);
 }
 
 function oneFile(store: Store, path: string, size: number): Sources {
@@ -62,7 +63,7 @@ function oneFile(store: Store, path: string, size: number): Sources {
   return { path, store, files: [{ path, size, format }], isFolder: false, warnings: [] };
 }
 
-async function folder(store: Store, path: string): Promise<Sources> {
+async function folder(store: Store, path: string, expectsOthers: boolean): Promise<Sources> {
   // Systems differ in how they spell an accent, and that must not change the order.
   const found = (await walk(store, path)).sort((a, b) => (a.name.normalize() < b.name.normalize() ? -1 : 1));
   const known = found.flatMap(({ name, size }) => {
@@ -88,7 +89,7 @@ async function folder(store: Store, path: string): Promise<Sources> {
   const warnings: string[] = [];
   const taken = new Set(files.map(({ name }) => name));
   const skipped = found.filter(({ name }) => !taken.has(name));
-  if (skipped.length > 0) {
+  if (skipped.length > 0 && !expectsOthers) {
     warnings.push(
       `${path}: ${skipped.length} of ${found.length} files (first ${skipped[0].name}) are skipped, since only ` +
         `${rows ? "files of rows" : ".txt, .text, .md, .markdown, .mdx and .rst files"} are read from this folder.`,

@@ -1,10 +1,12 @@
 // A tokenized corpus is one long run of 32-bit words, kept in blocks: in memory while there are few, and then as files
 // in the cache. The manifest is written last, so a folder without one is an attempt that was cut short.
+
 import { z } from "zod";
 import { InputError } from "../../errors.ts";
+import { hexDigest } from "../../io/bytes.ts";
 import type { Store } from "../../io/store.ts";
 import { readJson, writeJson } from "../../io/text.ts";
-import { digestOf, fingerprintOf } from "../clips/fingerprint.ts";
+import { fingerprintOf } from "../clips/fingerprint.ts";
 
 const BLOCK_WORDS = 2 ** 20;
 const MAX_BLOCKS_IN_MEMORY = 4;
@@ -68,7 +70,7 @@ export class SpoolWriter {
     const filled = this.#length % BLOCK_WORDS;
     if (filled > 0) await this.#close(this.#open.slice(0, filled));
     const ends = new Float64Array(this.#ends);
-    const endsDigest = await digestOf(bytesOf(ends));
+    const endsDigest = await hexDigest(bytesOf(ends));
     const read = readerOf(this.#blocks, this.shelf);
     const fingerprint = (await this.#plainDigest(read)) ?? (await fingerprintOf([...this.#digests, endsDigest]));
     if (this.shelf && this.#isLarge) {
@@ -84,7 +86,7 @@ export class SpoolWriter {
   }
 
   async #close(block: Uint32Array): Promise<void> {
-    this.#digests.push(await digestOf(bytesOf(block)));
+    this.#digests.push(await hexDigest(bytesOf(block)));
     this.#blocks.push(block);
     if (!this.shelf || !this.#isLarge) return;
     for (const [index, held] of this.#blocks.entries()) {
@@ -97,7 +99,7 @@ export class SpoolWriter {
   async #plainDigest(read: Spool["read"]): Promise<string | undefined> {
     if (this.documents > 1 || this.#isLarge) return undefined;
     const words = await read(0, this.#length);
-    return words.every((word) => word < 256) ? `sha256:${await digestOf(new Uint8Array(words))}` : undefined;
+    return words.every((word) => word < 256) ? `sha256:${await hexDigest(new Uint8Array(words))}` : undefined;
   }
 }
 
@@ -107,7 +109,7 @@ export async function reopenSpool(shelf: Shelf): Promise<Spool | undefined> {
   try {
     const manifest = manifestSchema.safeParse(await readJson(cache, `${folder}/manifest.json`)).data;
     const endBytes = await cache.read(`${folder}/ends`);
-    if (manifest?.endsDigest !== (await digestOf(endBytes))) return undefined;
+    if (manifest?.endsDigest !== (await hexDigest(endBytes))) return undefined;
     const ends = new Float64Array(endBytes.slice().buffer);
     const length = ends.at(-1) ?? 0;
     for (let start = 0; start < length; start += BLOCK_WORDS) {

@@ -1,7 +1,8 @@
 // Turns the files into a spool of tokens, or finds the one that an earlier run made.
+
 import { InputError, withContext } from "../../errors.ts";
+import { hexDigest } from "../../io/bytes.ts";
 import { chunksOf } from "../../io/streams.ts";
-import { digestOf } from "../clips/fingerprint.ts";
 import { IGNORED_LABEL, UNDRAWN_LABEL } from "../dataset.ts";
 import type { DataOptions } from "../options.ts";
 import type { Tokenizer } from "../tokenizer.ts";
@@ -128,9 +129,9 @@ async function shelfFor(found: Sources, { kind, isText }: Contents, options: Dat
   if (kind !== "ids") parts.push(tokenizer?.name, tokenizer?.prefix, tokenizer?.stops, tokenizer?.files);
   for (const { path, size } of sources.files) {
     parts.push(path);
-    for await (const chunk of chunksOf(sources.store, path, size)) parts.push(await digestOf(chunk));
+    for await (const chunk of chunksOf(sources.store, path, size)) parts.push(await hexDigest(chunk));
   }
   finish();
-  const key = await digestOf(new TextEncoder().encode(JSON.stringify(parts)));
+  const key = await hexDigest(new TextEncoder().encode(JSON.stringify(parts)));
   return { cache, folder: `tokens/v${CACHE_VERSION}-${key.slice(0, 32)}` };
 }

@@ -15,8 +15,8 @@ import {
 } from "../../data/objectives/masking.ts";
 import { InputError } from "../../errors.ts";
 import { real } from "../../fields.ts";
-import { noRoomFor, openTokens, tokenFields } from "../decoder/data.ts";
 import type { DataSettings, FamilyData } from "../family.ts";
+import { noRoomFor, openTokens, tokenFields } from "../token-data.ts";
 import type { BertConfig } from "./config.ts";
 
 const fields = tokenFields.extend({

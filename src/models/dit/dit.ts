@@ -1,8 +1,8 @@
 /** The diffusion transformer: DiT, DiT-Llama, and with experts EC-DiT. */
 import { drawClips } from "../../data/diffusion/draw.ts";
-import { InputError } from "../../errors.ts";
 import type { ShardingTable } from "../../graph/sharding.ts";
 import type { Family } from "../family.ts";
+import { readOwnConfig, writeOwnConfig } from "../hugging-face/own-config.ts";
 import { type ClipBatch, clipBatch } from "./batch.ts";
 import { completeDit, type DitConfig, ditFields } from "./config.ts";
 import { clipData } from "./data.ts";
@@ -26,9 +26,6 @@ const SPLITS: ShardingTable["splits"] = {
   down_proj: "input",
 };
 
-/** No other library has this model, so its config.json is the recipe's model section. This is that file's version. */
-const CONFIG_FORMAT = 1;
-
 export const dit: Family<DitConfig, ClipBatch> = {
   fields: ditFields,
   complete: completeDit,
@@ -46,16 +43,8 @@ export const dit: Family<DitConfig, ClipBatch> = {
     experts,
   }),
   huggingFace: {
-    readConfig({ model_type: _, shardlab_format: format, ...model }) {
-      // Whatever data it is given settles the length.
-      if (format === CONFIG_FORMAT) return { model, data: { seqLength: 1, autoSeqLength: 1 } };
-      throw new InputError(
-        format === undefined ? "Only a DiT that Shardlab exported can be read." : "It is too new. Update Shardlab.",
-      );
-    },
-    writeConfig(config) {
-      const own = Object.entries(config).filter(([field]) => field !== "type" && field in ditFields.shape);
-      return { model_type: config.type, shardlab_format: CONFIG_FORMAT, ...Object.fromEntries(own) };
-    },
+    // Whatever data it is given settles the length.
+    readConfig: (json) => ({ model: readOwnConfig(json), data: { seqLength: 1, autoSeqLength: 1 } }),
+    writeConfig: writeOwnConfig,
   },
 };

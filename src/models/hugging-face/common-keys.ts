@@ -11,7 +11,7 @@ const HARMLESS = [
 ];
 
 /** The key by which an exported config.json says that its tokens are bytes. */
-const TOKENIZER_KEY = "shardlab_tokenizer";
+export const TOKENIZER_KEY = "shardlab_tokenizer";
 
 /** The sequence length at which to evaluate a model that comes with no recipe, if its context allows. */
 const DEFAULT_LENGTH = 512;
@@ -52,8 +52,12 @@ export function commonKeys(modelType: string, architecture: string, tokenizer?: 
       bos_token_id: tokenizer.prefix[0] ?? null,
       eos_token_id: tokenizer.stops.length > 1 ? tokenizer.stops : (tokenizer.stops[0] ?? null),
     }),
-    ...(tokenizer?.name === byteTokenizer.name && { [TOKENIZER_KEY]: byteTokenizer.name }),
+    ...tokenizerKey(tokenizer),
   };
+}
+
+export function tokenizerKey(tokenizer?: Tokenizer): Json {
+  return tokenizer?.name === byteTokenizer.name ? { [TOKENIZER_KEY]: byteTokenizer.name } : {};
 }
 
 /** For a class that has no key for the size of a head. */

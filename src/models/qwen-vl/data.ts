@@ -1,28 +1,25 @@
 /** From chats with images to Qwen2.5-VL's rows, with the recipe fields that only the data can settle. */
-import { z } from "zod";
+import type { z } from "zod";
 import type { Rows } from "../../data/batch.ts";
 import { SHAPES } from "../../data/clips/builtin.ts";
 import { collateChats } from "../../data/image-chat/collate.ts";
 import { IMAGE_PAD, IMAGE_TOKENS } from "../../data/image-chat/marks.ts";
 import type { ChatSet, Vocabulary } from "../../data/image-chat/row.ts";
-import { byteTokenizer } from "../../data/tokenizer.ts";
+
 import { withPlainChat, withSpecialTokens } from "../../data/tokenizers/open.ts";
 import { InputError } from "../../errors.ts";
 import { flag, text, whole } from "../../fields.ts";
-import { chooseTokenizer } from "../decoder/data.ts";
 import type { DataRequest, DataSettings, FamilyData, TextPrompt } from "../family.ts";
+import { chooseTokenizer, NO_TOKENIZER, tokenFields, warnOfOtherTokens } from "../token-data.ts";
 import type { QwenVlConfig } from "./config.ts";
 
-const NO_TOKENIZER = "none";
 /** The tokens that model.context leaves for an answer, beyond the longest row. */
 const ANSWER_ROOM = 128;
 const PROMPTS = { count: 3, searched: 100, longest: 400 };
 
-const fields = z.object({
+const fields = tokenFields.extend({
   path: text("the path of a JSONL file of chats").default(SHAPES),
-  tokenizer: text("bytes, none, or a tokenizer's file, folder or hf:// name").default(byteTokenizer.name),
-  /** Unless they are given, the data settles these two. `patches` is how many a row has room for. */
-  seqLength: whole(1, 2 ** 20).default(64),
+  /** How many a row has room for. Unless they are given, the data settles this and `seqLength`. */
   patches: whole(0, 2 ** 20).optional(),
   /** The sizes that the data settled, if it did. While a size equals its own, it may be settled again. */
   autoSeqLength: whole(1).optional(),
@@ -36,16 +33,18 @@ type Request = DataRequest<QwenVlConfig, Settings>;
 export const imageChatData: FamilyData<QwenVlConfig, Settings> = {
   fields,
   isSettled: (isGiven) => ["data.seqLength", "data.patches", "model.vocab"].every(isGiven),
-  lengths: (data) => ({ positions: data.seqLength, sideLength: data.patches ?? 0 }),
+  lengths({ seqLength, patches = 0 }, { merge }) {
+    if (patches % merge ** 2 === 0) return { positions: seqLength, sideLength: patches };
+    throw new InputError(
+      `data.patches is ${patches}, but must be a multiple of model.merge² (${merge ** 2}).`,
+      "data.patches",
+    );
+  },
 
   async open(request) {
     const { store, model, data, files, isGiven } = request;
     const isAutoLength = !isGiven("data.seqLength") || data.seqLength === data.autoSeqLength;
     const isAutoPatches = data.patches === undefined || data.patches === data.autoPatches;
-    if (!isAutoPatches && Number(data.patches) % model.merge ** 2 !== 0) {
-      const message = `data.patches is ${data.patches}, but must be a multiple of model.merge² (${model.merge ** 2}).`;
-      throw new InputError(message, "data.patches");
-    }
     const cautions: string[] = [];
     const { openImageChats } = await import("../../data/image-chat/open.ts"); // Ranks load this family too, and read no files.
     const { train, validation, seqLength, patches, vocab, imageId, tokenizer, fingerprint, notes, warnings } =
@@ -130,9 +129,7 @@ async function vocabularyOfText(request: Request, warnings: string[]): Promise<V
   }
   if (origin && !inherited)
     warnings.push(`The model has no tokenizer, so it may not know the tokens of ${chosen.name}.`);
-  if (origin && inherited && inherited.files["tokenizer.json"] !== chosen.files["tokenizer.json"]) {
-    warnings.push(`The model learnt the tokens of ${inherited.name}, and those of ${chosen.name} differ.`);
-  }
+  warnings.push(...warnOfOtherTokens(chosen, request));
   return { tokenizer, vocab, imageId };
 }
 

@@ -1,4 +1,5 @@
 /** The files in which transformers keeps how an image is resized and normalised. */
+import { CLIP_MEAN, CLIP_STD } from "../../data/image-chat/patches.ts";
 import type { HuggingFaceFormat } from "../family.ts";
 import { type Json, notImplemented, Settings, withoutNulls } from "../hugging-face/config-json.ts";
 import type { QwenVlConfig } from "./config.ts";
@@ -7,11 +8,10 @@ const PROCESSOR = { processor_class: "Qwen2_5_VLProcessor" };
 const BICUBIC = 3;
 const FIXED: Json = { do_resize: true, resample: BICUBIC, do_rescale: true, do_normalize: true };
 
-/** The colours' statistics are CLIP's. */
 const NUMBERS: Record<string, number | number[]> = {
   rescale_factor: 1 / 255,
-  image_mean: [0.48145466, 0.4578275, 0.40821073],
-  image_std: [0.26862954, 0.26130258, 0.27577711],
+  image_mean: CLIP_MEAN,
+  image_std: CLIP_STD,
 };
 
 /** Files round them in different ways. */

@@ -12,8 +12,8 @@ import type { Tokenizer } from "../../data/tokenizer.ts";
 import { InputError } from "../../errors.ts";
 import { real, whole } from "../../fields.ts";
 import { range, roundUp } from "../../kernels/kernel.ts";
-import { noRoomFor, type OpenedTokens, openTokens, tokenFields } from "../decoder/data.ts";
 import type { DataRequest, DataSettings, FamilyData } from "../family.ts";
+import { noRoomFor, type OpenedTokens, openTokens, tokenFields } from "../token-data.ts";
 import type { T5Config } from "./config.ts";
 
 const fields = tokenFields.extend({

@@ -1,4 +1,5 @@
 /** A folder from which train.py continues a run under torchrun. docs/torchrun.md lists its files. */
+
 import type { Rows } from "../../data/batch.ts";
 import { saveTokenizer } from "../../data/tokenizers/open.ts";
 import { InputError } from "../../errors.ts";
@@ -6,6 +7,7 @@ import type { FileOptions } from "../../io/host.ts";
 import { openSafetensors, writeTensors } from "../../io/safetensors.ts";
 import type { Store } from "../../io/store.ts";
 import { writeJson } from "../../io/text.ts";
+import { isOwnConfig } from "../../models/hugging-face/own-config.ts";
 import { familyOf, isPlainDecoder } from "../../models/registry.ts";
 import { type Checkpoint, openCheckpoint } from "../checkpoint.ts";
 import { adapterSpecs } from "../lora/adapter.ts";
@@ -32,12 +34,12 @@ export async function writeTorchrun(
 ): Promise<string[]> {
   const { path, recipe, weights, tokenizer } = source;
   const { model, data, lora } = recipe;
-  if (!isPlainDecoder(model)) {
+  const config = isPlainDecoder(model) && familyOf(model.type).huggingFace.writeConfig(model, tokenizer);
+  if (!config || isOwnConfig(config)) {
     throw new InputError(
       `${path} has model.type=${model.type}, and only Llama and Mixtral go on under torchrun. Use the format hf.`,
     );
   }
-  const config = familyOf(model.type).huggingFace.writeConfig(model, tokenizer);
   const checkpoint = await openWithOptimizer(store, source);
   const { step, progress } = checkpoint;
   const steps = options.steps ?? recipe.trainer.steps;

@@ -1,16 +1,17 @@
+/** How a model of text gets its tokenizer, its vocabulary and its samples. */
 import { z } from "zod";
-import { collate, type Rows } from "../../data/batch.ts";
-import { DEFAULT_CORPUS } from "../../data/corpus.ts";
-import type { Dataset, OpenedData } from "../../data/dataset.ts";
-import type { Objective } from "../../data/options.ts";
-import { byteTokenizer, type Tokenizer } from "../../data/tokenizer.ts";
-import { openTokenizer, withSpecialTokens } from "../../data/tokenizers/open.ts";
-import { InputError } from "../../errors.ts";
-import { flag, text, whole } from "../../fields.ts";
-import type { DataRequest, FamilyData, TrainingData } from "../family.ts";
-import type { DecoderConfig } from "./config.ts";
+import { collate, type Rows } from "../data/batch.ts";
+import { DEFAULT_CORPUS } from "../data/corpus.ts";
+import type { Dataset, OpenedData } from "../data/dataset.ts";
+import type { Objective } from "../data/options.ts";
+import { byteTokenizer, type Tokenizer } from "../data/tokenizer.ts";
+import { openTokenizer, withSpecialTokens } from "../data/tokenizers/open.ts";
+import { InputError } from "../errors.ts";
+import { flag, text, whole } from "../fields.ts";
+import type { DecoderConfig } from "./decoder/config.ts";
+import type { DataRequest, FamilyData, TrainingData } from "./family.ts";
 
-const NO_TOKENIZER = "none";
+export const NO_TOKENIZER = "none";
 const VOCABULARY = "tokenizer.json";
 
 export const tokenFields = z.object({
@@ -73,7 +74,7 @@ export async function openTokens(request: TokenRequest, needs?: Needs): Promise<
   const grown = named && needs ? await withSpecialTokens(named, needs.specialsFor(named)) : named;
   const vocab = isGiven("model.vocab") ? model.vocab : (grown?.vocab ?? model.vocab);
   const chosen = grown && grown.vocab <= vocab ? grown : named;
-  const { openData } = await import("../../data/open.ts"); // Ranks load this family too, and read no files.
+  const { openData } = await import("../data/open.ts"); // Ranks load this family too, and read no files.
   const opened = await openData(store, {
     ...files,
     ...data,
@@ -87,13 +88,15 @@ export async function openTokens(request: TokenRequest, needs?: Needs): Promise<
   // Ids that come ready made could mean anything, unless there are exactly as many as the byte tokenizer has.
   const tokenizer = isGuess && isTokenized && (origin || vocab !== grown?.vocab) ? undefined : opened.tokenizer;
   if (isGuess && !isTokenized && origin) warnings.push("The model has no tokenizer, so the text is taken as bytes.");
+  if (chosen && named !== request.tokenizer) warnings.push(...warnOfOtherTokens(chosen, request));
 
-  const learnt = request.tokenizer;
-  if (origin && chosen && learnt && named !== learnt && chosen.files[VOCABULARY] !== learnt.files[VOCABULARY]) {
-    warnings.push(`The model learnt the tokens of ${learnt.name}, and those of ${chosen.name} differ.`);
-  }
   const settled = { model: { vocab }, data: { tokenizer: tokenizer?.name ?? NO_TOKENIZER } };
   return { opened, vocab, common: { fingerprint, notes, warnings, tokenizer, settled } };
+}
+
+export function warnOfOtherTokens(chosen: Tokenizer, { origin, tokenizer: learnt }: TokenRequest): string[] {
+  if (!origin || !learnt || chosen.files[VOCABULARY] === learnt.files[VOCABULARY]) return [];
+  return [`The model learnt the tokens of ${learnt.name}, and those of ${chosen.name} differ.`];
 }
 
 /** For an objective that needs `count` more special tokens than the vocabulary can hold. */

@@ -1,0 +1,22 @@
+/** A model that transformers has no class for has the recipe's model section as its config.json. */
+import { InputError } from "../../errors.ts";
+import type { CommonConfig } from "../family.ts";
+import type { Json } from "./config-json.ts";
+
+const FORMAT = 1;
+
+export function writeOwnConfig({ type, from: _, ...fields }: CommonConfig & { from?: string }): Json {
+  return { model_type: type, shardlab_format: FORMAT, ...fields };
+}
+
+export function isOwnConfig(json: Json): boolean {
+  return "shardlab_format" in json;
+}
+
+/** The model's fields. */
+export function readOwnConfig({ model_type: type, shardlab_format: format, ...fields }: Json): Json {
+  if (format === FORMAT) return fields;
+  throw new InputError(
+    format === undefined ? `Only a ${type} that Shardlab exported can be read.` : "It is too new. Update Shardlab.",
+  );
+}
