@@ -88,7 +88,7 @@ export const CONTROLS: Record<View, readonly Control[]> = {
     },
     {
       key: "question",
-      label: "Your own",
+      label: "Your prompt",
       allows: { length: 200 },
       initial: "",
       isLive: true,

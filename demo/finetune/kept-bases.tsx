@@ -3,7 +3,7 @@ import type { VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import { Button } from "../components/button.tsx";
 import { bytes, count } from "../components/format.ts";
-import { BASE_MODEL } from "../experiment/experiments.ts";
+import { BASE_MODEL, isDecoder } from "../experiment/experiments.ts";
 import { nameOf } from "../runs/curves.tsx";
 import type { Session } from "../runs/session.ts";
 import { type KeptRun, listRuns } from "../runs/shelf.ts";
@@ -14,7 +14,7 @@ import type { Bases } from "./bases.ts";
 export function KeptBases({ bases, session }: { bases: Bases; session: Session }): VNode {
   const runs = useSignal<readonly KeptRun[]>([]);
   const listTrained = async (): Promise<void> => {
-    runs.value = await listRuns("train");
+    runs.value = (await listRuns("train")).filter(({ settings }) => isDecoder(settings));
   };
   useEffect(() => void listTrained(), []);
   const isIdle = !bases.job.isBusy.value;

@@ -14,7 +14,7 @@ const PAGES: Record<View, { label: string; title: string; lead: string; Body: Fu
   train: {
     label: "Train",
     title: "Train a language model in this tab",
-    lead: "A small Mixtral or Llama starts from random weights and learns a text byte by byte, on WebGPU kernels that run on your own machine.",
+    lead: "A small model starts from random weights and learns byte by byte, on WebGPU kernels that run on your own machine.",
     Body: Train,
   },
   finetune: {

@@ -42,7 +42,7 @@ export function Samples({ session, watcher }: Watched): VNode {
                   <Thumbnail key={at} file={file} />
                 ))}
                 <b>{printable(prompt)}</b>
-                {isAnswer && (index === 0 ? "\n" : " → ")}
+                {isAnswer && (index > 0 && images ? " → " : "\n")}
                 {printable(index === 0 ? text : text.replaceAll("\n", " "))}
               </samp>
             </li>

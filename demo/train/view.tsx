@@ -32,7 +32,7 @@ export function Train(): VNode {
       <div class="pair uneven">
         <LossCurve
           session={session}
-          note={`Surprise at ${task.predicts}, in nats. A blind guess scores about 5.6. Validation uses data that the model never trains on.`}
+          note={`Surprise at ${task.predicts}, in nats. A blind guess scores ${task.blindLoss}. Validation uses data that the model never trains on.`}
         />
         <Samples session={session} watcher={watcher} />
       </div>
