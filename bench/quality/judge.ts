@@ -2,13 +2,13 @@
 import { Command, InvalidArgumentError } from "commander";
 import type { Clip } from "../../src/data/clips/clip.ts";
 import { gridOf } from "../../src/data/clips/grid.ts";
-import { matchesCaption } from "../../src/data/clips/judge.ts";
 import { openClips } from "../../src/data/clips/open.ts";
 import { shapeCaptions } from "../../src/data/clips/shapes.ts";
 import { FolderStore, InputError, type Store, TrainedModel } from "../../src/index.ts";
 import { encodePng } from "../../src/io/picture.ts";
 import { workersGone } from "../../src/train/workers.ts";
 import { type Example, nearestCaption } from "./nearest.ts";
+import { matchesCaption } from "./read-shapes.ts";
 
 const SEED = 0;
 const TEST_IMAGES = 1000;

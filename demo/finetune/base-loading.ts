@@ -72,6 +72,11 @@ function addBase(fill: (folder: string) => Promise<Omit<Base, "folder">>): Promi
 
 async function examine(path: string, files?: FileOptions): Promise<Pick<Base, "context" | "isChat" | "warnings">> {
   const { recipe, isChat, warnings } = await TrainedModel.open(await labStore, path, files);
-  if (recipe.model.type === "dit") throw new InputError("That is a DiT, which draws. Give a model that writes text.");
+  const { type } = recipe.model;
+  if (type !== "llama" && type !== "mixtral") {
+    throw new InputError(
+      `That is a ${type}, which only the command fine-tunes. Give a decoder of text, such as a Llama.`,
+    );
+  }
   return { context: Number(recipe.model.context), isChat, warnings };
 }

@@ -12,7 +12,7 @@ import { poisoned } from "./poison.ts";
 import { Random } from "./random.ts";
 
 /** Some hundred times f32's rounding, and far below what one wrong or missing term gives. */
-export const DEFAULT_TOLERANCE = 1e-5;
+const DEFAULT_TOLERANCE = 1e-5;
 
 /** A case at some sizes, with its inputs and answers. Any number of variants can be run on it. */
 export interface Problem {

@@ -18,7 +18,7 @@ const EXIT = { done: 0, failed: 1, badInput: 2 };
 
 async function main(args: string[]): Promise<number> {
   const program = new Command("shardlab")
-    .description("Train small Llama, Mixtral and DiT models on WebGPU.")
+    .description("Train small Llama, Mixtral, DiT, Qwen2.5-VL, BERT and T5 models on WebGPU.")
     .option("--json", "print one JSON value, and nothing else, on standard output")
     .configureHelp({ showGlobalOptions: true })
     .exitOverride();

@@ -6,6 +6,7 @@ import { InputError } from "../errors.ts";
 import { EXPORT_FORMATS, type ExportOptions } from "../train/export.ts";
 import type { GenerateOptions } from "../train/generate.ts";
 import { TrainedModel } from "../train/trained-model.ts";
+import { collect } from "./flags.ts";
 import { absolutePath, displayPath, hostOptions, store } from "./host.ts";
 import { count, printPiece, printResult, wantsJson, warn } from "./output.ts";
 import { parseOverrides } from "./recipes.ts";
@@ -34,7 +35,7 @@ export function addModelCommands(program: Command): void {
 
   program
     .command("generate")
-    .description("continue a prompt, or answer it if the model has a chat template")
+    .description("continue a prompt; a chat model or a T5 answers it, and a BERT fills its masks")
     .argument("<source>", SOURCE)
     .requiredOption("--prompt <text>", "the text to continue")
     .option("--image <file>", "a PNG or JPEG for a model that sees; repeat it for several", collect)
@@ -75,10 +76,6 @@ export function addModelCommands(program: Command): void {
           : `The model is in ${displayPath(out)}`;
       printResult(command, { out: absolutePath(out), format }, message);
     });
-}
-
-function collect(value: string, earlier: readonly string[] = []): string[] {
-  return [...earlier, value];
 }
 
 /** It is checked here too, since only here is its name known. */

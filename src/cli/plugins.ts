@@ -2,11 +2,11 @@ import { pathToFileURL } from "node:url";
 import type { Command } from "commander";
 import { InputError } from "../errors.ts";
 import { loadPlugin } from "../train/plugins.ts";
+import { collect } from "./flags.ts";
 import { absolutePath, displayPath, store } from "./host.ts";
 
 /** This flag is the only way in: no recipe, run or checkpoint can name code to load. */
 export function addPluginOption(program: Command): void {
-  const collect = (path: string, earlier: string[] = []): string[] => [...earlier, path];
   program
     .option("--plugin <file>", "first load this module, which adds kernels, ops or models; repeat it for more", collect)
     .hook("preAction", async () => {

@@ -6,6 +6,7 @@ import { InputError } from "../errors.ts";
 import { parseOptions, whole } from "../fields.ts";
 import { openSafetensors, writeSafetensors } from "../io/safetensors.ts";
 import { playbackFps } from "../train/pictures.ts";
+import { collect } from "./flags.ts";
 import { absolutePath, checkWritable, displayPath, store } from "./host.ts";
 import { SOURCE, withModel } from "./model-commands.ts";
 import { printResult } from "./output.ts";
@@ -20,7 +21,6 @@ interface Flags extends SampleOptions {
 const MAX_COUNT = 1024;
 
 export function addSampleCommand(program: Command): void {
-  const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
   program
     .command("sample")
     .description("draw images or clips with a DiT")

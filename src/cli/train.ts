@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { profileRun } from "../bench/profile.ts";
 import { InputError } from "../errors.ts";
 import { isDiffusion } from "../models/registry.ts";
+import { findRecipe } from "../recipes/recipes.ts";
 import { deviceFor } from "../train/device.ts";
 import { prepareRun } from "../train/prepare.ts";
 import type { Overrides, RecipeInput } from "../train/recipe-fields.ts";
@@ -53,10 +54,10 @@ async function train(command: Command, flags: TrainFlags): Promise<void> {
   });
 }
 
-/** A text recipe's batch and optimizer would not suit a DiT. */
+/** A decoder's lengths and optimizer would not suit the other families. */
 async function defaultRecipe({ "model.from": from, "model.type": given }: Overrides): Promise<string> {
   const type = from ? (await openSource(store, String(from))).recipe.model.type : given;
-  return type === "dit" ? "mini-dit" : DEFAULT_RECIPE;
+  return type !== "llama" && findRecipe(`mini-${type}`) ? `mini-${type}` : DEFAULT_RECIPE;
 }
 
 async function start(

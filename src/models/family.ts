@@ -172,6 +172,8 @@ export interface Family<Config extends CommonConfig = CommonConfig, Batch = unkn
   write?(writer: Writer, request: WriteRequest<Config>): AsyncIterable<string>;
   /** Whether a prompt may come with pictures. */
   seesImages?: boolean;
+  /** The default of `lora.targets`, if its attention's projections are not named as Llama's. */
+  loraTargets?: string;
   /** Whether the recipe keeps the tensor of this name from training. */
   isFrozen?(config: Config, name: string): boolean;
   metrics?(totals: Totals, config: Config, globalSequences: number): FamilyMetrics;

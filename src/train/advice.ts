@@ -1,6 +1,6 @@
 import { count } from "../io/format.ts";
 import type { TrainingData } from "../models/family.ts";
-import { isDiffusion } from "../models/registry.ts";
+import { familyOf, isDiffusion } from "../models/registry.ts";
 import { type Recipe, SECTIONS } from "./recipe-fields.ts";
 import { treatmentOf, weightSpecs } from "./stages.ts";
 import { sizeOf } from "./whole-tensors.ts";
@@ -12,7 +12,8 @@ export function adviceOn(recipe: Recipe, { train }: TrainingData): string[] {
   if (optim.schedule === "cosine" && optim.minLr > optim.lr) {
     advice.push(`optim.minLr (${optim.minLr}) is above optim.lr, so the rate will not decay.`);
   }
-  if (lora.rank === 0 && JSON.stringify(lora) !== JSON.stringify(SECTIONS.lora.parse({}))) {
+  const defaults = SECTIONS.lora.parse({ targets: familyOf(model.type).loraTargets });
+  if (lora.rank === 0 && JSON.stringify(lora) !== JSON.stringify(defaults)) {
     advice.push("The lora fields do nothing without lora.rank, so all the weights will train.");
   }
   if (lora.rank > 0 && !model.from) advice.push("Without model.from, LoRA adapts frozen weights that are random.");

@@ -22,7 +22,7 @@ import type { Recipe } from "./recipe-fields.ts";
 import { checkSource, gather, scatter } from "./whole-tensors.ts";
 
 const MOMENTS = ["means", "variances"] as const;
-const OPTIMIZER = "optimizer.safetensors";
+export const OPTIMIZER = "optimizer.safetensors";
 const SCALERS = "scalers.";
 
 export interface Checkpoint extends Omit<Manifest, "recipe"> {

@@ -4,10 +4,10 @@ import { streamDecoder } from "../data/tokenizers/stream.ts";
 import { InputError } from "../errors.ts";
 import { flag, nonNegative, parseOptions, real, whole } from "../fields.ts";
 import { range } from "../kernels/kernel.ts";
-import { familyOf, isDiffusion, isPlainDecoder } from "../models/registry.ts";
+import { familyOf, isDiffusion } from "../models/registry.ts";
 import { checkPrompt, continuePrompt, type Opening, paddedLength, type Writer } from "../models/writing.ts";
 import type { Cluster } from "./cluster.ts";
-import type { LayerInspection } from "./inspector.ts";
+
 import type { Recipe } from "./recipe-fields.ts";
 
 export interface GenerateOptions {
@@ -134,29 +134,7 @@ function writerOn(cluster: Cluster, model: Recipe["model"], tokenizer: Tokenizer
   };
 }
 
-export interface Inspection {
-  /** The text of each token. */
-  tokens: string[];
-  layers: LayerInspection[];
-}
-
-/** An attention map grows with the square of this. */
-const MAX_INSPECTED = 256;
-
-/** Of as much of the text as fits in a sequence. */
-export async function inspectText(cluster: Cluster, model: TextModel, text: string): Promise<Inspection> {
-  const { recipe } = model;
-  const tokenizer = tokenizerOf(model);
-  if (!isPlainDecoder(recipe.model))
-    throw new InputError(`Only a decoder can be inspected, and not a ${recipe.model.type}.`);
-  const length = Math.min(recipe.data.seqLength, MAX_INSPECTED);
-  const ids = [...tokenizer.encode(text).subarray(0, length)];
-  checkPrompt(ids, Number(recipe.model.vocab));
-  const [layers] = await cluster.all((rank) => rank.inspect(ids, length));
-  return { tokens: ids.map((id) => tokenizer.decode([id])), layers };
-}
-
-function tokenizerOf({ recipe, tokenizer }: TextModel): Tokenizer {
+export function tokenizerOf({ recipe, tokenizer }: TextModel): Tokenizer {
   if (isDiffusion(recipe.model)) throw new InputError("A DiT draws pictures, and writes no text. Use sample.");
   if (tokenizer) return tokenizer;
   throw new InputError("This model has no tokenizer, so it cannot take a prompt. Train it with data.tokenizer set.");

@@ -52,7 +52,9 @@ export class Inspector {
     return this.attentions.map((inputs, layer) => {
       const [q, kv] = ["q", "kv"].map((name) => new Float32Array(io.outputs[`${name} ${layer}`]));
       const spec = specOf(inputs);
-      const attention = range(spec.heads).map((head) => causalWeights(spec, head, tokens.length, q, kv));
+      const attention = range(spec.heads).map((head) =>
+        causalWeights(spec, inputs.mask.window, head, tokens.length, q, kv),
+      );
       if (!this.routings[layer]) return { attention };
       const { topK } = this.routings[layer].spec;
       const choices = [...new Uint32Array(io.outputs[`choices ${layer}`])];
@@ -76,6 +78,7 @@ export class Inspector {
 /** Flash attention never stores its weights, so they are worked out here from its queries and keys. */
 function causalWeights(
   { heads, kvHeads, headDim, scale }: AttentionSpec,
+  window: number,
   head: number,
   tokens: number,
   q: Float32Array,
@@ -84,6 +87,7 @@ function causalWeights(
   const weights = new Float32Array(tokens * tokens);
   for (const query of range(tokens)) {
     const scores = range(query + 1).map((key) => {
+      if (window > 0 && query - key >= window) return Number.NEGATIVE_INFINITY;
       const qAt = (query * heads + head) * headDim;
       const keyAt = (2 * key * kvHeads + Math.floor((head * kvHeads) / heads)) * headDim;
       let dot = 0;

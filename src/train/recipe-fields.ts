@@ -1,4 +1,4 @@
-/** Every field of a recipe but the family's own, with its default. docs/recipes.md says what each means. */
+/** Every field of a recipe but the family's own, with its default. See docs/recipes.md. */
 import { z } from "zod";
 import { splitShares } from "../data/split.ts";
 import { commaList, flag, nonNegative, oneOf, positive, real, someOf, whole } from "../fields.ts";

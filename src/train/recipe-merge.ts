@@ -106,6 +106,6 @@ function checkKeys(keys: readonly string[]): void {
   const misplaced = known.find((key) => key.split(".")[1].toLowerCase() === unknown.split(".").at(-1)?.toLowerCase());
   const hint = misplaced
     ? `Did you mean "${misplaced}"?`
-    : didYouMean(unknown, known, "docs/recipes.md lists them all.");
+    : didYouMean(unknown, known, "See docs/recipes.md for the fields.");
   throw new InputError(`"${unknown}" is not a recipe field. ${hint}`, unknown);
 }

@@ -40,7 +40,7 @@ export function draftRecipe(base: RecipeInput, overrides: Overrides, origin?: Re
     data: { ...data, microBatch: isAuto ? undefined : data.microBatch },
     optim: parseSection("optim", SECTIONS.optim, fields),
     parallel: parseSection("parallel", SECTIONS.parallel, fields),
-    lora: parseSection("lora", SECTIONS.lora, fields),
+    lora: parseSection("lora", SECTIONS.lora, { "lora.targets": family.loraTargets, ...fields }),
     trainer: parseSection("trainer", SECTIONS.trainer, fields),
   };
 }

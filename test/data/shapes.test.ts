@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
+import { judgeShape, matchesCaption } from "../../bench/quality/read-shapes.ts";
 import { MOCK_LATENTS, openBuiltinClips, SHAPES } from "../../src/data/clips/builtin.ts";
 import type { Clip, ClipEntry, ClipOptions } from "../../src/data/clips/clip.ts";
-import { judgeShape, matchesCaption } from "../../src/data/clips/judge.ts";
 import {
   BACKGROUND,
   FIGURES,

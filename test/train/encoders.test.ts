@@ -1,7 +1,10 @@
 // BERT and T5 from a file to an answer. Each learns a few rows by heart, which it can only do if training and
 // generation put the same tokens in the same places.
+
 import { expect, test } from "vitest";
-import { MemoryStore, Trainer } from "../../src/index.ts";
+import { MemoryStore, recipes, Trainer } from "../../src/index.ts";
+import { adaptedModules } from "../../src/train/lora/adapter.ts";
+import { resolveRecipe } from "../../src/train/recipe.ts";
 import { jsonl } from "../data/text/support.ts";
 
 const GREEDY = { temperature: 0 };
@@ -41,4 +44,11 @@ test("a T5 answers each source with its own target, though they were packed toge
   } finally {
     await trainer.close();
   }
+});
+
+test.each([
+  ["mini-bert", 2 * 4],
+  ["mini-t5", 2 * 4 + 2 * 8],
+])("an adapter on %s goes on each projection of its attention by default", (name, count) => {
+  expect(adaptedModules(resolveRecipe(recipes[name].recipe, { "lora.rank": 2 }))).toHaveLength(count);
 });

@@ -78,3 +78,13 @@ test("an inspection shows transformers' attention weights and routing", async ()
     expectClose("attention", relativeError(weightsIn(found), weightsIn(layers)));
   });
 });
+
+test("an inspection shows no attention beyond a sliding window", async () => {
+  await withProbe((await fixture("mistral")).overrides, async ({ cluster, recipe: { model } }) => {
+    const tokens = Array.from({ length: model.slidingWindow + 2 }, (_, index) => index + 1);
+    const [[{ attention }]] = await cluster.all((rank) => rank.inspect(tokens, tokens.length));
+    const lastRow = [...attention[0].subarray(-tokens.length)];
+    expect(lastRow.map((weight) => weight > 0)).toEqual(tokens.map((_, key) => key >= 2));
+    expect(lastRow.reduce((sum, weight) => sum + weight)).toBeCloseTo(1, 5);
+  });
+});

@@ -5,7 +5,7 @@ import { mockEntries } from "./mock.ts";
 import { shapeEntries, subjectEntries } from "./shapes.ts";
 
 export const SHAPES = "builtin:shapes";
-export const SUBJECT = "builtin:subject";
+const SUBJECT = "builtin:subject";
 export const MOCK_LATENTS = "builtin:mock";
 
 /** Raise this when a generator changes, so that no run resumes on other data than it started with. */

@@ -1,6 +1,6 @@
 /** Draws clips from a trained denoiser, with classifier-free guidance. */
 import { InputError } from "../../errors.ts";
-import { parseOptions, real, text, whole } from "../../fields.ts";
+import { parseOptions, real, whole } from "../../fields.ts";
 import { ceilDiv, range } from "../../kernels/kernel.ts";
 import type { Batch } from "../batch.ts";
 import type { Clip, ClipShape } from "../clips/clip.ts";
@@ -8,7 +8,7 @@ import { normals, randomKey } from "../random.ts";
 import { collatePacks, type DiffusionInputs, featuresOf, type NoisySample, type Text } from "./collate.ts";
 import { type Denoiser, heun, SIGMA_DATA, scalings } from "./edm.ts";
 import { exceededLimit, type SizeLimits } from "./fit.ts";
-import { countPatches, parseShape, SHAPE_PATTERN, unpatchify } from "./patches.ts";
+import { countPatches, parseShape, shapeField, unpatchify } from "./patches.ts";
 import { Lexicon } from "./words.ts";
 
 /** A caption, or for `model.text=embeddings` the rows of its embedding. The empty caption asks for anything. */
@@ -37,15 +37,11 @@ interface Drawer extends DiffusionInputs, SizeLimits {
   sampleFps?: number;
 }
 
-const SIZE = 'frames, height and width, such as "1x16x16"';
-
 const OPTIONS = {
   steps: whole(1, 1000).default(35),
   guidance: real("a number from -1 to 100", (value) => value >= -1 && value <= 100).default(1.5),
   seed: whole(0, Number.MAX_SAFE_INTEGER).default(0),
-  size: text(SIZE)
-    .refine((size) => SHAPE_PATTERN.test(size), { error: SIZE })
-    .optional(),
+  size: shapeField.optional(),
 };
 
 /** The most that go through the network at once. */

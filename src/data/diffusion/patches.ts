@@ -1,4 +1,5 @@
 /** A clip's tokens are its square patches, by frame, row and column. A patch's features go by row, column and channel. */
+import { text } from "../../fields.ts";
 import type { Clip, ClipShape } from "../clips/clip.ts";
 
 export function countPatches({ frames, height, width }: ClipShape, patch: number): number {
@@ -37,7 +38,9 @@ function forEachLine(
 }
 
 /** "4x16x16": frames, height and width. */
-export const SHAPE_PATTERN = /^[1-9]\d*x[1-9]\d*x[1-9]\d*$/;
+const SHAPE = 'frames, height and width, such as "1x16x16"';
+
+export const shapeField = text(SHAPE).refine((size) => /^[1-9]\d*x[1-9]\d*x[1-9]\d*$/.test(size), { error: SHAPE });
 
 export function describeShape({ frames, height, width }: ClipShape): string {
   return `${frames}x${height}x${width}`;

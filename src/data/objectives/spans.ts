@@ -6,7 +6,7 @@ import { randomKey } from "../random.ts";
 import { someOf } from "./draws.ts";
 
 /** One token to keep and one to cut out. */
-export const SHORTEST_TEXT = 2;
+const SHORTEST_TEXT = 2;
 
 export interface Noise {
   /** The share of the tokens that are cut out. */

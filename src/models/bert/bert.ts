@@ -90,6 +90,7 @@ export const bert: Family<BertConfig, BertBatch> = {
   layer: bertLayer,
   output: bertOutput,
   write: fillMasks,
+  loraTargets: "query,key,value,attention.output.dense",
   sharding: ({ heads, ffn, vocab, tieEmbeddings }) => ({
     splits: SPLITS,
     sharedByEnds: tieEmbeddings ? [`${WORDS}.weight`] : [],

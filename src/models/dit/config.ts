@@ -1,10 +1,8 @@
 import { z } from "zod";
-import { SHAPE_PATTERN } from "../../data/diffusion/patches.ts";
+import { shapeField } from "../../data/diffusion/patches.ts";
 import { InputError } from "../../errors.ts";
-import { oneOf, positive, real, text, whole, withRole } from "../../fields.ts";
+import { oneOf, positive, real, whole, withRole } from "../../fields.ts";
 import { completeHeads, transformerFields } from "../transformer.ts";
-
-const SHAPE = 'frames, height and width, such as "1x16x16"';
 
 export const ditFields = transformerFields.extend({
   type: oneOf("dit"),
@@ -25,12 +23,7 @@ export const ditFields = transformerFields.extend({
   vocab: whole(1, 2 ** 24).default(512),
   // The data settles these three.
   words: z.string({ error: "words with spaces between them" }).default(""),
-  sampleSize: withRole(
-    "reach",
-    text(SHAPE)
-      .refine((size) => SHAPE_PATTERN.test(size), { error: SHAPE })
-      .default("1x16x16"),
-  ),
+  sampleSize: withRole("reach", shapeField.default("1x16x16")),
   sampleFps: withRole("reach", positive.optional()),
 });
 

@@ -82,6 +82,7 @@ export const t5: Family<T5Config, T5Batch> = {
       : decoderLayer(scope.at("decoder"), config, index - config.layers),
   output: t5Output,
   write: answerSource,
+  loraTargets: "q,k,v,o",
   sharding: ({ heads, ffn, vocab, tieEmbeddings }) => ({
     splits: SPLITS,
     sharedByEnds: tieEmbeddings ? ["shared.weight"] : [],

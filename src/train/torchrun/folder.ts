@@ -9,7 +9,7 @@ import type { Store } from "../../io/store.ts";
 import { writeJson } from "../../io/text.ts";
 import { isOwnConfig } from "../../models/hugging-face/own-config.ts";
 import { familyOf, isPlainDecoder } from "../../models/registry.ts";
-import { type Checkpoint, openCheckpoint } from "../checkpoint.ts";
+import { type Checkpoint, OPTIMIZER, openCheckpoint } from "../checkpoint.ts";
 import { adapterSpecs } from "../lora/adapter.ts";
 import { writePeft } from "../lora/peft.ts";
 import { DamagedCheckpoint } from "../manifest.ts";
@@ -21,8 +21,6 @@ import { encodeRows } from "./rows.ts";
 import { readScript } from "./script.ts";
 import { differences, settingsOf } from "./settings.ts";
 import { batchFile } from "./slurm.ts";
-
-const OPTIMIZER = "optimizer.safetensors";
 
 /** Checks everything before it writes anything, and returns what the user should hear. */
 export async function writeTorchrun(

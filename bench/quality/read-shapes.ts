@@ -1,5 +1,5 @@
 /** Reads a shape's caption back from its pixels. Whatever a picture does not show convincingly stays undefined. */
-import type { Clip } from "./clip.ts";
+import type { Clip } from "../../src/data/clips/clip.ts";
 import {
   BACKGROUND,
   COLOURS,
@@ -14,7 +14,7 @@ import {
   type Rgb,
   rasterise,
   type Subject,
-} from "./shapes.ts";
+} from "../../src/data/clips/shapes.ts";
 
 // Distances between colours, whose channels run from −1 to 1. The nearest two of the palette are 1.3 apart.
 const MAX_BACKGROUND_ERROR = 0.4;
