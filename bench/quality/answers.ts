@@ -1,10 +1,10 @@
 /** Asks a trained vision-language model about pictures that it has never seen, and prints how often it is right. */
-import { Command, InvalidArgumentError } from "commander";
+import { Command } from "commander";
 import { COLOURS, FIGURES } from "../../src/data/clips/shapes.ts";
 import { PICTURE_COUNT, pngOf, QUESTIONS, shapePicture } from "../../src/data/image-chat/shapes.ts";
 import { permutedIndex, randomKey } from "../../src/data/random.ts";
 import { FolderStore, InputError } from "../../src/index.ts";
-import { table } from "../../src/io/format.ts";
+import { percent, table } from "../../src/io/format.ts";
 import { range, sum } from "../../src/kernels/kernel.ts";
 import { familyOf } from "../../src/models/registry.ts";
 import { Cluster } from "../../src/train/cluster.ts";
@@ -13,7 +13,7 @@ import { generateText } from "../../src/train/generate.ts";
 import { onOneRank } from "../../src/train/recipe.ts";
 import { averaged, openSource } from "../../src/train/source.ts";
 import { scatter } from "../../src/train/whole-tensors.ts";
-import { workersGone } from "../../src/train/workers.ts";
+import { parseCount, runCommand } from "./command.ts";
 
 const CHOICES = { colour: COLOURS.length, shape: FIGURES.length };
 /** Room for the longest answer in bytes, and for the stop. */
@@ -59,25 +59,9 @@ async function score(count: number, ask: Ask): Promise<void> {
   console.log(table(rows));
 }
 
-function percent(share: number): string {
-  return `${(100 * share).toFixed(1)}%`;
-}
-
-function parseCount(text: string): number {
-  if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError("Give a whole number above 0.");
-  return Number(text);
-}
-
-try {
-  await new Command("bench/quality/answers.ts")
+await runCommand(
+  new Command("bench/quality/answers.ts")
     .argument("<run>", "the folder of a run on builtin:shapes")
     .option("--count <n>", "pictures, each of which gets both questions", parseCount, 240)
-    .action(measure)
-    .parseAsync(Deno.args, { from: "user" });
-} catch (error) {
-  if (!(error instanceof InputError)) throw error;
-  console.error(error.message);
-  Deno.exitCode = 2;
-} finally {
-  await workersGone();
-}
+    .action(measure),
+);

@@ -6,7 +6,7 @@ import { openClips } from "../../src/data/clips/open.ts";
 import { shapeCaptions } from "../../src/data/clips/shapes.ts";
 import { FolderStore, InputError, type Store, TrainedModel } from "../../src/index.ts";
 import { encodePng } from "../../src/io/picture.ts";
-import { workersGone } from "../../src/train/workers.ts";
+import { parseCount, runCommand } from "./command.ts";
 import { type Example, nearestCaption } from "./nearest.ts";
 import { matchesCaption } from "./read-shapes.ts";
 
@@ -115,30 +115,18 @@ function printShare<T>(label: string, items: T[], isRight: (item: T) => boolean)
   console.log(`${label.padEnd(18)}${percent.padStart(5)}%  (${right}/${items.length})`);
 }
 
-function parseCount(text: string): number {
-  if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError("Give a whole number above 0.");
-  return Number(text);
-}
-
 function parseWeight(text: string): number {
   if (!/^\d*\.?\d+$/.test(text)) throw new InvalidArgumentError("Give a number that is 0 or more.");
   return Number(text);
 }
 
-try {
-  await new Command("bench/quality/judge.ts")
+await runCommand(
+  new Command("bench/quality/judge.ts")
     .argument("<run>", "the folder of a trained diffusion run")
     .option("--count <n>", "samples, rounded up so that each caption gets as many", parseCount, 240)
     .option("--guidance <w>", "the weight of classifier-free guidance", parseWeight)
     .option("--steps <n>", "denoising steps", parseCount)
     .option("--idx <folder>", "judge data.classes by the nearest training image in this folder, instead of shapes")
     .option("--out <png>", "write the first samples, with a column for each caption")
-    .action(judge)
-    .parseAsync(Deno.args, { from: "user" });
-} catch (error) {
-  if (!(error instanceof InputError)) throw error;
-  console.error(error.message);
-  Deno.exitCode = 2;
-} finally {
-  await workersGone();
-}
+    .action(judge),
+);

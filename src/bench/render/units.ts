@@ -3,7 +3,7 @@ import { count } from "../../io/format.ts";
 /** Stands for a figure that a result does not have. */
 export const NONE = "–";
 
-/** Three significant digits are more than any timing here can support. */
+/** Three significant digits. Unlike in running text, zeros at the end stay, so that a column lines up. */
 export function figure(value: number): string {
   if (!Number.isFinite(value)) return NONE;
   return value >= 99.95 ? count(value) : value.toPrecision(3);

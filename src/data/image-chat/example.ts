@@ -1,7 +1,7 @@
 // What a row with images means. Its many spellings are turned into one that the text reader knows.
 import { InputError } from "../../errors.ts";
 import { isRecord, preview } from "../../io/rows.ts";
-import { type Example, exampleOf, isKnownField } from "../text/example.ts";
+import { type Example, exampleOf, isKnownField, listIn } from "../text/example.ts";
 import { counted } from "../text/findings.ts";
 import type { Message } from "../tokenizer.ts";
 import { MARK, spellsImageToken, withImageTokens } from "./marks.ts";
@@ -128,13 +128,4 @@ function pathIn(source: unknown): string {
 function itemsIn(value: unknown): unknown[] {
   if (value == null || value === "") return [];
   return Array.isArray(value) ? value : [value];
-}
-
-/** A table's cell holds a list as JSON. */
-function listIn(value: unknown): unknown {
-  try {
-    return typeof value === "string" && /^\s*\[/.test(value) ? JSON.parse(value) : value;
-  } catch {
-    return value;
-  }
 }

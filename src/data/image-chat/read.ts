@@ -10,6 +10,7 @@ import { encodeAnswers } from "../text/encode-answers.ts";
 import { describe, Findings, type Place } from "../text/findings.ts";
 import { checkSameKind, rowsIn } from "../text/read.ts";
 import { findSources } from "../text/sources.ts";
+import { checkGivenTokens } from "../text/tokenize.ts";
 import { type ImageExample, imageExampleOf, isImageChatField } from "./example.ts";
 import { type ImageFile, ImageFiles, imagePath } from "./image-files.ts";
 import { expandImages, imageStarts, questionIn } from "./marks.ts";
@@ -109,14 +110,7 @@ export function encodeExample(
     };
   }
   const { ids, labels } = example;
-  for (const [field, tokens] of Object.entries({ input_ids: ids, labels })) {
-    const outside = tokens.findIndex((token) => token >= vocab);
-    if (outside < 0) continue;
-    throw new InputError(
-      `${field}[${outside}] is ${tokens[outside]}, but the model's vocabulary has only ${vocab} tokens. Raise ` +
-        "model.vocab above the largest token, or tokenize with the model's own tokenizer.",
-    );
-  }
+  checkGivenTokens(example, vocab);
   if (imageId !== undefined) return { ids, labels, starts: imageStarts(ids, grids, imageId) };
   if (grids.length === 0) return { ids, labels, starts: [] };
   throw new InputError('the row has "images", but nothing says which token stands for them. Set model.imageId.');

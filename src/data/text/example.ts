@@ -74,10 +74,11 @@ function knownFields(row: Record<string, unknown>): Map<string, unknown> {
 }
 
 /** A table's cell holds a list as JSON. */
-function listIn(value: unknown): unknown {
+export function listIn(value: unknown): unknown {
   if (typeof value !== "string") return value;
   try {
-    return value.trim() === "" ? undefined : JSON.parse(value);
+    const parsed: unknown = value.trim() === "" ? undefined : JSON.parse(value);
+    return parsed == null || Array.isArray(parsed) ? parsed : value;
   } catch {
     return value;
   }

@@ -101,7 +101,7 @@ function documentIds(example: RowExample & { kind: "ids" }, { vocab }: DataOptio
   return givenSource(example);
 }
 
-function checkGivenTokens({ ids, labels }: TokenRow, vocab: number): void {
+export function checkGivenTokens({ ids, labels }: TokenRow, vocab: number): void {
   for (const [field, tokens] of Object.entries({ input_ids: ids, labels })) {
     const outside = tokens.findIndex((token) => token >= vocab);
     if (outside < 0) continue;
