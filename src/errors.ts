@@ -17,6 +17,10 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+export function withCauses(error: unknown): Error[] {
+  return error instanceof Error ? [error, ...withCauses(error.cause)] : [];
+}
+
 /** The sentence that follows an unknown name: the nearest known one if that is near, and otherwise `fallback`. */
 export function didYouMean(
   typed: string,

@@ -1,10 +1,12 @@
+import { fileURLToPath } from "node:url";
 import { Command, CommanderError } from "commander";
-import { InputError, messageOf } from "../errors.ts";
+import { InputError, messageOf, withCauses } from "../errors.ts";
+import { placeInPlugin } from "../train/plugins.ts";
 import { addAutoconfigCommand } from "./autoconfig.ts";
 import { addBenchCommand } from "./bench.ts";
 import { addDemoCommand } from "./demo.ts";
 import { addDoctorCommand } from "./doctor.ts";
-import { exit, quietenDriver } from "./host.ts";
+import { displayPath, exit, quietenDriver } from "./host.ts";
 import { addModelCommands } from "./model-commands.ts";
 import { note } from "./output.ts";
 import { addPlanCommand } from "./plan.ts";
@@ -40,9 +42,17 @@ async function main(args: string[]): Promise<number> {
     if (error instanceof Deno.errors.BrokenPipe) return EXIT.done; // The reader, such as head, has had enough.
     // Commander has printed its own message, or the help that was asked for.
     if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.badInput;
-    note(`error: ${Deno.env.get("SHARDLAB_DEBUG") && error instanceof Error ? error.stack : messageOf(error)}`);
+    note(`error: ${describe(error)}`);
     return error instanceof InputError ? EXIT.badInput : EXIT.failed;
   }
+}
+
+function describe(error: unknown): string {
+  const stacks = withCauses(error).map(({ stack }) => stack);
+  if (Deno.env.get("SHARDLAB_DEBUG") && stacks.length > 0) return stacks.join("\nCaused by ");
+  const place = placeInPlugin(error);
+  if (!place) return messageOf(error);
+  return `${messageOf(error)}\n  at ${displayPath(fileURLToPath(place.url))}, line ${place.line}`;
 }
 
 quietenDriver();

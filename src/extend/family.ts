@@ -3,7 +3,7 @@ import { z } from "zod";
 import { InputError } from "../errors.ts";
 import { flag, oneOf, positive, real, whole } from "../fields.ts";
 import type { Scope } from "../graph/scope.ts";
-import type { ShardingTable } from "../graph/sharding.ts";
+import { type ShardingTable, SPLITS } from "../graph/sharding.ts";
 import { completeDecoder, type DecoderConfig, decoderFields } from "../models/decoder/config.ts";
 import { decoderInput, decoderOutput, type TokenBatch, tokenBatch } from "../models/decoder/decoder.ts";
 import { decoderSharding } from "../models/decoder/sharding.ts";
@@ -68,9 +68,11 @@ export function defineFamily<Own = unknown>(definition: FamilyDefinition<Own>): 
     batch: tokenBatch,
     input,
     layer,
+    layersMayDiffer: true,
     output,
     sharding(config) {
       const { splits = {}, equalUnderTp, refusesCp } = sharding?.(config) ?? {};
+      checkSplits(name, splits);
       const table = decoderSharding(config, {});
       return {
         ...table,
@@ -82,6 +84,16 @@ export function defineFamily<Own = unknown>(definition: FamilyDefinition<Own>): 
     huggingFace: OWN_FORMAT,
   };
   addFamily(name, family as Family);
+}
+
+function checkSplits(family: string, splits: ShardingTable["splits"]): void {
+  for (const [module, split] of Object.entries(splits)) {
+    if (split === undefined || SPLITS.includes(split)) continue;
+    throw new InputError(
+      `The family "${family}" splits ${module} by ${JSON.stringify(split)}. ` +
+        'Use "output" for the first projection of a block, and "input" for its last.',
+    );
+  }
 }
 
 const OWN_FORMAT: HuggingFaceFormat<DecoderConfig> = {

@@ -7,7 +7,8 @@ import type { WeightSpec } from "./weights.ts";
  * "cross" is cut by output too, but reads cross-attention's source, which every rank has whole. That source gets only
  * a part of its gradient, so the weights that make it are "partial".
  */
-export type Split = "output" | "cross" | "input" | "vocabulary" | "partial";
+export const SPLITS = ["output", "cross", "input", "vocabulary", "partial"] as const;
+export type Split = (typeof SPLITS)[number];
 
 /** All that a family says about sharding. It is data: models import nothing parallel. */
 export interface ShardingTable {

@@ -161,6 +161,8 @@ export interface Family<Config extends CommonConfig = CommonConfig, Batch = unkn
   data: FamilyData<Config>;
   /** By recipe field, the layers in each stack, if there are several. They are numbered through, for `layer`. */
   stacks?(config: Config): Record<string, number>;
+  /** Otherwise a stack's layers have the same shapes and costs, so that one can stand for the rest. */
+  layersMayDiffer?: boolean;
   /** Traces the upload of one micro-batch. */
   batch(config: Config, shape: BatchShape): Batch;
   input(scope: Scope, config: Config): (batch: Batch) => Activations;

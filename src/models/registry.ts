@@ -53,10 +53,11 @@ export function stackSizes(config: CommonConfig): Record<string, number> {
   return familyOf(config.type).stacks?.(config) ?? { "model.layers": config.layers };
 }
 
-/** The layers of each stack. Within one, all but the first and the last are alike. */
-export function stacksOf(config: CommonConfig): Range[] {
-  const sizes = Object.values(stackSizes(config));
-  return sizes.map((count, stack) => ({ start: sum(sizes.slice(0, stack)), count }));
+/** The layers, in runs of those that are known to be alike. */
+export function alikeLayers(config: CommonConfig): Range[] {
+  const { layersMayDiffer } = familyOf(config.type);
+  const sizes = layersMayDiffer ? Array<number>(depthOf(config)).fill(1) : Object.values(stackSizes(config));
+  return sizes.map((count, run) => ({ start: sum(sizes.slice(0, run)), count }));
 }
 
 export function depthOf(config: CommonConfig): number {

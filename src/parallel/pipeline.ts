@@ -3,6 +3,7 @@
  * Sending and receiving are each other's gradient, so autodiff builds the backward pipeline by itself.
  */
 
+import { InputError } from "../errors.ts";
 import { addGradient, onBackward } from "../graph/autodiff.ts";
 import type { Primitives } from "../graph/primitives.ts";
 import type { ShardingTable } from "../graph/sharding.ts";
@@ -36,6 +37,23 @@ export function withPipelineParallelism(inner: Primitives, mesh: Mesh, { sharedB
     embedding: (spec) => inner.embedding(mark(spec)),
     head: (spec, extras) => inner.head(mark(spec), extras),
   };
+}
+
+/** `names` has each stage's weights. Stages do not sum their gradients, so two copies of a weight would drift apart. */
+export function checkUnshared(names: readonly (readonly string[])[], { sharedByEnds }: ShardingTable): void {
+  const owners = new Map<string, number>();
+  for (const [stage, ofStage] of names.entries()) {
+    for (const name of ofStage) {
+      const owner = owners.get(name) ?? stage;
+      owners.set(name, owner);
+      if (owner === stage || (owner === 0 && stage === names.length - 1 && sharedByEnds.includes(name))) continue;
+      throw new InputError(
+        `Pipeline stages ${owner} and ${stage} both use the weight ${name}, and cannot share it. ` +
+          "Put the layer's index in its name, or leave parallel.pp out.",
+        "parallel.pp",
+      );
+    }
+  }
 }
 
 /** At the start of a chunk: tensors like those of `like`, from the chunk before. */

@@ -1,7 +1,7 @@
 /** What a run would take, from the very programs that would run it. It needs no GPU and allocates no tensor. */
 import { count } from "../io/format.ts";
 import { range, sum } from "../kernels/kernel.ts";
-import { depthOf } from "../models/registry.ts";
+import { alikeLayers, depthOf } from "../models/registry.ts";
 import { countWorkers, MAX_WORKERS } from "../parallel/layout.ts";
 import { layersOf } from "../parallel/pipeline.ts";
 import { scheduleOf, slotsOf } from "../parallel/schedule.ts";
@@ -170,6 +170,7 @@ function assumptionsOf({ model, parallel }: Recipe, hardware: Hardware, overlap:
   const lines = [
     "Memory and traffic are those of Shardlab's own programs. Another engine's will differ, and it needs room of its own.",
     depthOf(model) > Math.max(MOST_LAYERS_TRACED, 3 * parallel.pp * parallel.virtualStages) &&
+      alikeLayers(model).some(({ count }) => count > 3) &&
       "Three layers of each chunk were traced and one stands for the rest, so scratch memory is approximate.",
     parallel.ep > 1 && "Tokens spread evenly over the experts.",
     hardware.local

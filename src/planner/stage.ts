@@ -3,7 +3,7 @@
 import { type Block, MemoryPlan } from "../graph/memory.ts";
 import { writesOf } from "../graph/program.ts";
 import type { Kernel, Range } from "../kernels/kernel.ts";
-import { depthOf, stacksOf } from "../models/registry.ts";
+import { alikeLayers, depthOf } from "../models/registry.ts";
 import { countWorkers } from "../parallel/layout.ts";
 import { Mailbox } from "../parallel/mailbox.ts";
 import { Mesh } from "../parallel/mesh.ts";
@@ -37,11 +37,11 @@ export interface StageCost {
   largest: Block;
 }
 
-/** For each of the model's stacks, the layers that a chunk has of it. */
+/** For each run of alike layers, those that a chunk has of it. */
 function partsIn(model: Recipe["model"], chunk: Range): Range[] {
-  return stacksOf(model).map((stack) => {
-    const start = Math.max(stack.start, chunk.start);
-    return { start, count: Math.max(0, Math.min(stack.start + stack.count, chunk.start + chunk.count) - start) };
+  return alikeLayers(model).map((run) => {
+    const start = Math.max(run.start, chunk.start);
+    return { start, count: Math.max(0, Math.min(run.start + run.count, chunk.start + chunk.count) - start) };
   });
 }
 

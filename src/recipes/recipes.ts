@@ -69,7 +69,7 @@ export const recipes = {
       model: { type: "llama", from: "hf://HuggingFaceTB/SmolLM2-135M-Instruct" },
       data: { path: null, seqLength: 512, globalBatch: 2, microBatch: 1, packing: true, split: "95,5,0" },
       optim: { lr: 1e-3, warmupSteps: 3, weightDecay: 1e-4, clip: 0.3 },
-      lora: { rank: 16, alpha: 32, dropout: 0.1, targets: "q_proj,k_proj,v_proj,o_proj" },
+      lora: { rank: 16, alpha: 32, dropout: 0.1 },
       trainer: { epochs: 2, precision: "bf16", evalEvery: 5, evalBatches: 4, checkpointEvery: 5, logEvery: 1 },
     },
     ...counterpart(TEXT_RECIPES["llama2-70b-lora"]),

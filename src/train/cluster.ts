@@ -4,8 +4,10 @@ import { InputError, messageOf } from "../errors.ts";
 import type { Totals } from "../graph/tallies.ts";
 import type { WeightSpec } from "../graph/weights.ts";
 import type { Pinned } from "../kernels/tuning.ts";
+import { familyOf } from "../models/registry.ts";
 import { countWorkers, type Layout } from "../parallel/layout.ts";
-import { nameOf, peersOf } from "../parallel/mesh.ts";
+import { nameOf, peersOf, ranksAlong } from "../parallel/mesh.ts";
+import { checkUnshared } from "../parallel/pipeline.ts";
 import type { Recording } from "../parallel/recorder.ts";
 import { loadedPlugins } from "./plugins.ts";
 import type { Rank, RankSetup, RankSummary, StepReport } from "./rank.ts";
@@ -72,6 +74,17 @@ export class Cluster {
       }),
     );
     cluster.summaries = await cluster.all((rank) => rank.summary);
+    try {
+      const stages = ranksAlong(cluster.layout, 0, ["pp"]).map((rank) => cluster.summaries[rank].pieces);
+      const { model } = setup.recipe;
+      checkUnshared(
+        stages.map((pieces) => pieces.map(({ spec }) => spec.name)),
+        familyOf(model.type).sharding(model),
+      );
+    } catch (error) {
+      await cluster.close();
+      throw error;
+    }
     return cluster;
   }
 

@@ -1,5 +1,5 @@
 /** A plugin is a module that calls shardlab/extend. What it defines is per thread, so each rank imports it too. */
-import { InputError, messageOf } from "../errors.ts";
+import { InputError, messageOf, withCauses } from "../errors.ts";
 
 const loaded = new Set<string>();
 
@@ -12,7 +12,10 @@ export async function loadPlugin(url: URL | string, name = String(url)): Promise
   try {
     await import(/* @vite-ignore */ href);
   } catch (error) {
-    const failure = new InputError(`The plugin ${name} did not load${lineIn(href, error)}. ${reasonOf(error)}`);
+    const line = lineIn(href, error);
+    const failure = new InputError(
+      `The plugin ${name} did not load${line ? `, at line ${line}` : ""}. ${reasonOf(error)}`,
+    );
     throw Object.assign(failure, { cause: error });
   }
   loaded.add(href);
@@ -22,9 +25,18 @@ export function loadedPlugins(): string[] {
   return [...loaded];
 }
 
-function lineIn(url: string, error: unknown): string {
-  const line = error instanceof Error && error.stack?.split(`${url}:`)[1]?.match(/^\d+/);
-  return line ? `, at line ${line[0]}` : "";
+/** The line of a plugin that an error came through, if any. A rank's error is the cause of the one that is thrown. */
+export function placeInPlugin(error: unknown): { url: string; line: string } | undefined {
+  for (const cause of withCauses(error)) {
+    for (const url of loaded) {
+      const line = lineIn(url, cause);
+      if (line) return { url, line };
+    }
+  }
+}
+
+function lineIn(url: string, error: unknown): string | undefined {
+  return error instanceof Error ? error.stack?.split(`${url}:`)[1]?.match(/^\d+/)?.[0] : undefined;
 }
 
 /** Deno colours a syntax error's excerpt, even in a pipe. */

@@ -136,7 +136,7 @@ function checkResumable(recipe: Recipe, data: TrainingData, checkpoint: Checkpoi
   const { folder, step } = checkpoint;
   const [now, before] = [flatten(recipe), flatten(checkpoint.recipe)];
   const changes = Object.keys({ ...before, ...now })
-    .filter((key) => roleOf(key) !== "means" && now[key] !== before[key])
+    .filter((key) => roleOf(key, familyOf(recipe.model.type)) !== "means" && now[key] !== before[key])
     .filter((key) => key !== "model.from" || !checkpoint.base) // An adapter's base is known by its hash, so it may move.
     .map((key) => `${key} was ${before[key] ?? "not set"} and is now ${now[key] ?? "not set"}`);
   if (data.fingerprint !== checkpoint.data) changes.push(`${recipe.data.path} is not the data that it was trained on`);

@@ -19,7 +19,7 @@ import { copyKernel } from "../kernels/copy/kernel.ts";
 import { type Range, range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
 import type { Activations, BatchShape } from "../models/family.ts";
-import { depthOf, familyOf, lengthsOf, stacksOf } from "../models/registry.ts";
+import { alikeLayers, depthOf, familyOf, lengthsOf } from "../models/registry.ts";
 import { ownChunks, withContextParallelism } from "../parallel/context.ts";
 import {
   borrowing,
@@ -174,17 +174,17 @@ export class Programs {
 
   /**
    * The shapes that the layer before `layer` hands on, from a trace that is thrown away. So no family has to declare them.
-   * A stack's layers hand on alike, so of each one only the first and the last are traced.
+   * Of each run of alike layers, only the first and the last are traced.
    */
   private arrivingAt(layer: number): Activations {
     const { recipe } = this;
-    const stacks = stacksOf(recipe.model).filter(({ start }) => start < layer);
-    const { start, count } = stacks[stacks.length - 1];
+    const runs = alikeLayers(recipe.model).filter(({ start }) => start < layer);
+    const { start, count } = runs[runs.length - 1];
     const stage = new Stage(
       recipe.model,
       this.primitives(new Weights((spec) => new Bucket(spec, treatmentOf(recipe, spec))), new Tallies()),
       { start: 0, count: layer === start + count ? layer : start + 1 },
-      (index) => stacks.some((stack) => index === stack.start || index === stack.start + stack.count - 1),
+      (index) => runs.some((run) => index === run.start || index === run.start + run.count - 1),
     );
     let shapes: Activations = {};
     trace(this.tuning, () => {

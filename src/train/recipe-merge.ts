@@ -10,18 +10,16 @@ import { type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS 
 /** A recipe's fields by their dotted names. */
 export type Fields = Record<string, unknown>;
 
-/** The role that some family gives this field. */
-function declaredRole(key: string): FieldRole | undefined {
-  const name = key.replace(/^model\./, "");
-  return [...FAMILIES.values()].map(({ fields }) => fieldRoles.get(fields.shape[name])).find(Boolean);
+function declaredRole(key: string, { fields }: Family): FieldRole | undefined {
+  return fieldRoles.get(fields.shape[key.replace(/^model\./, "")]);
 }
 
 /**
  * "architecture" belongs to the weights, so `model.from` dictates it. "mathematics" decides what a run computes, so a
  * resume may not change it. "means" is how the run is computed, watched and saved.
  */
-export function roleOf(key: string): "architecture" | "mathematics" | "means" {
-  const declared = declaredRole(key);
+export function roleOf(key: string, family: Family): "architecture" | "mathematics" | "means" {
+  const declared = declaredRole(key, family);
   // The data is known by its tokens, so its files may move.
   if (declared === "means" || /^data\.(path|tokenizer|microBatch|auto[A-Z]\w+)$/.test(key)) return "means";
   if (declared || /^(model\.from|trainer\.(seed|precision))$/.test(key)) return "mathematics";
@@ -63,13 +61,14 @@ export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Re
 
   let fields = inherited;
   if (origin) {
+    const family = familyOf(origin.model.type);
     const architecture = keep(
       flatten(origin),
-      (key) => roleOf(key) === "architecture" || declaredRole(key) === "reach",
+      (key) => roleOf(key, family) === "architecture" || declaredRole(key, family) === "reach",
     );
     // The model brings its tokenizer too, unless the recipe was written for that model and names another.
     const isReplaced = (key: string): boolean =>
-      roleOf(key) === "architecture" || (key === "data.tokenizer" && !inherited["model.from"]);
+      roleOf(key, family) === "architecture" || (key === "data.tokenizer" && !inherited["model.from"]);
     const adapter = origin.lora.rank > 0 ? flatten({ lora: origin.lora }) : {};
     fields = { ...adapter, ...keep(fields, (key) => !isReplaced(key)), ...architecture };
   }

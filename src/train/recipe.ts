@@ -84,7 +84,10 @@ function parseSection<Schema extends z.ZodObject>(section: string, schema: Schem
 
 function checkArchitecture(model: Recipe["model"], origin: Recipe): void {
   const [wanted, actual] = [flatten({ model }), flatten(origin)];
-  const key = Object.keys(wanted).find((name) => roleOf(name) === "architecture" && wanted[name] !== actual[name]);
+  const family = familyOf(origin.model.type);
+  const key = Object.keys(wanted).find(
+    (name) => roleOf(name, family) === "architecture" && wanted[name] !== actual[name],
+  );
   if (key)
     throw new InputError(`${key} is ${wanted[key]}, but the model to load has ${actual[key]}. Leave ${key} out.`);
 }

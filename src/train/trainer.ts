@@ -28,7 +28,7 @@ import { RunFolder } from "./run-folder.ts";
 import { Sampler } from "./sampler.ts";
 import { Stepper, type TakenStep } from "./stepper.ts";
 import { Turns } from "./turns.ts";
-import { initialWeights, scatter, sizeOf } from "./whole-tensors.ts";
+import { checkSource, initialWeights, scatter, sizeOf } from "./whole-tensors.ts";
 
 /** Steps are sent to the GPU in bursts of about this long: short enough to watch, long enough to hide the wait. */
 const BURST_MS = 500;
@@ -107,6 +107,7 @@ export class Trainer {
     const sampler = new Sampler(cluster, recipe, device);
     try {
       const weights = source?.weights ?? initialWeights(cluster.specs, recipe.trainer.seed);
+      checkSource(cluster.specs, weights);
       await scatter(cluster, "weights", weights);
       if (recipe.optim.ema) await scatter(cluster, "averages", source?.averages ?? weights);
       if (checkpoint) await restoreOptimizer(store, checkpoint, cluster);

@@ -93,6 +93,14 @@ describe("JSONL", () => {
     expect(data.warnings).toEqual([]);
   });
 
+  it("warns that a row's images go unseen", async () => {
+    const rows = [{ images: [] }, { images: ["cat.png"] }, { image: "dog.png" }].map((row) =>
+      JSON.stringify({ text: "abcd", ...row }),
+    );
+    const { warnings } = await open("f.jsonl", rows.join("\n"));
+    expect(warnings).toEqual([expect.stringContaining("2 of 3 rows (first at line 2) had images")]);
+  });
+
   it("counts rows that are truncated, have no target, or hide padding", async () => {
     const rows = [
       { input_ids: [1, 2, 3, 4, 5] },

@@ -9,7 +9,8 @@ import { runCli } from "../support/cli.ts";
 import { expectSameLosses, jsonOf, lossesOf, SMALL, studentFolder } from "./support.ts";
 
 const folder = studentFolder();
-cpSync(fileURLToPath(new URL("gained.js", import.meta.url)), join(folder, "gained.js"));
+for (const name of ["gained.js", "uneven.js"])
+  cpSync(fileURLToPath(new URL(name, import.meta.url)), join(folder, name));
 const withSnake = (line: string) => jsonOf(folder, `${line} --plugin snake.ts`);
 
 test("a plugin's model resumes, evaluates, generates, plans, and goes out and in again", async () => {
@@ -78,4 +79,29 @@ test("WGSL that does not compile ends a run with the kernel's name", async () =>
   writeFileSync(join(folder, "typo.ts"), readFileSync(join(folder, "snake.ts"), "utf8").replace("= sin(", "= sine("));
   const outcome = await runCli(folder, `train mini-snake ${SMALL} --plugin typo.ts`.split(" "));
   expect(outcome).toMatchObject({ code: 1, stderr: expect.stringMatching(/the kernel snake[\s\S]*sine/) });
+});
+
+test("a plan counts every layer of a deep model whose layers differ", async () => {
+  const flopsAt = async (layers: number) => {
+    const plan = `plan mini-llama model.type=uneven model.layers=${layers} parallel.pp=2 --hardware h100`;
+    return (await jsonOf(folder, `${plan} --plugin uneven.js`)).modelFlopsPerStep;
+  };
+  const [few, more, deep] = [await flopsAt(2), await flopsAt(4), await flopsAt(14)];
+  expect(deep).toBe(few + 6 * (more - few));
+});
+
+test("a plugin's field belongs to its weights, whatever another family means by that name", async () => {
+  const train = `train mini-llama ${SMALL} trainer.steps=1 --plugin uneven.js`;
+  await jsonOf(folder, `${train} model.type=sized --out sized`);
+  const outcome = await runCli(folder, `${train} model.from=sized model.sampleSize=16`.split(" "));
+  expect(outcome).toMatchObject({ code: 2, stderr: expect.stringContaining("the model to load has 8") });
+});
+
+test.each([
+  ["looped parallel.pp=2", 2, /stages 0 and 1 both use the weight model\.layers\.0\./],
+  ["columns", 2, /splits up_proj by "column"/],
+  ["throws", 1, /at uneven\.js, line \d+/],
+])("a plugin's fault is named: %s", async (words, code, message) => {
+  const outcome = await runCli(folder, `train mini-llama ${SMALL} model.type=${words} --plugin uneven.js`.split(" "));
+  expect(outcome).toMatchObject({ code, stderr: expect.stringMatching(message) });
 });

@@ -40,7 +40,8 @@ def image_inputs(rows: list[dict], folder: Path, model_folder: Path | None = Non
     images = [Image.open(folder / name) for row in rows for name in row.get("images", [])]
     if not images:
         return {}
-    processor = transformers.AutoImageProcessor.from_pretrained(model_folder or folder)
+    # We scale as Pillow does. The default backend, torchvision, rounds a few pixels to the next byte.
+    processor = transformers.AutoImageProcessor.from_pretrained(model_folder or folder, backend="pil")
     return dict(processor(images=images, return_tensors="pt"))
 
 

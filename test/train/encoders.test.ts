@@ -4,6 +4,7 @@
 import { expect, test } from "vitest";
 import { MemoryStore, recipes, Trainer } from "../../src/index.ts";
 import { adaptedModules } from "../../src/train/lora/adapter.ts";
+import { prepareRun } from "../../src/train/prepare.ts";
 import { resolveRecipe } from "../../src/train/recipe.ts";
 import { jsonl } from "../data/text/support.ts";
 
@@ -51,4 +52,20 @@ test.each([
   ["mini-t5", 2 * 4 + 2 * 8],
 ])("an adapter on %s goes on each projection of its attention by default", (name, count) => {
   expect(adaptedModules(resolveRecipe(recipes[name].recipe, { "lora.rank": 2 }))).toHaveLength(count);
+});
+
+test("llama-lora takes the targets of whatever model it starts from", () => {
+  const { lora } = resolveRecipe(
+    recipes["llama-lora"].recipe,
+    { "data.path": "a.txt" },
+    resolveRecipe(recipes["mini-t5"].recipe),
+  );
+  expect(lora.targets).toBe("q,k,v,o");
+});
+
+test("a padding id beyond the vocabulary is refused", async () => {
+  const overrides = { "model.paddingId": 257 };
+  await expect(prepareRun(new MemoryStore(), recipes["mini-bert"].recipe, overrides)).rejects.toThrow(
+    "only 257 tokens",
+  );
 });

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { pngOf, shapePicture } from "../../src/data/image-chat/shapes.ts";
 import { MemoryStore, TrainedModel } from "../../src/index.ts";
+import { prepareRun } from "../../src/train/prepare.ts";
 import { openSource } from "../../src/train/source.ts";
 import { weightSpecs } from "../../src/train/stages.ts";
 import { initialWeights } from "../../src/train/whole-tensors.ts";
@@ -36,3 +37,13 @@ test("a frozen tower keeps its bits through a checkpoint and a resume, and the r
   const images = await Promise.all([0, 1].map((serial) => pngOf(shapePicture(serial))));
   expect(await model.generate("<image> or <image>?", { images, tokens: 3 })).not.toBe("");
 });
+
+test.each([{ "lora.rank": 2 }, { "data.path": "words.jsonl" }])(
+  "a frozen language model leaves nothing to train with %o",
+  async (overrides) => {
+    const store = new MemoryStore({ "words.jsonl": '{"prompt": "Hello", "completion": "Bye"}\n'.repeat(4) });
+    await expect(prepareRun(store, base, { ...overrides, "model.freeze": "language" })).rejects.toThrow(
+      "nothing would train",
+    );
+  },
+);

@@ -54,6 +54,9 @@ async function* examplesIn(
     return yield /\S/.test(start) ? [{ path }, { kind: "text", pieces }] : [{ path }];
   }
   for await (const { fields, at } of rowsIn(store, file, isKnownField, findings)) {
+    if ([fields.image ?? [], fields.images ?? []].flat().length > 0) {
+      findings.add({ path, at }, "had images, which this model does not see. For those, use model.type=qwen-vl.");
+    }
     yield [{ path, at }, withContext(describe({ path, at }), () => exampleOf(fields, objective))];
   }
 }

@@ -51,6 +51,13 @@ export const maskedData: FamilyData<BertConfig, Settings> = {
       );
     }
 
+    if (model.paddingId >= vocab) {
+      throw new InputError(
+        `model.paddingId is ${model.paddingId}, but the vocabulary has only ${vocab} tokens. Lower it.`,
+        "model.paddingId",
+      );
+    }
+
     const needsMask = opened.rows?.hasUndrawn ?? true;
     const ownMask = tokenizer?.idOf(maskTokenOf(tokenizer));
     const hasMask = ownMask !== undefined && ownMask < vocab;

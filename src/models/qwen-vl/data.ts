@@ -59,6 +59,13 @@ export const imageChatData: FamilyData<QwenVlConfig, Settings> = {
         onProgress: files.onProgress,
       });
 
+    if (request.trains && patches === 0 && model.freeze.includes("language")) {
+      throw new InputError(
+        `${data.path} has no usable images, so with the language model frozen nothing would train.`,
+        "model.freeze",
+      );
+    }
+
     const rowsOf = ({ size, rowAt }: ChatSet): Rows => ({
       size,
       batch: (visits) =>

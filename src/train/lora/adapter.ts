@@ -2,6 +2,7 @@
 import { didYouMean, InputError } from "../../errors.ts";
 import type { WeightSpec } from "../../graph/weights.ts";
 import type { TensorSource } from "../../io/safetensors.ts";
+import { familyOf } from "../../models/registry.ts";
 import type { Recipe } from "../recipe-fields.ts";
 import { weightSpecs } from "../stages.ts";
 import { ALL_LINEAR, factorName, isFactor, isTarget, listOf, moduleNameOf } from "./names.ts";
@@ -14,16 +15,25 @@ export function adaptedModules(recipe: Pick<Recipe, "model" | "lora">): string[]
   return [...new Set(adapterSpecs(recipe).map(({ name }) => moduleNameOf(name)))];
 }
 
-/** Refuses a target that names no linear layer. */
+/** Refuses a target that names no linear layer, and targets that leave nothing to train. */
 export function checkTargets({ model, lora }: Pick<Recipe, "model" | "lora">): void {
   if (lora.rank === 0) return;
   const modules = adaptedModules({ model, lora: { ...lora, targets: `${ALL_LINEAR},lm_head` } });
   const stray = listOf(lora.targets).find((target) => !modules.some((module) => isTarget(module, target)));
-  if (stray === undefined) return;
-  const known = [...new Set(modules.map((module) => module.split(".").at(-1) as string)), ALL_LINEAR];
-  const fix =
-    stray === "lm_head" ? "Its output projection, if any, is tied to the embedding." : didYouMean(stray, known);
-  throw new InputError(`lora.targets has "${stray}", which is no linear layer of this model. ${fix}`, "lora.targets");
+  if (stray !== undefined) {
+    const known = [...new Set(modules.map((module) => module.split(".").at(-1) as string)), ALL_LINEAR];
+    const fix =
+      stray === "lm_head" ? "Its output projection, if any, is tied to the embedding." : didYouMean(stray, known);
+    throw new InputError(`lora.targets has "${stray}", which is no linear layer of this model. ${fix}`, "lora.targets");
+  }
+  const { isFrozen } = familyOf(model.type);
+  if (isFrozen && adapterSpecs({ model, lora }).every(({ name }) => isFrozen(model, name))) {
+    throw new InputError(
+      "All of lora.targets lie in frozen parts, whose adapters are frozen too, so nothing would train. " +
+        "Leave model.freeze out: LoRA freezes the base by itself.",
+      "lora.targets",
+    );
+  }
 }
 
 export function isSameAdapter(one: Recipe, other: Recipe): boolean {

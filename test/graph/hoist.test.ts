@@ -1,0 +1,25 @@
+import { expect, test } from "vitest";
+import { add } from "../../src/graph/autodiff.ts";
+import { hoisted } from "../../src/graph/hoist.ts";
+import { gelu } from "../../src/graph/ops/activation.ts";
+import { input, labelled, launch, output, trace } from "../../src/graph/trace.ts";
+import { copyKernel } from "../../src/kernels/copy/kernel.ts";
+
+/** The labels of the steps that run once, if `more` follows a step that reads the encoding and a changing token. */
+function runOnce(more = (_encoded, _source) => {}) {
+  const program = trace({ adapterClass: "gpu" }, () => {
+    const source = labelled("source", () => input("source", [1, 4], "f32"));
+    const encoded = labelled("encoder", () => gelu(source, "erf"));
+    output({ sum: add(encoded, input("token", [1, 4], "f32")) });
+    more(encoded, source);
+  });
+  return hoisted(program, ["source"])[0].map(({ label }) => label);
+}
+
+test("what follows from the fixed inputs alone runs once", () => {
+  expect(runOnce()).toEqual(["source", "encoder"]);
+});
+
+test("a tensor that is overwritten after a changing step has read it is made anew each time", () => {
+  expect(runOnce((y, x) => launch(copyKernel(1), { x, y }))).toEqual(["source"]);
+});
