@@ -85,7 +85,7 @@ test("recipes lists what train takes, and a dry run writes nothing", async () =>
   for (const { name, recipe } of await json("recipes")) {
     // Those that need a trained model or the hub are tested elsewhere, and test/recipes prepares the scaled ones.
     if ("from" in recipe.model || recipe.data.tokenizer || recipe.parallel) continue;
-    const data = recipe.model.type === "dit" ? [] : ["data.path=text.txt"];
+    const data = ["dit", "qwen-vl"].includes(recipe.model.type) ? [] : ["data.path=text.txt"];
     expect((await json("train", name, ...data, "--dry-run")).format).toBe(1);
   }
   expect(await store.stat("runs")).toBeUndefined();

@@ -68,8 +68,9 @@ test("bf16 cuts saved activations by over 40%, and fp8 stores the large matmuls'
 });
 
 test.each(Object.keys(recipes).filter((name) => name.startsWith("mini-")))("%s traces in every precision", (name) => {
+  const cuts = layout(name === "mini-t5" ? "tp=2 sp" : "tp=2 sp cp=2"); // T5 refuses cp.
   const [f32, bf16, fp8] = ["f32", "bf16", "fp8"].map((precision) => {
-    const recipe = resolveRecipe(recipes[name].recipe, { "trainer.precision": precision, ...layout("tp=2 sp cp=2") });
+    const recipe = resolveRecipe(recipes[name].recipe, { "trainer.precision": precision, ...cuts });
     const programs = new Programs(recipe, new Mesh(recipe.parallel, 0, new Mailbox()), { adapterClass: "gpu" });
     const plan = new MemoryPlan();
     plan.place(programs.training(programs.chunks[0]), 1);
