@@ -9,6 +9,8 @@ import type { Opening, Setup } from "./live-run.ts";
 
 /** How long a worker gets to finish what it is doing and save, before it is ended anyway. */
 const SAVING_MS = 15_000;
+/** A failed run has just ended its ranks. If their parent is ended before they are gone, Chromium may never free it. */
+const WIND_DOWN_MS = 1500;
 
 export class ModelHolder {
   /** Known once the model is on the GPU. */
@@ -47,6 +49,15 @@ export class ModelHolder {
       engine.end();
     });
     return this.releasing;
+  }
+
+  /** After a failure, when there is nothing to save. */
+  abandon(): void {
+    const engine = this.held?.engine;
+    if (!engine) return;
+    [this.held, this.setup.value] = [undefined, undefined];
+    const wait = new Promise((resolve) => setTimeout(resolve, WIND_DOWN_MS));
+    this.releasing = Promise.allSettled([this.releasing, wait]).then(() => engine.end());
   }
 
   /** Ends the worker at once. It settles when any earlier release has. */

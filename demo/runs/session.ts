@@ -135,7 +135,7 @@ export class Session {
     } catch (error) {
       // While it runs, the training hears of the same failure and deals with it.
       if (error instanceof Ended || (this.isRunning.value && !isBadInput(error))) return undefined;
-      if (!isBadInput(error) || !this.setup.value) this.model.drop();
+      if (!isBadInput(error) || !this.setup.value) this.model.abandon();
       this.report(error);
     }
   }
@@ -158,7 +158,7 @@ export class Session {
       this.onProgress(true);
     } catch (error) {
       if (error instanceof Ended) return;
-      this.model.drop();
+      this.model.abandon();
       const left = hasAdvanced ? MAX_RECOVERIES : recoveries;
       if (left > 0 && /device.* lost/i.test(messageOf(error))) {
         this.news.value = "The GPU device was lost, so the run has moved to a new one.";
