@@ -42,28 +42,27 @@ export class ModelHolder {
   release(): Promise<void> {
     const engine = this.setup.value && this.held?.engine;
     if (!engine) return this.drop();
-    [this.held, this.setup.value] = [undefined, undefined];
     const deadline = setTimeout(() => engine.end(), SAVING_MS);
-    this.releasing = Promise.allSettled([this.releasing, engine.call((run) => run.settle())]).then(() => {
-      clearTimeout(deadline);
-      engine.end();
-    });
-    return this.releasing;
+    return this.endAfter(engine.call((run) => run.settle())).then(() => clearTimeout(deadline));
   }
 
   /** After a failure, when there is nothing to save. */
   abandon(): void {
-    const engine = this.held?.engine;
-    if (!engine) return;
-    [this.held, this.setup.value] = [undefined, undefined];
-    const wait = new Promise((resolve) => setTimeout(resolve, WIND_DOWN_MS));
-    this.releasing = Promise.allSettled([this.releasing, wait]).then(() => engine.end());
+    if (this.held) this.endAfter(new Promise((resolve) => setTimeout(resolve, WIND_DOWN_MS)));
   }
 
   /** Ends the worker at once. It settles when any earlier release has. */
   drop(): Promise<void> {
     this.held?.engine.end();
     [this.held, this.setup.value] = [undefined, undefined];
+    return this.releasing;
+  }
+
+  /** Lets go of the model now, and ends its worker once `pending` and any earlier release have settled. */
+  private endAfter(pending: Promise<unknown>): Promise<void> {
+    const engine = this.held?.engine;
+    [this.held, this.setup.value] = [undefined, undefined];
+    this.releasing = Promise.allSettled([this.releasing, pending]).then(() => engine?.end());
     return this.releasing;
   }
 
