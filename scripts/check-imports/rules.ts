@@ -27,7 +27,7 @@ const LAYERS = [
 ];
 
 /** Everything else must also run in a browser. */
-const MAY_USE_DENO = ["src/cli/", "src/io/folder-store.ts"];
+const MAY_USE_DENO = ["src/cli/", "src/io/folder-store.ts", "src/gpu/environment.ts"];
 
 /** What a file does against the layering. `path` is relative to the repository, with forward slashes. */
 export function findViolations(path: string, source: string): string[] {

@@ -53,6 +53,7 @@ export function tune(options: TuneOptions): Promise<{ adapter: string; pinned: P
     const dropped: Record<Ladder, Set<string>> = {
       loads: new Set(),
       matmul: new Set(),
+      "split-k": new Set(),
       attention: new Set(),
       rows: new Set(),
     };

@@ -1,6 +1,6 @@
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { ATTENTION_LADDER } from "../kernels/attention/ladder.ts";
-import { MATMUL_LADDER } from "../kernels/matmul/ladder.ts";
+import { MATMUL_LADDER, SPLIT_K_LADDER } from "../kernels/matmul/ladder.ts";
 import { covers } from "../kernels/matmul/spec.ts";
 import { ROW_LADDER } from "../kernels/rows.ts";
 import { type Ladder, LOADS_LADDER, type Rung, type Tuning, variantNamed } from "../kernels/tuning.ts";
@@ -13,6 +13,7 @@ export interface Variant extends Omit<Rung, "change"> {
 /** Each rung, and whether it is meant for a CPU. */
 const RUNGS: Record<Ladder, () => [rung: Rung, isForCpu: boolean][]> = {
   matmul: () => MATMUL_LADDER.map((rung) => [rung, rung.source === "blocks" && rung.threads[0] === 1]),
+  "split-k": () => SPLIT_K_LADDER.map((rung) => [rung, false]),
   attention: () => ATTENTION_LADDER.map((rung) => [rung, !rung.staged]),
   rows: () => ROW_LADDER.map((rung) => [rung, rung.team === 1]),
   loads: () => LOADS_LADDER.map((rung) => [rung, rung.name === "mirrors"]),

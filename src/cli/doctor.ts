@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { InputError } from "../errors.ts";
 import { Gpu } from "../gpu/gpu.ts";
+import { tuningFor } from "../kernels/tuning.ts";
 import { count, describeAdapter, note, printResult, table } from "./output.ts";
 
 export function addDoctorCommand(program: Command): void {
@@ -28,7 +29,7 @@ async function doctor({ filter }: { filter?: string }, command: Command): Promis
   const failures = checks.filter(({ passed }) => !passed).length;
   const report = table([
     ["Adapter", describeAdapter(adapter)],
-    ["Kernel defaults", adapter.class],
+    ["Kernel defaults", tuningFor(adapter).adapterClass],
     ["Features", adapter.features.join(", ") || "none"],
     ["Checks", `passed ${count(checks.length - failures)} of ${count(checks.length)}`],
   ]);

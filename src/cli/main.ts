@@ -1,6 +1,7 @@
 import { fileURLToPath } from "node:url";
 import { Command, CommanderError } from "commander";
 import { InputError, messageOf, withCauses } from "../errors.ts";
+import { requestedClass } from "../kernels/tuning.ts";
 import { placeInPlugin } from "../train/plugins.ts";
 import { addAutoconfigCommand } from "./autoconfig.ts";
 import { addBenchCommand } from "./bench.ts";
@@ -36,6 +37,7 @@ async function main(args: string[]): Promise<number> {
   addRecipesCommand(program);
   addDoctorCommand(program);
   try {
+    requestedClass(); // A misspelt class is refused before any work is done.
     await program.parseAsync(args, { from: "user" });
     return EXIT.done;
   } catch (error) {

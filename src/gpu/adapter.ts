@@ -1,5 +1,7 @@
 /** The best kernel shapes differ several times over between these three. */
-export type AdapterClass = "software" | "apple" | "gpu";
+export const ADAPTER_CLASSES = ["gpu", "apple", "software"] as const;
+
+export type AdapterClass = (typeof ADAPTER_CLASSES)[number];
 
 export interface AdapterSummary {
   name: string;

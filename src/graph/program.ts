@@ -1,5 +1,7 @@
 import { MAX_MIRROR_QUADS, MAX_MIRRORS } from "../gpu/mirror.ts";
+import type { AttentionSpec } from "../kernels/attention/spec.ts";
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
+import type { MatmulSpec } from "../kernels/matmul/spec.ts";
 import { bytesOf, quadBytesOf, quadsOf, type Storage, type Tensor } from "./tensor.ts";
 
 /** One of a kernel's buffers. A "write" operand that also has a source adds it to what it stores. */
@@ -11,12 +13,17 @@ export interface Operand {
   target?: Tensor;
 }
 
+/** An operation whose best kernel variant depends on its shape. It may take several launches. */
+export type TunableOperation = { ladder: "matmul"; spec: MatmulSpec } | { ladder: "attention"; spec: AttentionSpec };
+
 export interface Launch {
   kind: "launch";
   /** The part of the model that it belongs to. */
   label: string;
   kernel: Kernel;
   operands: readonly Operand[];
+  /** What it is a part of, for the tuner and the profiler. */
+  operation?: TunableOperation;
   /** Whether it reads through mirrors (see gpu/mirror.ts). */
   usesMirrors: boolean;
 }

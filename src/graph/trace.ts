@@ -2,7 +2,7 @@
 import { copyKernel } from "../kernels/copy/kernel.ts";
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
 import { type Tuning, usesMirrors } from "../kernels/tuning.ts";
-import type { Io, Operand, Program, Step, Transfer } from "./program.ts";
+import type { Io, Operand, Program, Step, Transfer, TunableOperation } from "./program.ts";
 import { bytesOf, type DType, padRows, quadsOf, type Shape, storedAs, type Tensor } from "./tensor.ts";
 
 interface Trace {
@@ -94,6 +94,7 @@ export function addTo(tensor: Tensor): Destination {
 export function launch<Name extends string>(
   kernel: Kernel<Name>,
   tensors: Record<NoInfer<Name>, Destination | undefined>,
+  operation?: TunableOperation,
 ): void {
   const operands = (Object.keys(kernel.buffers) as Name[]).flatMap((name): Operand[] => {
     const [binding, given] = [kernel.buffers[name], tensors[name]];
@@ -112,7 +113,14 @@ export function launch<Name extends string>(
     ];
   });
   const { steps, label, tuning } = currentTrace();
-  steps.push({ kind: "launch", label, kernel, operands, usesMirrors: usesMirrors(tuning) && !kernel.sparseBytes });
+  steps.push({
+    kind: "launch",
+    label,
+    kernel,
+    operands,
+    operation,
+    usesMirrors: usesMirrors(tuning) && !kernel.sparseBytes,
+  });
 }
 
 export function transfer(step: Omit<Transfer, "kind" | "label">): void {

@@ -1,10 +1,11 @@
 import { ATTENTION_LADDER } from "./attention/ladder.ts";
-import { MATMUL_LADDER } from "./matmul/ladder.ts";
+import { MATMUL_LADDER, SPLIT_K_LADDER } from "./matmul/ladder.ts";
 import { ROW_LADDER } from "./rows.ts";
 import { type Ladder, LOADS_LADDER, type Pinned, type Rung } from "./tuning.ts";
 
 const LADDERS: Record<Ladder, readonly Rung[]> = {
   matmul: MATMUL_LADDER,
+  "split-k": SPLIT_K_LADDER,
   attention: ATTENTION_LADDER,
   rows: ROW_LADDER,
   loads: LOADS_LADDER,

@@ -1,7 +1,8 @@
-import type { AdapterClass, AdapterSummary } from "../gpu/adapter.ts";
+import { ADAPTER_CLASSES, type AdapterClass, type AdapterSummary } from "../gpu/adapter.ts";
+import { environmentChoice } from "../gpu/environment.ts";
 
 /** What has a ladder of variants. "rows" covers every kernel that sums along a row, and "loads" every kernel. */
-export type Ladder = "matmul" | "attention" | "rows" | "loads";
+export type Ladder = "matmul" | "split-k" | "attention" | "rows" | "loads";
 
 /** Variants by name. A key is a ladder, or a ladder and one of its situations, such as "matmul: nt, small". */
 export type Pinned = Readonly<Record<string, string>>;
@@ -13,7 +14,13 @@ export interface Tuning {
   pinned?: Pinned;
 }
 
-export function tuningFor({ name, class: adapterClass }: AdapterSummary, pinned: Pinned = {}): Tuning {
+/** The class whose default kernels `SHARDLAB_CLASS` asks for, whatever the adapter is. */
+export function requestedClass(): AdapterClass | undefined {
+  return environmentChoice("SHARDLAB_CLASS", ADAPTER_CLASSES);
+}
+
+export function tuningFor({ name, class: ownClass }: AdapterSummary, pinned: Pinned = {}): Tuning {
+  const adapterClass = requestedClass() ?? ownClass;
   // Of the software adapters, SwiftShader alone loads from a texture no faster than from a buffer.
   return { adapterClass, pinned: { ...(/swiftshader/i.test(name) && { loads: "buffers" }), ...pinned } };
 }
@@ -40,9 +47,10 @@ export function variantNamed<Variant extends Rung>(ladder: readonly Variant[], n
   return variant;
 }
 
-/** The name pinned for the whole ladder, or else for this situation. */
-export function pinnedName({ pinned }: Tuning, ladder: Ladder, situation: string): string | undefined {
-  return pinned?.[ladder] ?? pinned?.[situationKey(ladder, situation)];
+/** The name pinned for the whole ladder, or else for the first of these situations that has one. */
+export function pinnedName({ pinned }: Tuning, ladder: Ladder, ...situations: string[]): string | undefined {
+  const keys = [ladder, ...situations.map((situation) => situationKey(ladder, situation))];
+  return keys.map((key) => pinned?.[key]).find((name) => name !== undefined);
 }
 
 export const LOADS_LADDER: readonly Rung[] = [

@@ -100,7 +100,11 @@ export function attendTo(inputs: AttentionInputs, soFar?: Attended): Attended {
   let merged = soFar;
   for (const window of windowsOf(spec.keyLength)) {
     const part = { out: emptyLike("attention", q), lse: empty("attention's log-sum-exp", [rows]) };
-    launch(attentionKernel(spec, variant, window), { q, kv, bias, spans: mask.spans("queries"), ...part });
+    launch(
+      attentionKernel(spec, variant, window),
+      { q, kv, bias, spans: mask.spans("queries"), ...part },
+      { ladder: "attention", spec },
+    );
     if (merged) launch(mergeAttentionKernel(rows, spec.headDim), { more_out: part.out, more_lse: part.lse, ...merged });
     merged ??= part;
   }
@@ -134,11 +138,19 @@ export function attentionGradients(
   const operands = { q, kv, bias, ...gradient, d_biases: soFar.dBiases };
   for (const window of windowsOf(spec.keyLength)) {
     const d_q = soFar.dQ || window.start > 0 ? addTo(dQ) : dQ;
-    launch(queryGradientKernel(spec, variant, window), { ...operands, spans: mask.spans("queries"), d_q });
+    launch(
+      queryGradientKernel(spec, variant, window),
+      { ...operands, spans: mask.spans("queries"), d_q },
+      { ladder: "attention", spec },
+    );
   }
   for (const window of windowsOf(spec.queryLength, spec.heads / spec.kvHeads)) {
     const d_kv = soFar.dKv || window.start > 0 ? addTo(dKv) : dKv;
-    launch(keyValueGradientKernel(spec, variant, window), { ...operands, spans: mask.spans("keys"), d_kv });
+    launch(
+      keyValueGradientKernel(spec, variant, window),
+      { ...operands, spans: mask.spans("keys"), d_kv },
+      { ladder: "attention", spec },
+    );
   }
   return { dQ, dKv };
 }

@@ -1,6 +1,6 @@
 import { LOOP_BUDGET, range } from "../kernel.ts";
 import { pinnedName, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
-import type { AttentionSpec, AttentionVariant, Window } from "./spec.ts";
+import { type AttentionSpec, type AttentionVariant, attentionShape, type Window } from "./spec.ts";
 
 export const ATTENTION_LADDER: readonly AttentionVariant[] = [
   {
@@ -32,7 +32,7 @@ export function attentionSituation({ queryLength, headDim }: AttentionSpec): str
 export function chooseAttention(tuning: Tuning, spec: AttentionSpec): AttentionVariant {
   return variantNamed(
     ATTENTION_LADDER,
-    pinnedName(tuning, "attention", attentionSituation(spec)) ?? defaultVariant(tuning, spec),
+    pinnedName(tuning, "attention", attentionShape(spec), attentionSituation(spec)) ?? defaultVariant(tuning, spec),
   );
 }
 

@@ -33,3 +33,9 @@ export interface Window {
   start: number;
   end: number;
 }
+
+/** Such as "1x512x512, 9/3 heads of 64, causal". A profile shows it, and the tuner pins its winners under it. */
+export function attentionShape(spec: AttentionSpec): string {
+  const { sequences, queryLength, keyLength, heads, kvHeads, headDim, causal } = spec;
+  return `${sequences}x${queryLength}x${keyLength}, ${heads}/${kvHeads} heads of ${headDim}${causal ? ", causal" : ""}`;
+}

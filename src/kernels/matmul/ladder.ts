@@ -1,6 +1,6 @@
 import { ceilDiv, LOOP_BUDGET } from "../kernel.ts";
-import { pinnedName, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
-import { covers, type MatmulSpec, type MatmulVariant, type TiledMatmul, tileOf } from "./spec.ts";
+import { pinnedName, type Rung, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
+import { covers, type MatmulSpec, type MatmulVariant, matmulShape, type TiledMatmul, tileOf } from "./spec.ts";
 
 /** Each rung loads fewer numbers per multiply-add than the one before it, or loads them from somewhere nearer. */
 const TILED_RUNGS: readonly TiledMatmul[] = [
@@ -74,6 +74,12 @@ const TILED_RUNGS: readonly TiledMatmul[] = [
 /** Plugins add to it. */
 export const MATMUL_LADDER: MatmulVariant[] = [...TILED_RUNGS];
 
+/** Whether split-K repays its second pass differs from card to card, so the tuner may turn it off for a shape. */
+export const SPLIT_K_LADDER: readonly Rung[] = [
+  { name: "to fill", change: "A product with few outputs cuts its sum into enough parts to occupy the adapter." },
+  { name: "off", change: "Each tile sums all its terms, so there are no partial results to add." },
+];
+
 /** About this many tiles keep an adapter busy: workgroups on a GPU, vector lanes on a CPU. */
 const ENOUGH_TILES = { software: 32, apple: 128, gpu: 128 };
 const MIN_SPLIT_LENGTH = 256;
@@ -86,7 +92,7 @@ export function matmulSituation({ layout, m, n, groups }: MatmulSpec): string {
 }
 
 export function chooseMatmul(tuning: Tuning, spec: MatmulSpec): MatmulVariant {
-  const name = pinnedName(tuning, "matmul", matmulSituation(spec));
+  const name = pinnedName(tuning, "matmul", matmulShape(spec), matmulSituation(spec));
   const pinned = name && variantNamed(MATMUL_LADDER, name);
   return pinned && covers(pinned, spec) ? pinned : variantNamed(TILED_RUNGS, defaultVariant(tuning, spec));
 }
@@ -119,7 +125,8 @@ export function chooseSplits(tuning: Tuning, spec: MatmulSpec, variant: MatmulVa
   if (variant.source === "own") return 1;
   const typicalK = spec.layout === "tn" ? spec.k / (spec.groups ?? 1) : spec.k;
   const toFill = ceilDiv(ENOUGH_TILES[tuning.adapterClass], countTiles(spec, variant));
-  const forSpeed = Math.min(toFill, Math.floor(typicalK / MIN_SPLIT_LENGTH), MAX_SPLITS_FOR_SPEED);
+  const isOff = pinnedName(tuning, "split-k", matmulShape(spec)) === "off";
+  const forSpeed = isOff ? 1 : Math.min(toFill, Math.floor(typicalK / MIN_SPLIT_LENGTH), MAX_SPLITS_FOR_SPEED);
   const termsPerPass = variant.source === "elements" ? 1 : 4;
   return Math.max(forSpeed, ceilDiv(spec.k, termsPerPass * LOOP_BUDGET));
 }

@@ -57,3 +57,8 @@ export function covers(variant: MatmulVariant, spec: MatmulSpec): boolean {
 export function tileOf({ registers, threads }: TiledMatmul): [number, number] {
   return [registers[0] * threads[0], registers[1] * threads[1]];
 }
+
+/** Such as "nt 512x1536x576", in the order m, n, k. A profile shows it, and the tuner pins its winners under it. */
+export function matmulShape({ layout, m, n, k, groups }: MatmulSpec): string {
+  return `${layout} ${m}x${n}x${k}${groups === undefined ? "" : `, ${groups} groups`}`;
+}
