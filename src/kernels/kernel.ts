@@ -11,6 +11,12 @@ export const NONE = 0xffffffff;
 /** Lavapipe silently ends an invocation's loops after some 30,000 passes in all, so no long loop exceeds this. */
 export const LOOP_BUDGET = 8192;
 
+/**
+ * A launch with fewer threads than this leaves a mid-range GPU partly idle. Such a card has about 4,000 lanes, and each
+ * needs several threads to switch between while they wait for memory.
+ */
+export const FULL_GPU_THREADS = 16_384;
+
 /** How a kernel sees a buffer: as vec4f, as f32 (per-row statistics) or as u32. */
 export type Element = "quads" | "floats" | "ints";
 

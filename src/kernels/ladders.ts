@@ -1,5 +1,6 @@
 import { ATTENTION_LADDER } from "./attention/ladder.ts";
-import { MATMUL_LADDER, SPLIT_K_LADDER } from "./matmul/ladder.ts";
+import { MATMUL_LADDER } from "./matmul/ladder.ts";
+import { SPLIT_K_LADDER } from "./matmul/split-k.ts";
 import { ROW_LADDER } from "./rows.ts";
 import { type Ladder, LOADS_LADDER, type Pinned, type Rung } from "./tuning.ts";
 

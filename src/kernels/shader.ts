@@ -22,6 +22,12 @@ export interface Wiring {
 const WGSL_TYPES: Record<Element, string> = { quads: "vec4f", floats: "f32", ints: "u32" };
 const MAX_WORKGROUPS_PER_AXIS = 65535;
 
+/** The compiler cannot see that an offset made from the subgroup's number is the same in all of its invocations. */
+const SUBGROUP_MATRIX_DIRECTIVES = [
+  "enable chromium_experimental_subgroup_matrix;",
+  "diagnostic(off, chromium.subgroup_matrix_uniformity);",
+];
+
 const PRELUDE = /* wgsl */ `
   const NONE = ${NONE}u;
   // Stands in for minus infinity, which shader compilers may assume never occurs.
@@ -74,7 +80,12 @@ function accessors({ name, access, element, from, sourceType = "f32", targetType
 }
 
 function directives({ needs, grid }: Kernel): string[] {
-  return [...(needs === "shader-f16" ? ["enable f16;"] : []), ...(grid.usesSubgroups ? ["enable subgroups;"] : [])];
+  const usesMatrices = needs?.startsWith("subgroup-matrix");
+  return [
+    ...(needs === "shader-f16" || usesMatrices ? ["enable f16;"] : []),
+    ...(grid.usesSubgroups ? ["enable subgroups;"] : []),
+    ...(usesMatrices ? SUBGROUP_MATRIX_DIRECTIVES : []),
+  ];
 }
 
 function paramsStruct({ sizes, scalars = {} }: Kernel): string {

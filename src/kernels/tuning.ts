@@ -30,7 +30,7 @@ export interface Rung {
   /** What sets it apart from the rungs before it. */
   change: string;
   /** An optional feature of WebGPU. No default needs one. */
-  needs?: "shader-f16" | "subgroups";
+  needs?: "shader-f16" | "subgroups" | `subgroup-matrix-${8 | 16}`;
   /** The error of a rung that rounds more than f32 does. Such a rung is benchmarked, but never chosen. */
   lossyTolerance?: number;
   /** Even a short benchmark shows such a rung. */

@@ -1,8 +1,9 @@
 import { broadcastKernel } from "../../kernels/copy/kernel.ts";
 import { quadsIn } from "../../kernels/kernel.ts";
 import { matmulKernel } from "../../kernels/matmul/kernel.ts";
-import { chooseMatmul, chooseSplits } from "../../kernels/matmul/ladder.ts";
+import { chooseMatmul } from "../../kernels/matmul/ladder.ts";
 import type { MatmulSpec } from "../../kernels/matmul/spec.ts";
+import { chooseSplits } from "../../kernels/matmul/split-k.ts";
 import { addGradient, onBackward, type Weight } from "../autodiff.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, currentTuning, type Destination, empty, emptyLike, launch } from "../trace.ts";

@@ -1,4 +1,6 @@
 /** The two ends of a language model. Their [vocab, width] matrix comes in blocks of rows, each small enough to bind. */
+
+import type { AdapterClass } from "../../gpu/adapter.ts";
 import { broadcastKernel } from "../../kernels/copy/kernel.ts";
 import { logitGradientKernel, logitStatsKernel, lossKernel } from "../../kernels/cross-entropy/kernel.ts";
 import {
@@ -7,6 +9,7 @@ import {
   linkRepeatsKernel,
   REPEAT_WINDOW,
 } from "../../kernels/embedding/kernel.ts";
+import { ceilDiv, roundUp } from "../../kernels/kernel.ts";
 import { addGradient, isTraining, onBackward, type Weight } from "../autodiff.ts";
 import { rowsOf, slice, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
@@ -20,8 +23,13 @@ export interface VocabularyBlock {
   bias?: Weight;
 }
 
-/** The logits held at a time: 32 MiB, where a whole batch's could take gigabytes. */
-const LOGITS_PER_CHUNK = 2 ** 23;
+/**
+ * The logits held at a time, where a whole batch's could take gigabytes. Each chunk reads the whole projection three
+ * times and updates its gradient, so a GPU, whose arithmetic outruns its memory, gets 256 MiB and a CPU 32 MiB.
+ */
+const LOGITS_PER_CHUNK: Record<AdapterClass, number> = { software: 2 ** 23, apple: 2 ** 26, gpu: 2 ** 26 };
+/** One block's logits must also fit in WebGPU's default limit on a binding. */
+const MAX_LOGITS_PER_BLOCK = 2 ** 25;
 /** Slices of any width are aligned for binding at multiples of this many rows. */
 const ALIGNED_ROWS = 64;
 
@@ -87,11 +95,15 @@ export function logitsOf(terms: readonly LogitTerm[], part: number, cut = (x: Te
 export function crossEntropy(
   terms: readonly LogitTerm[],
   targets: Targets,
-  { share, logitsPerChunk = LOGITS_PER_CHUNK }: { share?: VocabularyShare; logitsPerChunk?: number } = {},
+  {
+    share,
+    logitsPerChunk = LOGITS_PER_CHUNK[currentTuning().adapterClass],
+  }: { share?: VocabularyShare; logitsPerChunk?: number } = {},
 ): Tensor {
   const [tokens, { blocks }] = [widthOf(targets.ids), terms[0]];
   const vocab = share?.ids ?? blocks.reduce((sum, { weight }) => sum + rowsOf(weight), 0);
-  const chunkRows = ALIGNED_ROWS * Math.max(1, Math.floor(logitsPerChunk / vocab / ALIGNED_ROWS));
+  const blockWidth = roundUp(ceilDiv(vocab, blocks.length), 4);
+  const chunkRows = evenChunkRows(tokens, Math.min(logitsPerChunk / vocab, MAX_LOGITS_PER_BLOCK / blockWidth));
   const losses = empty("the losses", [tokens, 1]);
   const dXs = terms.map(({ x }) => emptyLike("the loss's gradient", x));
 
@@ -120,6 +132,12 @@ export function crossEntropy(
   }
   for (const [index, { x }] of terms.entries()) onBackward([], () => addGradient(x, () => dXs[index]));
   return losses;
+}
+
+/** The rows of each of the fewest chunks that have at most `most`. They are nearly equal, so the last is not a sliver. */
+function evenChunkRows(tokens: number, most: number): number {
+  const chunks = ceilDiv(tokens, ALIGNED_ROWS * Math.max(1, Math.floor(most / ALIGNED_ROWS)));
+  return roundUp(ceilDiv(tokens, chunks), ALIGNED_ROWS);
 }
 
 function* chunksOf(rows: number, size: number): Generator<{ count: number; cut: (tensor: Tensor) => Tensor }> {

@@ -1,6 +1,18 @@
-import { ceilDiv, LOOP_BUDGET } from "../kernel.ts";
-import { pinnedName, type Rung, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
-import { covers, type MatmulSpec, type MatmulVariant, matmulShape, type TiledMatmul, tileOf } from "./spec.ts";
+/** The matmul's variants, and which of them a product gets. */
+import { FULL_GPU_THREADS, quadsIn } from "../kernel.ts";
+import { pinnedName, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
+import { isMatrixVector } from "./matrix-vector.ts";
+import {
+  countTiles,
+  covers,
+  type MatmulSpec,
+  type MatmulVariant,
+  matmulShape,
+  type TiledMatmul,
+  threadsOf,
+  tileOf,
+} from "./spec.ts";
+import { splitsToFill } from "./split-k.ts";
 
 /** Each rung loads fewer numbers per multiply-add than the one before it, or loads them from somewhere nearer. */
 const TILED_RUNGS: readonly TiledMatmul[] = [
@@ -12,6 +24,13 @@ const TILED_RUNGS: readonly TiledMatmul[] = [
     source: "elements",
   },
   {
+    name: "plain-tiles",
+    change: "A workgroup copies 16 × 16 tiles of both operands into workgroup memory, in ordinary loops.",
+    registers: [1, 4],
+    threads: [16, 4],
+    source: "staged elements",
+  },
+  {
     name: "registers-4x4",
     change: "Each holds 4 × 4 outputs in registers, so a number that it loads serves four of them.",
     registers: [4, 4],
@@ -20,7 +39,7 @@ const TILED_RUNGS: readonly TiledMatmul[] = [
   },
   {
     name: "staged-32",
-    change: "A workgroup copies its part of both operands into workgroup memory once, for a 32 × 32 tile.",
+    change: "Both ideas together: register tiles, fed from workgroup memory, for a 32 × 32 tile.",
     registers: [4, 4],
     threads: [8, 8],
     source: "staged",
@@ -48,6 +67,43 @@ const TILED_RUNGS: readonly TiledMatmul[] = [
     needs: "shader-f16",
     lossyTolerance: 2e-3,
   },
+  ...([8, 16] as const).map(
+    (size): TiledMatmul => ({
+      name: `subgroup-matrix-${size}`,
+      change: `Tensor cores multiply ${size} × ${size} matrices of f16 in one instruction. Sums stay f32.`,
+      registers: [8, 4],
+      threads: [8, 16],
+      source: "subgroup matrices",
+      needs: `subgroup-matrix-${size}`,
+      lossyTolerance: 2e-3,
+    }),
+  ),
+  {
+    name: "vector-32",
+    change: "For decoding, which has one row: 32 invocations read four rows of the weight side by side.",
+    registers: [1, 4],
+    threads: [1, 1],
+    threadsPerSum: 32,
+    source: "weight rows",
+    accepts: isMatrixVector,
+  },
+  {
+    name: "vector-128",
+    change: "128 share those four rows, which suits long rows and few outputs.",
+    registers: [1, 4],
+    threads: [1, 1],
+    threadsPerSum: 128,
+    source: "weight rows",
+    accepts: isMatrixVector,
+  },
+  {
+    name: "vector-thread",
+    change: "For decoding on CPUs: one invocation reads sixteen rows of the weight, with no barrier.",
+    registers: [1, 16],
+    threads: [1, 1],
+    source: "weight rows",
+    accepts: isMatrixVector,
+  },
   {
     name: "registers-4x8",
     change: "For CPUs, which have no fast workgroup memory: registers alone, 4 × 8 outputs each.",
@@ -74,17 +130,6 @@ const TILED_RUNGS: readonly TiledMatmul[] = [
 /** Plugins add to it. */
 export const MATMUL_LADDER: MatmulVariant[] = [...TILED_RUNGS];
 
-/** Whether split-K repays its second pass differs from card to card, so the tuner may turn it off for a shape. */
-export const SPLIT_K_LADDER: readonly Rung[] = [
-  { name: "to fill", change: "A product with few outputs cuts its sum into enough parts to occupy the adapter." },
-  { name: "off", change: "Each tile sums all its terms, so there are no partial results to add." },
-];
-
-/** About this many tiles keep an adapter busy: workgroups on a GPU, vector lanes on a CPU. */
-const ENOUGH_TILES = { software: 32, apple: 128, gpu: 128 };
-const MIN_SPLIT_LENGTH = 256;
-const MAX_SPLITS_FOR_SPEED = 32;
-
 /** The tuner finds a winner for the small and the large of each layout. A large output fills a GPU with the largest tile. */
 export function matmulSituation({ layout, m, n, groups }: MatmulSpec): string {
   if (groups !== undefined) return "grouped";
@@ -97,36 +142,49 @@ export function chooseMatmul(tuning: Tuning, spec: MatmulSpec): MatmulVariant {
   return pinned && covers(pinned, spec) ? pinned : variantNamed(TILED_RUNGS, defaultVariant(tuning, spec));
 }
 
-function defaultVariant(tuning: Tuning, spec: MatmulSpec): string {
-  const { adapterClass } = tuning;
-  if (adapterClass === "software") {
-    if (spec.m === 1) return "registers-4x8";
-    // The larger tile takes four times as long to compile. That pays where loads are dear or the product is large.
-    const repays = !usesMirrors(tuning) || spec.m * spec.n * spec.k >= 2 ** 27;
-    return repays && Math.min(spec.m, spec.n) >= (spec.groups ? 96 : 48) ? "registers-16x16" : "registers-8x8";
-  }
-  if (adapterClass === "apple") return "registers-4x4"; // Its caches do what workgroup memory would.
-  const fillsTheGpu = (name: string): boolean => {
-    const variant = variantNamed(TILED_RUNGS, name);
-    return Math.min(spec.m, spec.n) >= tileOf(variant)[0] && countTiles(spec, variant) >= ENOUGH_TILES.gpu;
+/** The variants that could be the fastest for this product on some adapter, and that round no more than f32 does. */
+export function matmulCandidates(spec: MatmulSpec): MatmulVariant[] {
+  const isSuited = (variant: MatmulVariant): boolean => {
+    if (variant.source === "own" || variant.isFromPlugin) return true;
+    if (isMatrixVector(spec)) return variant.source === "weight rows";
+    // A tile that is mostly outside the output wastes its work.
+    const [rows, columns] = tileOf(variant);
+    return variant.source !== "elements" && rows < 2 * Math.max(spec.m, 32) && columns < 2 * Math.max(spec.n, 32);
   };
-  return ["staged-128", "staged-64"].find(fillsTheGpu) ?? "staged-32";
+  return MATMUL_LADDER.filter((variant) => covers(variant, spec) && !variant.lossyTolerance && isSuited(variant));
 }
 
-/** The most tiles that the output can need. A group's last tile may be partly empty. */
-export function countTiles({ layout, m, n, groups = 1 }: MatmulSpec, variant: TiledMatmul): number {
-  const [rows, columns] = tileOf(variant);
-  const down = layout === "tn" ? groups * ceilDiv(m, rows) : ceilDiv(m, rows) + groups - 1;
-  return down * ceilDiv(n, columns);
+function defaultVariant(tuning: Tuning, spec: MatmulSpec): string {
+  if (tuning.adapterClass === "software") return defaultOnCpu(tuning, spec);
+  if (isMatrixVector(spec)) {
+    const needsMoreThreads = threadsIn(spec, "vector-32") < 2 * FULL_GPU_THREADS && quadsIn(spec.k) >= 128;
+    return needsMoreThreads ? "vector-128" : "vector-32";
+  }
+  // Apple's caches do what workgroup memory would.
+  return tuning.adapterClass === "apple" ? "registers-4x4" : defaultOnGpu(spec);
 }
 
-/** Into how many parts to cut k: to occupy the adapter when the output is small, and to keep each loop short. */
-export function chooseSplits(tuning: Tuning, spec: MatmulSpec, variant: MatmulVariant): number {
-  if (variant.source === "own") return 1;
-  const typicalK = spec.layout === "tn" ? spec.k / (spec.groups ?? 1) : spec.k;
-  const toFill = ceilDiv(ENOUGH_TILES[tuning.adapterClass], countTiles(spec, variant));
-  const isOff = pinnedName(tuning, "split-k", matmulShape(spec)) === "off";
-  const forSpeed = isOff ? 1 : Math.min(toFill, Math.floor(typicalK / MIN_SPLIT_LENGTH), MAX_SPLITS_FOR_SPEED);
-  const termsPerPass = variant.source === "elements" ? 1 : 4;
-  return Math.max(forSpeed, ceilDiv(spec.k, termsPerPass * LOOP_BUDGET));
+function defaultOnCpu(tuning: Tuning, spec: MatmulSpec): string {
+  if (isMatrixVector(spec)) return "vector-thread";
+  // The larger tile takes four times as long to compile. That pays where loads are dear or the product is large.
+  const repays = !usesMirrors(tuning) || spec.m * spec.n * spec.k >= 2 ** 23;
+  return repays && Math.min(spec.m, spec.n) >= (spec.groups ? 96 : 48) ? "registers-16x16" : "registers-8x8";
+}
+
+/** A larger tile loads less, but makes fewer threads. So this is the largest that still fills the GPU. */
+function defaultOnGpu(spec: MatmulSpec): string {
+  const fits = (name: string): boolean => Math.min(spec.m, spec.n) >= tileOf(variantNamed(TILED_RUNGS, name))[0];
+  const large = ["staged-128", "staged-64"].find((name) => fits(name) && threadsIn(spec, name) >= 2 * FULL_GPU_THREADS);
+  if (large) return large;
+  // A long sum is split, and then there are enough of the middle tiles too.
+  const splits = (name: string): number => splitsToFill(spec, variantNamed(TILED_RUNGS, name));
+  const fills = (name: string): boolean => threadsIn(spec, name) * splits(name) >= FULL_GPU_THREADS;
+  if (fits("staged-64") && splits("staged-64") > 1 && fills("staged-64")) return "staged-64";
+  // A product that is small in every way, or thinner than the tile, takes the variant with the most threads.
+  return fits("staged-32") && fills("staged-32") ? "staged-32" : "plain-tiles";
+}
+
+function threadsIn(spec: MatmulSpec, name: string): number {
+  const variant = variantNamed(TILED_RUNGS, name);
+  return countTiles(spec, variant) * threadsOf(variant);
 }

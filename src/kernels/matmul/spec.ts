@@ -1,4 +1,4 @@
-import { type Grid, LOOP_BUDGET } from "../kernel.ts";
+import { ceilDiv, type Grid, LOOP_BUDGET } from "../kernel.ts";
 import type { Rung } from "../tuning.ts";
 
 /**
@@ -34,8 +34,13 @@ export interface TiledMatmul extends MatmulRung {
   registers: readonly [number, number];
   /** The invocations that share one tile of the output, as rows and columns. */
   threads: readonly [number, number];
-  /** Where the operands come from: one number at a time, 4×4 blocks of the buffers, or workgroup memory. */
-  source: "elements" | "blocks" | "staged";
+  /** The invocations that share the sum of each output, if there are several. */
+  threadsPerSum?: number;
+  /**
+   * How the operands are read: a number at a time or in 4×4 blocks, each either straight from the buffers or staged in
+   * workgroup memory; along the rows of the weight; or into subgroup matrices.
+   */
+  source: "elements" | "staged elements" | "blocks" | "staged" | "weight rows" | "subgroup matrices";
 }
 
 /** A rung with WGSL of its own, over the same buffers and `params`. */
@@ -56,6 +61,23 @@ export function covers(variant: MatmulVariant, spec: MatmulSpec): boolean {
 /** The rows and columns of one tile of the output. */
 export function tileOf({ registers, threads }: TiledMatmul): [number, number] {
   return [registers[0] * threads[0], registers[1] * threads[1]];
+}
+
+/** The invocations that work on one tile. */
+export function threadsOf({ threads, threadsPerSum = 1 }: TiledMatmul): number {
+  return threads[0] * threads[1] * threadsPerSum;
+}
+
+/** A CPU has no fast workgroup memory, so its variants give each invocation a register tile to itself. */
+export function isForCpu(variant: TiledMatmul): boolean {
+  return variant.source !== "elements" && threadsOf(variant) === 1;
+}
+
+/** The most tiles that the output can need. A group's last tile may be partly empty. */
+export function countTiles({ layout, m, n, groups = 1 }: MatmulSpec, variant: TiledMatmul): number {
+  const [rows, columns] = tileOf(variant);
+  const down = layout === "tn" ? groups * ceilDiv(m, rows) : Math.min(m, ceilDiv(m, rows) + groups - 1);
+  return down * ceilDiv(n, columns);
 }
 
 /** Such as "nt 512x1536x576", in the order m, n, k. A profile shows it, and the tuner pins its winners under it. */

@@ -54,25 +54,47 @@ const GROUPS_CUT_K = /* wgsl */ `
   tile.k_end = load_offsets(group + 1);
   tile.c_start += group * params.group_quads;`;
 
+/** Defines `a_at` and `b_at`, which hide the layout. Both are zero outside their matrix, or past the end of the sum. */
+export function elementLoaders({ layout }: MatmulSpec): string {
+  const a =
+    layout === "tn" ? "load_a(k * params.a_pitch + row / 4)[row % 4]" : "load_a(row * params.a_pitch + k / 4)[k % 4]";
+  const b =
+    layout === "nt"
+      ? "load_b(tile.b_start + column * params.b_pitch + k / 4)[k % 4]"
+      : "load_b(tile.b_start + k * params.b_pitch + column / 4)[column % 4]";
+  return /* wgsl */ `
+    fn a_at(tile: Tile, row: u32, k: u32) -> f32 {
+      if (row >= tile.row_end || k >= tile.k_end) { return 0; }
+      return ${a};
+    }
+
+    fn b_at(tile: Tile, k: u32, column: u32) -> f32 {
+      if (k >= tile.k_end || column >= params.n) { return 0; }
+      return ${b};
+    }`;
+}
+
 /**
  * Defines `a_block` and `b_block`, which hide the layout. Both return 4×4 numbers as four quads:
  * a_block(…)[i] is four terms of output row i, and b_block(…)[i] is term i of four output columns.
- * Terms past the end of the sum are zero. Rows and columns past the edge repeat the last, and are never stored.
+ * Terms past the end of the sum are zero in a, so b may repeat its last. Rows and columns past the edge also repeat
+ * the last, and are never stored.
  */
 export function blockLoaders({ layout }: MatmulSpec): string {
   const alongK = (operand: string, start: string, first: string, end: string): string =>
     block((i) => `load_${operand}(${start}min(${first} + ${i}, ${end} - 1) * params.${operand}_pitch + k / 4)`);
-  const acrossK = (operand: string, start: string, first: string): string =>
-    block((i) => {
-      const row = `min(k + ${i}, tile.k_end - 1) * params.${operand}_pitch`;
-      const quad = `min(${first} / 4, params.${operand}_pitch - 1)`;
-      return `select(vec4f(0), load_${operand}(${start}${row} + ${quad}), k + ${i} < tile.k_end)`;
-    });
-  const a = layout === "tn" ? `transpose(${acrossK("a", "", "row")})` : alongK("a", "", "row", "tile.row_end");
+  const termAt = (operand: string, start: string, first: string, i: number): string => {
+    const row = `min(k + ${i}, tile.k_end - 1) * params.${operand}_pitch`;
+    return `load_${operand}(${start}${row} + min(${first} / 4, params.${operand}_pitch - 1))`;
+  };
+  const a =
+    layout === "tn"
+      ? `transpose(${block((i) => `select(vec4f(0), ${termAt("a", "", "row", i)}, k + ${i} < tile.k_end)`)})`
+      : alongK("a", "", "row", "tile.row_end");
   const b =
     layout === "nt"
       ? `transpose(${alongK("b", "tile.b_start + ", "column", "params.n")})`
-      : acrossK("b", "tile.b_start + ", "column");
+      : block((i) => termAt("b", "tile.b_start + ", "column", i));
   return /* wgsl */ `
     fn a_block(tile: Tile, row: u32, k: u32) -> mat4x4f {
       return ${a};

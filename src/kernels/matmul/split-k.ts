@@ -1,0 +1,50 @@
+/**
+ * Split-K: a product with few outputs and a long sum would leave most of an adapter idle. So the sum is cut into parts,
+ * which run side by side, and a second launch adds their results in a fixed order.
+ */
+import { ceilDiv, FULL_GPU_THREADS, LOOP_BUDGET } from "../kernel.ts";
+import { pinnedName, type Rung, type Tuning } from "../tuning.ts";
+import {
+  countTiles,
+  isForCpu,
+  type MatmulSpec,
+  type MatmulVariant,
+  matmulShape,
+  type TiledMatmul,
+  threadsOf,
+} from "./spec.ts";
+
+/** Whether split-K repays its second launch differs from card to card, so the tuner may turn it off for a shape. */
+export const SPLIT_K_LADDER: readonly Rung[] = [
+  { name: "to fill", change: "A product with few outputs cuts its sum into enough parts to occupy the adapter." },
+  { name: "off", change: "Each tile sums all its terms, so there are no partial results to add." },
+];
+
+/** The threads that occupy each kind of processor, and the fewest terms that are worth a part of their own. */
+const ON_CPU = { enough: 32, aim: 32, shortestPart: 256 };
+const ON_GPU = { enough: FULL_GPU_THREADS, aim: 2 * FULL_GPU_THREADS, shortestPart: 64 };
+/** A shorter sum is over sooner than a second launch would start. */
+const SHORTEST_SPLIT_SUM = 256;
+/** As many as one launch of the column sum adds up. */
+const MAX_SPLITS_FOR_SPEED = 64;
+
+/** Into how many parts to cut k: to occupy the adapter when the output is small, and to keep each loop short. */
+export function chooseSplits(tuning: Tuning, spec: MatmulSpec, variant: MatmulVariant): number {
+  if (variant.source === "own") return 1;
+  const isOff = pinnedName(tuning, "split-k", matmulShape(spec)) === "off";
+  return Math.max(isOff ? 1 : splitsToFill(spec, variant), ceilDiv(spec.k, termsPerPass(variant) * LOOP_BUDGET));
+}
+
+export function splitsToFill(spec: MatmulSpec, variant: TiledMatmul): number {
+  if (variant.source === "weight rows") return 1; // Its threads share the sum already.
+  const { enough, aim, shortestPart } = isForCpu(variant) ? ON_CPU : ON_GPU;
+  const threads = countTiles(spec, variant) * threadsOf(variant);
+  const typicalK = spec.layout === "tn" ? spec.k / (spec.groups ?? 1) : spec.k;
+  if (threads >= enough || typicalK < SHORTEST_SPLIT_SUM) return 1;
+  return Math.min(ceilDiv(aim, threads), Math.floor(typicalK / shortestPart), MAX_SPLITS_FOR_SPEED);
+}
+
+/** How many terms of the sum an invocation gets through for each pass that it makes through a loop. */
+export function termsPerPass({ source }: TiledMatmul): number {
+  return source === "elements" || source === "staged elements" || source === "subgroup matrices" ? 1 : 4;
+}
