@@ -31,9 +31,10 @@ const NORM = { rows: 1024, width: 256, eps: 1e-5, subtractsMean: false, gainOffs
 
 export function listLadders(): LadderListing[] {
   const matmuls = MATMUL_LADDER.filter((rung) => covers(rung, MATMUL));
+  const attentions = ATTENTION_LADDER.filter((rung) => rung.suits !== "decoding");
   return [
     listing("matmul nt", matmuls, (rung) => matmulKernel(MATMUL, rung, 1)),
-    listing("attention forward", ATTENTION_LADDER, (rung) =>
+    listing("attention forward", attentions, (rung) =>
       attentionKernel(ATTENTION, rung, { start: 0, end: ATTENTION.keyLength }),
     ),
     listing("RMSNorm forward", ROW_LADDER, ({ name }) =>

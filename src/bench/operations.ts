@@ -4,6 +4,7 @@ import { specOf, TYPICAL_ATTENTION } from "../checks/cases/attention-inputs.ts";
 import { CASES } from "../checks/catalog.ts";
 import { BUCKET_WIDTH } from "../graph/weights.ts";
 import { ATTENTION_LADDER, attentionSituation, chooseAttention } from "../kernels/attention/ladder.ts";
+import { coversAttention } from "../kernels/attention/spec.ts";
 import { quadsIn } from "../kernels/kernel.ts";
 import { chooseMatmul, MATMUL_LADDER, matmulSituation } from "../kernels/matmul/ladder.ts";
 import { covers, type Layout, type MatmulSpec } from "../kernels/matmul/spec.ts";
@@ -106,7 +107,7 @@ export function attention(sequences: number, length: number, heads: number, head
     passes: [pass("forward", 2 * product, 4 * numbers), pass("backward", 4 * product, 8 * numbers)],
     choice: {
       ladder: "attention",
-      rungs: ATTENTION_LADDER,
+      rungs: ATTENTION_LADDER.filter((rung) => coversAttention(rung, specOf(sizes))),
       key: situationKey("attention", attentionSituation(specOf(sizes))),
       chosenBy: (tuning) => chooseAttention(tuning, specOf(sizes)).name,
     },

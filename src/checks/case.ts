@@ -1,6 +1,5 @@
 /** A case sets one operation against its float64 reference. The tests, `doctor` and the benchmarks all read these. */
 import type { Tensor } from "../graph/tensor.ts";
-import type { MatmulSpec } from "../kernels/matmul/spec.ts";
 import type { Matrix, Vector } from "../kernels/matrix.ts";
 import type { Ladder } from "../kernels/tuning.ts";
 import type { Random } from "./random.ts";
@@ -33,8 +32,8 @@ export interface Case<Size extends string = string, Inputs extends Named<Values>
   slowVariants?: readonly string[];
   /** The most that ‖actual − expected‖ / ‖expected‖ may be, if not the default. */
   tolerance?: number;
-  /** Of a case for the matmul ladder, whose rungs may decline it. */
-  product?(sizes: Record<NoInfer<Size>, number>): MatmulSpec;
+  /** For a ladder whose variants may decline some sizes. */
+  isCoveredBy?(variant: string, sizes: Record<NoInfer<Size>, number>): boolean;
   inputs(sizes: Record<NoInfer<Size>, number>, random: Random): Inputs;
   /** Traces the real ops and names the results. A gradient is named only once the backward pass has been traced. */
   trace(sizes: Record<NoInfer<Size>, number>, tensors: Record<keyof Inputs, Tensor>, results: Named<Tensor>): void;

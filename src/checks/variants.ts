@@ -1,9 +1,10 @@
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { ATTENTION_LADDER } from "../kernels/attention/ladder.ts";
-import { MATMUL_LADDER, SPLIT_K_LADDER } from "../kernels/matmul/ladder.ts";
-import { covers } from "../kernels/matmul/spec.ts";
+import { MATMUL_LADDER } from "../kernels/matmul/ladder.ts";
+import { isForCpu } from "../kernels/matmul/spec.ts";
+import { SPLIT_K_LADDER } from "../kernels/matmul/split-k.ts";
 import { ROW_LADDER } from "../kernels/rows.ts";
-import { type Ladder, LOADS_LADDER, type Rung, type Tuning, variantNamed } from "../kernels/tuning.ts";
+import { type Ladder, LOADS_LADDER, type Rung, type Tuning } from "../kernels/tuning.ts";
 import { type Case, type Example, sizesOf } from "./case.ts";
 
 export interface Variant extends Omit<Rung, "change"> {
@@ -12,9 +13,9 @@ export interface Variant extends Omit<Rung, "change"> {
 
 /** Each rung, and whether it is meant for a CPU. */
 const RUNGS: Record<Ladder, () => [rung: Rung, isForCpu: boolean][]> = {
-  matmul: () => MATMUL_LADDER.map((rung) => [rung, rung.source === "blocks" && rung.threads[0] === 1]),
+  matmul: () => MATMUL_LADDER.map((rung) => [rung, rung.source !== "own" && isForCpu(rung)]),
   "split-k": () => SPLIT_K_LADDER.map((rung) => [rung, false]),
-  attention: () => ATTENTION_LADDER.map((rung) => [rung, !rung.staged]),
+  attention: () => ATTENTION_LADDER.map((rung) => [rung, rung.suits === "cpu"]),
   rows: () => ROW_LADDER.map((rung) => [rung, rung.team === 1]),
   loads: () => LOADS_LADDER.map((rung) => [rung, rung.name === "mirrors"]),
 };
@@ -25,9 +26,9 @@ const RUNGS: Record<Ladder, () => [rung: Rung, isForCpu: boolean][]> = {
  */
 export function variantsOf({ ladders }: Case): Variant[] {
   return ladders.flatMap((ladder) =>
-    RUNGS[ladder]().map(([{ name, needs, lossyTolerance }, isForCpu]): Variant => {
-      const pinned = { loads: isForCpu ? "mirrors" : "buffers", [ladder]: name };
-      return { name, needs, lossyTolerance, tuning: { adapterClass: isForCpu ? "software" : "gpu", pinned } };
+    RUNGS[ladder]().map(([{ name, needs, lossyTolerance }, onCpu]): Variant => {
+      const pinned = { loads: onCpu ? "mirrors" : "buffers", [ladder]: name };
+      return { name, needs, lossyTolerance, tuning: { adapterClass: onCpu ? "software" : "gpu", pinned } };
     }),
   );
 }
@@ -41,7 +42,10 @@ export function examplesOf({ examples }: Case): Example[] {
 }
 
 /** A rung that declines an example would only have the default checked under its name. */
-export function appliesTo(definition: Case, { only, sizes }: Example, { name }: Variant): boolean {
-  const product = definition.product?.(sizesOf(definition, sizes));
-  return (only?.includes(name) ?? true) && (!product || covers(variantNamed(MATMUL_LADDER, name), product));
+export function appliesTo(
+  definition: Case,
+  { only, sizes }: Pick<Example, "only" | "sizes">,
+  { name }: Variant,
+): boolean {
+  return (only?.includes(name) ?? true) && (definition.isCoveredBy?.(name, sizesOf(definition, sizes)) ?? true);
 }

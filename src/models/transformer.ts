@@ -8,6 +8,7 @@ import type { Head } from "../graph/primitives.ts";
 import type { Scope } from "../graph/scope.ts";
 import type { Tensor } from "../graph/tensor.ts";
 import { input } from "../graph/trace.ts";
+import { MAX_HEAD_DIM } from "../kernels/attention/spec.ts";
 import type { Activations, BatchShape, OutputStage } from "./family.ts";
 import { tokenInput } from "./inputs.ts";
 
@@ -32,12 +33,12 @@ export function completeHeads(fields: Pick<TransformerFields, "hidden" | "heads"
   if (heads % kvHeads !== 0) {
     throw new InputError(`model.kvHeads (${kvHeads}) must divide model.heads (${heads}). Change one of them.`);
   }
-  if (headDim % 4 !== 0 || headDim > 128) {
+  if (headDim % 4 !== 0 || headDim > MAX_HEAD_DIM) {
     const origin = fields.headDim
       ? "model.headDim"
       : `The head size, model.hidden / model.heads = ${hidden} / ${heads},`;
     throw new InputError(
-      `${origin} is ${Number(headDim.toFixed(2))}, but must be a multiple of 4, up to 128. Set model.headDim to one.`,
+      `${origin} is ${Number(headDim.toFixed(2))}, but must be a multiple of 4, up to ${MAX_HEAD_DIM}. Set model.headDim to one.`,
     );
   }
   return { kvHeads, headDim };

@@ -77,7 +77,7 @@ export class Inspector {
 
 /** Flash attention never stores its weights, so they are worked out here from its queries and keys. */
 function causalWeights(
-  { heads, kvHeads, headDim, scale }: AttentionSpec,
+  { heads, kvHeads, headDim, valueDim = headDim, scale }: AttentionSpec,
   window: number,
   head: number,
   tokens: number,
@@ -89,7 +89,7 @@ function causalWeights(
     const scores = range(query + 1).map((key) => {
       if (window > 0 && query - key >= window) return Number.NEGATIVE_INFINITY;
       const qAt = (query * heads + head) * headDim;
-      const keyAt = (2 * key * kvHeads + Math.floor((head * kvHeads) / heads)) * headDim;
+      const keyAt = key * kvHeads * (headDim + valueDim) + Math.floor((head * kvHeads) / heads) * headDim;
       let dot = 0;
       for (let i = 0; i < headDim; i++) dot += q[qAt + i] * kv[keyAt + i];
       return scale * dot;

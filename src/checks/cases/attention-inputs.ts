@@ -11,6 +11,10 @@ export const TYPICAL_ATTENTION = {
   kvHeads: 2,
   groupSize: 2,
   headDim: 12,
+  /** 0 makes it the head size. */
+  valueDim: 0,
+  /** 0 is no limit. */
+  slidingWindow: 0,
   /** 0 or 1. */
   causal: 1,
   /** How many documents each sequence holds. With 0 it is a single one, at consecutive positions, with no padding. */
@@ -26,16 +30,22 @@ export type AttentionData = Record<"q" | "kv" | "dOut", Matrix> &
 
 export function specOf(sizes: AttentionSizes): AttentionSpec {
   const { kvHeads, groupSize, headDim, sharpness, causal } = sizes;
-  return { ...sizes, heads: groupSize * kvHeads, scale: sharpness / Math.sqrt(headDim), causal: causal === 1 };
+  return {
+    ...sizes,
+    valueDim: sizes.valueDim || headDim,
+    heads: groupSize * kvHeads,
+    scale: sharpness / Math.sqrt(headDim),
+    causal: causal === 1,
+  };
 }
 
 export function attentionInputs(sizes: AttentionSizes, random: Random): AttentionData {
-  const { sequences, queryLength, keyLength, heads, kvHeads, headDim } = specOf(sizes);
+  const { sequences, queryLength, keyLength, heads, kvHeads, headDim, valueDim = headDim } = specOf(sizes);
   const [queries, keys] = [queryLength, keyLength].map((length) => placesOf(sizes, length, random));
   return {
     q: random.matrix(sequences * queryLength, heads * headDim),
-    kv: random.matrix(sequences * keyLength, 2 * kvHeads * headDim),
-    dOut: random.matrix(sequences * queryLength, heads * headDim),
+    kv: random.matrix(sequences * keyLength, kvHeads * (headDim + valueDim)),
+    dOut: random.matrix(sequences * queryLength, heads * valueDim),
     querySegments: queries.segments,
     queryPositions: queries.positions,
     keySegments: keys.segments,

@@ -8,7 +8,10 @@ import {
 } from "../../graph/ops/attention.ts";
 import { unfusedAttention } from "../../graph/ops/unfused-attention.ts";
 import { slice, type Tensor } from "../../graph/tensor.ts";
+import { ATTENTION_LADDER } from "../../kernels/attention/ladder.ts";
 import * as reference from "../../kernels/attention/reference.ts";
+import { coversAttention } from "../../kernels/attention/spec.ts";
+import { variantNamed } from "../../kernels/tuning.ts";
 import { type Case, defineCase, MANY_ROWS, MANY_TERMS } from "../case.ts";
 import { keepGradient, seedGradient } from "../gradients.ts";
 import {
@@ -22,10 +25,11 @@ import {
 } from "./attention-inputs.ts";
 
 function inputsOf(sizes: AttentionSizes, tensors: Record<keyof AttentionData, Tensor>): AttentionInputs {
-  const { sequences, causal, headDim, scale } = specOf(sizes);
+  const { sequences, causal, slidingWindow, headDim, valueDim, scale } = specOf(sizes);
   const queries = { segments: tensors.querySegments, positions: tensors.queryPositions };
   const keys = { segments: tensors.keySegments, positions: tensors.keyPositions };
-  return { q: tensors.q, kv: tensors.kv, mask: new Mask(sequences, causal, queries, keys), headDim, scale };
+  const mask = new Mask(sequences, causal, queries, keys, slidingWindow);
+  return { q: tensors.q, kv: tensors.kv, mask, headDim, valueDim, scale };
 }
 
 function tracing(attend: typeof attention): Case<keyof AttentionSizes, AttentionData>["trace"] {
@@ -37,12 +41,18 @@ function tracing(attend: typeof attention): Case<keyof AttentionSizes, Attention
   };
 }
 
-const ONE_SMALL_HEAD = { sequences: 1, kvHeads: 1, groupSize: 1, headDim: 4, segments: 0, causal: 0 };
+function isCoveredBy(name: string, sizes: AttentionSizes): boolean {
+  return coversAttention(variantNamed(ATTENTION_LADDER, name), specOf(sizes));
+}
+
+const ONE_GROUP = { sequences: 1, kvHeads: 1 };
+const ONE_SMALL_HEAD = { ...ONE_GROUP, groupSize: 1, headDim: 4, valueDim: 4, segments: 0, causal: 0 };
 
 const flashAttention = defineCase({
   name: "attention",
   ladders: ["attention"],
-  typical: TYPICAL_ATTENTION,
+  // Values are narrower than keys, so that neither size can stand in for the other.
+  typical: { ...TYPICAL_ATTENTION, valueDim: 8 },
   // Each head size is a pipeline of its own, so those are examples.
   ranges: {
     sequences: [1, 3],
@@ -52,25 +62,47 @@ const flashAttention = defineCase({
     groupSize: [1, 3],
     causal: [0, 1],
     segments: [0, 4],
+    slidingWindow: [0, 200],
   },
+  isCoveredBy,
   examples: [
     { name: "plain causal sequences", sizes: { keyLength: 71, segments: 0 } },
     { name: "full attention", sizes: { causal: 0 } },
-    { name: "one query, as in decoding", sizes: { queryLength: 1, segments: 0 } },
+    { name: "a sliding window", sizes: { queryLength: 101, keyLength: 101, segments: 0, slidingWindow: 19 } },
+    { name: "one query, as in decoding", sizes: { queryLength: 1, keyLength: 139, segments: 0 } },
+    { name: "a few queries, some of which see no key", sizes: { queryLength: 4, keyLength: 70, slidingWindow: 9 } },
     { name: "queries that see no key", sizes: { queryLength: 80, keyLength: 3, segments: 0 } },
     { name: "scores that would overflow exp", sizes: { sharpness: 32 } },
-    { name: "head size 32", sizes: { headDim: 32 }, only: ["registers-2"], isSlow: true },
-    { name: "head size 128", sizes: { headDim: 128, sequences: 1, kvHeads: 1 }, only: ["staged"], isSlow: true },
+    { name: "head size 32", sizes: { headDim: 32, valueDim: 32 }, only: ["registers-2"], isSlow: true },
+    { name: "head size 80", sizes: { ...ONE_GROUP, headDim: 80, valueDim: 80 }, only: ["staged"], isSlow: true },
+    {
+      name: "keys of 192 and values of 256",
+      sizes: { ...ONE_GROUP, headDim: 192, valueDim: 256 },
+      only: ["staged-wide"],
+      isSlow: true,
+    },
+    {
+      name: "one query, with keys of 192 and values of 256",
+      sizes: { ...ONE_GROUP, headDim: 192, valueDim: 256, queryLength: 1, keyLength: 139, segments: 0 },
+      only: ["split-keys"],
+      isSlow: true,
+    },
     {
       name: "200,000 keys",
       sizes: { ...ONE_SMALL_HEAD, queryLength: 2, keyLength: MANY_TERMS },
-      only: ["registers-4", "staged"],
+      only: ["registers-4", "staged-narrow"],
+      isSlow: true,
+    },
+    {
+      name: "one query, with more keys than its parts take at once",
+      sizes: { ...ONE_GROUP, queryLength: 1, keyLength: 9001, segments: 0 },
+      only: ["split-keys"],
       isSlow: true,
     },
     {
       name: "200,000 queries",
       sizes: { ...ONE_SMALL_HEAD, queryLength: MANY_TERMS / 2, groupSize: 2, keyLength: 3 },
-      only: ["registers-4", "staged"],
+      only: ["registers-4", "staged-narrow"],
       isSlow: true,
     },
     {
@@ -93,7 +125,8 @@ const unfused: Case = {
   name: "unfused attention",
   ladders: ["rows"],
   // Each row of its scores is a workgroup, and those are slow on a software adapter.
-  typical: { ...TYPICAL_ATTENTION, queryLength: 19 },
+  typical: { ...flashAttention.typical, queryLength: 19 },
+  isCoveredBy: undefined,
   ranges: { ...flashAttention.ranges, queryLength: [1, 20] },
   examples: flashAttention.examples
     .filter(({ isSlow }) => !isSlow)
@@ -142,7 +175,11 @@ const biased = defineCase({
   slowVariants: ["registers-2", "registers-4"],
   typical: { ...TYPICAL_ATTENTION, keyLength: 0, kvHeads: 3, groupSize: 1, headDim: 4, reach: 9 },
   ranges: { sequences: [1, 3], queryLength: [2, 140], kvHeads: [1, 5], reach: [1, 40] },
-  examples: [{ name: "in both directions", sizes: { causal: 0 } }],
+  isCoveredBy,
+  examples: [
+    { name: "in both directions", sizes: { causal: 0 } },
+    { name: "a few queries", sizes: { queryLength: 4, reach: 2 } },
+  ],
   inputs(sizes, random) {
     const data = selfAttentionInputs(sizes, random);
     return { ...data, bias: random.matrix(2 * sizes.reach + 1, specOf(sizes).heads) };

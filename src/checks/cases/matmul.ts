@@ -1,8 +1,10 @@
 import { linear, matmul } from "../../graph/ops/linear.ts";
 import { empty } from "../../graph/trace.ts";
+import { MATMUL_LADDER } from "../../kernels/matmul/ladder.ts";
 import * as reference from "../../kernels/matmul/reference.ts";
-import type { Layout } from "../../kernels/matmul/spec.ts";
+import { covers, type Layout } from "../../kernels/matmul/spec.ts";
 import { type Matrix, mapEntries, plus } from "../../kernels/matrix.ts";
+import { variantNamed } from "../../kernels/tuning.ts";
 import { type Case, defineCase, MANY_ROWS, MANY_TERMS } from "../case.ts";
 import { keepGradient, seedGradient, weightOf } from "../gradients.ts";
 
@@ -10,7 +12,7 @@ import { keepGradient, seedGradient, weightOf } from "../gradients.ts";
 const OFF_CENTRE = { mean: 0.5 };
 
 /** A software adapter takes long over each workgroup that has barriers, or over a large tile that is nearly empty. */
-const SMALL_TILES = ["naive", "staged-32", "registers-4x8"];
+const SMALL_TILES = ["naive", "plain-tiles", "staged-32", "vector-32", "vector-thread", "registers-4x8"];
 
 function plainCase(layout: Layout): Case {
   return defineCase({
@@ -20,12 +22,18 @@ function plainCase(layout: Layout): Case {
     ranges: { m: [1, 150], n: [1, 150], k: [1, 70] },
     examples: [
       { name: "one row", sizes: { m: 1, n: 7, k: 3 } },
+      { name: "a few long rows", sizes: { m: 3, n: 37, k: 601 } },
       { name: "a split sum", sizes: { m: 5, n: 7, k: 1031 } },
       { name: "round sizes", sizes: { m: 128, n: 128, k: 32 } },
       { name: "200,000 terms", sizes: { m: 2, n: 3, k: MANY_TERMS }, only: SMALL_TILES, isSlow: true },
-      { name: "70,000 rows", sizes: { m: MANY_ROWS, n: 2, k: 3 }, only: SMALL_TILES, isSlow: true },
+      {
+        name: "70,000 rows",
+        sizes: { m: MANY_ROWS, n: 2, k: 3 },
+        only: ["naive", "staged-32", "registers-4x8"],
+        isSlow: true,
+      },
     ],
-    product: (sizes) => ({ layout, ...sizes }),
+    isCoveredBy: (name, sizes) => covers(variantNamed(MATMUL_LADDER, name), { layout, ...sizes }),
     inputs: ({ m, n, k }, random) => ({
       a: layout === "tn" ? random.matrix(k, m, OFF_CENTRE) : random.matrix(m, k, OFF_CENTRE),
       b: layout === "nt" ? random.matrix(n, k, OFF_CENTRE) : random.matrix(k, n, OFF_CENTRE),
@@ -73,7 +81,7 @@ function groupedCase(layout: Layout): Case {
         isSlow: true,
       },
     ],
-    product: specOf,
+    isCoveredBy: (name, sizes) => covers(variantNamed(MATMUL_LADDER, name), specOf(sizes)),
     inputs({ rows, spare, n, width, groups }, random) {
       const offsets = Uint32Array.of(0, ...random.integers(groups - 1, rows + 1).sort(), rows);
       if (groups > 1) offsets[groups >> 1] = offsets[(groups >> 1) - 1]; // One group is always empty.

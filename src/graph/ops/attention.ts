@@ -1,8 +1,15 @@
-import { attentionDeltaKernel, keyValueGradientKernel, queryGradientKernel } from "../../kernels/attention/backward.ts";
+import { InputError } from "../../errors.ts";
+import {
+  attentionDeltaKernel,
+  headPartsFor,
+  keyValueGradientKernel,
+  queryGradientKernel,
+} from "../../kernels/attention/backward.ts";
 import { attentionKernel, mergeAttentionKernel } from "../../kernels/attention/forward.ts";
-import { chooseAttention, windowsOf } from "../../kernels/attention/ladder.ts";
+import { chooseAttention, chooseAttentionBackward, windowsOf } from "../../kernels/attention/ladder.ts";
 import { spansKernel } from "../../kernels/attention/spans.ts";
-import type { AttentionSpec } from "../../kernels/attention/spec.ts";
+import { type AttentionSpec, MAX_HEAD_DIM, valueDimOf } from "../../kernels/attention/spec.ts";
+import { keyPartsFor, mergePartsKernel, splitKeysKernel } from "../../kernels/attention/split-keys.ts";
 import { addGradient, onBackward, zeros } from "../autodiff.ts";
 import { quadsOf, rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
@@ -60,6 +67,8 @@ export interface AttentionInputs {
   kv: Tensor;
   mask: Mask;
   headDim: number;
+  /** The size of a value, if it is not `headDim`. */
+  valueDim?: number;
   scale: number;
   /** For a self-attention whose positions count up by one. See kernels/attention/bias.ts. */
   bias?: Tensor;
@@ -86,27 +95,46 @@ export function attention(inputs: AttentionInputs): Tensor {
   return attended.out;
 }
 
-export function specOf({ q, kv, mask, headDim, scale, bias }: AttentionInputs): AttentionSpec {
+export function specOf({ q, kv, mask, headDim, valueDim = headDim, scale, bias }: AttentionInputs): AttentionSpec {
+  if (Math.max(headDim, valueDim) > MAX_HEAD_DIM) {
+    throw new InputError(
+      `Attention takes heads of up to ${MAX_HEAD_DIM}, and was given ${Math.max(headDim, valueDim)}.`,
+    );
+  }
+  const [heads, kvHeads] = [widthOf(q) / headDim, widthOf(kv) / (headDim + valueDim)];
   const biasReach = bias && (rowsOf(bias) - 1) / 2;
-  return { ...mask.shape, heads: widthOf(q) / headDim, kvHeads: widthOf(kv) / headDim / 2, headDim, scale, biasReach };
+  return { ...mask.shape, heads, kvHeads, headDim, valueDim, scale, slidingWindow: mask.window, biasReach };
 }
 
 /** The forward pass alone. Given the result over other keys, it merges these keys into it. */
 export function attendTo(inputs: AttentionInputs, soFar?: Attended): Attended {
   const { q, kv, mask, bias } = inputs;
   const spec = specOf(inputs);
-  const rows = spec.sequences * spec.queryLength * spec.heads;
+  const [rows, valueDim] = [rowsOf(q) * spec.heads, valueDimOf(spec)];
   const variant = chooseAttention(currentTuning(), spec);
+  const operands = { q, kv, bias, spans: mask.spans("queries") };
+  const operation = { ladder: "attention", spec } as const;
+
   let merged = soFar;
-  for (const window of windowsOf(spec.keyLength)) {
-    const part = { out: emptyLike("attention", q), lse: empty("attention's log-sum-exp", [rows]) };
-    launch(
-      attentionKernel(spec, variant, window),
-      { q, kv, bias, spans: mask.spans("queries"), ...part },
-      { ladder: "attention", spec },
-    );
-    if (merged) launch(mergeAttentionKernel(rows, spec.headDim), { more_out: part.out, more_lse: part.lse, ...merged });
-    merged ??= part;
+  const attendToSomeKeys = (write: (result: Attended) => void): void => {
+    const out = emptyLike("attention", q, [rowsOf(q), spec.heads * valueDim]);
+    const lse = empty("attention's log-sum-exp", [rows]);
+    write({ out, lse });
+    if (merged) launch(mergeAttentionKernel(rows, valueDim), { more_out: out, more_lse: lse, ...merged }, operation);
+    merged ??= { out, lse };
+  };
+  if (variant.suits === "decoding") {
+    const parts = keyPartsFor(spec);
+    const outs = empty("attention over each part of the keys", [rows * parts, valueDim]);
+    const lses = empty("the log-sum-exp of each part of the keys", [rows * parts]);
+    launch(splitKeysKernel(spec, parts), { ...operands, outs, lses }, operation);
+    attendToSomeKeys((result) => launch(mergePartsKernel(rows, parts, valueDim), { outs, lses, ...result }, operation));
+  } else {
+    for (const window of windowsOf(spec.keyLength, variant.passesPerRow(spec))) {
+      attendToSomeKeys((result) =>
+        launch(attentionKernel(spec, variant, window), { ...operands, ...result }, operation),
+      );
+    }
   }
   return merged as Attended;
 }
@@ -132,25 +160,25 @@ export function attentionGradients(
 ): { dQ: Tensor; dKv: Tensor } {
   const { q, kv, mask, bias } = inputs;
   const spec = specOf(inputs);
-  const variant = chooseAttention(currentTuning(), spec);
+  const variant = chooseAttentionBackward(currentTuning(), spec);
+  const passes = variant.passesPerRow(spec);
   const dQ = soFar.dQ ?? emptyLike("the queries' gradient", q);
   const dKv = soFar.dKv ?? emptyLike("the keys' and values' gradient", kv);
   const operands = { q, kv, bias, ...gradient, d_biases: soFar.dBiases };
-  for (const window of windowsOf(spec.keyLength)) {
+  const operation = { ladder: "attention", spec } as const;
+  for (const window of windowsOf(spec.keyLength, passes)) {
     const d_q = soFar.dQ || window.start > 0 ? addTo(dQ) : dQ;
-    launch(
-      queryGradientKernel(spec, variant, window),
-      { ...operands, spans: mask.spans("queries"), d_q },
-      { ladder: "attention", spec },
-    );
+    launch(queryGradientKernel(spec, variant, window), { ...operands, spans: mask.spans("queries"), d_q }, operation);
   }
-  for (const window of windowsOf(spec.queryLength, spec.heads / spec.kvHeads)) {
-    const d_kv = soFar.dKv || window.start > 0 ? addTo(dKv) : dKv;
-    launch(
-      keyValueGradientKernel(spec, variant, window),
-      { ...operands, spans: mask.spans("keys"), d_kv },
-      { ladder: "attention", spec },
-    );
+
+  const headParts = headPartsFor(spec, variant);
+  const whole = soFar.dKv ? addTo(dKv) : dKv;
+  const parts = headParts > 1 ? empty("the keys' gradient by query heads", [headParts, 4 * quadsOf(kv)]) : undefined;
+  for (const window of windowsOf(spec.queryLength, (passes * spec.heads) / spec.kvHeads / headParts)) {
+    const d_kv = window.start > 0 ? addTo(parts ?? dKv) : (parts ?? whole);
+    const kernel = keyValueGradientKernel(spec, variant, window, headParts);
+    launch(kernel, { ...operands, spans: mask.spans("keys"), d_kv }, operation);
   }
+  if (parts) sumRows(parts, whole);
   return { dQ, dKv };
 }

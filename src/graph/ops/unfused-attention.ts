@@ -1,4 +1,5 @@
 import { InputError } from "../../errors.ts";
+import { valueDimOf } from "../../kernels/attention/spec.ts";
 import {
   maskedSoftmaxKernel,
   productsKernel,
@@ -8,7 +9,7 @@ import {
 } from "../../kernels/attention/unfused.ts";
 import { LOOP_BUDGET } from "../../kernels/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
-import type { Tensor } from "../tensor.ts";
+import { rowsOf, type Tensor } from "../tensor.ts";
 import { currentTuning, emptyLike, launch } from "../trace.ts";
 import { type AttentionInputs, specOf } from "./attention.ts";
 
@@ -23,7 +24,7 @@ export function unfusedAttention(inputs: AttentionInputs): Tensor {
   const matrix = (name: string): Tensor =>
     emptyLike(name, q, [spec.sequences * spec.queryLength * spec.heads, spec.keyLength]);
   const [scores, probabilities] = [matrix("the attention scores"), matrix("the attention probabilities")];
-  const out = emptyLike("attention", q);
+  const out = emptyLike("attention", q, [rowsOf(q), spec.heads * valueDimOf(spec)]);
   launch(productsKernel(spec, "keys"), { x: q, kv, products: scores });
   launch(maskedSoftmaxKernel(spec, currentTuning()), { scores, spans: mask.spans("queries"), probabilities });
   launch(weightedSumKernel(spec, "values"), { weights: probabilities, kv, y: out });

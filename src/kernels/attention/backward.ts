@@ -1,33 +1,25 @@
 /**
- * With p = exp(score − lse) rebuilt on the fly, and delta = d_out · out for each query:
+ * FlashAttention's backward pass. With p = exp(score − lse) rebuilt on the fly, and delta = d_out · out for each query:
  *   d_v = Σ p d_out      d_score = p (d_out · v − delta)      d_q = scale Σ d_score k      d_k = scale Σ d_score q
  * Queries and keys get a kernel each. That computes the scores twice, but gives every sum one owner and no atomics.
  */
-import { type Kernel, oneThreadEach } from "../kernel.ts";
-import type { AttentionSpec, AttentionVariant, Window } from "./spec.ts";
-import { KEYS_AND_VALUES, Sweep } from "./sweep.ts";
+import { FULL_GPU_THREADS, type Kernel, oneThreadEach, range } from "../kernel.ts";
+import { frameCode, frameSizes, ownSideOf, visiblePairs } from "./frame.ts";
+import { type AttentionSpec, type FlashVariant, valueDimOf, type Window } from "./spec.ts";
 
-const SHARED_BUFFERS = {
-  q: "read quads",
-  kv: "read quads",
-  spans: "read ints",
-  d_out: "read quads",
-  terms: "read quads",
-} as const;
+type SharedBuffer = "q" | "kv" | "spans" | "d_out" | "terms" | "bias";
 
-type SharedBuffer = keyof typeof SHARED_BUFFERS | "bias";
-
-const PROBABILITY = /* wgsl */ `
-  fn probability(score: f32, lse: f32, is_seen: bool) -> f32 {
-    return select(0.0, exp(min(score - lse, 0)), is_seen);
-  }`;
+function sharedBuffers({ biasReach }: AttentionSpec): Kernel<SharedBuffer>["buffers"] {
+  const bias = biasReach ? "read quads" : undefined;
+  return { q: "read quads", kv: "read quads", spans: "read ints", d_out: "read quads", terms: "read quads", bias };
+}
 
 /** `terms` is [rows, 2]: the lse and the delta of each head of each query, side by side for a single load. */
-export function attentionDeltaKernel(rows: number, headDim: number): Kernel<"out" | "d_out" | "lse" | "terms"> {
+export function attentionDeltaKernel(rows: number, valueDim: number): Kernel<"out" | "d_out" | "lse" | "terms"> {
   return {
     name: "attention-delta",
     buffers: { out: "read quads", d_out: "read quads", lse: "read floats", terms: "write quads" },
-    sizes: { quads: headDim / 4 },
+    sizes: { quads: valueDim / 4 },
     grid: oneThreadEach(rows),
     code: () => /* wgsl */ `
       // One invocation owns one head of one query.
@@ -38,120 +30,71 @@ export function attentionDeltaKernel(rows: number, headDim: number): Kernel<"out
         }
         store_terms(row, vec4f(load_lse(row), sum4(sum), 0, 0));
       }`,
-    flops: 2 * rows * headDim,
+    flops: 2 * rows * valueDim,
   };
 }
 
 export function queryGradientKernel(
   spec: AttentionSpec,
-  variant: AttentionVariant,
+  variant: FlashVariant,
   keys: Window,
 ): Kernel<SharedBuffer | "d_q" | "d_biases"> {
-  const sweep = new Sweep(spec, variant, "queries", keys);
-  const addKey = (r: number): string => /* wgsl */ `{
-      let p = probability(params.scale * ${sweep.dot(`q${r}`, "k")}${sweep.bias.term(r, "head")}, lse_${r}, sees_${r});
-    let d_score = p * (${sweep.dot(`d_out${r}`, "v")} - delta_${r});
-    let d_product = params.scale * d_score;
-    ${sweep.eachQuad((j) => `d_q${r}_${j} += d_product * k_${j};`)}
-    ${sweep.bias.addGradient(r, "d_score")}
-  }`;
+  const own = ownSideOf("dq", spec);
+  const { grid, sizes, code } = variant.listing("dq", spec, own);
+  const pairs = (visiblePairs(spec) * (keys.end - keys.start)) / spec.keyLength;
   return {
     name: `attention-dq/${variant.name}`,
-    buffers: {
-      ...SHARED_BUFFERS,
-      bias: sweep.bias.binding,
-      d_q: "write quads",
-      d_biases: sweep.bias.binding && "update floats",
-    },
-    sizes: sweep.sizes,
+    buffers: { ...sharedBuffers(spec), d_q: "write quads", d_biases: spec.biasReach ? "update floats" : undefined },
+    sizes: { ...frameSizes("dq", spec, own, keys), ...sizes },
     scalars: { scale: spec.scale },
-    grid: sweep.grid,
-    code: () => /* wgsl */ `
-      ${sweep.declarations()}
-      ${PROBABILITY}
-
-      // One invocation owns ROWS queries of one head.
-      fn run(task: u32) {
-        ${sweep.start()}
-        let kv_head = head / (params.heads / params.kv_heads);
-        ${sweep.rows(
-          (r) => /* wgsl */ `
-            ${sweep.eachQuad((j) => `let q${r}_${j} = load_q(q_start(token_${r}, head) + ${j});`)}
-            ${sweep.eachQuad((j) => `let d_out${r}_${j} = load_d_out(q_start(token_${r}, head) + ${j});`)}
-            ${sweep.eachQuad((j) => `var d_q${r}_${j} = vec4f(0);`)}
-            let lse_${r} = load_terms(token_${r} * params.heads + head).x;
-            let delta_${r} = load_terms(token_${r} * params.heads + head).y;
-            ${sweep.bias.startGradient(r)}`,
-        )}
-        ${sweep.loop(KEYS_AND_VALUES, sweep.rows(addKey))}
-        ${sweep.rows(
-          (r) => /* wgsl */ `
-            if (is_real_${r}) {
-              ${sweep.eachQuad((j) => `store_d_q(q_start(token_${r}, head) + ${j}, d_q${r}_${j});`)}
-              ${sweep.bias.endGradient(r)}
-            }`,
-        )}
-      }`,
-    flops: 3 * sweep.flopsPerProduct,
+    grid,
+    code: () => frameCode("dq", spec) + code(),
+    flops: 2 * pairs * (2 * spec.headDim + valueDimOf(spec)),
   };
 }
 
-const QUERIES_AND_GRADIENTS = [
-  { name: "q", buffer: "q", start: "q_start(other, q_head)" },
-  { name: "d_out", buffer: "d_out", start: "q_start(other, q_head)" },
-] as const;
+/**
+ * Under grouped-query attention (GQA) there are few key heads, and each one's gradient is a sum over all the query heads
+ * that share it. That can leave a GPU with little to run side by side. So the query heads are dealt into this many
+ * parts, the fewest that fill the GPU, and each part writes a gradient of its own, for a second launch to add up.
+ */
+export function headPartsFor(spec: AttentionSpec, variant: FlashVariant): number {
+  const groupSize = spec.heads / spec.kvHeads;
+  const { tasks, team } = variant.listing("dkv", spec, ownSideOf("dkv", spec)).grid;
+  const isEnough = (parts: number): boolean => variant.suits !== "gpu" || parts * tasks * team >= 2 * FULL_GPU_THREADS;
+  return range(groupSize + 1).find((parts) => groupSize % parts === 0 && isEnough(parts)) ?? groupSize;
+}
 
+const HEAD_PARTS = /* wgsl */ `
+
+  // A task sums over some of the query heads that share one key head, into the copy of d_kv that starts at \`start\`.
+  struct HeadPart { kv_head: u32, first_head: u32, end_head: u32, start: u32 }
+
+  fn head_part(own_head: u32) -> HeadPart {
+    let parts = params.own_heads / params.kv_heads;
+    let count = params.heads / params.own_heads;
+    return HeadPart(own_head / parts, own_head * count, (own_head + 1) * count, own_head % parts * params.kv_quads);
+  }`;
+
+/** `d_kv` holds one gradient for each of the `headParts`, one after another. */
 export function keyValueGradientKernel(
   spec: AttentionSpec,
-  variant: AttentionVariant,
+  variant: FlashVariant,
   queries: Window,
+  headParts: number,
 ): Kernel<SharedBuffer | "d_kv"> {
-  const sweep = new Sweep(spec, variant, "keys", queries);
-  const addQuery = (r: number): string => /* wgsl */ `{
-      let p = probability(params.scale * ${sweep.dot("q", `k${r}`)}${sweep.bias.term(r, "q_head")}, lse, sees_${r});
-      let d_product = params.scale * p * (${sweep.dot("d_out", `v${r}`)} - delta);
-      ${sweep.eachQuad((j) => `d_k${r}_${j} += d_product * q_${j};`)}
-      ${sweep.eachQuad((j) => `d_v${r}_${j} += p * d_out_${j};`)}
-    }`;
+  const own = ownSideOf("dkv", spec, headParts);
+  const { grid, sizes, code } = variant.listing("dkv", spec, own);
+  const pairs = (visiblePairs(spec) * (queries.end - queries.start)) / spec.queryLength;
+  const width = spec.headDim + valueDimOf(spec);
+  const kvQuads = (spec.sequences * spec.keyLength * spec.kvHeads * width) / 4;
   return {
     name: `attention-dkv/${variant.name}`,
-    buffers: { ...SHARED_BUFFERS, bias: sweep.bias.binding, d_kv: "write quads" },
-    sizes: sweep.sizes,
+    buffers: { ...sharedBuffers(spec), d_kv: "write quads" },
+    sizes: { ...frameSizes("dkv", spec, own, queries), kv_quads: kvQuads, ...sizes },
     scalars: { scale: spec.scale },
-    grid: sweep.grid,
-    code: () => /* wgsl */ `
-      ${sweep.declarations()}
-      ${PROBABILITY}
-
-      // One invocation owns ROWS keys and values of one head, and visits each query head that shares it.
-      fn run(task: u32) {
-        ${sweep.start()}
-        ${sweep.rows(
-          (r) => /* wgsl */ `
-            ${sweep.eachQuad((j) => `let k${r}_${j} = load_kv(k_start(token_${r}, head) + ${j});`)}
-            ${sweep.eachQuad((j) => `let v${r}_${j} = load_kv(v_start(token_${r}, head) + ${j});`)}
-            ${sweep.eachQuad((j) => `var d_k${r}_${j} = vec4f(0);`)}
-            ${sweep.eachQuad((j) => `var d_v${r}_${j} = vec4f(0);`)}`,
-        )}
-        let group = params.heads / params.kv_heads;
-        for (var q_head = head * group; q_head < (head + 1) * group; q_head++) {
-          ${sweep.loop(
-            QUERIES_AND_GRADIENTS,
-            /* wgsl */ `
-              let terms = load_terms(other * params.heads + q_head);
-              let lse = terms.x;
-              let delta = terms.y;
-              ${sweep.rows(addQuery)}`,
-          )}
-        }
-        ${sweep.rows(
-          (r) => /* wgsl */ `
-            if (is_real_${r}) {
-              ${sweep.eachQuad((j) => `store_d_kv(k_start(token_${r}, head) + ${j}, d_k${r}_${j});`)}
-              ${sweep.eachQuad((j) => `store_d_kv(v_start(token_${r}, head) + ${j}, d_v${r}_${j});`)}
-            }`,
-        )}
-      }`,
-    flops: 4 * sweep.flopsPerProduct,
+    grid,
+    code: () => frameCode("dkv", spec) + HEAD_PARTS + code(),
+    flops: 4 * pairs * width,
   };
 }

@@ -1,71 +1,56 @@
 /**
  * T5's relative positions: each score gets a bias by its head, and by how far the key lies from the query. Row
  * `reach + d` of the table is for a key d tokens after its query. Queries and keys are the same tokens, so no position is
- * loaded: a token's place among the others is its index or, as a KV cache needs, the near end of its causal span.
+ * loaded: a token's place among the others is its index or, as a KV cache needs, the near end of its causal range.
  */
-import { type Binding, roundUp } from "../kernel.ts";
-import type { AttentionSpec } from "./spec.ts";
+import { roundUp } from "../kernel.ts";
+import type { AttentionSpec, FlashKernel } from "./spec.ts";
 
-/** The pieces that a bias adds to a flash kernel. Without one, each is empty. */
-export class Bias {
-  readonly binding: Binding | undefined;
-  readonly sizes: Record<string, number>;
+/** WGSL that only a kernel with a bias has. */
+export function ifBiased({ biasReach }: AttentionSpec, code: string): string {
+  return biasReach ? code : "";
+}
 
-  constructor(
-    private readonly spec: AttentionSpec,
-    private readonly owns: "queries" | "keys",
-  ) {
-    const { biasReach, heads } = spec;
-    this.binding = biasReach ? "read quads" : undefined;
-    this.sizes = biasReach ? { reach: biasReach, bias_width: roundUp(heads, 4) } : {};
-  }
+export function biasSizes({ biasReach, heads }: AttentionSpec): Record<string, number> {
+  return biasReach ? { reach: biasReach, bias_width: roundUp(heads, 4) } : {};
+}
 
-  declarations(): string {
-    return this.only(/* wgsl */ `
-      fn bias_row(query: u32, key: u32) -> u32 {
-        return u32(clamp(i32(key) - i32(query) + i32(params.reach), 0, 2 * i32(params.reach)));
+/** Defines `bias_of`, for one of the kernel's own tokens with its range, and a token of the other side. */
+export function biasFunctions(kernel: FlashKernel, spec: AttentionSpec): string {
+  const nearEnd = kernel === "dkv" ? "range.x" : "range.y - 1";
+  const place = `i32(${spec.causal ? nearEnd : "token"})`;
+  return ifBiased(
+    spec,
+    /* wgsl */ `
+      fn bias_row(token: u32, range: vec2u, other: u32) -> u32 {
+        let key_after_query = ${kernel === "dkv" ? `${place} - i32(other)` : `i32(other) - ${place}`};
+        return u32(clamp(key_after_query + i32(params.reach), 0, 2 * i32(params.reach)));
       }
-      fn bias_at(row: u32, head: u32) -> f32 { return load_bias((row * params.bias_width + head) / 4)[head % 4]; }`);
-  }
 
-  /** What to add to the score of own row r and `other`. */
-  term(r: number, head: string): string {
-    return this.only(` + bias_at(${this.row(r)}, ${head})`);
-  }
-
-  // The gradient leaves the queries' kernel as a whole table for each query, in `d_biases`, which starts as zeros.
-  // Many keys share the first row and the last, so those two are summed in registers.
-
-  startGradient(r: number): string {
-    return this.only(`var d_far_${r} = vec2f(0);`);
-  }
-
-  addGradient(r: number, dScore: string): string {
-    return this.only(/* wgsl */ `
-      let row = ${this.row(r)};
-      let is_far = vec2u(row) == vec2u(0, 2 * params.reach);
-      d_far_${r} += select(vec2f(0), vec2f(${dScore}), is_far);
-      if (is_real_${r} && sees_${r} && !any(is_far)) { store_d_biases(${cell(r, "row")}, ${dScore}); }`);
-  }
-
-  endGradient(r: number): string {
-    const ends = [cell(r, "0"), cell(r, "2 * params.reach")];
-    return this.only(
-      ends.map((at, end) => `store_d_biases(${at}, load_d_biases(${at}) + d_far_${r}[${end}]);`).join("\n"),
-    );
-  }
-
-  private row(r: number): string {
-    const { causal } = this.spec;
-    if (this.owns === "queries") return `bias_row(${causal ? `span_${r}.y - 1` : `token_${r}`}, other)`;
-    return `bias_row(other, ${causal ? `span_${r}.x` : `token_${r}`})`;
-  }
-
-  private only(code: string): string {
-    return this.binding ? code : "";
-  }
+      fn bias_of(token: u32, range: vec2u, other: u32, head: u32) -> f32 {
+        return load_bias((bias_row(token, range, other) * params.bias_width + head) / 4)[head % 4];
+      }
+      ${kernel === "dq" ? GRADIENT : ""}`,
+  );
 }
 
-function cell(r: number, row: string): string {
-  return `(token_${r} * (2 * params.reach + 1) + ${row}) * params.bias_width + head`;
-}
+/** The gradient leaves the queries' kernel as a whole table for each query, in `d_biases`, which starts as zeros. */
+const GRADIENT = /* wgsl */ `
+  fn bias_cell(token: u32, row: u32, head: u32) -> u32 {
+    return (token * (2 * params.reach + 1) + row) * params.bias_width + head;
+  }
+
+  // A near key has a row to itself, so its gradient is stored at once. Far keys share the first row or the last, so
+  // theirs is returned, for the caller to sum.
+  fn note_bias_gradient(token: u32, range: vec2u, key: u32, head: u32, d_score: f32) -> vec2f {
+    let row = bias_row(token, range, key);
+    let is_far = vec2u(row) == vec2u(0, 2 * params.reach);
+    if (!any(is_far)) { store_d_biases(bias_cell(token, row, head), d_score); }
+    return select(vec2f(0), vec2f(d_score), is_far);
+  }
+
+  fn add_far_bias_gradients(token: u32, head: u32, sums: vec2f) {
+    let cells = vec2u(bias_cell(token, 0, head), bias_cell(token, 2 * params.reach, head));
+    store_d_biases(cells.x, load_d_biases(cells.x) + sums.x);
+    store_d_biases(cells.y, load_d_biases(cells.y) + sums.y);
+  }`;

@@ -1,51 +1,115 @@
-import { LOOP_BUDGET, range } from "../kernel.ts";
+/** Attention's variants, and which of them a shape gets. */
+import { FULL_GPU_THREADS, LOOP_BUDGET, range } from "../kernel.ts";
 import { pinnedName, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
-import { type AttentionSpec, type AttentionVariant, attentionShape, type Window } from "./spec.ts";
+import { ownSideOf } from "./frame.ts";
+import { PLAIN } from "./plain.ts";
+import { inRegisters } from "./registers.ts";
+import {
+  type AttentionSpec,
+  type AttentionVariant,
+  attentionShape,
+  coversAttention,
+  type FlashVariant,
+  isDecoding,
+  type Window,
+  widestQuads,
+} from "./spec.ts";
+import { type TiledVariant, tiled } from "./tiled.ts";
 
-export const ATTENTION_LADDER: readonly AttentionVariant[] = [
+/** From the fewest threads to the most. */
+const TILED: readonly TiledVariant[] = [
+  {
+    name: "staged-narrow",
+    change:
+      "A workgroup takes 32 queries through blocks of keys in workgroup memory, with 8 threads to every four rows.",
+    ...tiled(8),
+  },
+  { name: "staged", change: "16 threads share those four rows, which suits heads of 64 to 128.", ...tiled(16) },
+  { name: "staged-wide", change: "32 share them, for the widest heads, or when there are few rows.", ...tiled(32) },
+];
+
+const FLASH: readonly FlashVariant[] = [
+  {
+    name: "plain",
+    change: "One invocation takes one query through all its keys with an online softmax, and stores no scores.",
+    ...PLAIN,
+  },
+  ...TILED,
   {
     name: "registers-1",
-    change: "One invocation takes one query through all its keys with a running softmax, and stores no scores.",
-    rows: 1,
-    staged: false,
+    change: "For CPUs: the plain loops unrolled, with the query in registers.",
+    ...inRegisters(1),
   },
-  {
-    name: "staged",
-    change: "A workgroup fetches each block of keys once, into workgroup memory, for all its queries.",
-    rows: 1,
-    staged: true,
-  },
-  {
-    name: "registers-2",
-    change: "For CPUs, where loads are what costs: two queries in registers share each key.",
-    rows: 2,
-    staged: false,
-  },
-  { name: "registers-4", change: "Four queries share each key.", rows: 4, staged: false },
+  { name: "registers-2", change: "Loads are what costs there, so two queries share each key.", ...inRegisters(2) },
+  { name: "registers-4", change: "Four queries share each key.", ...inRegisters(4) },
 ];
+
+export const ATTENTION_LADDER: readonly AttentionVariant[] = [
+  ...FLASH,
+  {
+    name: "split-keys",
+    change: "For decoding, which has one query: workgroups share out its keys, and their results are merged.",
+    suits: "decoding",
+  },
+];
+
+/** With more quads of each row than this in a thread, the kernel for the keys' gradient runs short of registers. */
+const MAX_QUADS_PER_THREAD = 2;
 
 /** The tuner finds a winner for each of these. */
 export function attentionSituation({ queryLength, headDim }: AttentionSpec): string {
-  return queryLength === 1 ? "one query" : `heads up to ${[32, 64].find((size) => headDim <= size) ?? 128}`;
+  return queryLength === 1 ? "one query" : `heads up to ${[32, 64, 128].find((size) => headDim <= size) ?? 256}`;
 }
 
 export function chooseAttention(tuning: Tuning, spec: AttentionSpec): AttentionVariant {
-  return variantNamed(
-    ATTENTION_LADDER,
-    pinnedName(tuning, "attention", attentionShape(spec), attentionSituation(spec)) ?? defaultVariant(tuning, spec),
-  );
+  const name = pinnedName(tuning, "attention", attentionShape(spec), attentionSituation(spec));
+  const pinned = name && variantNamed(ATTENTION_LADDER, name);
+  if (pinned && coversAttention(pinned, spec)) return pinned;
+  const splitsKeys = isDecoding(spec) && tuning.adapterClass !== "software";
+  return splitsKeys ? variantNamed(ATTENTION_LADDER, "split-keys") : defaultFlash(tuning, spec);
 }
 
-function defaultVariant(tuning: Tuning, { queryLength, headDim }: AttentionSpec): string {
-  if (queryLength === 1) return "registers-1"; // Decoding has no second query to share a load with.
-  if (tuning.adapterClass !== "software") return "staged";
+/** The same variant as for the forward pass, unless that one has no backward pass. */
+export function chooseAttentionBackward(tuning: Tuning, spec: AttentionSpec): FlashVariant {
+  const chosen = chooseAttention(tuning, spec);
+  return chosen.suits === "decoding" ? defaultFlash(tuning, spec) : chosen;
+}
+
+/** The variants that could be the fastest for this shape on some adapter. */
+export function attentionCandidates(spec: AttentionSpec): AttentionVariant[] {
+  // A CPU's variants take seconds to compile once a thread holds more than 128 numbers of a vector.
+  const onCpu = [1, 2, 4].filter((rows) => rows === 1 || rows * widestQuads(spec) <= 32);
+  const names = [...tiledThatFit(spec).map(({ name }) => name), ...onCpu.map((rows) => `registers-${rows}`)];
+  return ATTENTION_LADDER.filter(({ name, suits }) => (suits === "decoding" ? isDecoding(spec) : names.includes(name)));
+}
+
+function defaultFlash(tuning: Tuning, spec: AttentionSpec): FlashVariant {
+  return tuning.adapterClass === "software" ? defaultOnCpu(tuning, spec) : defaultOnGpu(spec);
+}
+
+function defaultOnCpu(tuning: Tuning, spec: AttentionSpec): FlashVariant {
   // Compile time grows with rows × head size, and only long sequences and dear loads repay more of it.
-  const affordable = (queryLength >= 128 ? 64 : 32) * (usesMirrors(tuning) ? 1 : 2);
-  return `registers-${[4, 2].find((rows) => rows * headDim <= affordable) ?? 1}`;
+  const affordableQuads = (spec.queryLength >= 128 ? 16 : 8) * (usesMirrors(tuning) ? 1 : 2);
+  const rows = [4, 2].find((count) => count <= spec.queryLength && count * widestQuads(spec) <= affordableQuads) ?? 1;
+  return variantNamed(FLASH, `registers-${rows}`);
 }
 
-/** Cuts `length` rows, each visited `visits` times, into windows that keep a kernel's loop within its budget. */
-export function windowsOf(length: number, visits = 1): Window[] {
-  const size = Math.max(1, Math.floor(LOOP_BUDGET / visits));
+/** A thread for each quad of a head keeps all of them busy. More are taken only to fill the GPU. */
+function defaultOnGpu(spec: AttentionSpec): FlashVariant {
+  const fitting = tiledThatFit(spec);
+  const isEnough = (variant: TiledVariant): boolean => {
+    const { tasks, team } = variant.listing("forward", spec, ownSideOf("forward", spec)).grid;
+    return variant.columns >= Math.min(widestQuads(spec), 16) && tasks * team >= FULL_GPU_THREADS;
+  };
+  return fitting.find(isEnough) ?? fitting[fitting.length - 1];
+}
+
+function tiledThatFit(spec: AttentionSpec): TiledVariant[] {
+  return TILED.filter(({ columns }) => widestQuads(spec) <= MAX_QUADS_PER_THREAD * columns);
+}
+
+/** Cuts `length` rows, each of which takes `passes` loop passes, into windows that keep a kernel within its budget. */
+export function windowsOf(length: number, passes: number): Window[] {
+  const size = Math.max(1, Math.floor(LOOP_BUDGET / passes));
   return range(Math.ceil(length / size)).map((i) => ({ start: i * size, end: Math.min((i + 1) * size, length) }));
 }

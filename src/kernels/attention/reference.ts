@@ -1,6 +1,6 @@
 import { NONE, range } from "../kernel.ts";
-import { dot, logSumExp, type Matrix, mapEntries, softmax, softmaxGradient, type Vector } from "../matrix.ts";
-import type { AttentionSpec } from "./spec.ts";
+import { dot, logSumExp, type Matrix, mapEntries, softmax, softmaxGradient, tabulate, type Vector } from "../matrix.ts";
+import { type AttentionSpec, valueDimOf } from "./spec.ts";
 
 export interface Places {
   segments: Uint32Array;
@@ -17,11 +17,11 @@ export interface AttentionOperands {
 
 /** A query that sees no key gets zeros, and −∞ for its lse. */
 export function attention(spec: AttentionSpec, operands: AttentionOperands): { out: Matrix; lse: Vector } {
-  const out = mapEntries(operands.q, () => 0);
+  const out = tabulate(operands.q.length, spec.heads * valueDimOf(spec), () => 0);
   const lse: Vector = [];
   for (const { query, seen, scores, columns } of eachHeadOfEachQuery(spec, operands)) {
     for (const [j, p] of softmax(scores).entries()) {
-      for (let d = 0; d < spec.headDim; d++) out[query][columns.q + d] += p * operands.kv[seen[j]][columns.v + d];
+      for (let d = 0; d < valueDimOf(spec); d++) out[query][columns.out + d] += p * operands.kv[seen[j]][columns.v + d];
     }
     lse.push(logSumExp(scores));
   }
@@ -38,15 +38,16 @@ export function attentionGradients(
   const dBias = operands.bias && mapEntries(operands.bias, () => 0);
   for (const { query, head, seen, scores, columns } of eachHeadOfEachQuery(spec, operands)) {
     const p = softmax(scores);
-    const dP = seen.map((key) => dot(headAt(spec, dOut[query], columns.q), headAt(spec, kv[key], columns.v)));
+    const dHead = headAt(dOut[query], columns.out, valueDimOf(spec));
+    const dP = seen.map((key) => dot(dHead, headAt(kv[key], columns.v, valueDimOf(spec))));
     const dScores = softmaxGradient(p, dP);
     for (const [j, key] of seen.entries()) {
       if (dBias) dBias[biasRow(spec, operands, query, key)][head] += dScores[j];
       for (let d = 0; d < spec.headDim; d++) {
         dQ[query][columns.q + d] += spec.scale * dScores[j] * kv[key][columns.k + d];
         dKv[key][columns.k + d] += spec.scale * dScores[j] * q[query][columns.q + d];
-        dKv[key][columns.v + d] += p[j] * dOut[query][columns.q + d];
       }
+      for (const [d, value] of dHead.entries()) dKv[key][columns.v + d] += p[j] * value;
     }
   }
   return { dQ, dKv, ...(dBias && { dBias }) };
@@ -61,9 +62,11 @@ function biasRow(
   return biasReach + Math.max(-biasReach, Math.min(keys.positions[key] - queries.positions[query], biasReach));
 }
 
-function sees({ causal }: AttentionSpec, { queries, keys }: AttentionOperands, query: number, key: number): boolean {
+function sees(spec: AttentionSpec, { queries, keys }: AttentionOperands, query: number, key: number): boolean {
+  const distance = queries.positions[query] - keys.positions[key];
+  const isNear = !spec.slidingWindow || Math.abs(distance) < spec.slidingWindow;
   const sharesSegment = queries.segments[query] !== NONE && queries.segments[query] === keys.segments[key];
-  return sharesSegment && (!causal || keys.positions[key] <= queries.positions[query]);
+  return sharesSegment && isNear && (!spec.causal || distance >= 0);
 }
 
 interface ScoredQuery {
@@ -72,12 +75,12 @@ interface ScoredQuery {
   /** The keys that it sees, and its score for each. */
   seen: number[];
   scores: Vector;
-  /** Where this head starts in a row of q, and where its key and value start in a row of kv. */
-  columns: { q: number; k: number; v: number };
+  /** Where this head starts in a row of q and of out, and where its key and value start in a row of kv. */
+  columns: { q: number; out: number; k: number; v: number };
 }
 
 function* eachHeadOfEachQuery(spec: AttentionSpec, operands: AttentionOperands): Generator<ScoredQuery> {
-  const { queryLength, keyLength, heads, kvHeads, headDim, scale } = spec;
+  const { queryLength, keyLength, heads, kvHeads, headDim, valueDim = headDim, scale } = spec;
   for (const [query, row] of operands.q.entries()) {
     const firstKey = Math.floor(query / queryLength) * keyLength;
     const seen = range(keyLength)
@@ -85,15 +88,20 @@ function* eachHeadOfEachQuery(spec: AttentionSpec, operands: AttentionOperands):
       .filter((key) => sees(spec, operands, query, key));
     for (let head = 0; head < heads; head++) {
       const kvHead = Math.floor(head / (heads / kvHeads));
-      const columns = { q: head * headDim, k: kvHead * headDim, v: (kvHeads + kvHead) * headDim };
-      const own = headAt(spec, row, columns.q);
+      const columns = {
+        q: head * headDim,
+        out: head * valueDim,
+        k: kvHead * headDim,
+        v: kvHeads * headDim + kvHead * valueDim,
+      };
+      const own = headAt(row, columns.q, headDim);
       const biasOf = (key: number): number => operands.bias?.[biasRow(spec, operands, query, key)][head] ?? 0;
-      const scores = seen.map((key) => scale * dot(own, headAt(spec, operands.kv[key], columns.k)) + biasOf(key));
+      const scores = seen.map((key) => scale * dot(own, headAt(operands.kv[key], columns.k, headDim)) + biasOf(key));
       yield { query, head, seen, scores, columns };
     }
   }
 }
 
-function headAt({ headDim }: AttentionSpec, row: Vector, column: number): Vector {
-  return row.slice(column, column + headDim);
+function headAt(row: Vector, column: number, size: number): Vector {
+  return row.slice(column, column + size);
 }

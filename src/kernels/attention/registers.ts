@@ -1,137 +1,208 @@
 /**
- * The frame of all three flash kernels. An invocation keeps a few rows of one head in registers, and sweeps over
- * the rows of the other side that they can see. No score outlives one pass of that loop.
+ * Flash attention for CPUs, where loads are what costs and a barrier costs more. These are the loops of plain.ts,
+ * unrolled: an invocation keeps a few whole rows in named variables, so each row of the other side is loaded once for all
+ * of them. On a GPU those variables would not fit in the registers.
  */
+import { ceilDiv, oneThreadEach, unroll } from "../kernel.ts";
+import { ifBiased } from "./bias.ts";
+import { type AttentionSpec, type FlashVariant, valueDimOf } from "./spec.ts";
 
-import { ceilDiv, type Grid, oneThreadEach, oneWorkgroupEach, unroll } from "../kernel.ts";
-import { Bias } from "./bias.ts";
-import type { AttentionSpec, AttentionVariant, Window } from "./spec.ts";
-
-const STAGED_TEAM = 64;
-const WORKGROUP_MEMORY_QUADS = 1024;
-
-/** A vector of the swept side: its name, its buffer, and the index of its first quad in row `other`. */
-interface Swept {
-  name: string;
-  buffer: string;
-  start: string;
+export function inRegisters(rows: number): Pick<FlashVariant, "suits" | "listing" | "passesPerRow"> {
+  return {
+    suits: "cpu",
+    listing(kernel, spec, own) {
+      const tiles = ceilDiv(own.length, rows);
+      return {
+        grid: oneThreadEach(own.sequences * tiles * own.heads, 32),
+        sizes: { tiles },
+        code: () => ({ forward, dq: queryGradient, dkv: keyValueGradient })[kernel](spec, unrollersOf(spec, rows)),
+      };
+    },
+    passesPerRow: () => 1,
+  };
 }
 
-export class Sweep {
-  readonly grid: Grid;
-  readonly bias: Bias;
-  readonly sizes: Record<string, number>;
-  /** The multiply-adds of one product of a query's and a key's length, over all the visible pairs. */
-  readonly flopsPerProduct: number;
-  private readonly quads: number;
+type Repeat = (line: (index: number) => string) => string;
 
-  constructor(
-    spec: AttentionSpec,
-    private readonly variant: AttentionVariant,
-    owns: "queries" | "keys",
-    window: Window,
-  ) {
-    const { sequences, queryLength, keyLength, heads, kvHeads, headDim, causal } = spec;
-    const [ownLength, otherLength] = owns === "queries" ? [queryLength, keyLength] : [keyLength, queryLength];
-    const ownHeads = owns === "queries" ? heads : kvHeads;
-    const tiles = ceilDiv(ownLength, variant.rows * (variant.staged ? STAGED_TEAM : 1));
-    const tasks = sequences * tiles * ownHeads;
-    this.quads = headDim / 4;
-    this.bias = new Bias(spec, owns);
-    this.grid = variant.staged ? oneWorkgroupEach(tasks, STAGED_TEAM) : oneThreadEach(tasks, 32);
-    this.sizes = {
-      tiles,
-      heads,
-      kv_heads: kvHeads,
-      own_heads: ownHeads,
-      own_length: ownLength,
-      other_length: otherLength,
-      window_start: window.start,
-      window_end: window.end,
-      ...this.bias.sizes,
-    };
-    this.flopsPerProduct = (causal ? 1 : 2) * sequences * heads * ownLength * (window.end - window.start) * headDim;
-  }
-
-  /** Repeats `lines` for each own row. */
-  rows(lines: (row: number) => string): string {
-    return unroll(this.variant.rows, lines);
-  }
-
-  /** Repeats `line` for each quad of a head. */
-  eachQuad(line: (quad: number) => string): string {
-    return unroll(this.quads, line);
-  }
-
+interface Unrollers {
+  rows: number;
+  eachRow: Repeat;
+  /** For each quad of a query or a key. */
+  eachQuad: Repeat;
+  eachValueQuad: Repeat;
   /** The dot product of two vectors held as `left_0`, `left_1`, … */
-  dot(left: string, right: string): string {
-    return `sum4(${unroll(this.quads, (quad) => `${left}_${quad} * ${right}_${quad}`, " + ")})`;
-  }
-
-  declarations(): string {
-    const staging = /* wgsl */ `
-      const STAGED_ROWS = ${Math.min(32, Math.floor(WORKGROUP_MEMORY_QUADS / (2 * this.quads)))}u;
-      var<workgroup> stage: array<array<vec4f, STAGED_ROWS * QUADS>, 2>;`;
-    return /* wgsl */ `
-      const ROWS = ${this.variant.rows}u;
-      const QUADS = ${this.quads}u;
-      ${this.variant.staged ? staging : ""}
-
-      fn q_start(token: u32, head: u32) -> u32 { return (token * params.heads + head) * QUADS; }
-      fn k_start(token: u32, kv_head: u32) -> u32 { return (2 * token * params.kv_heads + kv_head) * QUADS; }
-      fn v_start(token: u32, kv_head: u32) -> u32 { return k_start(token, params.kv_heads + kv_head); }
-      ${this.bias.declarations()}`;
-  }
-
-  /** Names `head` and, for each own row r, `token_r` and `is_real_r`: rows past the end repeat the last one. */
-  start(): string {
-    return /* wgsl */ `
-      let head = task % params.own_heads;
-      let sequence = task / params.own_heads / params.tiles;
-      let team_first = sequence * params.own_length + task / params.own_heads % params.tiles * TEAM * ROWS;
-      let last = (sequence + 1) * params.own_length - 1;
-      let others = sequence * params.other_length;
-      ${this.rows(
-        (r) => /* wgsl */ `
-          let is_real_${r} = team_first + lane * ROWS + ${r} <= last;
-          let token_${r} = min(team_first + lane * ROWS + ${r}, last);
-          let span_${r} = others + vec2u(load_spans(2 * token_${r}), load_spans(2 * token_${r} + 1));`,
-      )}
-      // Spans only move forward, so the team's first and last rows bound them all.
-      let sweep_start = others + max(load_spans(2 * team_first), params.window_start);
-      let sweep_end = others + min(load_spans(2 * min(team_first + TEAM * ROWS - 1, last) + 1), params.window_end);`;
-  }
-
-  /** The loop. `body` sees the token `other`, the two swept vectors, and `sees_r` for each own row r. */
-  loop(swept: readonly [Swept, Swept], body: string): string {
-    const visit = (load: (vector: Swept, index: number, quad: number) => string): string => /* wgsl */ `
-      ${swept.map((vector, i) => this.eachQuad((j) => `let ${vector.name}_${j} = ${load(vector, i, j)};`)).join("\n")}
-      ${this.rows((r) => `let sees_${r} = span_${r}.x <= other && other < span_${r}.y;`)}
-      ${body}`;
-    if (!this.variant.staged) {
-      return /* wgsl */ `
-        for (var other = sweep_start; other < sweep_end; other++) {
-          ${visit(({ buffer, start }, _, quad) => `load_${buffer}(${start} + ${quad})`)}
-        }`;
-    }
-    return /* wgsl */ `
-      for (var first = sweep_start; first < sweep_end; first += STAGED_ROWS) {
-        let count = min(STAGED_ROWS, sweep_end - first);
-        for (var slot = lane; slot < count * QUADS; slot += TEAM) {
-          let other = first + slot / QUADS;
-          ${swept.map(({ buffer, start }, i) => `stage[${i}][slot] = load_${buffer}(${start} + slot % QUADS);`).join("\n")}
-        }
-        workgroupBarrier();
-        for (var other = first; other < first + count; other++) {
-          ${visit((_, index, quad) => `stage[${index}][(other - first) * QUADS + ${quad}]`)}
-        }
-        workgroupBarrier();
-      }`;
-  }
+  dot(left: string, right: string): string;
+  valueDot(left: string, right: string): string;
 }
 
-/** What the kernels that own queries sweep over. They name the group's head `kv_head`. */
-export const KEYS_AND_VALUES = [
-  { name: "k", buffer: "kv", start: "k_start(other, kv_head)" },
-  { name: "v", buffer: "kv", start: "v_start(other, kv_head)" },
-] as const;
+function unrollersOf(spec: AttentionSpec, rows: number): Unrollers {
+  const [quads, valueQuads] = [spec.headDim / 4, valueDimOf(spec) / 4];
+  const dotOver = (count: number) => (left: string, right: string) =>
+    `sum4(${unroll(count, (quad) => `${left}_${quad} * ${right}_${quad}`, " + ")})`;
+  return {
+    rows,
+    eachRow: (line) => unroll(rows, line),
+    eachQuad: (line) => unroll(quads, line),
+    eachValueQuad: (line) => unroll(valueQuads, line),
+    dot: dotOver(quads),
+    valueDot: dotOver(valueQuads),
+  };
+}
+
+/** Names `own_head`, `sweep` and, for each own row r, `token_r` and `range_r`. Rows past the end repeat the last. */
+function findRows({ rows, eachRow }: Unrollers): string {
+  return /* wgsl */ `
+    let own_head = task % params.own_heads;
+    let sequence = task / params.own_heads / params.tiles;
+    let first = sequence * params.own_length + task / params.own_heads % params.tiles * ${rows};
+    let last = (sequence + 1) * params.own_length - 1;
+    ${eachRow((r) => `let token_${r} = min(first + ${r}, last);\nlet range_${r} = range_of(token_${r});`)}
+    // Ranges only move forward, so the first row's and the last's bound them all.
+    let sweep = in_window(first, vec2u(range_0.x, range_${rows - 1}.y));`;
+}
+
+function sees(r: number): string {
+  return `let sees = range_${r}.x <= other && other < range_${r}.y;`;
+}
+
+function bias(spec: AttentionSpec, r: number): string {
+  return ifBiased(spec, ` + bias_of(token_${r}, range_${r}, other, head)`);
+}
+
+function loadKeyAndValue({ eachQuad, eachValueQuad }: Unrollers): string {
+  return /* wgsl */ `
+    ${eachQuad((j) => `let k_${j} = load_kv(k_start(other, kv_head) + ${j});`)}
+    ${eachValueQuad((j) => `let v_${j} = load_kv(v_start(other, kv_head) + ${j});`)}`;
+}
+
+function forward(spec: AttentionSpec, unrollers: Unrollers): string {
+  const { rows, eachRow, eachQuad, eachValueQuad, dot } = unrollers;
+  return /* wgsl */ `
+
+    // One invocation owns ${rows} queries of one head.
+    fn run(task: u32) {
+      ${findRows(unrollers)}
+      let head = own_head;
+      let kv_head = kv_head_of(head);
+      ${eachRow(
+        (r) => /* wgsl */ `
+          ${eachQuad((j) => `let q${r}_${j} = load_q(q_start(token_${r}, head) + ${j});`)}
+          ${eachValueQuad((j) => `var out${r}_${j} = vec4f(0);`)}
+          var peak_${r} = FLOOR;
+          var total_${r} = 0.0;`,
+      )}
+      for (var other = sweep.x; other < sweep.y; other++) {
+        ${loadKeyAndValue(unrollers)}
+        ${eachRow(
+          (r) => /* wgsl */ `{
+            ${sees(r)}
+            let score = select(FLOOR, params.scale * ${dot(`q${r}`, "k")}${bias(spec, r)}, sees);
+            let new_peak = max(peak_${r}, score);
+            let shrink = exp(peak_${r} - new_peak);
+            let weight = select(0.0, exp(score - new_peak), sees);
+            peak_${r} = new_peak;
+            total_${r} = total_${r} * shrink + weight;
+            ${eachValueQuad((j) => `out${r}_${j} = out${r}_${j} * shrink + weight * v_${j};`)}
+          }`,
+        )}
+      }
+      ${eachRow(
+        (r) => /* wgsl */ `
+          if (first + ${r} <= last) {
+            let total = max(total_${r}, 1); // The peak's own weight is 1, so this only matters when no key was seen.
+            store_lse(token_${r} * params.heads + head, peak_${r} + log(total));
+            ${eachValueQuad((j) => `store_out(out_start(token_${r}, head) + ${j}, out${r}_${j} / total);`)}
+          }`,
+      )}
+    }`;
+}
+
+const PROBABILITY = /* wgsl */ `
+
+  fn probability(score: f32, lse: f32, is_seen: bool) -> f32 {
+    return select(0.0, exp(min(score - lse, 0)), is_seen);
+  }`;
+
+function queryGradient(spec: AttentionSpec, unrollers: Unrollers): string {
+  const { rows, eachRow, eachQuad, eachValueQuad, dot, valueDot } = unrollers;
+  return /* wgsl */ `${PROBABILITY}
+
+    // One invocation owns ${rows} queries of one head.
+    fn run(task: u32) {
+      ${findRows(unrollers)}
+      let head = own_head;
+      let kv_head = kv_head_of(head);
+      ${eachRow(
+        (r) => /* wgsl */ `
+          ${eachQuad((j) => `let q${r}_${j} = load_q(q_start(token_${r}, head) + ${j});`)}
+          ${eachValueQuad((j) => `let d_out${r}_${j} = load_d_out(out_start(token_${r}, head) + ${j});`)}
+          ${eachQuad((j) => `var d_q${r}_${j} = vec4f(0);`)}
+          let lse_${r} = load_terms(token_${r} * params.heads + head).x;
+          let delta_${r} = load_terms(token_${r} * params.heads + head).y;
+          ${ifBiased(spec, `var d_far_${r} = vec2f(0);`)}`,
+      )}
+      for (var other = sweep.x; other < sweep.y; other++) {
+        ${loadKeyAndValue(unrollers)}
+        ${eachRow(
+          (r) => /* wgsl */ `{
+            ${sees(r)}
+            let p = probability(params.scale * ${dot(`q${r}`, "k")}${bias(spec, r)}, lse_${r}, sees);
+            let d_score = p * (${valueDot(`d_out${r}`, "v")} - delta_${r});
+            let d_product = params.scale * d_score;
+            ${eachQuad((j) => `d_q${r}_${j} += d_product * k_${j};`)}
+            ${ifBiased(spec, `if (sees && first + ${r} <= last) { d_far_${r} += note_bias_gradient(token_${r}, range_${r}, other, head, d_score); }`)}
+          }`,
+        )}
+      }
+      ${eachRow(
+        (r) => /* wgsl */ `
+          if (first + ${r} <= last) {
+            ${eachQuad((j) => `store_d_q(q_start(token_${r}, head) + ${j}, d_q${r}_${j});`)}
+            ${ifBiased(spec, `add_far_bias_gradients(token_${r}, head, d_far_${r});`)}
+          }`,
+      )}
+    }`;
+}
+
+function keyValueGradient(spec: AttentionSpec, unrollers: Unrollers): string {
+  const { rows, eachRow, eachQuad, eachValueQuad, dot, valueDot } = unrollers;
+  return /* wgsl */ `${PROBABILITY}
+
+    // One invocation owns ${rows} keys and values of one head, and visits each query head that shares it.
+    fn run(task: u32) {
+      ${findRows(unrollers)}
+      let part = head_part(own_head);
+      ${eachRow(
+        (r) => /* wgsl */ `
+          ${eachQuad((j) => `let k${r}_${j} = load_kv(k_start(token_${r}, part.kv_head) + ${j});`)}
+          ${eachValueQuad((j) => `let v${r}_${j} = load_kv(v_start(token_${r}, part.kv_head) + ${j});`)}
+          ${eachQuad((j) => `var d_k${r}_${j} = vec4f(0);`)}
+          ${eachValueQuad((j) => `var d_v${r}_${j} = vec4f(0);`)}`,
+      )}
+      for (var head = part.first_head; head < part.end_head; head++) {
+        for (var other = sweep.x; other < sweep.y; other++) {
+          ${eachQuad((j) => `let q_${j} = load_q(q_start(other, head) + ${j});`)}
+          ${eachValueQuad((j) => `let d_out_${j} = load_d_out(out_start(other, head) + ${j});`)}
+          let terms = load_terms(other * params.heads + head);
+          let lse = terms.x;
+          let delta = terms.y;
+          ${eachRow(
+            (r) => /* wgsl */ `{
+              ${sees(r)}
+              let p = probability(params.scale * ${dot("q", `k${r}`)}${bias(spec, r)}, lse, sees);
+              let d_product = params.scale * p * (${valueDot("d_out", `v${r}`)} - delta);
+              ${eachQuad((j) => `d_k${r}_${j} += d_product * q_${j};`)}
+              ${eachValueQuad((j) => `d_v${r}_${j} += p * d_out_${j};`)}
+            }`,
+          )}
+        }
+      }
+      ${eachRow(
+        (r) => /* wgsl */ `
+          if (first + ${r} <= last) {
+            ${eachQuad((j) => `store_d_kv(part.start + k_start(token_${r}, part.kv_head) + ${j}, d_k${r}_${j});`)}
+            ${eachValueQuad((j) => `store_d_kv(part.start + v_start(token_${r}, part.kv_head) + ${j}, d_v${r}_${j});`)}
+          }`,
+      )}
+    }`;
+}

@@ -1,11 +1,15 @@
+import type { Kernel } from "../kernel.ts";
 import type { Rung } from "../tuning.ts";
+
+export const MAX_HEAD_DIM = 256;
 
 /**
  * Attention over `sequences` sequences that lie end to end:
- *   q, out  [sequences · queryLength, heads · headDim]
- *   kv      [sequences · keyLength, 2 · kvHeads · headDim]   all the key heads, then all the value heads
- *   lse     [sequences · queryLength · heads]                the log-sum-exp of each query's scores
- *   bias    [2 · biasReach + 1, heads]                       see bias.ts
+ *   q       [sequences · queryLength, heads · headDim]
+ *   kv      [sequences · keyLength, kvHeads · (headDim + valueDim)]   all the key heads, then all the value heads
+ *   out     [sequences · queryLength, heads · valueDim]
+ *   lse     [sequences · queryLength · heads]                         the log-sum-exp of each query's scores
+ *   bias    [2 · biasReach + 1, heads]                                see bias.ts
  */
 export interface AttentionSpec {
   sequences: number;
@@ -13,20 +17,48 @@ export interface AttentionSpec {
   keyLength: number;
   heads: number;
   kvHeads: number;
-  /** A multiple of 4, up to 128. */
+  /** The size of a query and of a key: a multiple of 4, up to MAX_HEAD_DIM. */
   headDim: number;
+  /** The size of a value, if it is not `headDim`. */
+  valueDim?: number;
   scale: number;
   causal: boolean;
+  /** The most keys that a query sees, if there is a limit. The mask enforces it, and here it only sizes the work. */
+  slidingWindow?: number;
   /** Gives the scores a bias, which is the same for all keys that are this far from their query, or further. */
   biasReach?: number;
 }
 
-export interface AttentionVariant extends Rung {
-  /** The rows that one invocation keeps in registers: queries, or keys in the kernel for their gradient. */
-  rows: number;
-  /** Whether a workgroup fetches the other side's rows once, into workgroup memory. */
-  staged: boolean;
+/** The three flash kernels: the output, the queries' gradient, and the keys' and values' gradient. */
+export type FlashKernel = "forward" | "dq" | "dkv";
+
+/** What a variant writes of a kernel. The buffers, the sizes and the WGSL of frame.ts are the same for all. */
+export interface Listing extends Pick<Kernel, "grid" | "code"> {
+  sizes?: Kernel["sizes"];
 }
+
+/** The side whose rows a kernel's tasks own: the queries, or in "dkv" the keys. They sweep over the other side. */
+export interface OwnSide {
+  sequences: number;
+  length: number;
+  heads: number;
+}
+
+/** A variant that has all three kernels. */
+export interface FlashVariant extends Rung {
+  /** What it is shaped for. One for readers is never the fastest. */
+  suits: "readers" | "cpu" | "gpu";
+  listing(kernel: FlashKernel, spec: AttentionSpec, own: OwnSide): Listing;
+  /** At most how many loop passes an invocation makes for each row that it sweeps over. See LOOP_BUDGET. */
+  passesPerRow(spec: AttentionSpec): number;
+}
+
+/** A variant for a few queries, which has only a forward pass. See split-keys.ts. */
+export interface DecodingVariant extends Rung {
+  suits: "decoding";
+}
+
+export type AttentionVariant = FlashVariant | DecodingVariant;
 
 /** The rows of the other side, counted within a sequence, that one launch covers. */
 export interface Window {
@@ -34,8 +66,29 @@ export interface Window {
   end: number;
 }
 
+/** With more queries than this, keys are better shared among the queries of a tile than split among workgroups. */
+const FEW_QUERIES = 4;
+
+export function isDecoding({ queryLength }: AttentionSpec): boolean {
+  return queryLength <= FEW_QUERIES;
+}
+
+export function coversAttention({ suits }: AttentionVariant, spec: AttentionSpec): boolean {
+  return suits !== "decoding" || isDecoding(spec);
+}
+
+export function valueDimOf({ headDim, valueDim = headDim }: AttentionSpec): number {
+  return valueDim;
+}
+
+/** The quads in a key or a value, whichever is longer. */
+export function widestQuads(spec: AttentionSpec): number {
+  return Math.max(spec.headDim, valueDimOf(spec)) / 4;
+}
+
 /** Such as "1x512x512, 9/3 heads of 64, causal". A profile shows it, and the tuner pins its winners under it. */
 export function attentionShape(spec: AttentionSpec): string {
   const { sequences, queryLength, keyLength, heads, kvHeads, headDim, causal } = spec;
-  return `${sequences}x${queryLength}x${keyLength}, ${heads}/${kvHeads} heads of ${headDim}${causal ? ", causal" : ""}`;
+  const size = valueDimOf(spec) === headDim ? headDim : `${headDim}/${valueDimOf(spec)}`;
+  return `${sequences}x${queryLength}x${keyLength}, ${heads}/${kvHeads} heads of ${size}${causal ? ", causal" : ""}`;
 }

@@ -11,28 +11,30 @@ import type { AttentionSpec } from "./spec.ts";
 type Half = "keys" | "values";
 
 function common(
-  { sequences, queryLength, keyLength, heads, kvHeads, headDim }: AttentionSpec,
+  { sequences, queryLength, keyLength, heads, kvHeads, headDim, valueDim = headDim }: AttentionSpec,
   half: Half = "keys",
 ): { rows: number; sizes: Kernel["sizes"]; flops: number } {
   const rows = sequences * queryLength * heads;
+  const size = half === "keys" ? headDim : valueDim;
   const sizes = {
     heads,
     kv_heads: kvHeads,
-    first_head: half === "keys" ? 0 : kvHeads,
+    first_quad: half === "keys" ? 0 : (kvHeads * headDim) / 4,
+    kv_pitch: (kvHeads * (headDim + valueDim)) / 4,
     query_length: queryLength,
     key_length: keyLength,
     key_quads: quadsIn(keyLength),
-    quads: headDim / 4,
+    quads: size / 4,
   };
-  return { rows, sizes, flops: 2 * rows * keyLength * headDim };
+  return { rows, sizes, flops: 2 * rows * keyLength * size };
 }
 
 const KV_START = /* wgsl */ `
   // Where a key's vector starts, for a row of the scores. Keys past the end repeat the last.
   fn kv_start(row: u32, key: u32) -> u32 {
     let token = row / params.heads / params.query_length * params.key_length + min(key, params.key_length - 1);
-    let kv_head = params.first_head + row % params.heads / (params.heads / params.kv_heads);
-    return (2 * token * params.kv_heads + kv_head) * params.quads;
+    let kv_head = row % params.heads / (params.heads / params.kv_heads);
+    return token * params.kv_pitch + params.first_quad + kv_head * params.quads;
   }`;
 
 /** products[row, key] = x[row] · kv[key]: the scores, or with d_out and the values, the probabilities' gradient. */
@@ -141,7 +143,7 @@ export function weightedSumKernel(spec: AttentionSpec, half: Half): Kernel<"weig
         let first = kv_start(row, 0) + task % params.quads;
         var sum = vec4f(0);
         for (var key_quad = 0u; key_quad < params.key_quads; key_quad++) {
-          let at = first + min(columns_of(key_quad), vec4u(params.key_length - 1)) * 2 * params.kv_heads * params.quads;
+          let at = first + min(columns_of(key_quad), vec4u(params.key_length - 1)) * params.kv_pitch;
           sum += mat4x4f(${unroll(4, (i) => `load_kv(at[${i}])`, ", ")}) * load_weights(row * params.key_quads + key_quad);
         }
         store_y(task, sum);

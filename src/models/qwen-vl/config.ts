@@ -1,6 +1,7 @@
 import type { z } from "zod";
 import { InputError } from "../../errors.ts";
 import { commaList, flag, oneOf, positive, someOf, whole, withRole } from "../../fields.ts";
+import { MAX_HEAD_DIM } from "../../kernels/attention/spec.ts";
 import { sum } from "../../kernels/kernel.ts";
 import { completeDecoder, type DecoderConfig, decoderFields } from "../decoder/config.ts";
 
@@ -75,8 +76,8 @@ function faultOf(config: QwenVlConfig): string | undefined {
   if (sections.length !== 3 || sum(sections) !== headDim / 2) {
     return `model.ropeSections is "${sections}", but must be three counts that add up to half the head size, ${headDim / 2}`;
   }
-  if (visionHeadDim % 4 !== 0 || visionHeadDim > 128) {
-    return `model.visionHidden / model.visionHeads is ${visionHidden} / ${visionHeads}, but must be a multiple of 4, up to 128`;
+  if (visionHeadDim % 4 !== 0 || visionHeadDim > MAX_HEAD_DIM) {
+    return `model.visionHidden / model.visionHeads is ${visionHidden} / ${visionHeads}, but must be a multiple of 4, up to ${MAX_HEAD_DIM}`;
   }
   if (numbersIn(config.fullLayers).some((layer) => layer >= visionLayers)) {
     return `model.fullLayers is "${config.fullLayers}", but the tower's layers are 0 to ${visionLayers - 1}`;

@@ -1,0 +1,170 @@
+/**
+ * The two small matmuls that tiled attention is made of. A workgroup owns a tile of 32 rows, in eight groups of four.
+ * Each group has COLUMNS threads, and a vec4 holds one number for each of the group's four rows.
+ *
+ *   dot products    [tile, head size] · [block, head size]ᵀ   each thread takes a few rows of the block
+ *   weighted sums   [tile, block] · [block, head size]        each thread takes a few quads of the head
+ *
+ * So no thread ever holds a whole row, and the head size does not bound the workgroup memory.
+ */
+import { ceilDiv, unroll } from "../kernel.ts";
+
+export const TILE_ROWS = 32;
+export const ROW_GROUPS = TILE_ROWS / 4;
+
+/** The most rows of the other side that one pass takes. With the tile's own, they fit in WebGPU's 16 KiB. */
+const MAX_BLOCK = 64;
+
+/** How many of a block's rows each thread takes. */
+export function rowsPerThread(columns: number): number {
+  return Math.min(4, MAX_BLOCK / columns);
+}
+
+/** A vector that each token has for each head, such as its key. */
+export interface HeadVector {
+  buffer: string;
+  /** The WGSL function that finds it, from frame.ts. */
+  start: string;
+  quads: number;
+}
+
+export function tileDeclarations(columns: number): string {
+  const perThread = rowsPerThread(columns);
+  return /* wgsl */ `
+
+    const TILE_ROWS = ${TILE_ROWS}u;
+    const COLUMNS = ${columns}u;
+    const BLOCK = ${perThread * columns}u;
+    // Rows are staged DEPTH quads at a time. The odd pitch puts neighbouring rows in different banks of the memory.
+    const DEPTH = 8u;
+    const PITCH = DEPTH + 1;
+    // Everything that threads pass to each other goes through here, so each use of it begins with a barrier.
+    var<workgroup> stage: array<vec4f, (TILE_ROWS + BLOCK) * PITCH>;
+
+    // A thread's part of a [tile, block] matrix. Entry j is for the block's row \`column() + j * COLUMNS\`.
+    alias Scores = mat${perThread}x4f;
+
+    fn row_group() -> u32 { return lane / COLUMNS; }
+    fn column() -> u32 { return lane % COLUMNS; }
+
+    // Our own tokens from \`first\` to \`last\`, and the range of the other side that any of them sees.
+    struct Tile { first: u32, last: u32, sweep: vec2u }
+
+    fn locate(number: u32) -> Tile {
+      let sequence = number / params.tiles;
+      let first = sequence * params.own_length + number % params.tiles * TILE_ROWS;
+      let last = min(first + TILE_ROWS, (sequence + 1) * params.own_length) - 1;
+      // Ranges only move forward, so the first row's and the last's bound them all. Keys outside are never loaded,
+      // which is why a causal mask halves the work, and a sliding window costs only its width.
+      return Tile(first, last, in_window(first, vec2u(range_of(first).x, range_of(last).y)));
+    }
+
+    // A group's four rows and their ranges. Rows past the tile's last are not real: they repeat it, and are never stored.
+    struct Rows { tokens: vec4u, is_real: vec4<bool>, starts: vec4u, ends: vec4u }
+
+    fn rows_of(tile: Tile) -> Rows {
+      let wanted = tile.first + columns_of(row_group());
+      let tokens = min(wanted, vec4u(tile.last));
+      ${unroll(4, (r) => `let range_${r} = range_of(tokens[${r}]);`)}
+      let starts = vec4u(${unroll(4, (r) => `range_${r}.x`, ", ")});
+      let ends = vec4u(${unroll(4, (r) => `range_${r}.y`, ", ")});
+      return Rows(tokens, wanted == tokens, starts, ends);
+    }
+
+    fn sees(tile: Tile, rows: Rows, other: u32) -> vec4<bool> {
+      return (rows.starts <= vec4u(other)) & (vec4u(other) < min(rows.ends, vec4u(tile.sweep.y)));
+    }
+
+    // Lets each group's threads read all of its rows' weights.
+    fn share_weights(weights: Scores) {
+      workgroupBarrier();
+      ${unroll(perThread, (j) => `stage[row_group() * (BLOCK + 1) + column() + ${j} * COLUMNS] = weights[${j}];`)}
+      workgroupBarrier();
+    }
+
+    fn outer_product(weights: vec4f, quad: vec4f) -> mat4x4f {
+      return mat4x4f(weights.x * quad, weights.y * quad, weights.z * quad, weights.w * quad);
+    }`;
+}
+
+/** Defines `row_max` or `row_sum`, which combines one number for each row over the threads of its group. */
+export function rowReduction(kind: "max" | "sum"): string {
+  const next = "stage[row_group() * COLUMNS + index]";
+  return /* wgsl */ `
+    fn row_${kind}(value: vec4f) -> vec4f {
+      workgroupBarrier();
+      stage[lane] = value;
+      workgroupBarrier();
+      var result = stage[row_group() * COLUMNS];
+      for (var index = 1u; index < COLUMNS; index++) { result = ${kind === "max" ? `max(result, ${next})` : `result + ${next}`}; }
+      return result;
+    }`;
+}
+
+/** Defines `name`, which gives the dot product of each of the tile's rows with each of a block's. */
+export function dotProducts(name: string, columns: number, own: HeadVector, other: HeadVector): string {
+  const copy = ({ buffer, start }: HeadVector, token: string, head: string, rows: string, firstRow: string): string =>
+    /* wgsl */ `for (var slot = lane; slot < ${rows} * DEPTH; slot += TEAM) {
+      let row = slot / DEPTH;
+      let quad = min(slot % DEPTH, depth - 1);
+      stage[${firstRow} * PITCH + slot % DEPTH] = load_${buffer}(${start}(${token}, ${head}) + first_quad + quad);
+    }`;
+  return /* wgsl */ `
+    fn ${name}(tile: Tile, own_head: u32, block: u32, other_head: u32) -> Scores {
+      var sums = Scores();
+      for (var first_quad = 0u; first_quad < ${own.quads}; first_quad += DEPTH) {
+        let depth = min(DEPTH, ${own.quads} - first_quad);
+        workgroupBarrier();
+        ${copy(own, "min(tile.first + row, tile.last)", "own_head", "TILE_ROWS", "row")}
+        ${copy(other, "min(block + row, tile.sweep.y - 1)", "other_head", "BLOCK", "(TILE_ROWS + row)")}
+        workgroupBarrier();
+        for (var quad = 0u; quad < depth; quad++) {
+          let own = mat4x4f(${unroll(4, (r) => `stage[(4 * row_group() + ${r}) * PITCH + quad]`, ", ")});
+          // A vector times a matrix is its dot product with each of the four quads.
+          ${unroll(rowsPerThread(columns), (j) => `sums[${j}] += stage[(TILE_ROWS + column() + ${j} * COLUMNS) * PITCH + quad] * own;`)}
+        }
+      }
+      return sums;
+    }`;
+}
+
+/** A thread's part of a [tile, head size] result. `NAME_j[r]` is the quad `column() + j * COLUMNS` of its row r. */
+export interface Accumulator {
+  declare: string;
+  /** Multiplies each row by its entry of a vec4. */
+  scale(factors: string): string;
+  /** Adds the vectors of the block's rows, each times its entry of `weights`, which is a Scores. */
+  add(weights: string, head: string): string;
+  store(buffer: string, start: (token: string) => string): string;
+}
+
+export function accumulator(name: string, columns: number, { buffer, start, quads }: HeadVector): Accumulator {
+  const each = (line: (sums: string, quad: string) => string): string =>
+    unroll(ceilDiv(quads, columns), (j) => line(`${name}_${j}`, `column() + ${j * columns}`));
+  return {
+    declare: each((sums) => `var ${sums} = mat4x4f();`),
+    scale: (factors) =>
+      each((sums) => `${sums} = mat4x4f(${unroll(4, (r) => `${factors}[${r}] * ${sums}[${r}]`, ", ")});`),
+    add: (weights, head) => /* wgsl */ `
+      share_weights(${weights});
+      // Neighbouring threads load neighbouring quads, so these loads coalesce. Four at a time hide each other's wait.
+      for (var index = 0u; index < min(BLOCK, tile.sweep.y - block); index += 4) {
+        ${unroll(
+          4,
+          (i) => /* wgsl */ `{
+            let weight = stage[row_group() * (BLOCK + 1) + index + ${i}];
+            let start = ${start}(min(block + index + ${i}, tile.sweep.y - 1), ${head});
+            ${each((sums, quad) => `${sums} += outer_product(weight, load_${buffer}(start + min(${quad}, ${quads - 1})));`)}
+          }`,
+        )}
+      }`,
+    store: (target, startOf) =>
+      each((sums, quad) =>
+        unroll(
+          4,
+          (r) =>
+            `if (rows.is_real[${r}] && ${quad} < ${quads}) { store_${target}(${startOf(`rows.tokens[${r}]`)} + ${quad}, ${sums}[${r}]); }`,
+        ),
+      ),
+  };
+}

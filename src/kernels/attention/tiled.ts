@@ -1,0 +1,196 @@
+/**
+ * Tiled flash attention, for GPUs (FlashAttention-2: Dao, 2023). A workgroup owns a tile of rows of one head, and takes the
+ * other side a block at a time. The steps are those of plain.ts, but each is now a small matmul that several threads to a
+ * row share: see tile-products.ts.
+ */
+import { ceilDiv, oneWorkgroupEach, unroll } from "../kernel.ts";
+import { ifBiased } from "./bias.ts";
+import { type AttentionSpec, type FlashVariant, valueDimOf, widestQuads } from "./spec.ts";
+import {
+  accumulator,
+  dotProducts,
+  type HeadVector,
+  ROW_GROUPS,
+  rowReduction,
+  rowsPerThread,
+  TILE_ROWS,
+  tileDeclarations,
+} from "./tile-products.ts";
+
+export type TiledVariant = FlashVariant & { columns: number };
+
+/** `columns` threads share every four rows. */
+export function tiled(columns: number): Omit<TiledVariant, "name" | "change"> {
+  return {
+    columns,
+    suits: "gpu",
+    listing(kernel, spec, own) {
+      const tiles = ceilDiv(own.length, TILE_ROWS);
+      const run = { forward, dq: queryGradient, dkv: keyValueGradient }[kernel];
+      return {
+        grid: oneWorkgroupEach(own.sequences * tiles * own.heads, ROW_GROUPS * columns),
+        sizes: { tiles },
+        code: () => tileDeclarations(columns) + maskedScores(spec, columns) + run(spec, columns),
+      };
+    },
+    passesPerRow: (spec) => ceilDiv(widestQuads(spec), 2 * columns),
+  };
+}
+
+function vectorsOf(spec: AttentionSpec): Record<"queries" | "keys" | "values" | "dOuts", HeadVector> {
+  const [quads, valueQuads] = [spec.headDim / 4, valueDimOf(spec) / 4];
+  return {
+    queries: { buffer: "q", start: "q_start", quads },
+    keys: { buffer: "kv", start: "k_start", quads },
+    values: { buffer: "kv", start: "v_start", quads: valueQuads },
+    dOuts: { buffer: "d_out", start: "out_start", quads: valueQuads },
+  };
+}
+
+/** Repeats a line for each row of the block that a thread takes. `other` is that row's token. */
+function eachOther(columns: number, line: (j: number, other: string) => string): string {
+  return unroll(rowsPerThread(columns), (j) => line(j, `block + column() + ${j * columns}`));
+}
+
+function rangeOfRow(r: number): string {
+  return `vec2u(rows.starts[${r}], rows.ends[${r}])`;
+}
+
+function maskedScores(spec: AttentionSpec, columns: number): string {
+  const biases = (other: string): string =>
+    ` + vec4f(${unroll(4, (r) => `bias_of(rows.tokens[${r}], ${rangeOfRow(r)}, ${other}, head)`, ", ")})`;
+  return /* wgsl */ `
+
+    // A score that the mask hides is far below even FLOOR, so that its exp is zero against any peak or log-sum-exp.
+    fn masked(tile: Tile, rows: Rows, block: u32, head: u32, products: Scores) -> Scores {
+      return Scores(
+        ${eachOther(columns, (j, other) => `select(vec4f(2 * FLOOR), params.scale * products[${j}]${ifBiased(spec, biases(other))}, sees(tile, rows, ${other})),`)}
+      );
+    }`;
+}
+
+/** Under a causal mask the last queries have the most keys. They start first, so that the launch has no long tail. */
+const LAST_TILE_FIRST = "locate((params.tasks - 1 - task) / params.own_heads)";
+
+function forward(spec: AttentionSpec, columns: number): string {
+  const { queries, keys, values } = vectorsOf(spec);
+  const out = accumulator("out", columns, values);
+  return /* wgsl */ `
+    ${dotProducts("queries_dot_keys", columns, queries, keys)}
+    ${rowReduction("max")}
+    ${rowReduction("sum")}
+
+    // A workgroup owns a tile of queries of one head.
+    fn run(task: u32) {
+      let tile = ${LAST_TILE_FIRST};
+      let head = task % params.own_heads;
+      let kv_head = kv_head_of(head);
+      let rows = rows_of(tile);
+      var peak = vec4f(FLOOR);
+      var own_total = vec4f(0); // Of this thread's keys alone.
+      ${out.declare}
+
+      for (var block = tile.sweep.x; block < tile.sweep.y; block += BLOCK) {
+        let scores = masked(tile, rows, block, head, queries_dot_keys(tile, head, block, kv_head));
+
+        // The online softmax: a new highest score shrinks all that came before it, so exp never overflows.
+        var own_peak = peak;
+        ${eachOther(columns, (j) => `own_peak = max(own_peak, scores[${j}]);`)}
+        let new_peak = row_max(own_peak);
+        let shrink = exp(peak - new_peak);
+        let weights = Scores(${unroll(rowsPerThread(columns), (j) => `exp(scores[${j}] - new_peak)`, ", ")});
+        peak = new_peak;
+        own_total = own_total * shrink + ${unroll(rowsPerThread(columns), (j) => `weights[${j}]`, " + ")};
+        ${out.scale("shrink")}
+        ${out.add("weights", "kv_head")}
+      }
+
+      let total = max(row_sum(own_total), vec4f(1)); // The peak's own weight is 1, so this only matters when no key was seen.
+      ${out.scale("(1 / total)")}
+      ${out.store("out", (token) => `out_start(${token}, head)`)}
+      let lse = peak + log(total);
+      ${unroll(4, (r) => `if (rows.is_real[${r}] && column() == 0) { store_lse(rows.tokens[${r}] * params.heads + head, lse[${r}]); }`)}
+    }`;
+}
+
+function queryGradient(spec: AttentionSpec, columns: number): string {
+  const { queries, keys, values, dOuts } = vectorsOf(spec);
+  const dQ = accumulator("d_q", columns, keys);
+  const noteBiasGradients = (j: number, other: string): string =>
+    unroll(
+      4,
+      (r) =>
+        `if (rows.is_real[${r}] && sees(tile, rows, ${other})[${r}]) { d_far[${r}] += note_bias_gradient(rows.tokens[${r}], ${rangeOfRow(r)}, ${other}, head, d_scores[${j}][${r}]); }`,
+    );
+  const addFarBiasGradients = /* wgsl */ `
+    let far_totals = transpose(mat2x4f(row_sum(transpose(d_far)[0]), row_sum(transpose(d_far)[1])));
+    ${unroll(4, (r) => `if (rows.is_real[${r}] && column() == 0) { add_far_bias_gradients(rows.tokens[${r}], head, far_totals[${r}]); }`)}`;
+  return /* wgsl */ `
+    ${dotProducts("queries_dot_keys", columns, queries, keys)}
+    ${dotProducts("d_outs_dot_values", columns, dOuts, values)}
+    ${ifBiased(spec, rowReduction("sum"))}
+
+    // A workgroup owns a tile of queries of one head.
+    fn run(task: u32) {
+      let tile = ${LAST_TILE_FIRST};
+      let head = task % params.own_heads;
+      let kv_head = kv_head_of(head);
+      let rows = rows_of(tile);
+      let terms = transpose(mat4x4f(${unroll(4, (r) => `load_terms(rows.tokens[${r}] * params.heads + head)`, ", ")}));
+      let lse = terms[0];
+      let delta = terms[1];
+      ${dQ.declare}
+      ${ifBiased(spec, "var d_far = mat4x2f();")}
+
+      for (var block = tile.sweep.x; block < tile.sweep.y; block += BLOCK) {
+        let scores = masked(tile, rows, block, head, queries_dot_keys(tile, head, block, kv_head));
+        let d_probabilities = d_outs_dot_values(tile, head, block, kv_head);
+        let d_scores = Scores(
+          ${eachOther(columns, (j) => `exp(min(scores[${j}] - lse, vec4f(0))) * (d_probabilities[${j}] - delta),`)}
+        );
+        ${ifBiased(spec, eachOther(columns, noteBiasGradients))}
+        ${dQ.add("params.scale * d_scores", "kv_head")}
+      }
+
+      ${dQ.store("d_q", (token) => `q_start(${token}, head)`)}
+      ${ifBiased(spec, addFarBiasGradients)}
+    }`;
+}
+
+function keyValueGradient(spec: AttentionSpec, columns: number): string {
+  const { queries, keys, values, dOuts } = vectorsOf(spec);
+  const [dK, dV] = [accumulator("d_k", columns, queries), accumulator("d_v", columns, dOuts)];
+  return /* wgsl */ `
+    ${dotProducts("keys_dot_queries", columns, keys, queries)}
+    ${dotProducts("values_dot_d_outs", columns, values, dOuts)}
+
+    // A workgroup owns a tile of keys and values of one head. Its matrices are the transposes of the other kernels'.
+    fn run(task: u32) {
+      let tile = locate(task / params.own_heads);
+      let part = head_part(task % params.own_heads);
+      let rows = rows_of(tile);
+      ${dK.declare}
+      ${dV.declare}
+
+      for (var head = part.first_head; head < part.end_head; head++) {
+        for (var block = tile.sweep.x; block < tile.sweep.y; block += BLOCK) {
+          // Each query's log-sum-exp is in x, and its delta in y.
+          ${eachOther(columns, (j, other) => `let terms_${j} = load_terms(min(${other}, tile.sweep.y - 1) * params.heads + head).xy;`)}
+          let scores = masked(tile, rows, block, head, keys_dot_queries(tile, part.kv_head, block, head));
+          let probabilities = Scores(
+            ${eachOther(columns, (j) => `exp(min(scores[${j}] - terms_${j}.x, vec4f(0))),`)}
+          );
+          ${dV.add("probabilities", "head")}
+
+          let d_probabilities = values_dot_d_outs(tile, part.kv_head, block, head);
+          let d_scores = Scores(
+            ${eachOther(columns, (j) => `probabilities[${j}] * (d_probabilities[${j}] - terms_${j}.y),`)}
+          );
+          ${dK.add("params.scale * d_scores", "head")}
+        }
+      }
+
+      ${dK.store("d_kv", (token) => `part.start + k_start(${token}, part.kv_head)`)}
+      ${dV.store("d_kv", (token) => `part.start + v_start(${token}, part.kv_head)`)}
+    }`;
+}
