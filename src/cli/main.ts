@@ -8,6 +8,7 @@ import { addBenchCommand } from "./bench.ts";
 import { addDemoCommand } from "./demo.ts";
 import { addDoctorCommand } from "./doctor.ts";
 import { displayPath, exit, quietenDriver } from "./host.ts";
+import { addKernelsCommand } from "./kernels.ts";
 import { addModelCommands } from "./model-commands.ts";
 import { note } from "./output.ts";
 import { addPlanCommand } from "./plan.ts";
@@ -31,6 +32,7 @@ async function main(args: string[]): Promise<number> {
   addSampleCommand(program);
   addTokenizeCommand(program);
   addBenchCommand(program);
+  addKernelsCommand(program);
   addPlanCommand(program);
   addAutoconfigCommand(program);
   addDemoCommand(program);

@@ -3,10 +3,11 @@ import { InputError } from "../errors.ts";
 import { BINDING_ALIGNMENT, type Gpu } from "../gpu/gpu.ts";
 import type { BufferRange, Dispatch } from "../gpu/queue.ts";
 import { range } from "../kernels/kernel.ts";
-import { paramsOf, shaderOf, type Wiring, workgroupsOf } from "../kernels/shader.ts";
+import { paramsOf, shaderOf, workgroupsOf } from "../kernels/shader.ts";
 import { type Block, MemoryPlan, type MirrorBlock, type Placement } from "./memory.ts";
 import { bytesMovedBy, type Io, type Launch, mirroredBy, type Program, type Transfer } from "./program.ts";
-import { bytesOf, quadBytesOf, type Storage, storedAs, type Tensor } from "./tensor.ts";
+import { bytesOf, quadBytesOf, type Storage, type Tensor } from "./tensor.ts";
+import { wiringsOf } from "./wiring.ts";
 
 /** Replays one program, on the saved tensors of one slot. It returns once the work is queued, not done. */
 export type Replay = (io?: Io, slot?: number) => Promise<void>;
@@ -140,23 +141,15 @@ export class Workspace {
     params: BufferRange,
     mirrors: Placement["mirrors"],
   ): (locate: Locate) => Dispatch {
-    const { kernel, operands } = launch;
+    const { kernel } = launch;
     const mirrored = mirroredBy(launch).map(({ mirror, ...rest }) => ({
       ...rest,
       texture: this.texture(mirrors.get(mirror) as MirrorBlock),
     }));
-    const wired = operands.map((operand) => {
-      const texture = mirrored.find(({ name }) => name === operand.name)?.texture;
-      const { source, target } = operand;
-      const from: Wiring["from"] = source && (texture ? "mirror" : source === target ? "self" : "buffer");
-      return {
-        ...operand,
-        from,
-        texture,
-        sourceType: source && storedAs(source),
-        targetType: target && storedAs(target),
-      };
-    });
+    const wired = wiringsOf(launch).map((wiring) => ({
+      ...wiring,
+      texture: mirrored.find(({ name }) => name === wiring.name)?.texture,
+    }));
     const pipeline = this.gpu.pipeline(shaderOf(kernel, wired));
     return (locate) => {
       const resources = wired.flatMap(({ source, target, from, texture }) => [
