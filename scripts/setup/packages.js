@@ -10,6 +10,7 @@ const lockFile = join(root, "package-lock.json");
 // What was last installed, in the lock file's format. npm writes the first itself.
 const npmRecord = join(root, "node_modules/.package-lock.json");
 const denoRecord = join(root, "node_modules/.deno/package-lock.json");
+const dawnFolder = join(root, "node_modules/webgpu");
 
 /** @returns {boolean} whether node_modules holds what the lock file asks for */
 export function ensurePackages() {
@@ -17,10 +18,18 @@ export function ensurePackages() {
   // Deno lays node_modules out differently, so it must not install over npm's work.
   const denoMayInstall = Boolean(process.versions.deno) && !madeByNpm;
   if (isCurrent(denoMayInstall ? denoRecord : npmRecord)) return true;
-  if (findProgram("npm")) return installWithNpm(madeByNpm);
+  if (findProgram("npm")) return installWithNpm(madeByNpm, madeByNpm && existsSync(dawnFolder));
   if (denoMayInstall) return installWithDeno();
   console.error(`The npm packages are out of date and npm is not on the PATH. Run "npm install" in ${root}`);
   if (madeByNpm) console.error('or delete node_modules there, and "deno task" will install them without npm.');
+  return false;
+}
+
+/** @returns {boolean} whether the optional package `webgpu`, which is Dawn, is installed */
+export function ensureDawn() {
+  if (existsSync(dawnFolder)) return true;
+  if (existsSync(npmRecord) && findProgram("npm")) return installWithNpm(true, true);
+  console.error(`Only npm can add Dawn. Install npm, delete node_modules in ${root} and run this again.`);
   return false;
 }
 
@@ -45,13 +54,23 @@ function packagesIn(path) {
   return JSON.parse(readFileSync(path, "utf8")).packages;
 }
 
-/** @param {boolean} update whether to keep what is already installed */
-function installWithNpm(update) {
-  console.error("Installing npm packages");
+/**
+ * @param {boolean} update whether to keep what is already installed
+ * @param {boolean} withDawn whether to add Dawn, or to keep it: an update removes whatever the lock file lacks
+ */
+function installWithNpm(update, withDawn) {
+  console.error(`Installing npm packages${withDawn ? ", with Dawn" : ""}`);
+  const action = update ? `install --no-save${withDawn ? ` ${dawnArguments()}` : ""}` : "ci";
   // The default corpus is a dev dependency, which NODE_ENV=production would leave out.
-  const command = `npm ${update ? "install --no-save" : "ci"} --include=dev --no-audit --no-fund --loglevel=warn`;
+  const command = `npm ${action} --include=dev --no-audit --no-fund --loglevel=warn`;
   // On Windows npm is a batch file, which only a shell can run.
   return run([command], { cwd: root, shell: true });
+}
+
+/** npm skips an optional peer even when it is named, unless it is given another role. `--no-save` still holds. */
+function dawnArguments() {
+  const { peerDependencies } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
+  return `--save-dev "webgpu@${peerDependencies.webgpu}"`;
 }
 
 function installWithDeno() {

@@ -1,4 +1,5 @@
 import { InputError } from "../errors.ts";
+import { usesDawn } from "../gpu/implementation.ts";
 import { usablePins } from "../kernels/ladders.ts";
 import { type Pinned, tuningFor } from "../kernels/tuning.ts";
 import { readTuning, type TuningCache } from "../train/tuning-cache.ts";
@@ -61,7 +62,7 @@ export function runBenchmark(options: BenchmarkOptions = {}): Promise<Report> {
       format: REPORT_FORMAT,
       version: VERSION,
       date: new Date().toISOString(),
-      runtime: runtimeName(),
+      runtime: usesDawn() ? `${runtimeName()} with Dawn` : runtimeName(),
       adapter: { name: adapter.name, class: adapter.class, features: adapter.features },
       tuned,
       ceilings,

@@ -1,3 +1,5 @@
+import { hasLanguageFeature, usesDawn, webGpu } from "./implementation.ts";
+
 /** The best kernel shapes differ several times over between these three. */
 export const ADAPTER_CLASSES = ["gpu", "apple", "software"] as const;
 
@@ -6,7 +8,7 @@ export type AdapterClass = (typeof ADAPTER_CLASSES)[number];
 export interface AdapterSummary {
   name: string;
   class: AdapterClass;
-  /** Those of the optional features that Shardlab can use. */
+  /** Those of the optional features that Shardlab can use. See `optionalFeatures`. */
   features: string[];
   /** The most that one kernel operand may hold, in bytes. */
   maxBindingBytes: number;
@@ -14,33 +16,67 @@ export interface AdapterSummary {
 
 const SOFTWARE_NAMES = /llvmpipe|lavapipe|swiftshader|basic render|\bwarp\b/i;
 
+const SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix";
+/** Our own names for the square sizes (M = N = K) of subgroup matrix that kernels are written for. */
+const SUBGROUP_MATRIX_SIZES = { "subgroup-matrix-8": 8, "subgroup-matrix-16": 16 };
+
+/** One matrix product that a subgroup can do in hardware. The draft is not in WebGPU's types yet. */
+interface SubgroupMatrixConfig {
+  componentType: string;
+  resultComponentType: string;
+  M: number;
+  N: number;
+  K: number;
+}
+
+const NO_ADAPTER =
+  "No WebGPU adapter was found. Install or update your GPU's driver. On Linux with no GPU, install Mesa's " +
+  "software driver: `sudo apt-get install mesa-vulkan-drivers libvulkan1` on Debian and Ubuntu, or " +
+  "`npm run setup` in a clone of Shardlab. In a browser, turn on hardware acceleration.";
+const NO_ADAPTER_ON_DAWN =
+  "Dawn found no WebGPU adapter. It refuses some drivers that Deno accepts, such as lavapipe 22. Update your GPU's " +
+  "driver, point VK_ICD_FILENAMES at a newer Vulkan driver, or unset SHARDLAB_WEBGPU to run on Deno's own WebGPU.";
+
 export async function requestAdapter(): Promise<GPUAdapter> {
-  if (!globalThis.navigator?.gpu) {
-    throw new Error(
-      "WebGPU is not available here. Use Deno or a current browser, and open pages over https or on localhost.",
-    );
-  }
-  const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
-  if (!adapter) {
-    throw new Error(
-      "No WebGPU adapter was found. Install or update your GPU's driver. On Linux with no GPU, install Mesa's " +
-        "software driver: `sudo apt-get install mesa-vulkan-drivers libvulkan1` on Debian and Ubuntu, or " +
-        "`npm run setup` in a clone of Shardlab. In a browser, turn on hardware acceleration.",
-    );
-  }
+  const adapter = await (await webGpu()).requestAdapter({ powerPreference: "high-performance" });
+  if (!adapter) throw new Error(usesDawn() ? NO_ADAPTER_ON_DAWN : NO_ADAPTER);
   return adapter;
 }
 
-export function nameOf({ info: { description, vendor, architecture } }: GPUAdapter): string {
+/** Tuned kernels are cached under this name. Dawn has its own shader compiler, so it is part of the name. */
+export function nameOf({ info: { description, device, vendor, architecture } }: GPUAdapter): string {
+  // Dawn's `description` names only the driver. Its `device` is the card, as in "apple-m2-pro".
+  if (usesDawn()) return `${device.replace(/-+$/, "") || description} on Dawn`;
   return description || `${vendor} ${architecture}`.trim() || "unnamed adapter";
 }
 
-/** Training by default needs none of these. They serve some rungs of the ladders, and the profiler. */
-export function optionalFeatures({ features }: GPUAdapter): GPUFeatureName[] {
+/**
+ * Training by default needs none of these. They serve some kernel variants, and the profiler.
+ * They are WebGPU's names for features, and our own for the sizes of subgroup matrix.
+ */
+export function optionalFeatures(adapter: Pick<GPUAdapter, "features" | "info">): string[] {
   const wanted: GPUFeatureName[] = ["shader-f16", "timestamp-query"];
   // Without subgroup_id, a kernel would have to guess how invocations are dealt into subgroups.
-  if (navigator.gpu.wgslLanguageFeatures?.has("subgroup_id")) wanted.push("subgroups");
-  return wanted.filter((feature) => features.has(feature));
+  if (hasLanguageFeature("subgroup_id")) wanted.push("subgroups");
+  const sizes = subgroupMatrixSizes(adapter);
+  return [...wanted.filter((name) => adapter.features.has(name)), ...(sizes.length ? [SUBGROUP_MATRIX] : []), ...sizes];
+}
+
+/** Those of `optionalFeatures` that a device must be asked for. */
+export function deviceFeatures(adapter: GPUAdapter): GPUFeatureName[] {
+  return optionalFeatures(adapter).filter((name) => !(name in SUBGROUP_MATRIX_SIZES)) as GPUFeatureName[];
+}
+
+/** Only products of f16 that are summed in f32 count, since sums in f16 lose too much for training. */
+function subgroupMatrixSizes({ features, info }: Pick<GPUAdapter, "features" | "info">): string[] {
+  const { subgroupMatrixConfigs } = info as { subgroupMatrixConfigs?: Iterable<SubgroupMatrixConfig> };
+  if (!subgroupMatrixConfigs || !features.has(SUBGROUP_MATRIX) || !features.has("shader-f16")) return [];
+  const usable = [...subgroupMatrixConfigs].filter(
+    ({ componentType, resultComponentType }) => componentType === "f16" && resultComponentType === "f32",
+  );
+  return Object.entries(SUBGROUP_MATRIX_SIZES)
+    .filter(([, size]) => usable.some(({ M, N, K }) => M === size && N === size && K === size))
+    .map(([name]) => name);
 }
 
 export function summarize(adapter: GPUAdapter, device: GPUDevice): AdapterSummary {

@@ -1,4 +1,4 @@
-import { type AdapterSummary, optionalFeatures, requestAdapter, summarize } from "./adapter.ts";
+import { type AdapterSummary, deviceFeatures, requestAdapter, summarize } from "./adapter.ts";
 import { Faults } from "./faults.ts";
 import { MIRROR_FORMATS, MIRROR_WIDTH, type MirrorFormat, type TexelBytes } from "./mirror.ts";
 import { type BufferRange, type Pipeline, Queue } from "./queue.ts";
@@ -38,7 +38,7 @@ export class Gpu {
     const adapter = await requestAdapter();
     const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
     const requiredLimits = buffers === "largest" ? { maxBufferSize, maxStorageBufferBindingSize } : undefined;
-    const device = await adapter.requestDevice({ requiredLimits, requiredFeatures: optionalFeatures(adapter) });
+    const device = await adapter.requestDevice({ requiredLimits, requiredFeatures: deviceFeatures(adapter) });
     return new Gpu(device, summarize(adapter, device));
   }
 

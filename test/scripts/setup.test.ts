@@ -54,6 +54,17 @@ describe.runIf(process.platform === "linux")("set-up", () => {
     expect(setUp(["packages"]).stderr).toContain("ran npm install --no-save");
   });
 
+  test("installs Dawn only when asked, and then keeps it through an update", () => {
+    standIn("npm");
+    write("package.json", JSON.stringify({ type: "module", peerDependencies: { webgpu: "^0.6.2" } }));
+    const withDawn = "ran npm install --no-save --save-dev webgpu@^0.6.2";
+    expect(setUp(["dawn"]).stderr).toContain(withDawn);
+    writeLock("package-lock.json", "2.0.0");
+    expect(setUp(["packages"]).stderr).not.toContain("webgpu");
+    write("node_modules/webgpu/index.js", "");
+    expect(setUp(["packages"]).stderr).toContain(withDawn);
+  });
+
   test("installs the packages in a fresh clone", () => {
     standIn("npm");
     rmSync(join(project, "node_modules"), { recursive: true });

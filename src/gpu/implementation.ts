@@ -1,0 +1,59 @@
+/**
+ * Which implementation of WebGPU runs the kernels: the runtime's own, or Dawn, which is Chrome's. Dawn comes as the
+ * npm package `webgpu`, and is worth its 130 MB for subgroups and subgroup matrices (tensor cores), which Deno lacks.
+ */
+import { InputError, messageOf } from "../errors.ts";
+import { environmentChoice } from "./environment.ts";
+
+interface DawnPackage {
+  create(options: string[]): GPU;
+  globals: Record<string, unknown>;
+}
+
+const DAWN_OPTIONS = [
+  // Subgroup matrices are a draft, so Dawn counts them as unsafe. They take f16, which it withholds on NVIDIA's Vulkan.
+  "enable-dawn-features=allow_unsafe_apis,vulkan_enable_f16_on_nvidia",
+  // Rounded timestamps protect a browser from timing attacks, and would blur our profiles.
+  "disable-dawn-features=timestamp_quantization",
+];
+
+/** Dawn shuts down when the object that `create` returned is garbage-collected, so each thread keeps its own for good. */
+let dawn: Promise<GPU> | undefined;
+let dawnLanguageFeatures: WGSLLanguageFeatures | undefined;
+
+export function usesDawn(): boolean {
+  return environmentChoice("SHARDLAB_WEBGPU", ["deno", "dawn"]) === "dawn";
+}
+
+/** What a page knows as `navigator.gpu`. */
+export async function webGpu(): Promise<GPU> {
+  if (usesDawn()) {
+    dawn ??= loadDawn("webgpu");
+    return await dawn;
+  }
+  if (globalThis.navigator?.gpu) return navigator.gpu;
+  throw new Error(
+    "WebGPU is not available here. Use Deno or a current browser, and open pages over https or on localhost.",
+  );
+}
+
+/** Whether the WGSL compiler has this extension of the language. Ask only after `webGpu` has resolved. */
+export function hasLanguageFeature(name: string): boolean {
+  return (dawnLanguageFeatures ?? navigator.gpu.wgslLanguageFeatures)?.has(name) ?? false;
+}
+
+/** The package's name is an argument so that Vite, Deno and tsc do not look for it before it is wanted. */
+export async function loadDawn(packageName: string): Promise<GPU> {
+  const { create, globals }: DawnPackage = await import(/* @vite-ignore */ packageName).catch((error: unknown) => {
+    throw new InputError(
+      'SHARDLAB_WEBGPU is "dawn", but the npm package "webgpu" could not be loaded. Install it with ' +
+        "`npm install webgpu`, or with `npm run setup dawn` in a clone of Shardlab, or unset the variable. " +
+        `(${messageOf(error).split("\n")[0]})`,
+    );
+  });
+  // These are the classes and constants, such as GPUBufferUsage, that a browser has as globals.
+  Object.assign(globalThis, globals);
+  const gpu = create(DAWN_OPTIONS);
+  dawnLanguageFeatures = gpu.wgslLanguageFeatures;
+  return gpu;
+}
