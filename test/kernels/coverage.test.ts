@@ -4,7 +4,7 @@ import { MANY_ROWS, sizesOf } from "../../src/checks/case.ts";
 import { CASES } from "../../src/checks/catalog.ts";
 import { Random } from "../../src/checks/random.ts";
 import { traceProblem } from "../../src/checks/run.ts";
-import { variantsOf } from "../../src/checks/variants.ts";
+import { appliesTo, examplesOf, variantsOf } from "../../src/checks/variants.ts";
 import type { Launch } from "../../src/graph/program.ts";
 import { ATTENTION_LADDER } from "../../src/kernels/attention/ladder.ts";
 import { MATMUL_LADDER } from "../../src/kernels/matmul/ladder.ts";
@@ -27,9 +27,20 @@ test("every rung of the matmul and attention ladders is launched, for each of it
     ...MATMUL_LADDER.filter(({ source, accepts }) => source !== "own" && !accepts).flatMap(({ name }) =>
       matmuls.map((kernel) => `${kernel}/${name}`),
     ),
-    ...ATTENTION_LADDER.flatMap(({ name }) => ["", "-dq", "-dkv"].map((part) => `attention${part}/${name}`)),
+    ...ATTENTION_LADDER.filter(({ suits }) => suits !== "decoding").flatMap(({ name }) =>
+      ["", "-dq", "-dkv"].map((part) => `attention${part}/${name}`),
+    ),
   ];
   expect(launches.map(({ kernel }) => kernel.name)).toEqual(expect.arrayContaining(wanted));
+});
+
+test("every variant, those for decoding included, has an example that it does not decline", () => {
+  const checked = CASES.flatMap((definition) =>
+    variantsOf(definition).filter((variant) =>
+      examplesOf(definition).some((one) => appliesTo(definition, one, variant)),
+    ),
+  ).map(({ name }) => name);
+  expect([...MATMUL_LADDER, ...ATTENTION_LADDER].filter(({ name }) => !checked.includes(name))).toEqual([]);
 });
 
 test("every row kernel is launched with every size of team", () => {

@@ -17,14 +17,16 @@ export function trialsOf(definition: Case): Trial[] {
     seed: 0,
     variants: variants.filter((variant) => appliesTo(definition, example, variant)),
   }));
-  const drawn = fc.sample(fc.record({ sizes: arbitrarySizes(definition), seed: fc.nat() }), {
-    seed: SEED,
-    numRuns: DRAWS * variants.length,
-  });
-  return [
-    ...examples,
-    ...drawn.map((draw, index) => ({ name: "drawn sizes", ...draw, variants: [variants[index % variants.length]] })),
-  ];
+  const draws = fc.record({ sizes: arbitrarySizes(definition), seed: fc.nat() });
+  // A variant for decoding declines most sizes, so many more are drawn than are kept.
+  const drawn = variants.flatMap((variant, index) =>
+    fc
+      .sample(draws, { seed: 1000 * SEED + index, numRuns: 100 * DRAWS })
+      .filter((draw) => appliesTo(definition, draw, variant))
+      .slice(0, DRAWS)
+      .map((draw) => ({ name: "drawn sizes", ...draw, variants: [variant] })),
+  );
+  return [...examples, ...drawn];
 }
 
 function arbitrarySizes(definition: Case): fc.Arbitrary<Trial["sizes"]> {

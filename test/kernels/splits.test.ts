@@ -2,8 +2,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { LOOP_BUDGET } from "../../src/kernels/kernel.ts";
-import { chooseSplits, MATMUL_LADDER } from "../../src/kernels/matmul/ladder.ts";
+import { MATMUL_LADDER } from "../../src/kernels/matmul/ladder.ts";
 import { covers } from "../../src/kernels/matmul/spec.ts";
+import { chooseSplits } from "../../src/kernels/matmul/split-k.ts";
 
 test("however large a product is, no split of its sum overruns the loop budget", () => {
   const size = fc.integer({ min: 1, max: 1_000_000 });
@@ -17,7 +18,7 @@ test("however large a product is, no split of its sum overruns the loop budget",
   const tuning = fc.record({ adapterClass: fc.constantFrom("software", "apple", "gpu") });
   const staysWithinBudget = fc.property(tuning, spec, fc.constantFrom(...MATMUL_LADDER), (tuning, spec, variant) => {
     fc.pre(covers(variant, spec));
-    const termsPerPass = variant.source === "elements" ? 1 : 4;
+    const termsPerPass = variant.source.endsWith("elements") ? 1 : 4;
     expect(spec.k / chooseSplits(tuning, spec, variant) / termsPerPass).toBeLessThanOrEqual(LOOP_BUDGET);
   });
   fc.assert(staysWithinBudget, { seed: 1 });

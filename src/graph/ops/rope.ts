@@ -1,7 +1,7 @@
 import { ropeKernel } from "../../kernels/rope/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
-import { emptyLike, launch } from "../trace.ts";
+import { currentTuning, emptyLike, launch } from "../trace.ts";
 import type { Rotary } from "./rotary-table.ts";
 
 /**
@@ -14,11 +14,11 @@ export function rope(qkv: Tensor, { positions, table }: Rotary, groupSize: numbe
   const spec = { tokens, heads: groupSize * kvHeads, kvHeads, headDim };
   const q = emptyLike("the queries", qkv, [tokens, spec.heads * headDim]);
   const kv = emptyLike("the keys and values", qkv, [tokens, 2 * kvHeads * headDim]);
-  launch(ropeKernel(spec, "forward"), { qkv, q, kv, positions, table });
+  launch(ropeKernel(spec, "forward", currentTuning()), { qkv, q, kv, positions, table });
   onBackward([q, kv], ([dQ, dKv]) =>
     addGradient(qkv, () => {
       const dQkv = emptyLike("RoPE's gradient", qkv);
-      launch(ropeKernel(spec, "backward"), { qkv: dQkv, q: dQ, kv: dKv, positions, table });
+      launch(ropeKernel(spec, "backward", currentTuning()), { qkv: dQkv, q: dQ, kv: dKv, positions, table });
       return dQkv;
     }),
   );

@@ -20,9 +20,19 @@ export const SPLIT_K_LADDER: readonly Rung[] = [
   { name: "off", change: "Each tile sums all its terms, so there are no partial results to add." },
 ];
 
-/** The threads that occupy each kind of processor, and the fewest terms that are worth a part of their own. */
-const ON_CPU = { enough: 32, aim: 32, shortestPart: 256 };
-const ON_GPU = { enough: FULL_GPU_THREADS, aim: 2 * FULL_GPU_THREADS, shortestPart: 64 };
+/** While a launch has fewer than `threads`, its sum is cut into parts of `shortestPart` terms or more, to reach `aim`. */
+interface SplitRule {
+  threads: number;
+  aim: number;
+  shortestPart: number;
+}
+
+const ON_CPU: SplitRule[] = [{ threads: 32, aim: 32, shortestPart: 256 }];
+const ON_GPU: SplitRule[] = [
+  { threads: FULL_GPU_THREADS, aim: 2 * FULL_GPU_THREADS, shortestPart: 64 },
+  // The largest cards have four times the lanes. Parts this long occupy those too, and cost next to nothing to add.
+  { threads: 4 * FULL_GPU_THREADS, aim: 4 * FULL_GPU_THREADS, shortestPart: 1024 },
+];
 /** A shorter sum is over sooner than a second launch would start. */
 const SHORTEST_SPLIT_SUM = 256;
 /** As many as one launch of the column sum adds up. */
@@ -37,11 +47,13 @@ export function chooseSplits(tuning: Tuning, spec: MatmulSpec, variant: MatmulVa
 
 export function splitsToFill(spec: MatmulSpec, variant: TiledMatmul): number {
   if (variant.source === "weight rows") return 1; // Its threads share the sum already.
-  const { enough, aim, shortestPart } = isForCpu(variant) ? ON_CPU : ON_GPU;
   const threads = countTiles(spec, variant) * threadsOf(variant);
   const typicalK = spec.layout === "tn" ? spec.k / (spec.groups ?? 1) : spec.k;
-  if (threads >= enough || typicalK < SHORTEST_SPLIT_SUM) return 1;
-  return Math.min(ceilDiv(aim, threads), Math.floor(typicalK / shortestPart), MAX_SPLITS_FOR_SPEED);
+  if (typicalK < SHORTEST_SPLIT_SUM) return 1;
+  const wanted = (isForCpu(variant) ? ON_CPU : ON_GPU)
+    .filter((rule) => threads < rule.threads)
+    .map(({ aim, shortestPart }) => Math.min(ceilDiv(aim, threads), Math.floor(typicalK / shortestPart)));
+  return Math.min(Math.max(1, ...wanted), MAX_SPLITS_FOR_SPEED);
 }
 
 /** How many terms of the sum an invocation gets through for each pass that it makes through a loop. */

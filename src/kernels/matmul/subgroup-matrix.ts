@@ -29,6 +29,7 @@ export function subgroupMatrices(spec: MatmulSpec, { needs }: TiledMatmul): stri
     var<workgroup> a_stage: array<f16, TILE_ROWS * DEPTH>; // [row, term]
     var<workgroup> b_stage: array<f16, DEPTH * TILE_COLUMNS>; // [term, column]
     var<workgroup> results: array<f32, 4 * SIZE * QUADRANT>; // [quadrant, row, column]
+    var<workgroup> subgroup_count: u32;
 
     // Half of the invocations copy a 4 × 4 block of a each, and the other half a block of b.
     fn stage(tile: Tile, first_k: u32) {
@@ -62,7 +63,10 @@ export function subgroupMatrices(spec: MatmulSpec, { needs }: TiledMatmul): stri
     fn run(task: u32) {
       let tile = locate(task);
       if (tile.row >= tile.row_end) { return; }
-      for (var first_quadrant = 0u; first_quadrant < 4; first_quadrant += subgroups) {
+      // A loop that holds barriers needs a step that the compiler knows to be the same for the whole workgroup.
+      if (lane == 0) { subgroup_count = subgroups; }
+      let step = workgroupUniformLoad(&subgroup_count);
+      for (var first_quadrant = 0u; first_quadrant < 4; first_quadrant += step) {
         let quadrant = first_quadrant + subgroup;
         let a_start = quadrant / 2 * QUADRANT * DEPTH;
         let b_start = quadrant % 2 * QUADRANT;

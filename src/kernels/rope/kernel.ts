@@ -2,7 +2,8 @@
  * RoPE turns each pair (x[i], x[i + headDim / 2]) of a query or key by an angle that grows with the position.
  * These kernels also cut the stacked projection `qkv` into the `q` and `kv` that attention takes, and join them again.
  */
-import { type Kernel, oneThreadEach, range } from "../kernel.ts";
+import { ceilDiv, type Kernel, oneThreadEach, range } from "../kernel.ts";
+import type { Tuning } from "../tuning.ts";
 import { type RopeScaling, scaledFrequency } from "./scaling.ts";
 
 export interface RopeSpec {
@@ -42,10 +43,13 @@ export function anglesTable(positions: number, frequencies: readonly (number | u
 export function ropeKernel(
   { tokens, heads, kvHeads, headDim }: RopeSpec,
   direction: "forward" | "backward",
+  { adapterClass }: Tuning,
 ): Kernel<"qkv" | "q" | "kv" | "positions" | "table"> {
   const isForward = direction === "forward";
   const [stacked, cut] = isForward ? (["read", "write"] as const) : (["write", "read"] as const);
   const allHeads = heads + 2 * kvHeads;
+  // On a GPU, neighbouring threads should read neighbouring quads. A CPU does better with one long loop.
+  const threadsPerHead = adapterClass === "software" ? 1 : ceilDiv(headDim, 8);
   /** The loop over one head, between its place in `qkv` and its place in `part`. */
   const moveHead = (part: string, isTurned: boolean): string => {
     const [inStack, inPart] = [
@@ -55,7 +59,7 @@ export function ropeKernel(
     const [[from, fromStart], [to, toStart]] = isForward ? [inStack, inPart] : [inPart, inStack];
     const load: Load = (quad) => `load_${from}(${fromStart} + ${quad})`;
     const store: Store = (quad, value) => `store_${to}(${toStart} + ${quad}, ${value});`;
-    if (!isTurned) return `for (var j = 0u; j < QUADS; j++) { ${store("j", load("j"))} }`;
+    if (!isTurned) return `for (var j = first_quad; j < QUADS; j += THREADS_PER_HEAD) { ${store("j", load("j"))} }`;
     return (headDim % 8 === 0 ? turnWholeQuads : turnStraddlingQuads)(load, store);
   };
   return {
@@ -68,15 +72,17 @@ export function ropeKernel(
       table: "read quads",
     },
     sizes: { tokens, heads, kv_heads: kvHeads },
-    grid: oneThreadEach(tokens * allHeads),
+    grid: oneThreadEach(tokens * allHeads * threadsPerHead),
     code: () => /* wgsl */ `
       const QUADS = ${headDim / 4}u;
+      const THREADS_PER_HEAD = ${threadsPerHead}u;
       const TURN = ${isForward ? "1.0" : "-1.0"};
 
-      // One invocation owns one head of one token. Neighbours take the same head, and so the same branch.
+      // Some invocations share one head of one token. Their neighbours take the same head, and so the same branch.
       fn run(task: u32) {
-        let head = task / params.tokens;
-        let token = task % params.tokens;
+        let head = task / THREADS_PER_HEAD / params.tokens;
+        let token = task / THREADS_PER_HEAD % params.tokens;
+        let first_quad = task % THREADS_PER_HEAD;
         let stacked = (token * (params.heads + 2 * params.kv_heads) + head) * QUADS;
         let angles = load_positions(token) * QUADS;
         if (head < params.heads) {
@@ -99,7 +105,7 @@ type Load = (quad: string) => string;
 type Store = (quad: string, value: string) => string;
 
 function turnWholeQuads(load: Load, store: Store): string {
-  return /* wgsl */ `for (var j = 0u; j < QUADS / 2; j++) {
+  return /* wgsl */ `for (var j = first_quad; j < QUADS / 2; j += THREADS_PER_HEAD) {
       let first = ${load("j")};
       let second = ${load("QUADS / 2 + j")};
       let cosine = load_table(angles + j);
@@ -111,7 +117,7 @@ function turnWholeQuads(load: Load, store: Store): string {
 
 /** With an odd number of quads, the second half of a head starts in the middle of one. */
 function turnStraddlingQuads(load: Load, store: Store): string {
-  return /* wgsl */ `for (var j = 0u; j < QUADS; j++) {
+  return /* wgsl */ `for (var j = first_quad; j < QUADS; j += THREADS_PER_HEAD) {
       let low = (j + QUADS / 2) % QUADS;
       let high = (low + 1) % QUADS;
       let partner = vec4f(${load("low")}.zw, ${load("high")}.xy);
