@@ -15,6 +15,7 @@ import { NORM_CASES } from "./cases/norm.ts";
 import { PRECISION_CASES } from "./cases/precision.ts";
 import { REDUCE_CASES } from "./cases/reduce.ts";
 import { ROPE_CASES } from "./cases/rope.ts";
+import { SAMPLING_CASES } from "./cases/sampling.ts";
 import { SQUARED_ERROR_CASES } from "./cases/squared-error.ts";
 
 /** The simplest come first, since the others are built on them. */
@@ -36,4 +37,5 @@ export const CASES: readonly Case[] = [
   ...MOE_CASES,
   ...EXPERT_CHOICE_CASES,
   ...ADAMW_CASES,
+  ...SAMPLING_CASES,
 ];

@@ -1,0 +1,71 @@
+/** The first step of sampling: each row's largest logit, and whether all are finite. See spec.ts. */
+import type { Kernel } from "../kernel.ts";
+import { eachOf, rowGrid, teamReduction } from "../rows.ts";
+import type { Tuning } from "../tuning.ts";
+import { KEYS, PART, partsOf, type SamplingSpec, SEARCH, WRITE_SEARCH } from "./spec.ts";
+
+/** `peaks` has two numbers for each part: its largest logit, and 1 if any is not finite. */
+export function partPeaksKernel(spec: SamplingSpec, tuning: Tuning): Kernel<"logits" | "peaks"> {
+  const sizes = partsOf(spec);
+  const grid = rowGrid(tuning, spec.rows * sizes.parts, sizes.part_quads);
+  return {
+    name: "sample-part-peaks",
+    buffers: { logits: "read quads", peaks: "write floats" },
+    sizes,
+    grid,
+    code: () => /* wgsl */ `
+      ${PART}
+      ${KEYS}
+      ${teamReduction(grid, "max", "vec4f")}
+
+      // One task owns one part of a row.
+      fn run(task: u32) {
+        let part = part_at(task);
+        let any_logit = vec4f(logits_at(part.row, part.first).x);
+        var peaks = any_logit;
+        var is_broken = false;
+        ${eachOf("offset", "part.count")} {
+          let quad = part.first + offset;
+          let logits = select(any_logit, logits_at(part.row, quad), is_usable(quad));
+          peaks = max(peaks, logits);
+          // A compiler may assume that no float is NaN or infinite, so this tests the exponent's bits.
+          is_broken = is_broken || any((bitcast<vec4u>(logits) & vec4u(EXPONENT)) == vec4u(EXPONENT));
+        }
+        let found = team_max(vec4f(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), f32(is_broken), 0, 0));
+        if (lane == 0) {
+          store_peaks(2 * task, found.x);
+          store_peaks(2 * task + 1, found.y);
+        }
+      }`,
+    flops: spec.rows * spec.usable,
+  };
+}
+
+/** It chooses the lowest id that has the largest logit, which is all that greedy decoding needs. */
+export function peakKernel(spec: SamplingSpec, tuning: Tuning): Kernel<"peaks" | "next"> {
+  const { parts } = partsOf(spec);
+  const grid = rowGrid(tuning, spec.rows, parts);
+  return {
+    name: "sample-peak",
+    buffers: { peaks: "read floats", next: "write ints" },
+    sizes: { parts },
+    grid,
+    code: () => /* wgsl */ `
+      ${KEYS}
+      ${SEARCH}
+      ${WRITE_SEARCH}
+      ${teamReduction(grid, "max", "vec4f")}
+
+      fn found_in(part: u32) -> vec4f { return vec4f(load_peaks(2 * part), load_peaks(2 * part + 1), 0, 0); }
+
+      // One task owns one row.
+      fn run(row: u32) {
+        var found = found_in(row * params.parts);
+        ${eachOf("part", "params.parts")} { found = max(found, found_in(row * params.parts + part)); }
+        found = team_max(found);
+        let no_limit = -FLOOR; // The first search may range over the whole distribution.
+        if (lane == 0) { hand_on(row, Search(found.x, u32(found.y == 0), keys_of(found).x, 1, 0, 0, no_limit)); }
+      }`,
+    flops: spec.rows * parts,
+  };
+}
