@@ -4,7 +4,7 @@ import { type Command, Option } from "commander";
 import { usableRaster } from "../data/image-chat/resize.ts";
 import { InputError } from "../errors.ts";
 import { EXPORT_FORMATS, type ExportOptions } from "../train/export.ts";
-import type { GenerateOptions } from "../train/generate.ts";
+import type { GenerateOptions, TimedGenerateOptions } from "../train/generate.ts";
 import { TrainedModel } from "../train/trained-model.ts";
 import { collect } from "./flags.ts";
 import { absolutePath, displayPath, hostOptions, store } from "./host.ts";
@@ -106,7 +106,16 @@ async function generate(source: string, flags: GenerateFlags, command: Command):
       printPiece(unprinted + piece);
       unprinted = "";
     };
-    const completion = await model.generate(prompt, wantsJson(command) ? options : { ...options, onText });
-    printResult(command, { prompt, completion, text: start + completion }, unprinted);
+    const arrivals: number[] = [];
+    const timed: TimedGenerateOptions = { ...options, onToken: () => void arrivals.push(performance.now()) };
+    const completion = await model.generate(prompt, wantsJson(command) ? timed : { ...options, onText });
+    const result = { prompt, completion, text: start + completion, tokensPerSecond: tokensPerSecond(arrivals) };
+    printResult(command, result, unprinted);
   });
+}
+
+/** The clock starts at the first token, which arrives alone. So loading, compiling and the prompt are left out. */
+function tokensPerSecond(arrivals: readonly number[]): number | null {
+  if (arrivals.length < 2) return null;
+  return (1000 * (arrivals.length - 1)) / (arrivals[arrivals.length - 1] - arrivals[0]);
 }

@@ -1,133 +1,134 @@
-/** Generation's two programs, over a KV cache: one takes in a prompt by the chunk, and one predicts a token. */
+/** Runs generation's programs on a device: a prompt goes in by the chunk, and tokens come out by the burst. */
 
-import { hoisted } from "../graph/hoist.ts";
-import type { Mask } from "../graph/ops/attention.ts";
+import { drawRow, methodFor } from "../graph/ops/sampling.ts";
 import type { Primitives } from "../graph/primitives.ts";
-import type { Io, Program } from "../graph/program.ts";
-import { rowsOf, state, type Tensor, widthOf } from "../graph/tensor.ts";
-import { launch, trace } from "../graph/trace.ts";
+import type { Io } from "../graph/program.ts";
+import { type Tensor, widthOf } from "../graph/tensor.ts";
 import type { Replay, Workspace } from "../graph/workspace.ts";
-import { placeRowsKernel } from "../kernels/copy/kernel.ts";
 import { range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
-import type { BatchShape, CommonConfig } from "../models/family.ts";
+import type { CommonConfig } from "../models/family.ts";
 import type { Side } from "../models/writing.ts";
-import { type ReadPrediction, tracePrediction } from "./predictor.ts";
-import { Stage, wholeBatchShape } from "./stages.ts";
-
-const PROMPT_CHUNK = 32;
-
-/** Each causal attention layer stores its new keys and values at their positions, and attends to all that it has stored. */
-function withKvCache(inner: Primitives, capacity: number): Primitives {
-  const cached = {
-    segments: state("the cache's segments", [capacity], "u32"),
-    positions: state("the cache's positions", [capacity], "u32", () => Uint32Array.from(range(capacity))),
-  };
-  const masks = new Map<Mask, Mask>();
-  return {
-    ...inner,
-    attention(name) {
-      const attend = inner.attention(name);
-      let cache: Tensor | undefined;
-      return ({ kv, mask, ...rest }) => {
-        if (!mask.shape.causal) return attend({ ...rest, kv, mask });
-        cache ??= state(`the KV cache of ${name}`, [capacity, widthOf(kv)], kv.dtype);
-        launch(placeRowsKernel(rowsOf(kv), capacity, widthOf(kv)), { x: kv, places: mask.queries.positions, y: cache });
-        // Entries past a query's position are stale or empty, and the causal mask hides them.
-        const overCache = masks.get(mask) ?? mask.withKeys(cached);
-        masks.set(mask, overCache);
-        return attend({ ...rest, kv: cache, mask: overCache });
-      };
-    },
-  };
-}
+import { DecodingPrograms, type Pass } from "./decoding-programs.ts";
 
 /** What a decoder takes besides the tokens. See models/writing.ts. */
 export interface Extras {
-  /** A value for each token that is fed. */
+  /** A value for each token that is fed. In a burst, that is also each drawn token but the last. */
   fields?: Record<string, number[]>;
   /** Its fields are needed only at position 0. */
   side?: Side;
 }
 
-/** A program, with what need run only once for each sequence taken out of it. */
-interface Pass {
-  once: Replay;
-  each: Replay;
-  isReady?: boolean;
+export interface Burst {
+  temperature: number;
+  topP: number;
+  /** One for each token to draw, uniform in (0, 1). */
+  chances: readonly number[];
+  /** Only the ids below this are drawn. */
+  usable?: number;
 }
 
 export class Decoder {
-  private readonly model: Stage;
-  private prefill: Pass | undefined;
-  private decode: (Pass & { read: ReadPrediction }) | undefined;
+  private readonly programs: DecodingPrograms;
+  /** By the size of the chunk. */
+  private readonly prefills = new Map<number, Pass<Replay>>();
+  private decode: (Pass<Replay> & { logits: Tensor }) | undefined;
+  /** By method and usable ids. */
+  private readonly samplers = new Map<string, Replay>();
+  /** The passes whose hoisted part has run for this sequence. */
+  private readonly ready = new Set<Pass<Replay>>();
   private side: Side | undefined;
 
-  /** It serves side sequences of one length. */
+  /** It serves conditioning sequences of one length. */
   constructor(
     config: CommonConfig,
     primitives: Primitives,
     private readonly workspace: Workspace,
-    private readonly tuning: Tuning,
+    tuning: Tuning,
     readonly capacity: number,
   ) {
-    this.model = new Stage(config, withKvCache(primitives, capacity));
+    this.programs = new DecodingPrograms(config, primitives, tuning, capacity);
   }
 
   /** Takes `tokens` as the sequence from position `start` on, and returns the logits of the token after them. */
-  async feed(tokens: readonly number[], start: number, { fields, side }: Extras = {}): Promise<Float32Array> {
+  async feed(tokens: readonly number[], start: number, extras: Extras = {}): Promise<Float32Array> {
+    await this.prefill(tokens, start, extras);
+    const logits = await this.step(start, tokens.length - 1, extras);
+    const [values] = await this.workspace.read([logits]);
+    return new Float32Array(values.slice(0, 4 * widthOf(logits)));
+  }
+
+  /**
+   * Takes `tokens` as `feed` does, and draws the tokens after them, with one readback for all. Each drawn token but the
+   * last is fed in turn. Where the logits were not finite, the token is NONE.
+   */
+  async draw(tokens: readonly number[], start: number, burst: Burst, extras: Extras = {}): Promise<number[]> {
+    const { programs, workspace } = this;
+    await this.prefill(tokens, start, extras);
+    workspace.write(programs.drawn, Uint32Array.of(0));
+    for (const [index, chance] of burst.chances.entries()) {
+      workspace.write(programs.draw, Float32Array.from(drawRow({ ...burst, chance })));
+      const logits = await this.step(start, tokens.length - 1 + index, extras);
+      await this.samplerFor(logits, burst)();
+    }
+    const [count, ...drawn] = new Uint32Array((await workspace.read([programs.drawn]))[0]);
+    return drawn.slice(0, count);
+  }
+
+  /** Puts all but the last of the tokens into the cache, and leaves the last for a decoding step. */
+  private async prefill(tokens: readonly number[], start: number, { fields, side }: Extras): Promise<void> {
     if (start === 0) {
       this.side = side;
-      for (const pass of [this.prefill, this.decode]) if (pass) pass.isReady = false;
+      this.ready.clear();
     }
-    // A short chunk is filled with zeros. What those leave in the cache is overwritten before anything can see it.
-    const ioFor = (first: number, length: number): Io => {
-      const cut = (values: readonly number[]): Uint32Array =>
-        Uint32Array.from(range(length), (i) => values[first + i] ?? 0);
-      const given = Object.entries({ ...fields, tokens }).map(([name, values]) => [name, cut(values)]);
-      const positions = Uint32Array.from(range(length), (i) => start + first + i);
-      return {
-        inputs: { ...this.side?.fields, ...Object.fromEntries(given), positions, segments: new Uint32Array(length) },
-        outputs: {},
-      };
+    let first = 0;
+    for (const size of this.programs.chunkSizes(tokens.length - 1, this.side)) {
+      const pass = this.prefills.get(size) ?? this.load(this.programs.prefill(size, this.side));
+      this.prefills.set(size, pass);
+      await this.run(pass, this.ioFor({ ...fields, tokens }, start, first, size));
+      first += size;
+    }
+    this.workspace.write(this.programs.token, Uint32Array.of(tokens[tokens.length - 1]));
+  }
+
+  /** Queues one decoding step, for the token that lies `offset` after `start`. It returns where the logits will be. */
+  private async step(start: number, offset: number, { fields = {} }: Extras): Promise<Tensor> {
+    if (!this.decode) {
+      const { logits, ...pass } = this.programs.decode(this.side);
+      this.decode = { ...this.load(pass), logits };
+    }
+    await this.run(this.decode, this.ioFor(fields, start, offset, 1));
+    return this.decode.logits;
+  }
+
+  private samplerFor(logits: Tensor, burst: Burst): Replay {
+    const method = methodFor(burst);
+    const key = `${method} ${burst.usable}`;
+    const sampler =
+      this.samplers.get(key) ?? this.workspace.load([this.programs.sample(logits, method, burst.usable)])[0];
+    this.samplers.set(key, sampler);
+    return sampler;
+  }
+
+  /** A short chunk is filled with zeros. What those leave in the cache is overwritten before anything can see it. */
+  private ioFor(fields: Record<string, readonly number[]>, start: number, first: number, length: number): Io {
+    const cut = (values: readonly number[]): Uint32Array =>
+      Uint32Array.from(range(length), (i) => values[first + i] ?? 0);
+    const given = Object.entries(fields).map(([name, values]) => [name, cut(values)]);
+    const positions = Uint32Array.from(range(length), (i) => start + first + i);
+    return {
+      inputs: { ...this.side?.fields, ...Object.fromEntries(given), positions, segments: new Uint32Array(length) },
+      outputs: {},
     };
-    const last = tokens.length - 1;
-    for (let first = 0; first < last; first += PROMPT_CHUNK) {
-      this.prefill ??= this.load(
-        trace(this.tuning, () => this.model.body(this.shape(PROMPT_CHUNK, this.side?.length))),
-      );
-      await run(this.prefill, ioFor(first, PROMPT_CHUNK));
-    }
-    this.decode ??= this.loadDecode();
-    const io = ioFor(last, 1);
-    await run(this.decode, io);
-    return this.decode.read(io);
   }
 
-  private loadDecode(): Pass & { read: ReadPrediction } {
-    const { side } = this;
-    const { program, read } = tracePrediction(
-      this.model,
-      this.shape(1, side?.isForOpening ? 0 : side?.length),
-      this.tuning,
-    );
-    return { ...this.load(program), read };
+  private load({ once, each }: Pass): Pass<Replay> {
+    return { once: this.workspace.load([once])[0], each: this.workspace.load([each])[0] };
   }
 
-  private shape(length: number, sideLength = 0): BatchShape {
-    return wholeBatchShape(1, length, { positions: this.capacity + PROMPT_CHUNK, sideLength });
+  private async run(pass: Pass<Replay>, io: Io): Promise<void> {
+    if (!this.ready.has(pass)) await pass.once(io);
+    this.ready.add(pass);
+    await pass.each(io);
   }
-
-  private load(program: Program): Pass {
-    const [once, each] = hoisted(program, Object.keys(this.side?.fields ?? {})).map(
-      (part) => this.workspace.load([part])[0],
-    );
-    return { once, each };
-  }
-}
-
-async function run(pass: Pass, io: Io): Promise<void> {
-  if (!pass.isReady) await pass.once(io);
-  pass.isReady = true;
-  await pass.each(io);
 }

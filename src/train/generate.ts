@@ -3,11 +3,12 @@ import type { Tokenizer } from "../data/tokenizer.ts";
 import { streamDecoder } from "../data/tokenizers/stream.ts";
 import { InputError } from "../errors.ts";
 import { flag, nonNegative, parseOptions, real, whole } from "../fields.ts";
-import { range } from "../kernels/kernel.ts";
+import { NONE, range } from "../kernels/kernel.ts";
+import { drawToken } from "../kernels/sampling/reference.ts";
 import { familyOf, isDiffusion } from "../models/registry.ts";
 import { checkPrompt, continuePrompt, type Opening, paddedLength, type Writer } from "../models/writing.ts";
+import { nextBurstSize } from "./bursts.ts";
 import type { Cluster } from "./cluster.ts";
-
 import type { Recipe } from "./recipe-fields.ts";
 
 export interface GenerateOptions {
@@ -28,6 +29,12 @@ export interface GenerateOptions {
   onText?(piece: string): void;
 }
 
+/** The command's options, which are no part of the public API. */
+export interface TimedGenerateOptions extends GenerateOptions {
+  /** Hears of each token of the text as it arrives. */
+  onToken?(): void;
+}
+
 export interface TextModel {
   recipe: Recipe;
   tokenizer?: Tokenizer;
@@ -44,7 +51,10 @@ const OPTIONS = {
 
 const MIN_CACHE = 256;
 
-/** The tokens that follow the opening. A model may have spare ids, and only the first `usable` are drawn. */
+/**
+ * The tokens that follow the opening. A model may have spare ids, and only the first `usable` are drawn.
+ * They arrive in bursts. The first is one token, so that the text starts soon, and the rest can be timed from it.
+ */
 export async function* generateTokens(
   cluster: Cluster,
   model: Recipe["model"],
@@ -65,19 +75,35 @@ export async function* generateTokens(
   const tokens = [...prompt];
   let windowStart = Math.max(0, tokens.length - capacity);
   let fed = windowStart;
-  for (let index = 0; index < count; index++) {
+  let burstSize = 1;
+  for (let index = 0; index < count; index = tokens.length - prompt.length) {
     if (tokens.length - windowStart > capacity) {
       if (fieldsAt) return;
       // The model has never seen a later position, so it starts again from the newer half of its context.
       windowStart = fed = tokens.length - Math.ceil(capacity / 2);
     }
-    const fields = fieldsAt && byName(range(tokens.length - fed).map((offset) => fieldsAt(fed + offset)));
+    // A burst's last token is not fed, so it may lie just past the end of the cache.
+    const size = Math.min(burstSize, count - index, capacity + 1 - (tokens.length - windowStart));
+    const chances = range(size).map((offset) => uniformAt(key, index + offset));
+    const burst = { temperature, topP, chances, usable };
+    const fields = fieldsAt && byName(range(tokens.length - fed + size - 1).map((offset) => fieldsAt(fed + offset)));
     const extras = { base, fields, side: side && (fed === windowStart ? side : { ...side, fields: {} }) };
-    const [logits] = await cluster.all((rank) => rank.feed(tokens.slice(fed), fed - windowStart, capacity, extras));
-    fed = tokens.length;
-    tokens.push(drawToken(logits.subarray(0, usable), temperature, topP, uniformAt(key, index)));
-    yield tokens[fed];
+
+    const started = performance.now();
+    const [drawn] = await cluster.all((rank) =>
+      rank.drawTokens(tokens.slice(fed), fed - windowStart, capacity, burst, extras),
+    );
+    // A burst that was cut short, or that took in a prompt, says little about how many tokens fit in the next.
+    if (size === burstSize && fed > windowStart) burstSize = nextBurstSize(size, performance.now() - started);
+    tokens.push(...drawn);
+    fed = tokens.length - 1;
+    for (const token of drawn) yield checked(token);
   }
+}
+
+function checked(token: number = NONE): number {
+  if (token === NONE) throw new Error("The model's logits are not finite: its weights have diverged.");
+  return token;
 }
 
 function byName(records: readonly Record<string, number>[]): Record<string, number[]> {
@@ -89,7 +115,7 @@ export async function generateText(
   cluster: Cluster,
   model: TextModel,
   prompt: string,
-  { onText, images = [], ...options }: GenerateOptions,
+  { onText, onToken, images = [], ...options }: TimedGenerateOptions,
 ): Promise<string> {
   const { model: config, lora } = model.recipe;
   const tokenizer = tokenizerOf(model);
@@ -99,7 +125,7 @@ export async function generateText(
   if (images.length > 0 && !seesImages) throw new InputError(`A ${config.type} reads only text, so it takes no image.`);
 
   let text = "";
-  for await (const piece of write(writerOn(cluster, config, tokenizer, options), {
+  for await (const piece of write(writerOn(cluster, config, tokenizer, options, onToken), {
     config,
     tokenizer,
     prompt,
@@ -112,12 +138,19 @@ export async function generateText(
   return text;
 }
 
-function writerOn(cluster: Cluster, model: Recipe["model"], tokenizer: Tokenizer, options: GenerateOptions): Writer {
+function writerOn(
+  cluster: Cluster,
+  model: Recipe["model"],
+  tokenizer: Tokenizer,
+  options: GenerateOptions,
+  onToken?: () => void,
+): Writer {
   return {
     async *continue(opening) {
       const decoder = streamDecoder(tokenizer, opening.tokens);
       for await (const token of generateTokens(cluster, model, opening, options, tokenizer.vocab)) {
         if (tokenizer.stops.includes(token)) break;
+        onToken?.();
         yield decoder.push(token);
       }
       yield decoder.end();
@@ -127,8 +160,11 @@ function writerOn(cluster: Cluster, model: Recipe["model"], tokenizer: Tokenizer
       const [logits] = await cluster.all((rank) => rank.predict(batch, 1, length, { base }));
       const [vocab, key] = [logits.length / length, randomKey(seed, "generate")];
       const rowAt = (place: number): Float32Array => logits.subarray(place * vocab, (place + 1) * vocab);
+      // A few draws from one pass are not worth a program, so they are made here, by the definition.
       return places.map((place) =>
-        drawToken(rowAt(place).subarray(0, tokenizer.vocab), temperature, topP, uniformAt(key, place)),
+        checked(
+          drawToken(rowAt(place).subarray(0, tokenizer.vocab), { temperature, topP, chance: uniformAt(key, place) }),
+        ),
       );
     },
   };
@@ -138,18 +174,4 @@ export function tokenizerOf({ recipe, tokenizer }: TextModel): Tokenizer {
   if (isDiffusion(recipe.model)) throw new InputError("A DiT draws pictures, and writes no text. Use sample.");
   if (tokenizer) return tokenizer;
   throw new InputError("This model has no tokenizer, so it cannot take a prompt. Train it with data.tokenizer set.");
-}
-
-/** `chance` is uniform in (0, 1). */
-export function drawToken(logits: Float32Array, temperature: number, topP: number, chance: number): number {
-  if (!logits.every(Number.isFinite)) throw new Error("The model's logits are not finite: its weights have diverged.");
-  const likeliest = [...logits.keys()].sort((a, b) => logits[b] - logits[a]);
-  if (temperature === 0) return likeliest[0];
-  let total = 0;
-  const cumulative = likeliest.map((token) => {
-    total += Math.exp((logits[token] - logits[likeliest[0]]) / temperature);
-    return total;
-  });
-  const nucleus = cumulative.find((mass) => mass >= topP * total) ?? total;
-  return likeliest[cumulative.findIndex((mass) => mass >= chance * nucleus)];
 }

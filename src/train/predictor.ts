@@ -46,13 +46,9 @@ export class Predictor {
 }
 
 /** After a replay, joins the blocks of the prediction into dense rows. */
-export type ReadPrediction = (io: Io) => Float32Array;
+type ReadPrediction = (io: Io) => Float32Array;
 
-export function tracePrediction(
-  model: Stage,
-  shape: BatchShape,
-  tuning: Tuning,
-): { program: Program; read: ReadPrediction } {
+function tracePrediction(model: Stage, shape: BatchShape, tuning: Tuning): { program: Program; read: ReadPrediction } {
   let widths: number[] = [];
   const traced = trace(tuning, () => {
     const blocks = model.output?.predict(model.body(shape).activations) ?? [];

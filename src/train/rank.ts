@@ -14,7 +14,7 @@ import type { CommonConfig } from "../models/family.ts";
 import { Mailbox } from "../parallel/mailbox.ts";
 import { Mesh } from "../parallel/mesh.ts";
 import { Recorder, type Recording, type TurnTaking } from "../parallel/recorder.ts";
-import { Decoder, type Extras } from "./decoding.ts";
+import { type Burst, Decoder, type Extras } from "./decoding.ts";
 import { Inspector, type LayerInspection } from "./inspector.ts";
 import { Predictor } from "./predictor.ts";
 import { Programs } from "./programs.ts";
@@ -64,6 +64,9 @@ export interface StepReport {
   bytesSent: number;
   recording?: Recording;
 }
+
+/** `base` leaves any adapter out. */
+type DecoderExtras = Extras & { base?: boolean };
 
 export class Rank {
   readonly summary: RankSummary;
@@ -167,19 +170,19 @@ export class Rank {
   }
 
   /** For a rank that holds the whole model. See `Decoder.feed`. */
-  feed(
+  feed(tokens: number[], start: number, capacity: number, extras: DecoderExtras = {}): Promise<Float32Array> {
+    return this.decoderFor(capacity, extras).feed(tokens, start, extras);
+  }
+
+  /** For a rank that holds the whole model. See `Decoder.draw`. */
+  drawTokens(
     tokens: number[],
     start: number,
     capacity: number,
-    { base = false, ...extras }: Extras & { base?: boolean } = {},
-  ): Promise<Float32Array> {
-    const key = `${base} ${extras.side?.length}`;
-    let decoder = this.decoders.get(key);
-    if (!decoder || decoder.capacity < capacity) {
-      decoder = new Decoder(...this.wholeModel(base), capacity);
-      this.decoders.set(key, decoder);
-    }
-    return decoder.feed(tokens, start, extras);
+    burst: Burst,
+    extras: DecoderExtras = {},
+  ): Promise<number[]> {
+    return this.decoderFor(capacity, extras).draw(tokens, start, burst, extras);
   }
 
   /** For a rank that holds the whole model. See `Predictor.predict`. */
@@ -234,6 +237,16 @@ export class Rank {
   private get runner(): StepRunner {
     if (!this.training) throw new Error("This rank was not opened for training.");
     return this.training;
+  }
+
+  private decoderFor(capacity: number, { base = false, side }: DecoderExtras): Decoder {
+    const key = `${base} ${side?.length}`;
+    let decoder = this.decoders.get(key);
+    if (!decoder || decoder.capacity < capacity) {
+      decoder = new Decoder(...this.wholeModel(base), capacity);
+      this.decoders.set(key, decoder);
+    }
+    return decoder;
   }
 
   /** What a program that only runs the model is made from. `base` leaves any adapter out. */

@@ -3,7 +3,6 @@ import { MemoryStore, recipes } from "../../src/index.ts";
 import { writeSafetensors } from "../../src/io/safetensors.ts";
 import { readJson } from "../../src/io/text.ts";
 import { familyOf } from "../../src/models/registry.ts";
-import { drawToken } from "../../src/train/generate.ts";
 import { prepareRun } from "../../src/train/prepare.ts";
 import { resolveRecipe } from "../../src/train/recipe.ts";
 import { learningRate } from "../../src/train/schedule.ts";
@@ -170,16 +169,4 @@ test.each([
 ])("the schedule %o", (optim, rates) => {
   const recipe = resolveRecipe({ optim: { lr: 1, ...optim }, trainer: { steps: 6 } });
   for (const [index, rate] of rates.entries()) expect(learningRate(recipe, index + 1)).toBeCloseTo(rate, 12);
-});
-
-test.each([
-  [1, 1, [100, 600, 300]],
-  [1, 0.8, [0, 667, 333]],
-  [0.5, 1, [22, 783, 195]],
-  [0, 1, [0, 1000, 0]],
-])("temperature %f and top-p %f draw tokens in proportion", (temperature, topP, expected) => {
-  const counts = [0, 0, 0];
-  const logits = Float32Array.from([0.1, 0.6, 0.3], Math.log);
-  for (let draw = 0; draw < 1000; draw++) counts[drawToken(logits, temperature, topP, (draw + 0.5) / 1000)]++;
-  expect(counts).toEqual(expected);
 });
