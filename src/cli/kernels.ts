@@ -13,7 +13,7 @@ import { parseOverrides, readRecipe } from "./recipes.ts";
 
 const LAUNCHES = "launches.json";
 const EARLIER_LAUNCHES = z.object({
-  launches: z.array(z.object({ kernel: z.string(), shader: z.string().endsWith(".wgsl") })).min(1),
+  launches: z.array(z.object({ kernel: z.string(), shader: z.string().endsWith(".wgsl"), threads: z.number() })),
 });
 
 interface KernelsFlags {

@@ -12,7 +12,7 @@ import type { FileOptions } from "../io/host.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
 import type { Range } from "../kernels/kernel.ts";
-import type { WriteRequest, Writer } from "./writing.ts";
+import type { Opening, WriteRequest, Writer } from "./writing.ts";
 
 /** What one stage of a model hands to the next. */
 export type Activations = Record<string, Tensor>;
@@ -172,6 +172,8 @@ export interface Family<Config extends CommonConfig = CommonConfig, Batch = unkn
   draw?(predict: Predict, config: Config, prompts: readonly Prompt[], options: SampleOptions): Promise<Clip[]>;
   /** How a prompt is put to it, if that is more than a text to continue. */
   write?(writer: Writer, request: WriteRequest<Config>): AsyncIterable<string>;
+  /** If `write` continues an opening: one of these lengths with no content, from which its programs can be traced. */
+  blankOpening?(config: Config, lengths: Lengths): Opening;
   /** Whether a prompt may come with pictures. */
   seesImages?: boolean;
   /** The default of `lora.targets`, if its attention's projections are not named as Llama's. */

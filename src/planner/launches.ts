@@ -1,14 +1,20 @@
 /** The launches of one pass and their shaders, from the very programs that would run. It needs no device. */
+import { InputError } from "../errors.ts";
 import type { Program } from "../graph/program.ts";
 import { wiringsOf } from "../graph/wiring.ts";
+import { range } from "../kernels/kernel.ts";
 import { shaderOf } from "../kernels/shader.ts";
 import type { Tuning } from "../kernels/tuning.ts";
+import { familyOf, isPlainDecoder, lengthsOf } from "../models/registry.ts";
+import type { Opening } from "../models/writing.ts";
 import { Mailbox } from "../parallel/mailbox.ts";
 import { Mesh } from "../parallel/mesh.ts";
+import { DecodingPrograms } from "../train/decoding-programs.ts";
 import { Programs } from "../train/programs.ts";
+import { onOneRank } from "../train/recipe.ts";
 import type { Recipe } from "../train/recipe-fields.ts";
 
-export const PASSES = ["train"] as const;
+export const PASSES = ["train", "prefill", "decode"] as const;
 
 export type Pass = (typeof PASSES)[number];
 
@@ -28,10 +34,11 @@ export interface LaunchListing {
 }
 
 /** Every launch of rank 0, in order. */
-export function listLaunches(recipe: Recipe, tuning: Tuning, _pass: Pass): LaunchListing {
+export function listLaunches(recipe: Recipe, tuning: Tuning, pass: Pass): LaunchListing {
   const shaders = new Map<string, string>();
   const files = new Map<string, string>();
-  const launches = trainingPrograms(recipe, tuning)
+  const programs = pass === "train" ? trainingPrograms(recipe, tuning) : generationPrograms(recipe, tuning, pass);
+  const launches = programs
     .flat()
     .filter((step) => step.kind === "launch")
     .map((launch): ListedLaunch => {
@@ -47,7 +54,7 @@ export function listLaunches(recipe: Recipe, tuning: Tuning, _pass: Pass): Launc
 
 /** One micro-batch forward and backward through each of the rank's chunks, and then the update. */
 function trainingPrograms(recipe: Recipe, tuning: Tuning): Program[] {
-  const programs = new Programs(recipe, new Mesh(recipe.parallel, 0, new Mailbox()), tuning);
+  const programs = programsOfRankZero(recipe, tuning);
   const passes = programs.chunks.map((chunk) => programs.training(chunk));
   return [
     ...passes.map(([forward]) => forward),
@@ -55,6 +62,40 @@ function trainingPrograms(recipe: Recipe, tuning: Tuning): Program[] {
     programs.reduction(),
     programs.update(),
   ];
+}
+
+/**
+ * Generation runs on one rank. Decode is a step at the end of a full context, with top-p sampling, which has every
+ * sampling kernel. Prefill is all that runs before that step, when the context is a prompt.
+ */
+function generationPrograms(recipe: Recipe, tuning: Tuning, pass: "prefill" | "decode"): Program[] {
+  const { model } = recipe;
+  const lengths = lengthsOf(recipe);
+  const opening: Opening | undefined = isPlainDecoder(model)
+    ? { tokens: range(lengths.positions) }
+    : familyOf(model.type).blankOpening?.(model, lengths);
+  if (!opening) {
+    throw new InputError(`A ${model.type} does not write token by token, so it has no ${pass} pass. Use --pass train.`);
+  }
+  const { tokens, side } = opening;
+  const primitives = programsOfRankZero(onOneRank(recipe), tuning).inference();
+  const programs = new DecodingPrograms(model, primitives, tuning, lengths.positions);
+  const decode = programs.decode(side);
+  if (pass === "decode") return [decode.each, programs.sample(decode.logits, "top-p")];
+
+  const traced = new Map<number, Program>();
+  const chunks = programs.chunkSizes(tokens.length - 1, side).flatMap((size) => {
+    const known = traced.get(size);
+    if (known) return [known];
+    const { once, each } = programs.prefill(size, side);
+    traced.set(size, each);
+    return [once, each];
+  });
+  return [...chunks, decode.once];
+}
+
+function programsOfRankZero(recipe: Recipe, tuning: Tuning): Programs {
+  return new Programs(recipe, new Mesh(recipe.parallel, 0, new Mailbox()), tuning);
 }
 
 /** One kernel may have several shaders, which differ in their types or in what they add. Later ones get a number. */

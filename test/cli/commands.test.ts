@@ -4,8 +4,12 @@ import { FolderStore } from "../../src/index.ts";
 import { decodeImage } from "../../src/io/image.ts";
 import { encodePng } from "../../src/io/picture.ts";
 import { openSafetensors } from "../../src/io/safetensors.ts";
+import { readJson } from "../../src/io/text.ts";
 import { runCli, startCli } from "../support/cli.ts";
 import { readMetrics, TEXT, TINY } from "../support/runs.ts";
+
+/** Deno is held to Vulkan, and Vulkan is given no driver. */
+const NO_ADAPTER = { DENO_WEBGPU_BACKEND: "vulkan", VK_ICD_FILENAMES: "/nonexistent", VK_DRIVER_FILES: "/nonexistent" };
 
 let folder: string;
 let store: FolderStore;
@@ -22,6 +26,7 @@ beforeAll(async () => {
     "wrong.yaml": "model:\n  layers: 2\n  hidden: abc\n",
     "broken.yaml": "optim:\n  lr: [1\n",
     "mine/notes.txt": "Keep me.",
+    "mine/launches.json": '{"launches": ["Apollo 11"]}',
   };
   for (const [name, text] of Object.entries(files)) await store.write(name, new TextEncoder().encode(text));
 });
@@ -42,7 +47,8 @@ test("a run is trained, resumed, evaluated, exported and sampled", async () => {
 
   await json("export", "my run/checkpoints/step-6", "--out", "hf");
   const prompt = ["--prompt", "%s It", "--tokens", "9", "--seed", "3"];
-  const { text } = await json("generate", "hf", ...prompt);
+  const { text, tokensPerSecond } = await json("generate", "hf", ...prompt);
+  expect(tokensPerSecond).toBeGreaterThan(0);
   expect(text.startsWith("%s It")).toBe(true);
   expect((await json("generate", "my run", ...prompt)).text).toBe(text);
 });
@@ -106,6 +112,8 @@ test.each([
   ["train --out mine", "mine exists and is not a run folder"],
   ["eval mine", "mine has no recipe.json"],
   ["generate mine", "--prompt"],
+  ["kernels mini-bert --pass decode --out shaders", "A bert does not write token by token"],
+  ["kernels tiny.yaml --out mine", "launches.json would be overwritten"],
 ])("%s is bad input", async (line, message) => {
   const { code, stdout, stderr } = await runCli(folder, line.split(" "));
   expect({ code, stdout }).toEqual({ code: 2, stdout: "" });
@@ -113,10 +121,25 @@ test.each([
   expect(stderr.trim().split("\n")).toHaveLength(1);
 });
 
+test("kernels needs no adapter and no data, and replaces only its own files", async () => {
+  await store.write("shaders/mine.wgsl", new TextEncoder().encode("// Keep me."));
+  const write = async (...flags: string[]) => {
+    const args = ["kernels", "tiny.yaml", "data.path=missing.txt", ...flags, "--out", "shaders", "--json"];
+    const { code, stdout, stderr } = await runCli(folder, args, { ...NO_ADAPTER, SHARDLAB_CLASS: "apple" });
+    expect(code, stderr).toBe(0);
+    return JSON.parse(stdout);
+  };
+  expect(await write("--class", "software")).toMatchObject({ class: "software", pass: "train" });
+  const decode = await write("--pass", "decode");
+  const { launches } = await readJson(store, "shaders/launches.json");
+  expect(decode).toMatchObject({ class: "apple", launches });
+  expect(launches).toContainEqual({ kernel: "sample-pick", shader: "sample-pick.wgsl", threads: 1, flops: 0 });
+  const wanted = new Set(["launches.json", "mine.wgsl", ...launches.map(({ shader }) => shader)]);
+  expect(new Set(await store.list("shaders"))).toEqual(wanted);
+});
+
 test("with no adapter, the run fails and says what to install", async () => {
-  // Deno is held to Vulkan, and Vulkan is given no driver.
-  const env = { DENO_WEBGPU_BACKEND: "vulkan", VK_ICD_FILENAMES: "/nonexistent", VK_DRIVER_FILES: "/nonexistent" };
-  const { code, stderr } = await runCli(folder, ["train", "tiny.yaml"], env);
+  const { code, stderr } = await runCli(folder, ["train", "tiny.yaml"], NO_ADAPTER);
   expect(code).toBe(1);
   expect(stderr).toMatch(/^error: No WebGPU adapter was found.*npm run setup/m);
 });

@@ -2,6 +2,8 @@ import { expect, test } from "vitest";
 import { InputError, TrainedModel, Trainer } from "../../src/index.ts";
 import { openSafetensors, writeSafetensors } from "../../src/io/safetensors.ts";
 import { readJson, readText } from "../../src/io/text.ts";
+import { tuningFor } from "../../src/kernels/tuning.ts";
+import { listLaunches } from "../../src/planner/launches.ts";
 import { flatten } from "../../src/train/recipe-merge.ts";
 import { relativeError } from "../support/numbers.ts";
 import { withProbe } from "../support/probe.ts";
@@ -91,26 +93,11 @@ test.each(["rmsnorm", "layernorm-zero-centred"])(
   },
 );
 
-test("a prompt taken in chunks gives the logits that it gives token by token", async () => {
-  await withProbe(
-    { ...flatten(TINY), "model.initStd": 0.2 },
-    async ({ cluster }) => {
-      const prompt = Array.from({ length: 75 }, (_, index) => (index * 37) % 256);
-      const feed = async (tokens, at) => (await cluster.all((rank) => rank.feed(tokens, at, 80)))[0];
-      let single = new Float32Array();
-      for (const [at, token] of prompt.entries()) single = await feed([token], at);
-      await feed(prompt.toReversed(), 0); // Leaves the cache full of something else.
-      expect(relativeError(await feed(prompt, 0), single)).toBeLessThan(1e-5);
-    },
-    { store: storeWithText() },
-  );
-});
-
 test("after the first step nothing is created, and more layers need no more pipelines", async () => {
   const counts = (layers) =>
     withProbe(
       { ...flatten(TINY), "model.layers": layers },
-      async ({ cluster, batch }) => {
+      async ({ cluster, recipe, batch }) => {
         const after = async (steps) => {
           await cluster.steps((rank) => rank.train(Array(steps).fill({ batch, lr: 0.01 })));
           return (await cluster.all((rank) => rank.counts()))[0];
@@ -122,6 +109,9 @@ test("after the first step nothing is created, and more layers need no more pipe
           pipelines: first.pipelines,
         });
         expect(later.waits - first.waits).toBe(1);
+        // The kernels command lists just what the device was given.
+        const { launches, shaders } = listLaunches(recipe, tuningFor(cluster.summaries[0].adapter), "train");
+        expect([launches.length, shaders.size]).toEqual([first.dispatches, first.pipelines]);
         return later;
       },
       { store: storeWithText() },

@@ -14,7 +14,7 @@ import { completeQwenVl, numbersIn, type PARTS, type QwenVlConfig, qwenVlFields 
 import { imageChatData } from "./data.ts";
 import { qwenVlFormat } from "./hugging-face.ts";
 import { projector, tower } from "./tower.ts";
-import { answerAboutImages } from "./write.ts";
+import { answerAboutImages, blankChat } from "./write.ts";
 
 /** M-RoPE: a head's pairs are shared among time, row and column. A word has the same position on all three. */
 function mixedBatch(config: QwenVlConfig, shape: BatchShape): TokenBatch {
@@ -63,6 +63,7 @@ export const qwenVl: Family<QwenVlConfig, TokenBatch> = {
   layer: denseLayer,
   output: decoderOutput,
   write: answerAboutImages,
+  blankOpening: blankChat,
   seesImages: true,
   isFrozen: ({ freeze }, tensor) => freeze.includes(partOf(tensor)),
   // The tower is a tenth of the weights and narrow, so cutting it would save little and add two sums to each of its layers.

@@ -3,6 +3,7 @@ import { layOutPatches } from "../../data/image-chat/patches.ts";
 import { placesIn } from "../../data/image-chat/positions.ts";
 import { patchesIn, type ScaledImage } from "../../data/image-chat/row.ts";
 import { InputError, withContext } from "../../errors.ts";
+import type { Lengths } from "../family.ts";
 import { type Opening, paddedLength, promptTokens, type WriteRequest, type Writer } from "../writing.ts";
 import type { QwenVlConfig } from "./config.ts";
 
@@ -34,6 +35,11 @@ function openingOf(request: WriteRequest<QwenVlConfig>, images: readonly ScaledI
     fieldsAt: placesIn({ images, starts: imageStarts(ids, grids, imageId) }, config),
     side: { length, fields: layOutPatches([images], length, config), isForOpening: true },
   };
+}
+
+export function blankChat(config: QwenVlConfig, { positions, sideLength: length }: Lengths): Opening {
+  const side = { length, fields: layOutPatches([[]], length, config), isForOpening: true };
+  return { tokens: Array<number>(positions).fill(0), side: length > 0 ? side : undefined };
 }
 
 async function scaleAll({ images, config }: WriteRequest<QwenVlConfig>): Promise<ScaledImage[]> {

@@ -14,7 +14,7 @@ import { pairData } from "./data.ts";
 import { t5Format } from "./hugging-face.ts";
 import { decoderLayer, encoderLayer, norm, type T5Batch } from "./layers.ts";
 import { relativeBias } from "./relative-bias.ts";
-import { answerSource } from "./write.ts";
+import { answerSource, blankSource } from "./write.ts";
 
 const EMBEDDING_STD = 1;
 
@@ -82,6 +82,7 @@ export const t5: Family<T5Config, T5Batch> = {
       : decoderLayer(scope.at("decoder"), config, index - config.layers),
   output: t5Output,
   write: answerSource,
+  blankOpening: blankSource,
   loraTargets: "q,k,v,o",
   sharding: ({ heads, ffn, vocab, tieEmbeddings }) => ({
     splits: SPLITS,
