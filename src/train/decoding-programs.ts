@@ -66,18 +66,22 @@ export class DecodingPrograms {
 
   /** It only fills the cache, so pruning removes all that follows the last layer's keys and values. */
   prefill(size: number, side?: Side): Pass {
-    return this.pass(side, () => this.model.body(this.shape(size, side?.length)));
+    const programs = pruned([trace(this.tuning, () => this.model.body(this.shape(size, side?.length)))]);
+    // In bf16 a fused addition skips one rounding, which is enough to change the text that a seed is known to give.
+    const isRounded = programs[0].flatMap(writesOf).some(({ dtype }) => dtype === "bf16");
+    return passOf(isRounded ? programs : fuseAdditions(programs), side);
   }
 
   /** Takes `token`, and leaves the logits of the token after it in `logits`, which is state. */
   decode(side?: Side): Pass & { logits: Tensor } {
     let logits: Tensor | undefined;
-    const { once, each } = this.pass(side, () => {
+    const traced = trace(this.tuning, () => {
       const { activations } = this.model.body(this.shape(1, side?.isForOpening ? 0 : side?.length));
       logits = labelled("the output", () =>
         joinLogits(this.model.output?.predict(activations) ?? [], (shape) => state("the logits", shape)),
       );
     });
+    const { once, each } = passOf(fuseAdditions(pruned([traced])), side);
     return { once, each: withInputFrom(this.token, "tokens", each), logits: logits as Tensor };
   }
 
@@ -91,16 +95,15 @@ export class DecodingPrograms {
     );
   }
 
-  private pass(side: Side | undefined, build: () => void): Pass {
-    const [program] = fuseAdditions(pruned([trace(this.tuning, build)]));
-    const [once, each] = hoisted(program, Object.keys(side?.fields ?? {}));
-    return { once, each };
-  }
-
   /** The last chunk's padding may have positions past the end of the cache. */
   private shape(length: number, sideLength = 0): BatchShape {
     return wholeBatchShape(1, length, { positions: this.capacity + LARGEST_CHUNK, sideLength });
   }
+}
+
+function passOf([program]: readonly Program[], side?: Side): Pass {
+  const [once, each] = hoisted(program, Object.keys(side?.fields ?? {}));
+  return { once, each };
 }
 
 /** Removes the upload of an input, and has its readers read `tensor` instead. So the model need not know. */
