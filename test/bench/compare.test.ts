@@ -7,6 +7,14 @@ test("a report survives JSON", () => {
   expect(readReport(JSON.parse(JSON.stringify(report())), "old.json")).toEqual(report());
 });
 
+test("a report that version 0.1.0 wrote still opens, with nothing lost", () => {
+  // Some rows of that version's `bench --quick --out FILE.json`.
+  const json = JSON.parse(Deno.readTextFileSync(new URL("../fixtures/bench/report-0.1.0.json", import.meta.url)));
+  const old = readReport(json, "old.json");
+  expect(old).toEqual(json);
+  expect(compareReports(old, report({ kernels: old.kernels, models: old.models })).compared).toBe(4);
+});
+
 test.each([
   [null, "old.json is not a benchmark report. Write one"],
   [[1], "old.json is not a benchmark report. Write one"],
