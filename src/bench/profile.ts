@@ -3,6 +3,9 @@ import { proxy } from "comlink";
 import { sampleOrder } from "../data/order.ts";
 import type { Lap } from "../gpu/stopwatch.ts";
 import type { LiveTensor } from "../graph/memory.ts";
+import type { TunableOperation } from "../graph/program.ts";
+import { attentionShape } from "../kernels/attention/spec.ts";
+import { matmulShape } from "../kernels/matmul/spec.ts";
 import { Cluster } from "../train/cluster.ts";
 import type { PreparedRun } from "../train/prepare.ts";
 import type { DeviceOptions } from "../train/rank.ts";
@@ -18,12 +21,20 @@ export interface Share {
   ms: number;
 }
 
+/** All the launches of one matmul or attention shape. Its `name` is what `bench --shape` takes. */
+export interface ShapeShare extends Share {
+  operation: TunableOperation["ladder"];
+  /** What its kernels compute, which includes the scores that attention's backward pass computes again. */
+  flops: number;
+}
+
 /** Of one step, summed over the ranks. */
 export interface Profile {
   /** Without timestamp queries each launch is waited for, which is far coarser. */
   clock: "timestamps" | "waits";
   kernelMs: number;
   byKernel: Share[];
+  byShape: ShapeShare[];
   byLayer: Share[];
   /** On the rank that needs the most memory, at the moment when the most is live. */
   peakBytes: number;
@@ -54,6 +65,7 @@ export async function profileRun(
       clock: hasTimestamps ? "timestamps" : "waits",
       kernelMs: byKernel.reduce((sum, { ms }) => sum + ms, 0),
       byKernel,
+      byShape: shapeSharesOf(laps, steps).sort((a, b) => b.ms - a.ms),
       byLayer: sharesOf(laps, ({ label }) => label || "between the layers", steps).sort(
         (a, b) => Number(a.name === "the optimizer") - Number(b.name === "the optimizer"),
       ),
@@ -66,9 +78,23 @@ export async function profileRun(
 }
 
 function sharesOf(laps: readonly Lap[], nameOf: (lap: Lap) => string, steps: number): Share[] {
-  return [...Map.groupBy(laps, nameOf)].map(([name, own]) => ({
-    name,
-    launches: own.length / steps,
-    ms: own.reduce((sum, { ms }) => sum + ms, 0) / steps,
+  return [...Map.groupBy(laps, nameOf)].map(([name, own]) => shareOf(name, own, steps));
+}
+
+function shapeSharesOf(laps: readonly Lap[], steps: number): ShapeShare[] {
+  const operationOf = (lap: Lap): TunableOperation => lap.operation as TunableOperation;
+  const shaped = laps.filter(({ operation }) => operation !== undefined);
+  return [...Map.groupBy(shaped, (lap) => shapeOf(operationOf(lap)))].map(([name, own]) => ({
+    ...shareOf(name, own, steps),
+    operation: operationOf(own[0]).ladder,
+    flops: own.reduce((sum, { flops }) => sum + flops, 0) / steps,
   }));
+}
+
+function shareOf(name: string, laps: readonly Lap[], steps: number): Share {
+  return { name, launches: laps.length / steps, ms: laps.reduce((sum, { ms }) => sum + ms, 0) / steps };
+}
+
+function shapeOf({ ladder, spec }: TunableOperation): string {
+  return ladder === "matmul" ? matmulShape(spec) : attentionShape(spec);
 }

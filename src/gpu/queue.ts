@@ -14,6 +14,8 @@ export interface Dispatch {
   name: string;
   /** The part of the model that it belongs to. */
   label: string;
+  /** The `operation` of the launch that it was made from. This layer only hands it on to the profiler. */
+  operation?: unknown;
   pipeline: Pipeline;
   bindGroup: GPUBindGroup;
   grid: readonly [number, number];

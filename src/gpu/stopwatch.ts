@@ -1,10 +1,9 @@
 /** Times each dispatch: by timestamp queries, or where the adapter has none, by waiting for each in turn. */
 import type { Gpu } from "./gpu.ts";
 import type { Dispatch, Queue } from "./queue.ts";
+import { TimestampQueries } from "./timestamps.ts";
 
-export interface Lap {
-  name: string;
-  label: string;
+export interface Lap extends Pick<Dispatch, "name" | "label" | "operation" | "flops"> {
   ms: number;
 }
 
@@ -25,7 +24,7 @@ export async function stopwatchFor(
   gpu: Gpu,
   useTimestamps = gpu.device.features.has("timestamp-query"),
 ): Promise<Stopwatch> {
-  return useTimestamps ? timestamps(gpu.device) : wallClock(await idleWaitMs(gpu.queue));
+  return useTimestamps ? await timestamps(gpu.device) : wallClock(await idleWaitMs(gpu.queue));
 }
 
 /** What a wait costs when the GPU has nothing to do. */
@@ -53,19 +52,15 @@ function wallClock(waitMs: number): Stopwatch {
     },
     async collect() {
       if (!running) return;
-      const { name, label } = running.dispatch;
-      laps.push({ name, label, ms: Math.max(0, performance.now() - running.start - waitMs) });
+      laps.push(lapOf(running.dispatch, performance.now() - running.start - waitMs));
       running = undefined;
     },
   };
 }
 
-function timestamps(device: GPUDevice): Stopwatch {
-  const { QUERY_RESOLVE, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
-  const size = 16 * PASSES_PER_WAIT;
-  const querySet = device.createQuerySet({ type: "timestamp", count: 2 * PASSES_PER_WAIT });
-  const resolved = device.createBuffer({ size, usage: QUERY_RESOLVE | COPY_SRC });
-  const staging = device.createBuffer({ size, usage: MAP_READ | COPY_DST });
+async function timestamps(device: GPUDevice): Promise<Stopwatch> {
+  const queries = new TimestampQueries(device, PASSES_PER_WAIT);
+  const msPerTick = (await queries.calibrate()) / 1e6;
   const laps: Lap[] = [];
   const pending: Dispatch[] = [];
   return {
@@ -73,25 +68,17 @@ function timestamps(device: GPUDevice): Stopwatch {
     get isFull() {
       return pending.length === PASSES_PER_WAIT;
     },
-    start(dispatch) {
-      const index = 2 * (pending.push(dispatch) - 1);
-      return {
-        ...dispatch,
-        timestampWrites: { querySet, beginningOfPassWriteIndex: index, endOfPassWriteIndex: index + 1 },
-      };
-    },
+    start: (dispatch) => ({ ...dispatch, timestampWrites: queries.writesFor(pending.push(dispatch) - 1) }),
     async collect() {
       if (pending.length === 0) return;
-      const encoder = device.createCommandEncoder();
-      encoder.resolveQuerySet(querySet, 0, 2 * pending.length, resolved, 0);
-      encoder.copyBufferToBuffer(resolved, 0, staging, 0, size);
-      device.queue.submit([encoder.finish()]);
-      await staging.mapAsync(GPUMapMode.READ);
-      const nanoseconds = new BigInt64Array(staging.getMappedRange());
-      for (const [index, { name, label }] of pending.splice(0).entries()) {
-        laps.push({ name, label, ms: Math.max(0, Number(nanoseconds[2 * index + 1] - nanoseconds[2 * index]) / 1e6) });
+      const ticks = await queries.read(pending.length);
+      for (const [index, dispatch] of pending.splice(0).entries()) {
+        laps.push(lapOf(dispatch, Number(ticks[2 * index + 1] - ticks[2 * index]) * msPerTick));
       }
-      staging.unmap();
     },
   };
+}
+
+function lapOf({ name, label, operation, flops }: Dispatch, ms: number): Lap {
+  return { name, label, operation, flops, ms: Math.max(0, ms) };
 }

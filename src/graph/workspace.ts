@@ -159,6 +159,7 @@ export class Workspace {
       return {
         name: kernel.name,
         label: launch.label,
+        operation: launch.operation,
         pipeline,
         bindGroup: this.gpu.bindGroup(kernel.name, pipeline, [params, ...resources]),
         grid: workgroupsOf(kernel.grid),
