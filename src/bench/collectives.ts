@@ -27,7 +27,7 @@ export function collectiveJobs(plan: Plan): Job[] {
       .filter(({ id }) => isWanted(plan, id));
     if (trials.length === 0) return [];
     const run = async (rig: Rig) => ({ collectives: await timeCollectives(rig, ranks, trials) });
-    return { title: `collectives among ${ranks} ranks`, run };
+    return { title: `collectives among ${ranks} ranks`, ids: trials.map(({ id }) => id), run };
   });
 }
 

@@ -50,8 +50,8 @@ export function compareReports(old: Report, now: Report): Comparison {
   return { old: { version, date, runtime, adapter }, compared, changes };
 }
 
-function resultsOf({ kernels, models, collectives, layouts }: Report): { id: string; time?: Timing }[] {
-  return [...kernels, ...models, ...collectives, ...layouts];
+function resultsOf({ kernels, models, decoding = [], collectives, layouts }: Report): { id: string; time?: Timing }[] {
+  return [...kernels, ...models, ...decoding, ...collectives, ...layouts];
 }
 
 /** By the ratio of the slower to the faster, so that swapping the reports finds the same changes. */

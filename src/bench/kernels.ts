@@ -50,17 +50,20 @@ const OPERATIONS: Record<Tier, () => Operation[]> = {
 };
 
 export function kernelJobs(plan: Plan): Job[] {
-  return OPERATIONS[plan.tier]().flatMap((operation) => {
+  return (plan.ownOperations ?? OPERATIONS[plan.tier]()).flatMap((operation) => {
     const entrants = selectEntrants(plan, operation).filter((entrant) =>
       operation.passes.some((pass) => isWanted(plan, idOf(operation, pass, entrant))),
     );
     if (entrants.length === 0) return [];
+    const ids = operation.passes
+      .flatMap((pass) => entrants.map((entrant) => idOf(operation, pass, entrant)))
+      .filter((id) => isWanted(plan, id));
     const run = async (rig: Rig) => ({ kernels: await timeOperation(rig, plan, operation, entrants) });
-    return { title: `${operation.definition.name}, ${operation.size}`, run };
+    return { title: `${operation.definition.name}, ${operation.size}`, ids, run };
   });
 }
 
-function selectEntrants({ adapter, tuning, depth, filter }: Plan, operation: Operation): Entrant[] {
+function selectEntrants({ adapter, tuning, depth, filter, ownOperations }: Plan, operation: Operation): Entrant[] {
   const { choice, alternatives = {}, definition } = operation;
   const chosen = choice.chosenBy(tuning);
   const rungs = entrantsOf(operation, adapter, tuning);
@@ -69,7 +72,7 @@ function selectEntrants({ adapter, tuning, depth, filter }: Plan, operation: Ope
     .filter(({ name }) => definition.name.startsWith("matmul") && name !== LOADS.chosenBy(tuning))
     .map(({ name }) => ({ name: `${chosen} from ${name}`, tuning: pinning(tuning, "loads", name) }));
   const all = [...others, ...rungs, ...otherLoads];
-  if (filter || depth === "complete") return all;
+  if (filter || ownOperations || depth === "complete") return all;
 
   // A short run keeps to the defaults and any plugin's rungs, and tells the story of a ladder once.
   // On a CPU each rung is slow to compile.

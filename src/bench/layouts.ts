@@ -25,7 +25,11 @@ const REHEARSALS = 5;
 export function layoutJobs(plan: Plan): Job[] {
   return trialsOf(plan)
     .filter((trial) => isWanted(plan, idOf(trial)))
-    .map((trial) => ({ title: idOf(trial), run: async (rig) => ({ layouts: [await timeLayout(rig, plan, trial)] }) }));
+    .map((trial) => ({
+      title: idOf(trial),
+      ids: [idOf(trial)],
+      run: async (rig) => ({ layouts: [await timeLayout(rig, plan, trial)] }),
+    }));
 }
 
 function trialsOf({ tier, depth }: Plan): Trial[] {

@@ -20,6 +20,7 @@ export interface ModelShape {
   seqLength: number;
   batch: number;
   experts?: number;
+  tieEmbeddings?: boolean;
 }
 
 export const SHAPES = {

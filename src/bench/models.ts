@@ -11,6 +11,9 @@ import { TrialRun } from "./trial-run.ts";
 
 interface Trial {
   shape: ModelShape;
+  /** For a model that has a name. The others' are made from the shape. */
+  id?: string;
+  size?: string;
   /** What sets it apart from other trials of its shape. */
   remark?: string;
   pinned?: Pinned;
@@ -33,6 +36,7 @@ export function modelJobs(plan: Plan): Job[] {
     .filter((trials) => trials.length > 0)
     .map((trials) => ({
       title: trials.map(idOf).join(" against "),
+      ids: trials.map(idOf),
       run: async (rig) => ({ models: await timeTrials(rig, plan, trials) }),
     }));
 }
@@ -54,15 +58,19 @@ function contestsOf({ adapter, tier, depth }: Plan): Trial[][] {
   ];
 }
 
-function sizeOf({ shape, remark }: Trial): string {
-  return describeShape(shape) + (remark ? `, ${remark}` : "");
+function sizeOf({ shape, size, remark }: Trial): string {
+  return size ?? describeShape(shape) + (remark ? `, ${remark}` : "");
 }
 
 function idOf(trial: Trial): string {
-  return `${familyOf(trial.shape)}, ${sizeOf(trial)}`;
+  return trial.id ?? `${familyOf(trial.shape)}, ${sizeOf(trial)}`;
 }
 
-async function timeTrials(rig: Rig, { tuning, hostMemory }: Plan, trials: readonly Trial[]): Promise<ModelResult[]> {
+export async function timeTrials(
+  rig: Rig,
+  { tuning, hostMemory }: Plan,
+  trials: readonly Trial[],
+): Promise<ModelResult[]> {
   const runs: TrialRun[] = [];
   try {
     const meters: Meter[] = [];

@@ -4,7 +4,7 @@ import { specOf, TYPICAL_ATTENTION } from "../checks/cases/attention-inputs.ts";
 import { CASES } from "../checks/catalog.ts";
 import { BUCKET_WIDTH } from "../graph/weights.ts";
 import { ATTENTION_LADDER, attentionSituation, chooseAttention } from "../kernels/attention/ladder.ts";
-import { coversAttention } from "../kernels/attention/spec.ts";
+import { type AttentionSpec, attentionShape, coversAttention } from "../kernels/attention/spec.ts";
 import { quadsIn } from "../kernels/kernel.ts";
 import { chooseMatmul, MATMUL_LADDER, matmulSituation } from "../kernels/matmul/ladder.ts";
 import { covers, type Layout, type MatmulSpec } from "../kernels/matmul/spec.ts";
@@ -38,6 +38,11 @@ export interface Operation {
   /** Other ways to do it, which are no rung of its ladder. */
   alternatives?: Named<Case>;
 }
+
+/** Kernels for decoding take only a few rows, so the ragged check must keep that number to run the same kernel. */
+const FEW_ROWS = 16;
+/** Unfused attention stores its scores, and this many fill the largest buffer that every adapter allows. */
+const MAX_STORED_SCORES = 2 ** 25;
 
 export const LAYOUTS: readonly Layout[] = ["nt", "nn", "tn"];
 
@@ -78,40 +83,67 @@ export function matmul(layout: Layout, m: number, n: number, k: number): Operati
   return {
     ...caseAt(`matmul ${layout}`, { m, n, k }),
     size: `${m}x${n}x${k}`,
+    compiledIn: m <= FEW_ROWS ? { m } : {},
     passes: [pass("forward", 2 * m * n * k, m * k + n * k + m * n)],
     choice: matmulChoice({ layout, m, n, k }),
   };
 }
 
-/** The groups are of random sizes, and one is empty. */
+/** With square weights, `width` by `width`. */
 export function groupedMatmul(layout: Layout, rows: number, width: number, groups: number): Operation {
   const [m, k] = layout === "tn" ? [width, rows] : [rows, width];
+  return groupedMatmulOf({ layout, m, n: width, k, groups });
+}
+
+/** The groups are of random sizes, and one is empty. */
+export function groupedMatmulOf(spec: MatmulSpec & { groups: number }): Operation {
+  const { layout, m, n, k, groups } = spec;
+  const [rows, width] = layout === "tn" ? [k, m] : [m, k];
   return {
-    ...caseAt(`grouped matmul ${layout}`, { rows, spare: 0, n: width, width, groups }),
-    size: `${m}x${width}x${k}, ${groups} groups`,
-    passes: [pass("forward", 2 * rows * width ** 2, 2 * rows * width + groups * width ** 2)],
-    choice: matmulChoice({ layout, m, n: width, k, groups }),
+    ...caseAt(`grouped matmul ${layout}`, { rows, spare: 0, n, width, groups }),
+    size: `${m}x${n}x${k}, ${groups} groups`,
+    passes: [pass("forward", 2 * m * n * k, rows * (width + n) + groups * width * n)],
+    choice: matmulChoice(spec),
   };
 }
 
-/** Causal, so only half the scores count. The backward pass needs four products; making the scores again is extra. */
+/** Causal self-attention, in which each query head has its own keys and values. */
 export function attention(sequences: number, length: number, heads: number, headDim: number): Operation {
-  const shape = { sequences, queryLength: length, keyLength: length, kvHeads: heads, groupSize: 1, headDim };
-  const sizes = { ...TYPICAL_ATTENTION, ...shape, causal: 1, segments: 0 };
-  const numbers = sequences * length * heads * headDim;
-  const product = numbers * (length + 1);
+  const lengths = { queryLength: length, keyLength: length };
+  return {
+    ...attentionOf({ sequences, ...lengths, heads, kvHeads: heads, headDim, causal: true }),
+    size: `${sequences}x${length} tokens, ${heads} heads of ${headDim}`,
+  };
+}
+
+type AttentionShape = Pick<
+  AttentionSpec,
+  "sequences" | "queryLength" | "keyLength" | "heads" | "kvHeads" | "headDim" | "causal"
+>;
+
+/** Only scores that the mask lets through count. The backward pass needs four products; making them again is extra. */
+export function attentionOf({ heads, causal, ...shape }: AttentionShape): Operation {
+  const { sequences, queryLength, keyLength, kvHeads, headDim } = shape;
+  const sizes = { ...TYPICAL_ATTENTION, ...shape, groupSize: heads / kvHeads, causal: Number(causal), segments: 0 };
+  const spec = specOf(sizes);
+  // A causal mask lines the last query up with the last key, and so cuts a triangle off the scores.
+  const side = Math.min(queryLength, keyLength);
+  const visible = causal ? side * keyLength - (side * (side - 1)) / 2 : queryLength * keyLength;
+  const product = 2 * sequences * heads * visible * headDim;
+  const numbers = 2 * sequences * (queryLength * heads + keyLength * kvHeads) * headDim;
+  const canStoreScores = sequences * heads * queryLength * keyLength <= MAX_STORED_SCORES;
   return {
     ...caseAt("attention", sizes),
-    size: `${sequences}x${length} tokens, ${heads} heads of ${headDim}`,
-    compiledIn: { headDim },
-    passes: [pass("forward", 2 * product, 4 * numbers), pass("backward", 4 * product, 8 * numbers)],
+    size: attentionShape(spec),
+    compiledIn: { headDim, ...(queryLength <= FEW_ROWS && { queryLength }) },
+    passes: [pass("forward", 2 * product, numbers), pass("backward", 4 * product, 2 * numbers)],
     choice: {
       ladder: "attention",
-      rungs: ATTENTION_LADDER.filter((rung) => coversAttention(rung, specOf(sizes))),
-      key: situationKey("attention", attentionSituation(specOf(sizes))),
-      chosenBy: (tuning) => chooseAttention(tuning, specOf(sizes)).name,
+      rungs: ATTENTION_LADDER.filter((rung) => coversAttention(rung, spec)),
+      key: situationKey("attention", attentionSituation(spec)),
+      chosenBy: (tuning) => chooseAttention(tuning, spec).name,
     },
-    alternatives: { unfused: caseNamed("unfused attention") },
+    alternatives: canStoreScores ? { unfused: caseNamed("unfused attention") } : {},
   };
 }
 

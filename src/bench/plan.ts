@@ -1,6 +1,7 @@
-/** A suite first lists its jobs, so that a filter can be judged before anything is timed. */
+/** A suite first lists its jobs, so that a filter can be judged, and the ids listed, before anything is timed. */
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import type { Tuning } from "../kernels/tuning.ts";
+import type { Operation } from "./operations.ts";
 import type { Report } from "./report.ts";
 import type { Rig } from "./rig.ts";
 
@@ -15,6 +16,11 @@ export function tierOf(adapter: AdapterSummary, { gflops }: Report["ceilings"]):
   return gflops < 4000 ? "medium" : "large";
 }
 
+/** The tiers that `tierOf` might give, before the ceilings are measured. */
+export function possibleTiers(adapter: AdapterSummary): readonly Tier[] {
+  return adapter.class === "software" ? ["small"] : TIERS;
+}
+
 export interface Plan {
   adapter: AdapterSummary;
   /** What training would use on this adapter. */
@@ -23,13 +29,17 @@ export interface Plan {
   /** A smoke run, a selection that takes about a minute, or everything. */
   depth: "quick" | "plain" | "complete";
   filter?: string;
+  /** A user's own operations, which take the place of the tier's. */
+  ownOperations?: readonly Operation[];
   hostMemory?: number;
 }
 
-export type Results = Pick<Report, "kernels" | "models" | "collectives" | "layouts">;
+export type Results = Pick<Report, "kernels" | "models" | "decoding" | "collectives" | "layouts" | "skipped">;
 
 export interface Job {
   title: string;
+  /** Of the results that it will give. */
+  ids: string[];
   run(rig: Rig): Promise<Partial<Results>>;
 }
 

@@ -47,6 +47,17 @@ const modelResult = z.object({
   hostMicrosecondsPerLaunch: z.number(),
 });
 
+const decodingResult = z.object({
+  id,
+  model: z.string(),
+  promptTokens: z.int(),
+  newTokens: z.int(),
+  /** Of one token after the first. */
+  time: timing,
+  /** Mostly the prefill, which runs the prompt through the model. */
+  firstTokenMs: z.number(),
+});
+
 const collectiveResult = z.object({ id, name: z.string(), ranks: z.int(), bytes: z.number(), time: timing });
 
 const layoutResult = z.object({
@@ -68,7 +79,7 @@ export const reportSchema = z.object({
   format: z.literal(REPORT_FORMAT),
   version: z.string(),
   date: z.string(),
-  /** Such as "Deno 2.9.6". */
+  /** Such as "Deno 2.9.6", or "Deno 2.9.6 with Dawn". */
   runtime: z.string(),
   adapter: z.object({ name: z.string(), class: z.enum(["software", "apple", "gpu"]), features: z.array(z.string()) }),
   /** What the tuner's cache put in place of the shipped defaults. */
@@ -77,13 +88,18 @@ export const reportSchema = z.object({
   ceilings: z.object({ gflops: z.number(), gbPerSecond: z.number() }),
   kernels: z.array(kernelResult),
   models: z.array(modelResult),
+  /** Version 0.1.0 wrote neither this nor `skipped`. */
+  decoding: z.array(decodingResult).optional(),
   collectives: z.array(collectiveResult),
   layouts: z.array(layoutResult),
+  /** The results that this adapter could not give. */
+  skipped: z.array(z.object({ id, reason: z.string() })).optional(),
 });
 
 export type Timing = z.infer<typeof timing>;
 export type KernelResult = z.infer<typeof kernelResult>;
 export type ModelResult = z.infer<typeof modelResult>;
+export type DecodingResult = z.infer<typeof decodingResult>;
 export type CollectiveResult = z.infer<typeof collectiveResult>;
 export type LayoutResult = z.infer<typeof layoutResult>;
 export type Report = z.infer<typeof reportSchema>;

@@ -6,7 +6,8 @@ import { Cluster, type StepResult } from "../train/cluster.ts";
 import { prepareRun } from "../train/prepare.ts";
 import type { DeviceOptions } from "../train/rank.ts";
 import type { Recipe } from "../train/recipe-fields.ts";
-import { initialWeights, scatter } from "../train/whole-tensors.ts";
+import { scatter } from "../train/whole-tensors.ts";
+import { trialWeights } from "./trial-weights.ts";
 
 /** Small, so that the routing stays about as it began. */
 const LEARNING_RATE = 1e-5;
@@ -23,7 +24,7 @@ export class TrialRun {
     const { data } = await prepareRun(new MemoryStore(), recipe, { "data.path": MOCK });
     const batch = await data.train.batch(firstVisits(recipe.data.globalBatch));
     const cluster = await Cluster.open({ ...device, recipe, trains: true });
-    await scatter(cluster, "weights", initialWeights(cluster.specs, recipe.trainer.seed));
+    await scatter(cluster, "weights", trialWeights(cluster.specs));
     return new TrialRun(cluster, batch);
   }
 

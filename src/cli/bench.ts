@@ -1,6 +1,6 @@
-import { Argument, type Command } from "commander";
+import { Argument, type Command, Option } from "commander";
 import type { Report } from "../bench/report.ts";
-import type { BenchmarkOptions, Suite } from "../bench/run.ts";
+import type { BenchmarkOptions, ListedResult, Suite } from "../bench/run.ts";
 import { readJson, writeJson } from "../io/text.ts";
 import { absolutePath, checkWritable, displayPath, hostOptions, store, tuningCache } from "./host.ts";
 import { note, printResult } from "./output.ts";
@@ -9,6 +9,8 @@ interface Flags {
   quick?: boolean;
   tune?: boolean;
   filter?: string;
+  shape?: string[];
+  list?: boolean;
   out?: string;
   compare?: string;
 }
@@ -22,6 +24,14 @@ export function addBenchCommand(program: Command): void {
     .option("--quick", "a smoke run, with few cases and short samples")
     .option("--tune", "first find the fastest kernel variants on this adapter, and keep them for training")
     .option("--filter <text>", "only the results whose ids contain this")
+    .option(
+      "--shape <shape>",
+      'race all variants on your own matmul or attention, such as 512x1536x576 or "1x512x512, 9/3 heads of 64, causal"',
+      (shape: string, earlier: string[] = []) => [...earlier, shape],
+    )
+    .addOption(
+      new Option("--list", "print the ids that would be run, and time nothing").conflicts(["tune", "out", "compare"]),
+    )
     .option("--out <file>", "also write the report, as .html or .json")
     .option("--compare <old.json>", "show what has changed since an earlier report, beyond the noise")
     .action(bench);
@@ -29,17 +39,25 @@ export function addBenchCommand(program: Command): void {
 
 async function bench(suite: Suite | undefined, flags: Flags, command: Command): Promise<void> {
   // Other commands need not load the references.
-  const { checkFilter, runBenchmark } = await import("../bench/run.ts");
+  const { listBenchmarks, runBenchmark } = await import("../bench/run.ts");
   const { compareReports, readReport } = await import("../bench/compare.ts");
   const { renderText } = await import("../bench/render/text.ts");
   const { renderHtml } = await import("../bench/render/html.ts");
 
-  const { quick, filter, out, compare } = flags;
+  const { quick, filter, shape: shapes, out, compare } = flags;
   const old = compare === undefined ? undefined : readReport(await readJson(store, compare), compare);
   if (out !== undefined) await checkWritable("--out", out, [".html", ".json"]);
-  const options: BenchmarkOptions = { ...hostOptions(), suites: suite && [suite], quick, filter, onProgress: note };
+  const options: BenchmarkOptions = {
+    ...hostOptions(),
+    suites: suite && [suite],
+    quick,
+    filter,
+    shapes,
+    onProgress: note,
+  };
+  if (flags.list) return printList(command, await listBenchmarks(options));
   if (flags.tune) {
-    await checkFilter(options);
+    await listBenchmarks(options); // Bad options are refused before minutes of tuning.
     const { tune } = await import("../bench/tune.ts");
     await tune({ tuningCache, quick, onProgress: note });
     note(`Any winners over the defaults are in ${displayPath(tuningCache.path())}, for training on this adapter.`);
@@ -54,6 +72,16 @@ async function bench(suite: Suite | undefined, flags: Flags, command: Command): 
     note(`The report is in ${displayPath(out)}.`);
   }
   refuseFailures(report);
+}
+
+/** A GPU's tier is known only once its ceilings are timed, so there an id is marked unless every tier has it. */
+function printList(command: Command, listed: readonly ListedResult[]): void {
+  const possible = new Set(listed.flatMap(({ tiers }) => tiers)).size;
+  const lines = listed.map(({ id, tiers }) => (tiers.length < possible ? `${id}  [${tiers.join(", ")}]` : id));
+  if (listed.some(({ tiers }) => tiers.length < possible)) {
+    note("A GPU's sizes depend on its measured speed. Brackets name the tiers in which an id is run.");
+  }
+  printResult(command, listed, lines.join("\n"));
 }
 
 function refuseFailures({ kernels }: Report): void {

@@ -1,7 +1,15 @@
 /** The columns of every table, whichever way it is then drawn. */
 import { count } from "../../io/format.ts";
 import { type Change, speedup } from "../compare.ts";
-import type { CollectiveResult, KernelResult, LayoutResult, ModelResult, Report, Timing } from "../report.ts";
+import type {
+  CollectiveResult,
+  DecodingResult,
+  KernelResult,
+  LayoutResult,
+  ModelResult,
+  Report,
+  Timing,
+} from "../report.ts";
 import { type Bound, boundOf } from "./bound.ts";
 import { byteSize, figure, gigaRate, NONE, percent } from "./units.ts";
 
@@ -54,6 +62,15 @@ export function modelColumns(ceilings: Report["ceilings"]): Column<ModelResult>[
     numbers("host µs/launch", ({ hostMicrosecondsPerLaunch }) => hostMicrosecondsPerLaunch.toFixed(1)),
   ];
 }
+
+export const DECODING_COLUMNS: Column<DecodingResult>[] = [
+  words("model", ({ model }) => model),
+  numbers("prompt", ({ promptTokens }) => count(promptTokens)),
+  numbers("new tokens", ({ newTokens }) => count(newTokens)),
+  ...TIME,
+  numbers("tokens/s", ({ time }) => figure(1000 / time.ms)),
+  numbers("first token", ({ firstTokenMs }) => `${figure(firstTokenMs)} ms`),
+];
 
 export const COLLECTIVE_COLUMNS: Column<CollectiveResult>[] = [
   words("collective", ({ name }) => name),

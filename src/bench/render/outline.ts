@@ -5,6 +5,7 @@ import {
   CHANGE_COLUMNS,
   COLLECTIVE_COLUMNS,
   type Column,
+  DECODING_COLUMNS,
   kernelColumns,
   LAYOUT_COLUMNS,
   modelColumns,
@@ -61,7 +62,7 @@ function dayOf(date: string): string {
   return date.split("T")[0];
 }
 
-function warningsOf({ adapter, runtime }: Report, comparison?: Comparison): string[] {
+function warningsOf({ adapter, runtime, skipped = [] }: Report, comparison?: Comparison): string[] {
   const warnings: string[] = [];
   if (adapter.class === "software") {
     warnings.push("This is a software adapter: it runs on the CPU, so these figures say nothing about a real GPU.");
@@ -72,7 +73,7 @@ function warningsOf({ adapter, runtime }: Report, comparison?: Comparison): stri
   } else if (old && old.runtime !== runtime) {
     warnings.push(`The runtimes differ: the old report is from ${old.runtime}, so changes may be due to that.`);
   }
-  return warnings;
+  return [...warnings, ...skipped.map(({ id, reason }) => `Skipped ${id}: ${reason}.`)];
 }
 
 function tabulate<Result>(
@@ -84,7 +85,7 @@ function tabulate<Result>(
   return { columns, rows };
 }
 
-function resultSections({ ceilings, kernels, models, collectives, layouts }: Report): Section[] {
+function resultSections({ ceilings, kernels, models, decoding = [], collectives, layouts }: Report): Section[] {
   const footnote = kernels.some(({ checkedAt }) => checkedAt === "a smaller size")
     ? " A * means checked against float64 at a smaller size, and against another variant at this one."
     : "";
@@ -101,6 +102,11 @@ function resultSections({ ceilings, kernels, models, collectives, layouts }: Rep
       title: "Models",
       note: "One training step. MFU is the model's own FLOPs a second, as a share of the arithmetic ceiling.",
       ...tabulate(modelColumns(ceilings), models, ({ family }) => ({ group: family })),
+    },
+    {
+      title: "Decoding",
+      note: "One token after the first, sampled with top-p from random weights.",
+      ...tabulate(DECODING_COLUMNS, decoding),
     },
     {
       title: "Collectives",

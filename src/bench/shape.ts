@@ -1,0 +1,121 @@
+/** `bench --shape`: reads a user's own matmul or attention, as a profile spells it, and refuses what cannot be timed. */
+import { InputError } from "../errors.ts";
+import type { AdapterSummary } from "../gpu/adapter.ts";
+import { byteSize, count, figure } from "../io/format.ts";
+import { roundUp } from "../kernels/kernel.ts";
+import type { Layout } from "../kernels/matmul/spec.ts";
+import { attentionOf, groupedMatmulOf, matmul, type Operation } from "./operations.ts";
+
+const MATMUL = /^(?:(nt|nn|tn) ?)?(\d+)x(\d+)x(\d+)(?:, ?(\d+) groups?)?$/;
+const ATTENTION = /^(\d+)x(\d+)x(\d+), ?(\d+)(?:\/(\d+))? heads? of (\d+)(, ?causal)?$/;
+
+const MAX_HEAD_SIZE = 256;
+/** The host holds every operand and result in float64, a row to an array, and JavaScript's heap is a few gigabytes. */
+const MAX_ROWS = 2 ** 20;
+const MAX_BYTES = 2 ** 29;
+/** The slowest variant runs some ten times. Beyond these it takes minutes on a CPU, or may trip a GPU's watchdog. */
+const MAX_FLOPS = { software: 4e10, apple: 2e11, gpu: 2e11 };
+
+type Matrix = [rows: number, width: number];
+
+interface Shape {
+  /** The operands and results, as they are stored. */
+  matrices: Matrix[];
+  operation(): Operation;
+}
+
+type Limits = Pick<AdapterSummary, "class" | "maxBindingBytes">;
+
+/** A shape that is given twice is timed once, since a report's ids must differ. */
+export function operationsOfShapes(texts: readonly string[], adapter: Limits): Operation[] {
+  const operations = texts.map((text) => operationOfShape(text, adapter));
+  return [...new Map(operations.map((each) => [`${each.definition.name}, ${each.size}`, each])).values()];
+}
+
+function operationOfShape(text: string, adapter: Limits): Operation {
+  const refuse = (reason: string): never => {
+    throw new InputError(`The shape "${text}" ${reason}`);
+  };
+  const spelling = text.trim().toLowerCase().replace(/\s+/g, " ").replaceAll("×", "x");
+  const shape =
+    readMatmul(spelling) ??
+    readAttention(spelling, refuse) ??
+    refuse(
+      'is neither a matmul nor an attention. Write a matmul as MxNxK, such as "512x1536x576", "tn 576x576x512" or ' +
+        '"nt 1024x128x64, 4 groups", and an attention as "1x512x512, 9/3 heads of 64, causal".',
+    );
+  if (spelling.match(/\d+/g)?.some((digits) => Number(digits) === 0)) refuse("has a size of 0.");
+
+  for (const [rows, width] of shape.matrices) {
+    const bytes = 4 * rows * roundUp(width, 4);
+    if (rows > MAX_ROWS) refuse(`is too large: one of its matrices has over ${count(MAX_ROWS)} rows.`);
+    if (bytes > adapter.maxBindingBytes) {
+      refuse(
+        `is too large: one of its matrices is over the ${byteSize(adapter.maxBindingBytes)} that a buffer may hold.`,
+      );
+    }
+  }
+  const bytes = shape.matrices.reduce((sum, [rows, width]) => sum + 4 * rows * width, 0);
+  if (bytes > MAX_BYTES) {
+    refuse(`is too large: its matrices take ${byteSize(bytes)}, and the host can check ${byteSize(MAX_BYTES)}.`);
+  }
+  const operation = shape.operation();
+  const flops = operation.passes.reduce((sum, pass) => sum + pass.flops, 0);
+  if (flops > MAX_FLOPS[adapter.class]) {
+    refuse(
+      `is too large: it takes ${figure(flops / 1e9)} GFLOP, and the slowest variants allow ` +
+        `${figure(MAX_FLOPS[adapter.class] / 1e9)} on this adapter. Time it with fewer tokens.`,
+    );
+  }
+  return operation;
+}
+
+/** Without a layout it is nt, the forward pass of a linear layer. */
+function readMatmul(spelling: string): Shape | undefined {
+  const match = spelling.match(MATMUL);
+  if (!match) return undefined;
+  const layout = (match[1] ?? "nt") as Layout;
+  const [m, n, k] = match.slice(2, 5).map(Number);
+  const groups = match[5] === undefined ? undefined : Number(match[5]);
+  const copies = groups ?? 1;
+  const stored: Record<Layout, Matrix[]> = {
+    nt: [
+      [m, k],
+      [copies * n, k],
+      [m, n],
+    ],
+    nn: [
+      [m, k],
+      [copies * k, n],
+      [m, n],
+    ],
+    tn: [
+      [k, m],
+      [k, n],
+      [copies * m, n],
+    ],
+  };
+  return {
+    matrices: stored[layout],
+    operation: () => (groups === undefined ? matmul(layout, m, n, k) : groupedMatmulOf({ layout, m, n, k, groups })),
+  };
+}
+
+/** Without a second count of heads, each query head has its own keys and values. */
+function readAttention(spelling: string, refuse: (reason: string) => never): Shape | undefined {
+  const match = spelling.match(ATTENTION);
+  if (!match) return undefined;
+  const [sequences, queryLength, keyLength, heads] = match.slice(1, 5).map(Number);
+  const [kvHeads, headDim, causal] = [Number(match[5] ?? heads), Number(match[6]), match[7] !== undefined];
+  if (heads % kvHeads > 0) refuse(`has ${heads} query heads, which ${kvHeads} key heads cannot share evenly.`);
+  if (headDim % 4 !== 0 || headDim > MAX_HEAD_SIZE) {
+    refuse(`has heads of ${headDim}, but a head's size must be a multiple of 4, up to ${MAX_HEAD_SIZE}.`);
+  }
+  const queries: Matrix = [sequences * queryLength, heads * headDim];
+  const keysAndValues: Matrix = [sequences * keyLength, 2 * kvHeads * headDim];
+  return {
+    // The queries, the output, and the keys and values each have a gradient too.
+    matrices: [queries, queries, queries, queries, keysAndValues, keysAndValues],
+    operation: () => attentionOf({ sequences, queryLength, keyLength, heads, kvHeads, headDim, causal }),
+  };
+}
