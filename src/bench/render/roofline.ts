@@ -1,16 +1,21 @@
 /** The roofline plot: each kernel's speed against its FLOPs a byte, under the two measured ceilings. */
 import type { KernelResult, Report } from "../report.ts";
+import { type Box, boxAround, boxesAlong, placeLabels, type Spot } from "./labels.ts";
 import { type LogAxis, logAxis } from "./log-axis.ts";
 import { html, type Markup } from "./markup.ts";
 import { caseOf } from "./outline.ts";
 import { HUES } from "./style.ts";
 import { figure, gigaRate } from "./units.ts";
 
-const [WIDTH, HEIGHT] = [960, 460];
+const [WIDTH, HEIGHT] = [960, 560];
 const [LEFT, RIGHT, TOP, BOTTOM] = [68, WIDTH - 24, 12, HEIGHT - 50];
 
 /** Centred on the origin, and about equal in area. */
 const SHAPES = ["M-5 0a5 5 0 1 0 10 0a5 5 0 1 0-10 0", "M-4.5-4.5h9v9h-9z", "M0-6l6 10h-12z"];
+
+const MARK_RADIUS = 7;
+/** How far a label may stray from its mark. Defaults must be named, and other variants are where there is room. */
+const REACH = { default: 240, variant: 48 };
 
 interface Point {
   kernel: KernelResult;
@@ -32,15 +37,17 @@ export function roofline({ kernels, ceilings }: Report): Markup | undefined {
     const shape = mark(kernel.operation, operations, kernel.isDefault);
     return html`<g transform="translate(${x.place(intensity)} ${y.place(gflops)})"><title>${title}</title>${shape}</g>\n`;
   });
+  const spots = points.map(({ kernel, intensity, gflops }) => ({ kernel, x: x.place(intensity), y: y.place(gflops) }));
+  const { drawing, obstacles } = roof(ceilings, x, y);
   const legend = operations.map(
     (operation) =>
       html`<li><svg viewBox="-8 -8 16 16" aria-hidden="true">${mark(operation, operations, true)}</svg>${operation}</li>`,
   );
   return html`<section>
 <h2>Roofline</h2>
-<p class="note">Filled marks are the defaults, and hollow ones the other variants. The nearer the roof, the less is left to gain.</p>
+<p class="note">Filled marks are the defaults, named by operation. Hollow ones are the other variants, named where there is room. The nearer the roof, the less is left to gain.</p>
 <div class="scroll" tabindex="0"><svg class="roofline" viewBox="0 0 ${WIDTH} ${HEIGHT}" role="img" aria-label="Roofline plot of the Kernels table">
-${grid(x, y)}${roof(ceilings, x, y)}${marks}</svg></div>
+${grid(x, y)}${drawing}${labels(spots, obstacles, operations)}${marks}</svg></div>
 <ul class="legend">${legend}</ul>
 </section>`;
 }
@@ -56,14 +63,51 @@ function pointOf(kernel: KernelResult): Point[] {
   return isPlottable(intensity) && isPlottable(gflops) ? [{ kernel, intensity, gflops }] : [];
 }
 
+function labels(
+  spots: readonly (Spot & { kernel: KernelResult })[],
+  obstacles: readonly Box[],
+  operations: readonly string[],
+): Markup[] {
+  const defaults = spots.filter(({ kernel }) => kernel.isDefault);
+  const isAmbiguous = (operation: string): boolean =>
+    defaults.filter(({ kernel }) => kernel.operation === operation).length > 1;
+  // Matmul's three layouts fall in one column, where naming each variant once is enough.
+  const variants = Map.groupBy(
+    spots.filter(({ kernel }) => !kernel.isDefault),
+    ({ kernel, x }) => `${kernel.variant} at ${Math.round(x)}`,
+  );
+  const requests = [
+    ...defaults.map((spot) => {
+      const { operation } = spot.kernel;
+      return { ...spot, text: isAmbiguous(operation) ? caseOf(spot.kernel) : operation, reach: REACH.default };
+    }),
+    ...[...variants.values()].map(([spot]) => ({ ...spot, text: spot.kernel.variant, reach: REACH.variant })),
+  ];
+  const taken = [...obstacles, ...spots.map((spot) => boxAround(spot, MARK_RADIUS))];
+  const frame = { left: LEFT, top: TOP, right: WIDTH, bottom: BOTTOM };
+  return placeLabels(requests, taken, frame).map(({ request: { kernel, text, x, y }, anchor }) => {
+    const color = `color: var(--hue-${hueOf(kernel.operation, operations)})`;
+    const [side, gap] = anchor.x > x ? ["start", 2] : ["end", -2];
+    const kind = `name ${side}${kernel.isDefault ? " default" : ""}`;
+    return html`<path class="leader" style="${color}" d="M${x} ${y}L${anchor.x} ${anchor.y}"/>
+<text class="${kind}" style="${color}" x="${anchor.x + gap}" y="${anchor.y + 4}">${text}</text>\n`;
+  });
+}
+
+function familyOf(operation: string): string {
+  return operation.split(" ")[0];
+}
+
+function hueOf(operation: string, operations: readonly string[]): number {
+  return [...new Set(operations.map(familyOf))].indexOf(familyOf(operation)) % HUES;
+}
+
 /** Operations that share a first word, such as attention's two passes, share a hue and differ in shape. */
 function mark(operation: string, operations: readonly string[], isDefault: boolean): Markup {
-  const familyOf = (name: string): string => name.split(" ")[0];
-  const hue = [...new Set(operations.map(familyOf))].indexOf(familyOf(operation)) % HUES;
   const siblings = operations.filter((other) => familyOf(other) === familyOf(operation));
   const shape = SHAPES[siblings.indexOf(operation) % SHAPES.length];
   const kind = isDefault ? "mark filled" : "mark";
-  return html`<path class="${kind}" style="color: var(--hue-${hue})" d="${shape}"/>`;
+  return html`<path class="${kind}" style="color: var(--hue-${hueOf(operation, operations)})" d="${shape}"/>`;
 }
 
 function grid(x: LogAxis, y: LogAxis): Markup {
@@ -81,14 +125,34 @@ function grid(x: LogAxis, y: LogAxis): Markup {
 <text transform="translate(14 ${(TOP + BOTTOM) / 2}) rotate(-90)">GFLOP/s</text>`;
 }
 
-function roof({ gflops, gbPerSecond }: Report["ceilings"], x: LogAxis, y: LogAxis): Markup {
+/** The roof with its two captions, and the boxes that labels must keep out of. */
+function roof(
+  { gflops, gbPerSecond }: Report["ceilings"],
+  x: LogAxis,
+  y: LogAxis,
+): { drawing: Markup; obstacles: Box[] } {
   // The slope enters by the left edge or the bottom one, whichever it meets last.
   const start = Math.max(x.min, y.min / gbPerSecond);
   const [startX, startY] = [x.place(start), y.place(start * gbPerSecond)];
   const [ridgeX, ridgeY] = [x.place(gflops / gbPerSecond), y.place(gflops)];
-  const degrees = (Math.atan2(ridgeY - startY, ridgeX - startX) * 180) / Math.PI;
-  return html`<path class="attainable" d="M${startX} ${BOTTOM}V${startY}L${ridgeX} ${ridgeY}H${RIGHT}V${BOTTOM}z"/>
+  const slope = Math.atan2(ridgeY - startY, ridgeX - startX);
+  const degrees = (slope * 180) / Math.PI;
+  const drawing = html`<path class="attainable" d="M${startX} ${BOTTOM}V${startY}L${ridgeX} ${ridgeY}H${RIGHT}V${BOTTOM}z"/>
 <path class="roof" d="M${startX} ${startY}L${ridgeX} ${ridgeY}H${RIGHT}"/>
 <text class="ceiling start" x="${ridgeX + 12}" y="${ridgeY - 9}">Arithmetic: ${figure(gflops)} GFLOP/s</text>
 <text class="ceiling end" x="-12" y="-9" transform="translate(${ridgeX} ${ridgeY}) rotate(${degrees})">Memory: ${figure(gbPerSecond)} GB/s</text>`;
+
+  // A spot `along` a line from the ridge, at the height of the caption that lies above that line.
+  const inCaption = (angle: number, along: number): Spot => ({
+    x: ridgeX + along * Math.cos(angle) + 13 * Math.sin(angle),
+    y: ridgeY + along * Math.sin(angle) - 13 * Math.cos(angle),
+  });
+  const ridge = { x: ridgeX, y: ridgeY };
+  const obstacles = [
+    ...boxesAlong({ x: startX, y: startY }, ridge, 2),
+    ...boxesAlong(ridge, { x: RIGHT, y: ridgeY }, 2),
+    ...boxesAlong(inCaption(0, 12), inCaption(0, 220), 8),
+    ...boxesAlong(inCaption(slope, -12), inCaption(slope, -160), 8),
+  ];
+  return { drawing, obstacles };
 }

@@ -47,6 +47,8 @@ tbody tr:hover, .group { background: var(--paper); }
 .roofline .start { text-anchor: start; }
 .roofline .end { text-anchor: end; }
 .roofline .ceiling { fill: var(--ink); font-weight: 600; }
+.roofline .name { fill: currentColor; font-size: 11px; }
+.leader { stroke: currentColor; stroke-width: 0.7; opacity: 0.6; }
 .grid { stroke: var(--line); }
 .roof { fill: none; stroke: var(--ink); stroke-width: 2; }
 .attainable { fill: var(--ink); opacity: 0.035; }
