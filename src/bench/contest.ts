@@ -112,11 +112,14 @@ export class Contest {
   private async solve(tuning: Tuning): Promise<Problem> {
     const programs = traceProblem(this.timed, tuning);
     const io: Io = { inputs: {}, outputs: {} };
+    const workspace = new Workspace(this.rig.gpu);
     try {
-      for (const replay of this.newWorkspace().load(programs)) await replay(io);
+      for (const replay of workspace.load(programs)) await replay(io);
     } catch (error) {
       await this.rig.gpu.recover();
       throw error;
+    } finally {
+      workspace.dispose();
     }
     const tensors = programs[2].flatMap(readsOf);
     const expected: Named<Values> = Object.fromEntries(

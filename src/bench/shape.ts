@@ -10,9 +10,9 @@ const MATMUL = /^(?:(nt|nn|tn) ?)?(\d+)x(\d+)x(\d+)(?:, ?(\d+) groups?)?$/;
 const ATTENTION = /^(\d+)x(\d+)x(\d+), ?(\d+)(?:\/(\d+))? heads? of (\d+)(, ?causal)?$/;
 
 const MAX_HEAD_SIZE = 256;
-/** The host holds every operand and result in float64, a row to an array, and JavaScript's heap is a few gigabytes. */
+/** The host holds every operand and result in float64, a row to an array, and each variant has its own copy on the GPU. */
 const MAX_ROWS = 2 ** 20;
-const MAX_BYTES = 2 ** 29;
+const MAX_BYTES = 2 ** 28;
 /** The slowest variant runs some ten times. Beyond these it takes minutes on a CPU, or may trip a GPU's watchdog. */
 const MAX_FLOPS = { software: 4e10, apple: 2e11, gpu: 2e11 };
 
@@ -57,7 +57,9 @@ function operationOfShape(text: string, adapter: Limits): Operation {
   }
   const bytes = shape.matrices.reduce((sum, [rows, width]) => sum + 4 * rows * width, 0);
   if (bytes > MAX_BYTES) {
-    refuse(`is too large: its matrices take ${byteSize(bytes)}, and the host can check ${byteSize(MAX_BYTES)}.`);
+    refuse(
+      `is too large: its matrices take ${byteSize(bytes)}, and the limit is ${byteSize(MAX_BYTES)}. Time it with fewer tokens.`,
+    );
   }
   const operation = shape.operation();
   const flops = operation.passes.reduce((sum, pass) => sum + pass.flops, 0);

@@ -16,7 +16,7 @@ export interface AdapterSummary {
 
 const SOFTWARE_NAMES = /llvmpipe|lavapipe|swiftshader|basic render|\bwarp\b/i;
 
-const SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix";
+const SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix" as GPUFeatureName;
 /** Our own names for the square sizes (M = N = K) of subgroup matrix that kernels are written for. */
 const SUBGROUP_MATRIX_SIZES = { "subgroup-matrix-8": 8, "subgroup-matrix-16": 16 };
 
