@@ -26,8 +26,8 @@ export interface PlacedLabel<Request> {
   anchor: Spot;
 }
 
-/** The page runs no script that could measure text, so these are generous guesses for a font of 11 px. */
-const CHARACTER_WIDTH = 6.8;
+/** The page runs no script that could measure text, so these are generous guesses for a bold font of 11 px. */
+const CHARACTER_WIDTH = 7.4;
 const LINE_HEIGHT = 14;
 const NEAREST = 11;
 const RING_SPACING = 8;
