@@ -118,25 +118,32 @@ export function attention(sequences: number, length: number, heads: number, head
 
 type AttentionShape = Pick<
   AttentionSpec,
-  "sequences" | "queryLength" | "keyLength" | "heads" | "kvHeads" | "headDim" | "causal"
+  "sequences" | "queryLength" | "keyLength" | "heads" | "kvHeads" | "headDim" | "valueDim" | "causal"
 >;
 
 /** Only scores that the mask lets through count. The backward pass needs four products; making them again is extra. */
 export function attentionOf({ heads, causal, ...shape }: AttentionShape): Operation {
-  const { sequences, queryLength, keyLength, kvHeads, headDim } = shape;
-  const sizes = { ...TYPICAL_ATTENTION, ...shape, groupSize: heads / kvHeads, causal: Number(causal), segments: 0 };
+  const { sequences, queryLength, keyLength, kvHeads, headDim, valueDim = headDim } = shape;
+  const sizes = {
+    ...TYPICAL_ATTENTION,
+    ...shape,
+    valueDim,
+    groupSize: heads / kvHeads,
+    causal: Number(causal),
+    segments: 0,
+  };
   const spec = specOf(sizes);
   // A causal mask lines the last query up with the last key, and so cuts a triangle off the scores.
   const side = Math.min(queryLength, keyLength);
   const visible = causal ? side * keyLength - (side * (side - 1)) / 2 : queryLength * keyLength;
-  const product = 2 * sequences * heads * visible * headDim;
-  const numbers = 2 * sequences * (queryLength * heads + keyLength * kvHeads) * headDim;
+  const flops = 2 * sequences * heads * visible * (headDim + valueDim);
+  const numbers = sequences * (queryLength * heads + keyLength * kvHeads) * (headDim + valueDim);
   const canStoreScores = sequences * heads * queryLength * keyLength <= MAX_STORED_SCORES;
   return {
     ...caseAt("attention", sizes),
     size: attentionShape(spec),
-    compiledIn: { headDim, ...(queryLength <= FEW_ROWS && { queryLength }) },
-    passes: [pass("forward", 2 * product, numbers), pass("backward", 4 * product, 2 * numbers)],
+    compiledIn: { headDim, valueDim, ...(queryLength <= FEW_ROWS && { queryLength }) },
+    passes: [pass("forward", flops, numbers), pass("backward", 2 * flops, 2 * numbers)],
     choice: {
       ladder: "attention",
       rungs: ATTENTION_LADDER.filter((rung) => coversAttention(rung, spec)),

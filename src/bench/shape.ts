@@ -2,14 +2,14 @@
 import { InputError } from "../errors.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { byteSize, count, figure } from "../io/format.ts";
+import { MAX_HEAD_DIM } from "../kernels/attention/spec.ts";
 import { roundUp } from "../kernels/kernel.ts";
 import type { Layout } from "../kernels/matmul/spec.ts";
 import { attentionOf, groupedMatmulOf, matmul, type Operation } from "./operations.ts";
 
 const MATMUL = /^(?:(nt|nn|tn) ?)?(\d+)x(\d+)x(\d+)(?:, ?(\d+) groups?)?$/;
-const ATTENTION = /^(\d+)x(\d+)x(\d+), ?(\d+)(?:\/(\d+))? heads? of (\d+)(, ?causal)?$/;
+const ATTENTION = /^(\d+)x(\d+)x(\d+), ?(\d+)(?:\/(\d+))? heads? of (\d+)(?:\/(\d+))?(, ?causal)?$/;
 
-const MAX_HEAD_SIZE = 256;
 /** The host holds every operand and result in float64, a row to an array, and each variant has its own copy on the GPU. */
 const MAX_ROWS = 2 ** 20;
 const MAX_BYTES = 2 ** 28;
@@ -103,21 +103,22 @@ function readMatmul(spelling: string): Shape | undefined {
   };
 }
 
-/** Without a second count of heads, each query head has its own keys and values. */
+/** Without a second count of heads, each query head has its own keys and values. A second size is the values'. */
 function readAttention(spelling: string, refuse: (reason: string) => never): Shape | undefined {
   const match = spelling.match(ATTENTION);
   if (!match) return undefined;
   const [sequences, queryLength, keyLength, heads] = match.slice(1, 5).map(Number);
-  const [kvHeads, headDim, causal] = [Number(match[5] ?? heads), Number(match[6]), match[7] !== undefined];
+  const [kvHeads, headDim, valueDim] = [match[5] ?? heads, match[6], match[7] ?? match[6]].map(Number);
+  const causal = match[8] !== undefined;
   if (heads % kvHeads > 0) refuse(`has ${heads} query heads, which ${kvHeads} key heads cannot share evenly.`);
-  if (headDim % 4 !== 0 || headDim > MAX_HEAD_SIZE) {
-    refuse(`has heads of ${headDim}, but a head's size must be a multiple of 4, up to ${MAX_HEAD_SIZE}.`);
-  }
+  const unfit = [headDim, valueDim].find((size) => size % 4 !== 0 || size > MAX_HEAD_DIM);
+  if (unfit) refuse(`has heads of ${unfit}, but a head's size must be a multiple of 4, up to ${MAX_HEAD_DIM}.`);
   const queries: Matrix = [sequences * queryLength, heads * headDim];
-  const keysAndValues: Matrix = [sequences * keyLength, 2 * kvHeads * headDim];
+  const keysAndValues: Matrix = [sequences * keyLength, kvHeads * (headDim + valueDim)];
+  const output: Matrix = [sequences * queryLength, heads * valueDim];
   return {
-    // The queries, the output, and the keys and values each have a gradient too.
-    matrices: [queries, queries, queries, queries, keysAndValues, keysAndValues],
-    operation: () => attentionOf({ sequences, queryLength, keyLength, heads, kvHeads, headDim, causal }),
+    // Each of them has a gradient too.
+    matrices: [queries, keysAndValues, output].flatMap((matrix) => [matrix, matrix]),
+    operation: () => attentionOf({ sequences, queryLength, keyLength, heads, kvHeads, headDim, valueDim, causal }),
   };
 }

@@ -51,5 +51,5 @@ test("only equal ids are compared, and a new failure is the worst change", () =>
   });
   const { compared, changes } = compareReports(old, now);
   expect(changes.map(({ id }) => id)).toEqual(["broken", "slower", "faster"]);
-  expect(compared).toBe(6); // Four kernels, the collective and the layout.
+  expect(compared).toBe(7); // Four kernels, the decoding, the collective and the layout.
 });

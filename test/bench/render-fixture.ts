@@ -38,6 +38,7 @@ export function report(fields: Partial<Report> = {}): Report {
         hostMicrosecondsPerLaunch: 3.2,
       },
     ],
+    decoding: [{ id: "decoding", model: "tiny", promptTokens: 16, newTokens: 32, time: timed(8), firstTokenMs: 150 }],
     collectives: [{ id: "all-reduce/4/65536", name: "all-reduce", ranks: 4, bytes: 65536, time: timed(2) }],
     layouts: [
       {

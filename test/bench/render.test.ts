@@ -1,10 +1,11 @@
 import { expect, test } from "vitest";
 import { compareReports } from "../../src/bench/compare.ts";
 import { renderHtml } from "../../src/bench/render/html.ts";
+import { type Box, boxAround, placeLabels } from "../../src/bench/render/labels.ts";
 import { renderText } from "../../src/bench/render/text.ts";
 import { kernel, report, timed } from "./render-fixture.ts";
 
-const EMPTY = { kernels: [], models: [], collectives: [], layouts: [] };
+const EMPTY = { kernels: [], models: [], decoding: [], collectives: [], layouts: [] };
 
 test.each([
   "tiled (default) 10.0 ±2.0% 20.0 GFLOP/s 50% 2.1e-7 ok",
@@ -12,6 +13,7 @@ test.each([
   "f16 – – – – 3.0e-1 FAILED",
   "FAILED: matmul, 512×512×512, f16: 3 of 64 values are wrong.",
   "small 1,250,000 400 ±2.0% 1,280 25% 48.0 MiB 2.50 s 3.2",
+  "tiny 16 32 8.00 ±2.0% 125 150 ms",
   "all-reduce 4 64.0 KiB 2.00 ±2.0% 32.8",
   "pp=2 2 120 ±2.0% 80.0 10.0 30.0 512 KiB 8.00 MiB 23% (20%)",
 ])("both forms say: %s", (row) => {
@@ -22,6 +24,10 @@ test.each([
 test("a check at a smaller size is marked, and the mark explained", () => {
   expect(renderText(report({ kernels: [kernel({ checkedAt: "a smaller size" })] }))).toMatch(/A \* means.*ok\*/s);
   expect(renderText(report())).not.toContain("*");
+});
+
+test("a row that was skipped is named, with the reason", () => {
+  expect(renderText(report({ skipped: [{ id: "big", reason: "no room" }] }))).toContain("Skipped big: no room.");
 });
 
 test("text keeps within 120 columns, and loses nothing of a long failure", () => {
@@ -35,7 +41,7 @@ test("text keeps within 120 columns, and loses nothing of a long failure", () =>
 test.each([renderText, renderHtml])("%o warns of a software adapter, and leaves out empty sections", (render) => {
   expect(render(report())).toMatch(/software adapter.*Kernels.*Models.*Collectives.*Layouts/s);
   const bare = report({ ...EMPTY, adapter: { name: "A GPU", class: "gpu", features: [] } });
-  expect(render(bare)).not.toMatch(/software|Roofline|Kernels|Models|Collectives|Layouts|Changes/);
+  expect(render(bare)).not.toMatch(/software|Roofline|Kernels|Models|Decoding|Collectives|Layouts|Changes/);
 });
 
 test("a comparison counts what held still, and says when it is not like for like", () => {
@@ -45,7 +51,7 @@ test("a comparison counts what held still, and says when it is not like for like
   });
   const text = renderText(report(), compareReports(old, report()));
   expect(text).toContain("The adapters differ: the old report is from A GPU");
-  expect(text).toContain("4 compared: 1 changed, 3 within the noise");
+  expect(text).toContain("5 compared: 1 changed, 4 within the noise");
   expect(text).toMatch(/tiled +30\.0 +10\.0 +3\.00× faster/);
   expect(renderText(report(), compareReports(report(), report()))).not.toContain("differ");
   expect(renderText(report(), compareReports(report(EMPTY), report()))).toContain("no timed result in common");
@@ -67,4 +73,26 @@ test("the roofline puts a kernel that reaches both ceilings at the ridge, and sk
   const ridge = page.match(/class="roof" d="M[^L]+L([^H]+)H/)?.[1];
   expect([...page.matchAll(/<g transform="translate\(([^)]+)\)/g)].map(([, place]) => place)).toEqual([ridge]);
   expect(page).not.toMatch(/NaN|Infinity/);
+});
+
+test("the roofline names a default by its operation, and another variant by its own name", () => {
+  const names = [...renderHtml(report()).matchAll(/<text class="name[^>]*>([^<]*)/g)].map(([, name]) => name);
+  expect(names).toEqual(["matmul", "naive", "row"]);
+});
+
+test("labels of points that coincide overlap neither each other nor an obstacle, and stay in the frame", () => {
+  const requests = Array.from({ length: 9 }, (_, index) => ({
+    x: 60,
+    y: 100,
+    text: `kernel ${index}`,
+    isRequired: true,
+  }));
+  const obstacle = boxAround({ x: 90, y: 100 }, 20);
+  const boxes = placeLabels(requests, [obstacle], { left: 0, top: 0, right: 400, bottom: 300 }).map(({ box }) => box);
+  const areApart = (a: Box, b: Box) => a.right <= b.left || b.right <= a.left || a.bottom <= b.top || b.bottom <= a.top;
+  expect(boxes).toHaveLength(9);
+  for (const [index, box] of boxes.entries()) {
+    expect([obstacle, ...boxes.slice(0, index)].filter((other) => !areApart(box, other))).toEqual([]);
+    expect(Math.min(box.left, box.top)).toBeGreaterThanOrEqual(0);
+  }
 });

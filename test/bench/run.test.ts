@@ -1,12 +1,13 @@
 import { expect, onTestFinished, test } from "vitest";
 import { Contest } from "../../src/bench/contest.ts";
+import { timeDecoding } from "../../src/bench/decoding.ts";
 import { timeOperation } from "../../src/bench/kernels.ts";
 import { flopsPerStep } from "../../src/bench/model-flops.ts";
 import { inEveryFamily, recipeOf, SHAPES } from "../../src/bench/model-shapes.ts";
 import { LOADS, type Operation, routing } from "../../src/bench/operations.ts";
 import { reportSchema } from "../../src/bench/report.ts";
 import { withRig } from "../../src/bench/rig.ts";
-import { runBenchmark } from "../../src/bench/run.ts";
+import { listBenchmarks, runBenchmark } from "../../src/bench/run.ts";
 import { timingOf } from "../../src/bench/timing.ts";
 import { type Case, defineCase } from "../../src/checks/case.ts";
 import { quadsOf } from "../../src/graph/tensor.ts";
@@ -21,13 +22,21 @@ function scratchFolder(): string {
   return folder;
 }
 
-test("a filtered quick run prints a valid report, and writes the same one", async () => {
+test("a quick run of a user's shape gives the listed ids in a valid report, and writes the same one", async () => {
   const folder = scratchFolder();
-  const args = ["--json", "bench", "--quick", "--filter", "rmsnorm forward, 1024x256, thread", "--out", "new/a.json"];
-  const { code, stdout, stderr } = await runCli(folder, args);
+  const shape = "tn 5x7x30, 3 groups";
+  const [{ id }, ...others] = await listBenchmarks({ shapes: [shape], quick: true });
+  expect(others.length).toBeGreaterThan(3);
+  const args = ["--json", "bench", "--quick", "--shape", shape, "--filter", id];
+  const [listed, { code, stdout, stderr }] = await Promise.all([
+    runCli(folder, [...args, "--list"]),
+    runCli(folder, [...args, "--out", "new/a.json"]),
+  ]);
   expect(code, stderr).toBe(0);
   const report = reportSchema.parse(JSON.parse(stdout));
-  expect(report.kernels).toMatchObject([{ operation: "RMSNorm forward", variant: "thread", time: { samples: 3 } }]);
+  expect(report.kernels).toMatchObject([{ id, operation: "grouped matmul tn", flops: 2100, time: { samples: 3 } }]);
+  expect(JSON.parse(listed.stdout)).toMatchObject([{ id }]);
+  expect(listed.stderr).not.toContain("Measuring");
   expect([report.models, report.collectives, report.layouts]).toEqual([[], [], []]);
   expect(JSON.parse(Deno.readTextFileSync(`${folder}/new/a.json`))).toEqual(report);
 });
@@ -38,9 +47,26 @@ test("every collective delivers the right numbers between two devices", async ()
   expect(collectives.map(({ name }) => name)).toEqual(names);
 });
 
+test("decoding is timed for each token after the first", async () => {
+  const trial = { id: "tiny", model: "tiny", promptTokens: 3, newTokens: 5 };
+  const shape = { ...SHAPES.mini, layers: 1, batch: 1, tieEmbeddings: true };
+  const result = await withRig({ quick: true }, (rig) => {
+    const { adapter } = rig.gpu;
+    return timeDecoding(
+      rig,
+      { adapter, tuning: { adapterClass: adapter.class }, tier: "small", depth: "quick" },
+      shape,
+      trial,
+    );
+  });
+  expect(reportSchema.shape.decoding.parse([result])).toMatchObject([{ ...trial, time: { samples: 3 } }]);
+});
+
 test.each([
   [["kernel"], "kernels, models, parallel"],
   [["--filter", "nonsense", "--tune"], "matches no benchmark"],
+  [["models", "--shape", "8x8x8"], "timed by the kernels suite"],
+  [["--list", "--out", "report.json"], "cannot be used with"],
   [["--out", "report.txt"], "must end in .html or .json"],
   [["--compare", "missing.json"], "missing.json"],
 ])("bench %j is refused before anything is timed", async (args, message) => {

@@ -45,10 +45,13 @@ test("a run reads the cache once, and keeps its kernels when it resumes after th
 
 test.each([true, false])("a profile accounts for every launch, with timestamps: %s", async (useTimestamps) => {
   const run = await prepareRun(storeWithText(), TINY, { "model.vocab": 4096 });
-  const { clock, kernelMs, byKernel, byLayer, largestTensors } = await profileRun(run, {}, useTimestamps);
+  const { clock, kernelMs, byKernel, byShape, byLayer, largestTensors } = await profileRun(run, {}, useTimestamps);
   expect(clock).toBe(useTimestamps ? "timestamps" : "waits");
   expect(kernelMs).toBeGreaterThan(0);
   expect(byKernel.find(({ name }) => name === "rms-norm").launches).toBe(2 * TINY.model.layers + 1);
+  const projection = { operation: "matmul", flops: 2 * 64 * 4096 * 32 };
+  expect(byShape.find(({ name }) => name === "nt 64x4096x32")).toMatchObject(projection);
+  expect(byShape.map(({ name }) => name)).toContain("4x16x16, 4/2 heads of 8, causal");
   expect(byLayer.map(({ name }) => name)).toEqual(["the input", "layer 0", "layer 1", "the output", "the optimizer"]);
   expect(byLayer.reduce((sum, { ms }) => sum + ms, 0)).toBeCloseTo(kernelMs, 6);
   expect(largestTensors).toContainEqual({ name: "the logits of the output", bytes: 4 * 64 * 4096 });

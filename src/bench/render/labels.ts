@@ -15,8 +15,8 @@ export interface Box {
 
 export interface LabelRequest extends Spot {
   text: string;
-  /** How far from its point the label may go, in pixels. With no free spot that near, it is left out. */
-  reach: number;
+  /** Such a label may go far from its point, and at need cross a line. Any other is left out where it is crowded. */
+  isRequired: boolean;
 }
 
 export interface PlacedLabel<Request> {
@@ -30,28 +30,31 @@ export interface PlacedLabel<Request> {
 const CHARACTER_WIDTH = 7.4;
 const LINE_HEIGHT = 14;
 const NEAREST = 11;
+const FURTHEST = { required: 240, optional: 48 };
 const RING_SPACING = 8;
 /** In degrees. Sideways comes first, since the variants of one operation lie in a column. */
 const DIRECTIONS = [0, 15, -15, 30, -30, 50, -50, 70, -70].flatMap((angle) => [angle, 180 - angle]);
 
-/** Earlier requests get the better spots. No label overlaps another, an obstacle or another label's line. */
+/** Earlier requests get the better spots. No label overlaps another or an obstacle. */
 export function placeLabels<Request extends LabelRequest>(
   requests: readonly Request[],
   obstacles: readonly Box[],
   frame: Box,
 ): PlacedLabel<Request>[] {
   const placed: PlacedLabel<Request>[] = [];
-  const taken = [...obstacles];
+  const [taken, lines]: Box[][] = [[...obstacles], []];
+  const isFree = ({ box }: PlacedLabel<Request>): boolean =>
+    contains(frame, box) && !taken.some((other) => overlaps(box, other));
+  const crossesNothing = ({ request, box, anchor }: PlacedLabel<Request>): boolean =>
+    !lines.some((piece) => overlaps(box, piece)) &&
+    !boxesAlong(request, anchor, 1).some((piece) => placed.some((other) => overlaps(piece, other.box)));
   for (const request of requests) {
-    const label = candidatesFor(request).find(
-      ({ box, anchor }) =>
-        contains(frame, box) &&
-        !taken.some((other) => overlaps(box, other)) &&
-        !boxesAlong(request, anchor, 1).some((piece) => placed.some((other) => overlaps(piece, other.box))),
-    );
+    const free = candidatesFor(request).filter(isFree);
+    const label = free.find(crossesNothing) ?? (request.isRequired ? free[0] : undefined);
     if (!label) continue;
     placed.push(label);
-    taken.push(label.box, ...boxesAlong(request, label.anchor, 1));
+    taken.push(label.box);
+    lines.push(...boxesAlong(request, label.anchor, 1));
   }
   return placed;
 }
@@ -71,7 +74,8 @@ export function boxesAlong(from: Spot, to: Spot, radius: number): Box[] {
 
 function candidatesFor<Request extends LabelRequest>(request: Request): PlacedLabel<Request>[] {
   const width = CHARACTER_WIDTH * request.text.length;
-  const rings = range(1 + Math.floor((request.reach - NEAREST) / RING_SPACING));
+  const furthest = request.isRequired ? FURTHEST.required : FURTHEST.optional;
+  const rings = range(1 + Math.floor((furthest - NEAREST) / RING_SPACING));
   return rings.flatMap((ring) =>
     DIRECTIONS.map((degrees) => {
       const [distance, angle] = [NEAREST + ring * RING_SPACING, (degrees * Math.PI) / 180];

@@ -14,8 +14,6 @@ const [LEFT, RIGHT, TOP, BOTTOM] = [68, WIDTH - 24, 12, HEIGHT - 50];
 const SHAPES = ["M-5 0a5 5 0 1 0 10 0a5 5 0 1 0-10 0", "M-4.5-4.5h9v9h-9z", "M0-6l6 10h-12z"];
 
 const MARK_RADIUS = 7;
-/** How far a label may stray from its mark. Defaults must be named, and other variants are where there is room. */
-const REACH = { default: 240, variant: 48 };
 
 interface Point {
   kernel: KernelResult;
@@ -79,9 +77,9 @@ function labels(
   const requests = [
     ...defaults.map((spot) => {
       const { operation } = spot.kernel;
-      return { ...spot, text: isAmbiguous(operation) ? caseOf(spot.kernel) : operation, reach: REACH.default };
+      return { ...spot, text: isAmbiguous(operation) ? caseOf(spot.kernel) : operation, isRequired: true };
     }),
-    ...[...variants.values()].map(([spot]) => ({ ...spot, text: spot.kernel.variant, reach: REACH.variant })),
+    ...[...variants.values()].map(([spot]) => ({ ...spot, text: spot.kernel.variant, isRequired: false })),
   ];
   const taken = [...obstacles, ...spots.map((spot) => boxAround(spot, MARK_RADIUS))];
   const frame = { left: LEFT, top: TOP, right: WIDTH, bottom: BOTTOM };
