@@ -27,7 +27,8 @@ async function race(measure: Measure, trees: readonly Tree[], flags: Flags): Pro
   const { rounds = measure.rounds } = flags;
   const contenders: Contender[] = [];
   try {
-    for (const tree of trees) contenders.push(await measure.open(tree, flags.model));
+    // Nothing is timed yet, so one tree may draw its weights while the other compiles.
+    contenders.push(...(await Promise.all(trees.map((tree) => measure.open(tree, flags.model)))));
     const samples = trees.map((): number[] => []);
     for (let round = 0; round < rounds; round++) {
       for (const index of round % 2 === 0 ? [0, 1] : [1, 0]) samples[index].push(await contenders[index].sampleMs());

@@ -34,7 +34,7 @@ const SMOLLM2_SHAPE: RecipeInput = {
 const STEPS_ONLY = { "data.path": "builtin:mock", "trainer.steps": 100_000, "trainer.evalEvery": 0 };
 
 const PROMPT = "Here is a long story about a lighthouse keeper. Once upon a time,";
-const NEW_TOKENS = 48;
+const NEW_TOKENS = 40;
 /** The first few tokens may wait for kernels to compile. */
 const WARM_UP_TOKENS = 4;
 /** Tokens that arrive this close together came back from the GPU in one readback. */
@@ -44,7 +44,7 @@ export const MEASURES: readonly Measure[] = [
   {
     name: "llama-shakespeare",
     unit: "ms a step",
-    rounds: 7,
+    rounds: 5,
     open: (tree) => training(tree, tree.recipes["llama-shakespeare"].recipe, 8),
   },
   { name: "smollm2-step", unit: "ms a step", rounds: 3, open: (tree) => training(tree, SMOLLM2_SHAPE, 1) },
