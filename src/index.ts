@@ -31,4 +31,4 @@ export { loadPlugin } from "./train/plugins.ts";
 export type { Recipe, RecipeInput } from "./train/recipe-fields.ts";
 export { TrainedModel } from "./train/trained-model.ts";
 export { type RunOptions, Trainer, type TrainerOptions } from "./train/trainer.ts";
-export type { TuningCache } from "./train/tuning-cache.ts";
+export type { TuningCache } from "./train/tuning/cache.ts";

@@ -4,9 +4,9 @@ import { launch, trace } from "../graph/trace.ts";
 import { Workspace } from "../graph/workspace.ts";
 import { type Kernel, oneThreadEach, unroll } from "../kernels/kernel.ts";
 import { LOADS_LADDER, type Tuning } from "../kernels/tuning.ts";
+import { replaying, takeTurns } from "../train/tuning/timing.ts";
 import type { Report } from "./report.ts";
 import type { Rig } from "./rig.ts";
-import { replaying, takeTurns } from "./timing.ts";
 
 /** Too few independent chains leave the multipliers waiting, and too many spill out of a CPU's registers. */
 const CHAINS = [3, 8];

@@ -1,13 +1,13 @@
 /** `bench parallel`, first half: each collective from device to device, as a readback, messages and an upload. */
 import { type Remote, transfer, wrap } from "comlink";
 import { range } from "../kernels/kernel.ts";
+import { elapsedSince, takeTurns, timingOf, type Work } from "../train/tuning/timing.ts";
 import { connect, probeAdapter, startWorkers, terminateAll } from "../train/workers.ts";
 import { COLLECTIVES, type CollectiveName, type CollectiveRank } from "./collective-rank.ts";
 import type { CollectiveOpener } from "./collective-worker.ts";
 import { isWanted, type Job, type Plan } from "./plan.ts";
 import type { CollectiveResult } from "./report.ts";
 import type { Rig } from "./rig.ts";
-import { elapsedSince, takeTurns, timingOf, type Work } from "./timing.ts";
 
 type Trial = Omit<CollectiveResult, "time"> & { name: CollectiveName };
 

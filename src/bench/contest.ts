@@ -10,9 +10,9 @@ import { rowsOf, type Tensor, widthOf } from "../graph/tensor.ts";
 import { Workspace } from "../graph/workspace.ts";
 import { quadsIn, range } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
+import { replaying, type Work } from "../train/tuning/timing.ts";
 import type { Operation, Pass } from "./operations.ts";
 import type { Rig } from "./rig.ts";
-import { replaying, type Work } from "./timing.ts";
 
 /** The float64 references get through about this much in a second, with a byte counted as ten operations. */
 const REFERENCE_BUDGET = 2e8;

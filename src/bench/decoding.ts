@@ -7,7 +7,7 @@ import { type ModelShape, recipeOf } from "./model-shapes.ts";
 import type { Plan } from "./plan.ts";
 import type { DecodingResult } from "./report.ts";
 import type { Rig } from "./rig.ts";
-import { elapsedSince, timingOf } from "./timing.ts";
+import { elapsedSince, timingOf } from "../train/tuning/timing.ts";
 import { trialWeights } from "./trial-weights.ts";
 
 const SAMPLING = { temperature: 0.8, topP: 0.9 };

@@ -1,4 +1,6 @@
 /** `bench kernels`: the rungs of every ladder, at one size for each operation. */
+
+import { takeTurns, timingOf, type Work } from "../train/tuning/timing.ts";
 import { Contest, type Entrant, entrantsOf, pinning, type Verdict } from "./contest.ts";
 import {
   adamw,
@@ -16,7 +18,6 @@ import {
 import { isWanted, type Job, type Plan, type Tier } from "./plan.ts";
 import type { KernelResult } from "./report.ts";
 import type { Rig } from "./rig.ts";
-import { takeTurns, timingOf, type Work } from "./timing.ts";
 
 const OPERATIONS: Record<Tier, () => Operation[]> = {
   // The float64 reference can follow at these sizes.

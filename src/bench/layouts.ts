@@ -3,11 +3,11 @@ import { countWorkers, type Layout } from "../parallel/layout.ts";
 import type { RankEvent } from "../parallel/recorder.ts";
 import type { StepResult } from "../train/cluster.ts";
 import { idealBubble, rehearse } from "../train/rehearse.ts";
+import { elapsedSince, takeTurns, timingOf, type Work } from "../train/tuning/timing.ts";
 import { describeShape, familyOf, type ModelShape, recipeOf, SHAPES } from "./model-shapes.ts";
 import { isWanted, type Job, type Plan } from "./plan.ts";
 import type { LayoutResult } from "./report.ts";
 import type { Rig } from "./rig.ts";
-import { elapsedSince, takeTurns, timingOf, type Work } from "./timing.ts";
 import { TrialRun } from "./trial-run.ts";
 
 interface Trial {

@@ -1,12 +1,12 @@
 /** `bench models`: whole training steps on one rank. */
 import type { Pinned } from "../kernels/tuning.ts";
+import { elapsedSince, takeTurns, timingOf, type Work } from "../train/tuning/timing.ts";
 import { sizeOf as parametersIn } from "../train/whole-tensors.ts";
 import { flopsPerStep } from "./model-flops.ts";
 import { describeShape, familyOf, inEveryFamily, type ModelShape, recipeOf, SHAPES } from "./model-shapes.ts";
 import { isWanted, type Job, type Plan, type Tier } from "./plan.ts";
 import type { ModelResult } from "./report.ts";
 import type { Rig } from "./rig.ts";
-import { elapsedSince, takeTurns, timingOf, type Work } from "./timing.ts";
 import { TrialRun } from "./trial-run.ts";
 
 interface Trial {

@@ -1,6 +1,6 @@
 import { Gpu } from "../gpu/gpu.ts";
 import { idleWaitMs } from "../gpu/stopwatch.ts";
-import type { Effort } from "./timing.ts";
+import type { Effort } from "../train/tuning/timing.ts";
 
 /** The device that kernels are timed on, and how. */
 export interface Rig {

@@ -3,7 +3,7 @@ import type { AdapterSummary } from "../gpu/adapter.ts";
 import { usesDawn } from "../gpu/implementation.ts";
 import { usablePins } from "../kernels/ladders.ts";
 import { type Pinned, tuningFor } from "../kernels/tuning.ts";
-import { readTuning, type TuningCache } from "../train/tuning-cache.ts";
+import { readTuning, type TuningCache } from "../train/tuning/cache.ts";
 import { VERSION } from "../version.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { collectiveJobs } from "./collectives.ts";

@@ -1,13 +1,13 @@
 /** `bench --tune`: finds the fastest rungs on this adapter. Nothing else tunes, so that runs repeat to the bit. */
 import { type Ladder, type Pinned, type Tuning, tuningFor } from "../kernels/tuning.ts";
-import { readTuning, type TuningCache, writeTuning } from "../train/tuning-cache.ts";
+import { readTuning, type TuningCache, writeTuning } from "../train/tuning/cache.ts";
+import { takeTurns, timingOf, type Work } from "../train/tuning/timing.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { Contest, type Entrant, entrantsOf, pinning } from "./contest.ts";
 import { attention, LAYOUTS, LOADS, matmul, type Operation, rmsNorm } from "./operations.ts";
 import { type Tier, tierOf } from "./plan.ts";
 import type { Timing } from "./report.ts";
 import { type Rig, withRig } from "./rig.ts";
-import { takeTurns, timingOf, type Work } from "./timing.ts";
 
 export interface TuneOptions {
   tuningCache: TuningCache;

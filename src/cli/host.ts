@@ -8,7 +8,7 @@ import type { FileOptions } from "../io/host.ts";
 import { withHub } from "../io/hub-store.ts";
 import { readText } from "../io/text.ts";
 import type { HostOptions } from "../train/device.ts";
-import type { TuningCache } from "../train/tuning-cache.ts";
+import type { TuningCache } from "../train/tuning/cache.ts";
 import { workersGone } from "../train/workers.ts";
 import { showTask } from "./progress.ts";
 

@@ -3,7 +3,7 @@ import { usablePins } from "../kernels/ladders.ts";
 import type { Pinned } from "../kernels/tuning.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import type { DeviceOptions } from "./rank.ts";
-import { readTuning, type TuningCache } from "./tuning-cache.ts";
+import { readTuning, type TuningCache } from "./tuning/cache.ts";
 import { probeAdapter } from "./workers.ts";
 
 export interface HostOptions extends Pick<DeviceOptions, "hostMemory">, FileOptions {

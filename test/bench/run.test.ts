@@ -8,12 +8,12 @@ import { LOADS, type Operation, routing } from "../../src/bench/operations.ts";
 import { reportSchema } from "../../src/bench/report.ts";
 import { withRig } from "../../src/bench/rig.ts";
 import { listBenchmarks, runBenchmark } from "../../src/bench/run.ts";
-import { timingOf } from "../../src/bench/timing.ts";
 import { type Case, defineCase } from "../../src/checks/case.ts";
 import { quadsOf } from "../../src/graph/tensor.ts";
 import { empty, launch } from "../../src/graph/trace.ts";
 import { copyKernel } from "../../src/kernels/copy/kernel.ts";
 import { plan } from "../../src/planner/request.ts";
+import { timingOf } from "../../src/train/tuning/timing.ts";
 import { runCli } from "../support/cli.ts";
 
 function scratchFolder(): string {

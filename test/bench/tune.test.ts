@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { type Standing, tune, winnerOf } from "../../src/bench/tune.ts";
 import { MATMUL_LADDER } from "../../src/kernels/matmul/ladder.ts";
 import { LOADS_LADDER, variantNamed } from "../../src/kernels/tuning.ts";
-import { readTuning, type TuningCache, writeTuning } from "../../src/train/tuning-cache.ts";
+import { readTuning, type TuningCache, writeTuning } from "../../src/train/tuning/cache.ts";
 
 function cacheInMemory(): TuningCache {
   let kept: string | undefined;

@@ -3,7 +3,7 @@ import packageJson from "../../package.json" with { type: "json" };
 import { profileRun } from "../../src/bench/profile.ts";
 import { readJson } from "../../src/io/text.ts";
 import { prepareRun } from "../../src/train/prepare.ts";
-import { writeTuning } from "../../src/train/tuning-cache.ts";
+import { writeTuning } from "../../src/train/tuning/cache.ts";
 import { probeAdapter } from "../../src/train/workers.ts";
 import { VERSION } from "../../src/version.ts";
 import { storeWithText, TINY, train } from "../support/runs.ts";

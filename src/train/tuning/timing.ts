@@ -1,6 +1,6 @@
-import type { Gpu } from "../gpu/gpu.ts";
-import type { Replay } from "../graph/workspace.ts";
-import type { Timing } from "./report.ts";
+/** Times work on the GPU by the wall clock, for the tuner and the benchmark. */
+import type { Gpu } from "../../gpu/gpu.ts";
+import type { Replay } from "../../graph/workspace.ts";
 
 /** Does some work `repeats` times over, and returns how many milliseconds all of that took. */
 export type Work = (repeats: number) => Promise<number>;
@@ -39,7 +39,7 @@ async function warmUp(work: Work, { sampleMs, signal }: Effort): Promise<number>
   }
 }
 
-export function timingOf(samples: readonly number[]): Timing {
+export function timingOf(samples: readonly number[]): { ms: number; spread: number; samples: number } {
   const sorted = samples.toSorted((a, b) => a - b);
   const last = sorted.length - 1;
   const ms = (sorted[Math.floor(last / 2)] + sorted[Math.ceil(last / 2)]) / 2;

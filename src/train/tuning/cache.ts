@@ -1,7 +1,7 @@
 /** What `bench --tune` found, kept by adapter and by version, since a new version may have other kernels. */
 import { z } from "zod";
-import type { Pinned } from "../kernels/tuning.ts";
-import { VERSION } from "../version.ts";
+import type { Pinned } from "../../kernels/tuning.ts";
+import { VERSION } from "../../version.ts";
 
 /** Somewhere to keep one text: a file, or a key of localStorage. */
 export interface TuningCache {
