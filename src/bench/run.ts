@@ -100,7 +100,7 @@ export function listBenchmarks(options: BenchmarkOptions): Promise<ListedResult[
 }
 
 async function tunedPins(adapter: AdapterSummary, { tuningCache }: BenchmarkOptions): Promise<Pinned> {
-  return usablePins(tuningCache ? await readTuning(tuningCache, adapter.name) : {}, adapter.features);
+  return usablePins((await readTuning(tuningCache, adapter)).pinned, adapter.features);
 }
 
 /** Checks the options, and returns how to get the jobs once the tier is known. */

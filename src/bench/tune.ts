@@ -1,12 +1,12 @@
-/** `bench --tune`: finds the fastest rungs on this adapter. Nothing else tunes, so that runs repeat to the bit. */
-import { type Ladder, type Pinned, type Tuning, tuningFor } from "../kernels/tuning.ts";
-import { readTuning, type TuningCache, writeTuning } from "../train/tuning/cache.ts";
-import { takeTurns, timingOf, type Work } from "../train/tuning/timing.ts";
+/** `bench --tune`: finds this adapter's fastest variants for each situation in general, and not for one run's shapes. */
+import { type Pinned, pinning, type Tuning, tuningFor } from "../kernels/tuning.ts";
+import { type TuningCache, updateTuning } from "../train/tuning/cache.ts";
+import { type RaceResult, race } from "../train/tuning/race.ts";
+import type { Work } from "../train/tuning/timing.ts";
 import { measureCeilings } from "./ceilings.ts";
-import { Contest, type Entrant, entrantsOf, pinning } from "./contest.ts";
+import { Contest, type Entrant, entrantsOf } from "./contest.ts";
 import { attention, LAYOUTS, LOADS, matmul, type Operation, rmsNorm } from "./operations.ts";
 import { type Tier, tierOf } from "./plan.ts";
-import type { Timing } from "./report.ts";
 import { type Rig, withRig } from "./rig.ts";
 
 export interface TuneOptions {
@@ -17,15 +17,10 @@ export interface TuneOptions {
   signal?: AbortSignal;
 }
 
-export interface Standing {
-  name: string;
-  time: Timing;
-}
-
-/** A rung this many times slower than the best is not timed again. */
+/** No variant is begun after this long. Each situation has an equal share of what is left when its turn comes. */
+const BUDGET_MS = 170_000;
+/** On a CPU, a variant this many times slower than the best is not tried at other sizes, which saves long compiles. */
 const HOPELESS = 3;
-/** What a rival must win by, beyond the spread of both. */
-const MARGIN = 1.05;
 
 /** One operation for each situation. A weight's gradient, tn, sums over all the tokens. */
 function situationsAt(tier: Tier): Operation[] {
@@ -44,83 +39,77 @@ function situationsAt(tier: Tier): Operation[] {
 /** A situation in which the default holds its own is not pinned, as the default also looks at the exact shape. */
 export function tune(options: TuneOptions): Promise<{ adapter: string; pinned: Pinned }> {
   const { tuningCache, quick, onProgress } = options;
+  const deadline = performance.now() + BUDGET_MS;
   return withRig(options, async (rig) => {
     const { adapter } = rig.gpu;
     onProgress?.(`Tuning the kernels for ${adapter.name}.`);
     const tier = adapter.class === "software" ? "small" : tierOf(adapter, await measureCeilings(rig));
     const situations = situationsAt(tier);
     const typical = situations[LAYOUTS.length];
-    const dropped: Record<Ladder, Set<string>> = {
-      loads: new Set(),
-      matmul: new Set(),
-      "split-k": new Set(),
-      attention: new Set(),
-      rows: new Set(),
-    };
+    const operations = [{ ...typical, choice: LOADS }, ...(quick ? [typical] : situations)];
+    const [dropped, raced] = [new Set<string>(), new Set<string>()];
 
     let tuning = tuningFor(adapter);
-    for (const operation of [{ ...typical, choice: LOADS }, ...(quick ? [typical] : situations)]) {
+    for (const [index, operation] of operations.entries()) {
       const { key, ladder, chosenBy } = operation.choice;
+      const leftMs = deadline - performance.now();
+      if (leftMs <= 0) {
+        onProgress?.(`${key}: left as it was, since time has run out`);
+        continue;
+      }
       const holder = chosenBy(tuning);
       const entrants = entrantsOf(operation, adapter, tuning).filter(
-        ({ name, lossyTolerance }) => name === holder || (!lossyTolerance && !dropped[ladder].has(name)),
+        ({ name, lossyTolerance }) => name !== holder && !lossyTolerance && !dropped.has(`${ladder}/${name}`),
       );
-      const standings = await race(rig, operation, tuning, entrants, onProgress);
-      if (standings.length === 0) throw new Error(`No variant for ${key} passes its check. Run \`shardlab doctor\`.`);
-      // Only on a CPU does a loss at one size count at another, and there it saves long compiles.
-      const losers = entrants.filter(({ name }) => !standings.some((standing) => standing.name === name));
-      if (adapter.class === "software" && ladder !== "rows") for (const { name } of losers) dropped[ladder].add(name);
+      const endOfTurn = performance.now() + leftMs / (operations.length - index);
+      const result = await checkedRace(rig, operation, tuning, entrants, endOfTurn, onProgress);
+      if (!result) throw new Error(`No variant for ${key} passes its check. Run \`shardlab doctor\`.`);
+      const best = Math.min(...result.heats.values());
+      for (const [{ name }, ms] of result.heats) {
+        if (adapter.class === "software" && ladder !== "rows" && ms > HOPELESS * best) dropped.add(`${ladder}/${name}`);
+      }
 
-      const winner = winnerOf(standings, holder);
+      const winner = result.winner.name;
       if (winner !== holder || ladder === "loads") tuning = pinning(tuning, key, winner);
+      raced.add(key);
       onProgress?.(`${key}: ${winner}, ${winner === holder ? "the default" : `in place of ${holder}`}`);
     }
-    // A quick tuning leaves alone what it has not raced.
-    const earlier = Object.entries(quick ? await readTuning(tuningCache, adapter.name) : {});
-    const pinned = { ...Object.fromEntries(earlier.filter(([key]) => key !== typical.choice.key)), ...tuning.pinned };
-    await writeTuning(tuningCache, adapter.name, pinned);
+    // What has not been raced is left alone, and that includes the winners for the exact shapes of runs.
+    const { pinned } = await updateTuning(tuningCache, adapter, (entry) => {
+      const kept = Object.entries(entry.pinned).filter(([key]) => !raced.has(key));
+      return { ...entry, pinned: { ...Object.fromEntries(kept), ...tuning.pinned } };
+    });
     return { adapter: adapter.name, pinned };
   });
 }
 
-/** `holder` is the default. It has no standing if it failed its check or was hopeless. */
-export function winnerOf(standings: readonly Standing[], holder: string): string {
-  const best = standings.reduce((a, b) => (b.time.ms < a.time.ms ? b : a));
-  const held = standings.find(({ name }) => name === holder)?.time;
-  const isClear = !held || MARGIN * best.time.ms * (1 + best.time.spread) < held.ms * (1 - held.spread);
-  return isClear ? best.name : holder;
-}
-
-/** The times, over all passes, of the entrants that are right and not hopeless. */
-async function race(
+/** Races the default against those rivals that pass their check, over all the operation's passes. */
+async function checkedRace(
   rig: Rig,
   operation: Operation,
   tuning: Tuning,
-  entrants: readonly Entrant[],
+  rivals: readonly Entrant[],
+  deadline: number,
   onProgress: TuneOptions["onProgress"],
-): Promise<Standing[]> {
+): Promise<RaceResult<{ name: string }> | undefined> {
+  const { key, ladder, chosenBy } = operation.choice;
+  const holder = chosenBy(tuning);
   const contest = new Contest(rig, operation, tuning);
-  try {
-    const runners: { name: string; work: Work }[] = [];
-    for (const entrant of entrants) {
+  const runnerOf = (entrant: Entrant): { name: string; load(): Promise<Work | undefined> } => ({
+    name: entrant.name,
+    async load() {
+      if (entrant.name !== holder && performance.now() > deadline) return undefined;
       const { failure } = await contest.check(entrant);
-      if (failure) {
-        onProgress?.(`${operation.choice.key}: ${entrant.name} is left out, as it failed its check: ${failure}`);
-        continue;
-      }
+      if (failure) return void onProgress?.(`${key}: ${entrant.name} is left out, as it failed its check: ${failure}`);
       const { forward, backward } = await contest.load(entrant);
-      const both: Work = async (repeats) => (await forward(repeats)) + (await backward(repeats));
-      runners.push({ name: entrant.name, work: operation.passes.length > 1 ? both : forward });
-    }
-    const sample = (field: typeof runners, samples: number): Promise<number[][]> =>
-      takeTurns(
-        field.map(({ work }) => work),
-        { ...rig.effort, samples },
-      );
-    const heats = (await sample(runners, 2)).map((samples) => Math.min(...samples));
-    const finalists = runners.filter((_, index) => heats[index] < HOPELESS * Math.min(...heats));
-    const finals = await sample(finalists, rig.effort.samples);
-    return finalists.map(({ name }, index) => ({ name, time: timingOf(finals[index]) }));
+      return operation.passes.length > 1
+        ? async (repeats) => (await forward(repeats)) + (await backward(repeats))
+        : forward;
+    },
+  });
+  try {
+    const defender = runnerOf({ name: holder, tuning: pinning(tuning, ladder, holder) });
+    return await race(defender, rivals.map(runnerOf), rig.effort);
   } finally {
     contest.dispose();
   }

@@ -1,5 +1,6 @@
 import type { Progress as Task } from "../io/host.ts";
 import type { StepMetrics } from "../train/metrics.ts";
+import type { TuningProgress } from "../train/tuning/first-use.ts";
 import { count, note, printable } from "./output.ts";
 
 const BAR_WIDTH = 20;
@@ -57,6 +58,13 @@ export function showTask({ task, done, total }: Task): void {
   lastShown = text;
   if (Deno.stderr.isTerminal()) draw(done < total ? `${bar(share)} ${text}` : "");
   else note(text);
+}
+
+/** A bar on a terminal, and one line at the start in a pipe. */
+export function showTuning({ share, timed, shapes }: TuningProgress): void {
+  const task = "Tuning the kernels for this run";
+  if (Deno.stderr.isTerminal()) draw(share < 1 ? `${bar(share)} ${task}: ${timed} of ${shapes} shapes` : "");
+  else if (share === 0) note(`${task}, which takes about ten seconds.`);
 }
 
 function bar(share: number): string {

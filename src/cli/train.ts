@@ -12,6 +12,7 @@ import { Trainer } from "../train/trainer.ts";
 import { hostOptions, newRunPath, store } from "./host.ts";
 import { describeOutcome } from "./outcome.ts";
 import { note, printResult, warn } from "./output.ts";
+import { showTuning } from "./progress.ts";
 import { isOverride, parseOverrides, readRecipe } from "./recipes.ts";
 import { runToEnd } from "./run.ts";
 import { TRACED_STEPS, TraceFile } from "./trace-file.ts";
@@ -80,7 +81,7 @@ async function start(
     return printResult(command, recipe, JSON.stringify(recipe, null, 2));
   }
   const trace = flags.trace === undefined ? undefined : await TraceFile.open(flags.trace);
-  const trainer = await Trainer.open(base, { overrides, store, out, ...hostOptions() });
+  const trainer = await Trainer.open(base, { overrides, store, out, ...hostOptions(), onTuning: showTuning });
   const outcome = await runToEnd(trainer, out, trace).finally(() => trainer.close());
   if (flags.profile) {
     const run = await prepareRun(store, base, overrides, new RunFolder(store, out), hostOptions());

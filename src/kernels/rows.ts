@@ -23,23 +23,46 @@ export const ROW_LADDER: readonly RowVariant[] = [
   },
 ];
 
-/** The tuner finds a winner for each of these. */
+/** `bench --tune` finds a winner for each of these. */
 export function rowSituation(items: number): "narrow" | "medium" | "wide" {
   return items <= 32 ? "narrow" : items < 1024 ? "medium" : "wide";
 }
 
+/** Rows that take `items` loop passes each. */
+export interface RowSpec {
+  rows: number;
+  items: number;
+}
+
+/** The tuner pins a run's winners under it. */
+export function rowShape({ rows, items }: RowSpec): string {
+  return `${rows}x${items}`;
+}
+
+/** It remembers the rows' length, which is how the tuner knows a row kernel in a trace. */
+interface RowGrid extends Grid {
+  items: number;
+}
+
+export function rowSpecOf(grid: Grid | RowGrid): RowSpec | undefined {
+  return "items" in grid ? { rows: grid.tasks, items: grid.items } : undefined;
+}
+
 /** One task a row, for rows that take `items` loop passes each. */
-export function rowGrid(tuning: Tuning, rows: number, items: number): Grid {
-  const wanted = chooseRows(tuning, items);
+export function rowGrid(tuning: Tuning, rows: number, items: number): RowGrid {
+  const wanted = chooseRows(tuning, items, rows);
   const fits = ({ team }: RowVariant): boolean => team >= wanted.team && ceilDiv(items, team) <= LOOP_BUDGET;
   const variant = [wanted, ...ROW_LADDER].find(fits);
   if (!variant) throw new Error(`A row of ${items} quads is too long to sum.`);
-  if (variant.team === 1) return oneThreadEach(rows);
-  return { ...oneWorkgroupEach(rows, variant.team), usesSubgroups: variant.needs === "subgroups" };
+  if (variant.team === 1) return { ...oneThreadEach(rows), items };
+  return { ...oneWorkgroupEach(rows, variant.team), usesSubgroups: variant.needs === "subgroups", items };
 }
 
-export function chooseRows(tuning: Tuning, items: number): RowVariant {
-  return variantNamed(ROW_LADDER, pinnedName(tuning, "rows", rowSituation(items)) ?? defaultVariant(tuning, items));
+/** Without `rows`, the choice for rows of this length in general. */
+export function chooseRows(tuning: Tuning, items: number, rows?: number): RowVariant {
+  const shapes = rows === undefined ? [] : [rowShape({ rows, items })];
+  const pinned = pinnedName(tuning, "rows", ...shapes, rowSituation(items));
+  return variantNamed(ROW_LADDER, pinned ?? defaultVariant(tuning, items));
 }
 
 function defaultVariant({ adapterClass }: Tuning, items: number): string {

@@ -4,7 +4,7 @@ import { environmentChoice } from "../gpu/environment.ts";
 /** What has a ladder of variants. "rows" covers every kernel that sums along a row, and "loads" every kernel. */
 export type Ladder = "matmul" | "split-k" | "attention" | "rows" | "loads";
 
-/** Variants by name. A key is a ladder, or a ladder and one of its situations, such as "matmul: nt, small". */
+/** Variants by name. A key is a ladder, alone or with a situation or a shape: "matmul: nt, small", "rows: 512x16". */
 export type Pinned = Readonly<Record<string, string>>;
 
 /** All that the choice of a variant depends on, besides the shape. The same tuning gives the same bits. */
@@ -19,10 +19,15 @@ export function requestedClass(): AdapterClass | undefined {
   return environmentChoice("SHARDLAB_CLASS", ADAPTER_CLASSES);
 }
 
+/** The pin "defaults" names a class too. A checkpoint records it, so that a resume does not depend on the variable. */
 export function tuningFor({ name, class: ownClass }: AdapterSummary, pinned: Pinned = {}): Tuning {
-  const adapterClass = requestedClass() ?? ownClass;
+  const adapterClass = ADAPTER_CLASSES.find((known) => known === pinned.defaults) ?? requestedClass() ?? ownClass;
   // Of the software adapters, SwiftShader alone loads from a texture no faster than from a buffer.
   return { adapterClass, pinned: { ...(/swiftshader/i.test(name) && { loads: "buffers" }), ...pinned } };
+}
+
+export function pinning(tuning: Tuning, key: string, name: string): Tuning {
+  return { ...tuning, pinned: { ...tuning.pinned, [key]: name } };
 }
 
 export interface Rung {

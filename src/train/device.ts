@@ -1,13 +1,14 @@
 import type { FileOptions } from "../io/host.ts";
 import { usablePins } from "../kernels/ladders.ts";
-import type { Pinned } from "../kernels/tuning.ts";
+import { type Pinned, requestedClass } from "../kernels/tuning.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import type { DeviceOptions } from "./rank.ts";
 import { readTuning, type TuningCache } from "./tuning/cache.ts";
+import { type TuningRun, tuneOnFirstUse } from "./tuning/first-use.ts";
 import { probeAdapter } from "./workers.ts";
 
 export interface HostOptions extends Pick<DeviceOptions, "hostMemory">, FileOptions {
-  /** Where `bench --tune` keeps its winners. Without one, kernels are the defaults for the class of adapter. */
+  /** Where tuning keeps its winners between runs. */
   tuningCache?: TuningCache;
   /** Prefers kernels that compile sooner to ones that run faster, where the difference is seconds: on SwiftShader. */
   quickStart?: boolean;
@@ -22,14 +23,24 @@ const QUICK_TO_COMPILE: Pinned = {
   "attention: heads up to 32": "registers-2",
 };
 
-/** Reads the cache once, for all the ranks. A run that resumes on its own adapter keeps its kernels, and so its bits. */
+/** Chooses the kernels once, for all the ranks. Only a training `run` may tune. Anything else uses what is cached. */
 export async function deviceFor(
-  { hostMemory, tuningCache, quickStart }: HostOptions,
+  { hostMemory, tuningCache: cache, quickStart }: HostOptions,
   checkpoint?: Checkpoint,
+  run?: Omit<TuningRun, "cache">,
 ): Promise<DeviceOptions> {
-  const { name, features } = await probeAdapter();
-  const recorded = checkpoint?.tuning.adapter === name ? checkpoint.tuning.pinned : undefined;
+  const adapter = await probeAdapter();
+  const { name, features } = adapter;
+  const requested = requestedClass() ?? adapter.class;
+  // Another variant would sum in another order, so a run that resumes on its own adapter keeps its kernels and its bits.
+  if (checkpoint?.tuning.adapter === name) {
+    const { defaults = adapter.class, ...recorded } = checkpoint.tuning.pinned;
+    if (defaults !== requested) run?.onNote(`The run keeps the ${defaults} class's kernels, which it began with.`);
+    return { hostMemory, pinned: { ...usablePins(recorded, features), defaults } };
+  }
+  const { pinned, shapes } = await readTuning(cache, adapter, run?.onWarning);
   const quick = quickStart && /swiftshader/i.test(name) && QUICK_TO_COMPILE;
-  const pinned = recorded ?? { ...quick, ...(tuningCache && (await readTuning(tuningCache, name))) };
-  return { hostMemory, pinned: usablePins(pinned, features) };
+  const known = usablePins({ ...quick, ...pinned }, features);
+  const found = run && (await tuneOnFirstUse({ ...run, cache }, adapter, { pinned: known, shapes }));
+  return { hostMemory, pinned: { ...known, ...found, defaults: requested } };
 }

@@ -18,7 +18,7 @@ const manifestSchema = z.object({
   progress: z.array(z.number()).length(3),
   /** The data's fingerprint. */
   data: z.string(),
-  /** The kernel variants that overruled the defaults, and the adapter that they were chosen for. */
+  /** The adapter, and the pins that chose its kernels: the class of defaults, and the variants that overruled them. */
   tuning: z.object({ adapter: z.string(), pinned: z.record(z.string(), z.string()) }),
   recipe: z.record(z.string(), z.unknown()),
   /** If the step was validated. */

@@ -27,6 +27,7 @@ import { rehearse } from "./rehearse.ts";
 import { RunFolder } from "./run-folder.ts";
 import { Sampler } from "./sampler.ts";
 import { Stepper, type TakenStep } from "./stepper.ts";
+import type { TuningProgress } from "./tuning/first-use.ts";
 import { Turns } from "./turns.ts";
 import { checkSource, initialWeights, scatter, sizeOf } from "./whole-tensors.ts";
 
@@ -43,6 +44,8 @@ export interface TrainerOptions extends HostOptions {
   out?: string;
   /** These follow the ones that `trainer.monitors` names. */
   monitors?: readonly Monitor[];
+  /** Hears a few times a second how far the tuning of the kernels has got, if `trainer.tune` calls for one. */
+  onTuning?(progress: TuningProgress): void;
 }
 
 export interface RunOptions {
@@ -76,6 +79,8 @@ export class Trainer {
     private readonly sampler: Sampler,
     private readonly store: Store,
     private readonly folder: RunFolder | undefined,
+    /** Facts about the data, such as its size and how well it packs, and about any tuning. */
+    readonly notes: readonly string[],
   ) {
     this.completed = this.savedStep = prepared.checkpoint?.step ?? 0;
     this.valLoss = prepared.checkpoint?.valLoss;
@@ -102,7 +107,14 @@ export class Trainer {
     options: TrainerOptions,
   ): Promise<Trainer> {
     const { recipe, source, checkpoint } = prepared;
-    const device = await deviceFor(options, checkpoint);
+    const notes = [...(prepared.data.notes ?? [])];
+    const device = await deviceFor(options, checkpoint, {
+      recipe,
+      stepsLeft: recipe.trainer.steps - (checkpoint?.step ?? 0),
+      onProgress: options.onTuning,
+      onNote: (text) => notes.push(text),
+      onWarning: (text) => prepared.warnings.push(text),
+    });
     const cluster = await Cluster.open({ ...device, recipe, trains: true });
     const sampler = new Sampler(cluster, recipe, device);
     try {
@@ -130,6 +142,7 @@ export class Trainer {
         sampler,
         store,
         folder,
+        notes,
       );
     } catch (error) {
       await Promise.all([cluster.close(), sampler.close()]);
@@ -141,14 +154,9 @@ export class Trainer {
     return this.prepared.recipe;
   }
 
-  /** What the user should hear about the recipe and the data, though the run can go on. */
+  /** What the user should hear about the recipe, the data and the kernels, though the run can go on. */
   get warnings(): readonly string[] {
     return this.prepared.warnings;
-  }
-
-  /** Facts about the data, such as its size and how well it packs. */
-  get notes(): readonly string[] {
-    return this.prepared.data.notes ?? [];
   }
 
   /** A few prompts from the held-out data, each with the `raw` to give to `generate`. */

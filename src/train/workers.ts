@@ -1,4 +1,4 @@
-import { type AdapterSummary, nameOf, optionalFeatures, requestAdapter } from "../gpu/adapter.ts";
+import { type AdapterSummary, requestAdapter, summarize } from "../gpu/adapter.ts";
 import { range } from "../kernels/kernel.ts";
 
 /**
@@ -14,9 +14,10 @@ export async function workersGone(): Promise<void> {
 }
 
 /** The adapter that workers will get. Call this before starting any. */
-export async function probeAdapter(): Promise<Pick<AdapterSummary, "name" | "features">> {
+export async function probeAdapter(): Promise<AdapterSummary> {
   held.adapter ??= await requestAdapter();
-  return { name: nameOf(held.adapter), features: optionalFeatures(held.adapter) };
+  // A rank asks for the adapter's largest buffers, so these are the limits that its device will have.
+  return summarize(held.adapter, { limits: held.adapter.limits } as GPUDevice);
 }
 
 /** `start` spells out the script's URL, for bundlers to find. `onCrash` hears of what a worker leaves uncaught. */

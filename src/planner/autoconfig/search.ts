@@ -116,12 +116,13 @@ async function runTrials(
 
 /** All that decides the candidates and their times. --top is not here, so that a search can be widened. */
 function settingsOf({ draft, hardware, devices, only, steps }: Search): Fields {
-  const varied: string[] = [...Object.values(FIELDS), "data.autoMicroBatch"];
+  // A trial never tunes, so trainer.tune has no bearing on it.
+  const ignored: string[] = [...Object.values(FIELDS), "data.autoMicroBatch", "trainer.tune"];
   const { local, ...described } = hardware;
   // The adapter's speeds are measured, and so differ a little each time.
   const machine = local ? { name: hardware.name, memoryGb: hardware.memoryGb } : described;
   return {
-    ...Object.fromEntries(Object.entries(flatten(draft)).filter(([key]) => !varied.includes(key))),
+    ...Object.fromEntries(Object.entries(flatten(draft)).filter(([key]) => !ignored.includes(key))),
     ...Object.fromEntries(Object.entries(machine).map(([key, value]) => [`the hardware's ${key}`, value])),
     ...Object.fromEntries(AXES.map((axis) => [`the list for ${FIELDS[axis]}`, only[axis]?.join(",")])),
     "--devices": devices,

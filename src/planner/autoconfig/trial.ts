@@ -40,6 +40,14 @@ function forTrial(recipe: Recipe, steps: number): Recipe {
     // With no validation split, the last step is not followed by an evaluation.
     data: { ...kept, ...(data.tokenizer !== undefined && { tokenizer: "none" }), path: MOCK, split: "100,0,0" },
     optim: { ...optim, lr: LEARNING_RATE, minLr: 0 },
-    trainer: { ...trainer, steps, epochs: undefined, targetLoss: undefined, keepBy: "newest", monitors: "none" },
+    trainer: {
+      ...trainer,
+      steps,
+      epochs: undefined,
+      targetLoss: undefined,
+      keepBy: "newest",
+      monitors: "none",
+      tune: false,
+    },
   };
 }

@@ -17,26 +17,38 @@ const MAX_GROWTH = 16;
 
 /** Each work's samples, in milliseconds a repeat. They take turns, so that a busy spell slows them all alike. */
 export async function takeTurns(works: readonly Work[], effort: Effort): Promise<number[][]> {
-  const repeats: number[] = [];
-  for (const work of works) repeats.push(await warmUp(work, effort));
+  const warm: WarmWork[] = [];
+  for (const work of works) warm.push(await warmUp(work, effort));
+  return sampleInTurns(warm, effort);
+}
+
+export interface WarmWork {
+  work: Work;
+  /** How many repeats fill a sample. */
+  repeats: number;
+  /** A first estimate of one repeat's time. */
+  ms: number;
+}
+
+export async function warmUp(work: Work, { sampleMs, signal }: Effort): Promise<WarmWork> {
+  for (let repeats = 1; ; ) {
+    signal?.throwIfAborted();
+    const totalMs = await work(repeats);
+    const shortfall = sampleMs / totalMs;
+    if (shortfall < 2) return { work, repeats: Math.ceil(repeats * shortfall), ms: totalMs / repeats };
+    repeats = Math.ceil(repeats * Math.min(shortfall, MAX_GROWTH));
+  }
+}
+
+export async function sampleInTurns(works: readonly WarmWork[], effort: Effort): Promise<number[][]> {
   const samples = works.map((): number[] => []);
   for (let round = 0; round < effort.samples; round++) {
-    for (const [index, work] of works.entries()) {
+    for (const [index, { work, repeats }] of works.entries()) {
       effort.signal?.throwIfAborted();
-      samples[index].push((await work(repeats[index])) / repeats[index]);
+      samples[index].push((await work(repeats)) / repeats);
     }
   }
   return samples;
-}
-
-/** Returns how many repeats fill a sample. */
-async function warmUp(work: Work, { sampleMs, signal }: Effort): Promise<number> {
-  for (let repeats = 1; ; ) {
-    signal?.throwIfAborted();
-    const shortfall = sampleMs / (await work(repeats));
-    if (shortfall < 2) return Math.ceil(repeats * shortfall);
-    repeats = Math.ceil(repeats * Math.min(shortfall, MAX_GROWTH));
-  }
 }
 
 export function timingOf(samples: readonly number[]): { ms: number; spread: number; samples: number } {

@@ -1,0 +1,144 @@
+/** A stand-in is a task's operation alone, on random operands, so that it can be timed before the model is loaded. */
+
+import { hash } from "../../data/random.ts";
+import type { AdapterClass } from "../../gpu/adapter.ts";
+import { addGradient, onBackward, traceWithGradients } from "../../graph/autodiff.ts";
+import { attention, Mask, type TokenPlaces } from "../../graph/ops/attention.ts";
+import { matmul } from "../../graph/ops/linear.ts";
+import { rmsNorm } from "../../graph/ops/norm.ts";
+import type { Program } from "../../graph/program.ts";
+import { type DType, padRows, type Shape, state, type Tensor } from "../../graph/tensor.ts";
+import { empty, trace } from "../../graph/trace.ts";
+import type { AttentionSpec } from "../../kernels/attention/spec.ts";
+import { SCALER } from "../../kernels/fp8/kernel.ts";
+import { ceilDiv, range } from "../../kernels/kernel.ts";
+import type { MatmulSpec } from "../../kernels/matmul/spec.ts";
+import type { RowSpec } from "../../kernels/rows.ts";
+import { toBf16 } from "../../kernels/storage/host.ts";
+import type { Tuning } from "../../kernels/tuning.ts";
+import type { Task } from "./tasks.ts";
+
+/** Traces the operation with one tuning's variant. Every trace reads the same operands. */
+export type StandIn = (tuning: Tuning) => { program: Program; results: Record<string, Tensor> };
+
+/**
+ * A larger task is timed on a part of itself. This much still fills the adapter, and a variant that proves fifty times
+ * too slow does not keep a laptop's GPU busy for the 2 s after which Windows resets it.
+ */
+const MAX_FLOPS: Record<AdapterClass, number> = { gpu: 2 ** 33, apple: 2 ** 33, software: 2 ** 28 };
+/** In any one operand, since the host has to make it or compare it. */
+const MAX_NUMBERS = 2 ** 23;
+
+/** The task itself if it is small enough to time whole. */
+export function cutToSize(task: Task, adapterClass: AdapterClass): Task {
+  const half = halved(task, MAX_FLOPS[adapterClass]);
+  return half ? cutToSize(half, adapterClass) : task;
+}
+
+function halved(task: Task, maxFlops: number): Task | undefined {
+  const halve = (size: number): number => ceilDiv(size, 2);
+  if (task.ladder === "matmul") {
+    const { layout, m, n, k, groups = 1 } = task.spec;
+    const numbers = Math.max(m * k, (layout === "tn" ? 1 : groups) * n * k, (layout === "tn" ? groups : 1) * m * n);
+    if ((2 * m * n * k <= maxFlops && numbers <= MAX_NUMBERS) || m * n * k === 1) return undefined;
+    // The sum goes first where it can, since it is the size of the output that decides which tiles fill a GPU.
+    const axis = k > 1 && 2 * k > Math.max(m, n) ? "k" : m > n ? "m" : "n";
+    return { ...task, spec: { ...task.spec, [axis]: halve(task.spec[axis]) } };
+  }
+  if (task.ladder === "rows") {
+    const { rows, items } = task.spec;
+    return rows > 1 && 4 * rows * items > MAX_NUMBERS ? { ...task, spec: { rows: halve(rows), items } } : undefined;
+  }
+  const { spec } = task;
+  const { sequences, queryLength, keyLength, heads, headDim } = spec;
+  const longest = Math.max(queryLength, keyLength);
+  // The two passes take seven products between them.
+  const flops = 14 * sequences * heads * queryLength * keyLength * headDim;
+  if (flops <= maxFlops && sequences * longest * heads * headDim <= MAX_NUMBERS) return undefined;
+  if (sequences > 1) return { ...task, spec: { ...spec, sequences: halve(sequences) } };
+  if (longest === 1) return undefined;
+  return { ...task, spec: { ...spec, queryLength: halve(queryLength), keyLength: halve(keyLength) } };
+}
+
+export function standInFor({ ladder, spec, types }: Task): StandIn {
+  if (ladder === "matmul") return matmulStandIn(spec, types);
+  return ladder === "attention" ? attentionStandIn(spec, types) : rowStandIn(spec, types[0]);
+}
+
+function matmulStandIn(spec: MatmulSpec, [aType, bType]: Task["types"]): StandIn {
+  const { layout, m, n, k, groups = 1, isScaled } = spec;
+  const ones = (): Float32Array => new Float32Array(SCALER.width).fill(1);
+  const scaler = isScaled ? state("a scale of one", [1, SCALER.width], "f32", ones) : undefined;
+  const a = { ...random(1, layout === "tn" ? [k, m] : [m, k], aType), scaler };
+  const b = { ...random(2, { nt: [groups * n, k], nn: [groups * k, n], tn: [k, n] }[layout], bType), scaler };
+  const rows = layout === "tn" ? k : m;
+  const offsets = spec.groups ? integers(groups + 1, (group) => Math.round((group * rows) / groups)) : undefined;
+  return (tuning) => {
+    const results: Record<string, Tensor> = {};
+    const program = trace(tuning, () => {
+      results.product = empty("a product", [layout === "tn" ? groups * m : m, n]);
+      matmul(spec, a, b, results.product, offsets);
+    });
+    return { program, results };
+  };
+}
+
+/** One variant serves both passes, so they are timed together. */
+function attentionStandIn(spec: AttentionSpec, [queryType, keyType]: Task["types"]): StandIn {
+  const { sequences, queryLength, keyLength, heads, kvHeads, headDim, scale, causal, biasReach } = spec;
+  const q = random(1, [sequences * queryLength, heads * headDim], queryType);
+  const kv = random(2, [sequences * keyLength, 2 * kvHeads * headDim], keyType);
+  const dOut = random(3, q.shape, queryType);
+  const bias = biasReach === undefined ? undefined : random(4, [2 * biasReach + 1, heads], "f32");
+  const [queries, keys] = [queryLength, keyLength].map(
+    (length): TokenPlaces => ({
+      segments: integers(sequences * length, () => 0),
+      positions: integers(sequences * length, (token) => token % length),
+    }),
+  );
+  return (tuning) => {
+    const results: Record<string, Tensor> = {};
+    const passes = traceWithGradients(tuning, () => {
+      onBackward([q, kv], ([dQ, dKv]) => Object.assign(results, { dQ, dKv }));
+      results.out = attention({ q, kv, bias, headDim, scale, mask: new Mask(sequences, causal, queries, keys) });
+      onBackward([], () => addGradient(results.out, () => dOut));
+    });
+    return { program: passes.flat(), results };
+  };
+}
+
+/** RMSNorm stands in for every kernel that sums along a row, since they all share a row out in the same way. */
+function rowStandIn({ rows, items }: RowSpec, dtype: DType): StandIn {
+  const [x, gain] = [random(1, [rows, 4 * items], dtype), random(2, [1, 4 * items], dtype)];
+  return (tuning) => {
+    const results: Record<string, Tensor> = {};
+    const program = trace(tuning, () => {
+      results.y = rmsNorm(x, { ...gain, value: () => gain, gradient: () => gain }, 1e-5);
+    });
+    return { program, results };
+  };
+}
+
+function integers(count: number, valueAt: (index: number) => number): Tensor {
+  return state("some indices", [count], "u32", () => Uint32Array.from(range(count), valueAt));
+}
+
+/** Numbers between −1 and 1. They are made on first use, and kept for the next workspace that loads them. */
+function random(seed: number, shape: Shape, dtype: DType): Tensor {
+  const [rows, width] = shape;
+  const make = (): ArrayBufferView => {
+    const dense = new Float32Array(rows * width);
+    for (let index = 0; index < dense.length; index++) dense[index] = hash(seed, index) / 2 ** 31 - 1;
+    const values = padRows(dense, width);
+    if (dtype === "f32") return values;
+    if (dtype === "bf16") return toBf16(values);
+    // In both fp8 types the top bit is the sign, and the codes up to 0x38 are numbers no larger than 1.
+    const codes = new Uint8Array(values.length);
+    for (let index = 0; index < codes.length; index++) {
+      codes[index] = (values[index] < 0 ? 0x80 : 0) | (0x38 * Math.abs(values[index]));
+    }
+    return codes;
+  };
+  let made: ArrayBufferView | undefined;
+  return state("a random operand", shape, dtype, () => (made ??= make()));
+}

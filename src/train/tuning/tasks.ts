@@ -1,0 +1,77 @@
+/** A tuning task is one operation at one shape. This file says what each kind of task may choose from. */
+
+import type { TunableOperation } from "../../graph/program.ts";
+import type { DType } from "../../graph/tensor.ts";
+import { ATTENTION_LADDER, chooseAttention } from "../../kernels/attention/ladder.ts";
+import { attentionShape } from "../../kernels/attention/spec.ts";
+import { chooseMatmul, MATMUL_LADDER } from "../../kernels/matmul/ladder.ts";
+import { covers, matmulShape } from "../../kernels/matmul/spec.ts";
+import { chooseRows, ROW_LADDER, type RowSpec, rowShape, rowSituation } from "../../kernels/rows.ts";
+import { type Rung, situationKey, type Tuning } from "../../kernels/tuning.ts";
+
+export type Operation = TunableOperation | { ladder: "rows"; spec: RowSpec };
+
+/** It is plain data, so that it can be sent to the tuner's worker. */
+export type Task = Operation & {
+  /** What its winner is pinned under, such as "matmul: nt 512x1536x576". */
+  key: string;
+  /** How its first two operands are stored. */
+  types: readonly [DType, DType];
+  /** Roughly how much of a training step it takes over all its uses, in FLOPs. */
+  cost: number;
+};
+
+export function keyOf(operation: Operation): string {
+  const { ladder, spec } = operation;
+  if (ladder === "matmul") return situationKey(ladder, matmulShape(spec));
+  return situationKey(ladder, ladder === "attention" ? attentionShape(spec) : rowShape(spec));
+}
+
+/** The name of the variant that this tuning runs it with. */
+export function chosenFor({ ladder, spec }: Operation, tuning: Tuning): string {
+  if (ladder === "matmul") return chooseMatmul(tuning, spec).name;
+  return (ladder === "attention" ? chooseAttention(tuning, spec) : chooseRows(tuning, spec.items, spec.rows)).name;
+}
+
+/** The names of the variants that are worth timing for it, on an adapter with these features. */
+export function candidatesFor({ ladder, spec }: Operation, features: readonly string[]): string[] {
+  const variants: readonly Rung[] =
+    ladder === "matmul"
+      ? MATMUL_LADDER.filter((v) => covers(v, spec) && !v.lossyTolerance)
+      : ladder === "attention"
+        ? ATTENTION_LADDER
+        : ROW_LADDER;
+  return variants.filter(({ needs }) => !needs || features.includes(needs)).map(({ name }) => name);
+}
+
+/** Tasks of one kind run the same shaders, and differ only in their sizes. */
+export function kindOf({ ladder, spec }: Operation): string {
+  if (ladder === "matmul") return `matmul ${spec.layout}${spec.groups ? ", grouped" : ""}`;
+  return ladder === "attention" ? `attention ${spec.headDim}` : `rows ${rowSituation(spec.items)}`;
+}
+
+function sizesOf({ ladder, spec }: Operation): number[] {
+  if (ladder === "matmul") return [spec.m, spec.n, spec.k];
+  if (ladder === "rows") return [spec.rows, spec.items];
+  return [spec.sequences * spec.heads, spec.queryLength, spec.keyLength, spec.headDim];
+}
+
+/** The largest factor by which a size of one differs from that size of the other. */
+export function sizeRatio(first: Operation, second: Operation): number {
+  if (first.ladder !== second.ladder) return Number.POSITIVE_INFINITY;
+  const others = sizesOf(second);
+  return Math.max(...sizesOf(first).map((size, index) => Math.max(size / others[index], others[index] / size)));
+}
+
+/** Whether what is fast or slow for one is likely to be so for the other. */
+export function haveLikeSizes(first: Operation, second: Operation): boolean {
+  return sizeRatio(first, second) <= 4;
+}
+
+/** Of some results for the same operation, the one that says most about a task: of its own kind, and nearest in size. */
+export function nearestTo<T extends { task: Task }>(task: Task, results: readonly T[]): T | undefined {
+  const isForeign = (other: T): number => Number(kindOf(other.task) !== kindOf(task));
+  return results
+    .filter((other) => other.task.ladder === task.ladder)
+    .sort((a, b) => isForeign(a) - isForeign(b) || sizeRatio(task, a.task) - sizeRatio(task, b.task))[0];
+}

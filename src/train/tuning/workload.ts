@@ -1,0 +1,59 @@
+/** Finds a run's tuning tasks, by tracing its step as the ranks will. Tracing needs no device. */
+import { bytesMovedBy, type Launch } from "../../graph/program.ts";
+import { range, sum } from "../../kernels/kernel.ts";
+import { rowSpecOf } from "../../kernels/rows.ts";
+import type { Tuning } from "../../kernels/tuning.ts";
+import { countWorkers } from "../../parallel/layout.ts";
+import { Mailbox } from "../../parallel/mailbox.ts";
+import { Mesh } from "../../parallel/mesh.ts";
+import { Programs } from "../programs.ts";
+import type { Recipe } from "../recipe-fields.ts";
+import { countMicroBatches } from "../step-runner.ts";
+import { keyOf, type Operation, type Task } from "./tasks.ts";
+
+/** A mid-range GPU: 1 TFLOP/s, 125 GB/s and 10 µs for each launch. */
+const TYPICAL_GPU = { flopsPerMs: 1e9, flopsPerByte: 8, launchMs: 0.01 };
+
+export interface Workload {
+  /** The costliest comes first. */
+  tasks: Task[];
+  /** About how long a mid-range GPU would take over one step's forward and backward passes. */
+  typicalStepMs: number;
+}
+
+export function workloadOf(recipe: Recipe, tuning: Tuning): Workload {
+  const { parallel } = recipe;
+  const ranksPerStage = countWorkers(parallel) / parallel.pp;
+  // The ranks of one pipeline stage run the same shapes, so its first rank speaks for them all.
+  const launches = range(parallel.pp).flatMap((stage) => {
+    const programs = new Programs(recipe, new Mesh(parallel, stage * ranksPerStage, new Mailbox()), tuning);
+    return programs.chunks.flatMap((chunk) => programs.training(chunk).flat()).filter((step) => step.kind === "launch");
+  });
+  const repeats = ranksPerStage * countMicroBatches(recipe);
+
+  const tasks = new Map<string, Task>();
+  for (const launch of launches) {
+    const operation = operationOf(launch);
+    if (!operation) continue;
+    const key = keyOf(operation);
+    const [first = "f32", second = first] = launch.operands.flatMap(({ element, source }) =>
+      source && element === "quads" ? source.dtype : [],
+    );
+    const task = tasks.get(key) ?? { ...operation, key, types: [first, second], cost: 0 };
+    tasks.set(key, { ...task, cost: task.cost + repeats * costOf(launch) });
+  }
+  const { flopsPerMs, launchMs } = TYPICAL_GPU;
+  return {
+    tasks: [...tasks.values()].sort((a, b) => b.cost - a.cost),
+    typicalStepMs: repeats * sum(launches.map((launch) => launchMs + costOf(launch) / flopsPerMs)),
+  };
+}
+
+function operationOf({ operation, kernel }: Launch): Operation | undefined {
+  const spec = rowSpecOf(kernel.grid);
+  return operation ?? (spec && { ladder: "rows", spec });
+}
+
+function costOf(launch: Launch): number {
+  return launch.kernel.flops + TYPICAL_GPU.flopsPerByte * bytesMovedBy(launch);
+}
