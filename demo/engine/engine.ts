@@ -1,7 +1,7 @@
 /** All the work happens in workers, so the page never waits for it, and a hidden tab does not slow it down. */
 import { proxy, type Remote, wrap } from "comlink";
 import type { TuningCache } from "../../src/index.ts";
-import { recall, remember } from "../shell/preferences.ts";
+import { recall, store } from "../shell/preferences.ts";
 
 /** What a call rejects with once its engine has been ended. */
 export class Ended extends Error {}
@@ -27,9 +27,9 @@ export class Engine<Api> {
   }
 }
 
-/** Workers have no localStorage, so they reach the page's. */
+/** Workers have no localStorage, so they reach the page's. A browser that refuses to store the winners is reported. */
 export function tuningCache(): TuningCache {
-  return proxy({ read: async () => recall("tuning"), write: async (text: string) => remember("tuning", text) });
+  return proxy({ read: async () => recall("tuning"), write: async (text: string) => store("tuning", text) });
 }
 
 let holder: { giveWay(): void } | undefined;

@@ -49,6 +49,7 @@ const LANGUAGE_MODEL = choice(
   "mini-mixtral",
 );
 const PRECISION = optional("trainer.precision", "Precision", "f32 bf16 fp8");
+const TUNE = optional("trainer.tune", "Tune kernels", "auto true false");
 /** A decoder continues a text. The other models answer one. */
 export function isDecoder({ recipe }: Settings): boolean {
   return recipe === "mini-mixtral" || recipe === "mini-llama";
@@ -78,6 +79,7 @@ export const CONTROLS: Record<View, readonly Control[]> = {
     PRECISION,
     steps("800", "2000"),
     SEED,
+    TUNE,
     {
       key: "prompt",
       label: "Prompt",
@@ -103,6 +105,7 @@ export const CONTROLS: Record<View, readonly Control[]> = {
     choice("data.seqLength", "Sequence length", "64 128 256 512 1024", "128", { onGpu: "256" }),
     choice("optim.lr", "Learning rate", "0.0001 0.0004 0.001 0.003 0.01", "0.001"),
     SEED,
+    TUNE,
     { key: "prompt", label: "Your prompt", allows: { length: 500 }, initial: "", isLive: true },
   ],
   shard: [
@@ -130,6 +133,7 @@ export const CONTROLS: Record<View, readonly Control[]> = {
     choice("recipe", "Model", "mini-dit mini-dit-llama mini-ec-dit mini-dit-video mini-dit-packed", "mini-dit"),
     steps("1000", "3000"),
     SEED,
+    TUNE,
     { key: "prompt", label: "Prompt", allows: { length: 200 }, initial: "", isLive: true },
     choice("guidance", "Guidance", "-1 0 1.5 4 10", "1.5", { isLive: true }),
   ],

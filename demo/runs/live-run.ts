@@ -9,6 +9,7 @@ import {
   type StepMetrics,
   TrainedModel,
   Trainer,
+  type TrainerOptions,
   type TuningCache,
 } from "../../src/index.ts";
 import { Pacer } from "../engine/pacer.ts";
@@ -48,6 +49,8 @@ export interface Setup {
   words: string;
 }
 
+export type TuningProgress = Parameters<NonNullable<TrainerOptions["onTuning"]>>[0];
+
 export type DenoisingStep = Parameters<NonNullable<SampleOptions["onStep"]>>[0];
 
 export interface Drawing {
@@ -82,6 +85,7 @@ export class LiveRun {
   async open(
     { record, spec, text, base }: Opening,
     tuningCache: TuningCache,
+    onTuning: (progress: TuningProgress) => void,
   ): Promise<Setup & { history: StepMetrics[] }> {
     await holdLock(record);
     const store = await labStore;
@@ -102,6 +106,7 @@ export class LiveRun {
       out: `${record.folder}/run`,
       quickStart: true,
       tuningCache,
+      onTuning,
       ...this.baseFiles,
     });
     const { adapter, parameters, trainableParameters, ranks, warnings, notes, prompts, recipe } = this.trainer;

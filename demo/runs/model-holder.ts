@@ -1,11 +1,11 @@
 /** The worker that holds one run's model. It is started when it is first needed. */
 import { signal } from "@preact/signals";
-import type { Remote } from "comlink";
+import { proxy, type Remote } from "comlink";
 import type { StepMetrics } from "../../src/index.ts";
 import { Ended, Engine, tuningCache } from "../engine/engine.ts";
 import type { TrainingApi } from "../engine/training-worker.ts";
 import { startTrainingWorker } from "../engine/workers.ts";
-import type { Opening, Setup } from "./live-run.ts";
+import type { Opening, Setup, TuningProgress } from "./live-run.ts";
 
 /** How long a worker gets to finish what it is doing and save, before it is ended anyway. */
 const SAVING_MS = 15_000;
@@ -15,6 +15,8 @@ const WIND_DOWN_MS = 1500;
 export class ModelHolder {
   /** Known once the model is on the GPU. */
   readonly setup = signal<Setup | undefined>(undefined);
+  /** Set while the kernels are being tuned, which comes before that. */
+  readonly tuning = signal<TuningProgress | undefined>(undefined);
   private held: { engine: Engine<TrainingApi>; opened: Promise<void> } | undefined;
   private releasing: Promise<void> = Promise.resolve();
 
@@ -54,22 +56,25 @@ export class ModelHolder {
   /** Ends the worker at once. It settles when any earlier release has. */
   drop(): Promise<void> {
     this.held?.engine.end();
-    [this.held, this.setup.value] = [undefined, undefined];
+    [this.held, this.setup.value, this.tuning.value] = [undefined, undefined, undefined];
     return this.releasing;
   }
 
   /** Lets go of the model now, and ends its worker once `pending` and any earlier release have settled. */
   private endAfter(pending: Promise<unknown>): Promise<void> {
     const engine = this.held?.engine;
-    [this.held, this.setup.value] = [undefined, undefined];
+    [this.held, this.setup.value, this.tuning.value] = [undefined, undefined, undefined];
     this.releasing = Promise.allSettled([this.releasing, pending]).then(() => engine?.end());
     return this.releasing;
   }
 
   private open(opening: Opening): NonNullable<ModelHolder["held"]> {
     const engine = new Engine<TrainingApi>(startTrainingWorker());
+    const onTuning = proxy((progress: TuningProgress): void => {
+      if (engine === this.held?.engine) this.tuning.value = progress.share < 1 ? progress : undefined;
+    });
     const opened = this.releasing
-      .then(() => engine.call((run) => run.open(opening, tuningCache())))
+      .then(() => engine.call((run) => run.open(opening, tuningCache(), onTuning)))
       .then(({ history, ...setup }) => {
         this.setup.value = setup;
         this.onOpen(history);

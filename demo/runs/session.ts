@@ -10,7 +10,7 @@ import type { Settings } from "../experiment/control.ts";
 import { type RunSpec, runSpecOf, type View } from "../experiment/experiments.ts";
 import { recall, remember } from "../shell/preferences.ts";
 import { isBadInput, messageOf, type Problem, problemOf } from "../shell/problem.ts";
-import type { Opening, Setup } from "./live-run.ts";
+import type { Opening, Setup, TuningProgress } from "./live-run.ts";
 import { ModelHolder } from "./model-holder.ts";
 import { deleteRun, type KeptRun, listRuns, newRecord, type OwnText, type RunRecord, readOwnText } from "./shelf.ts";
 
@@ -44,6 +44,7 @@ export class Session {
 
   private readonly model = new ModelHolder((history) => this.adopt(history));
   readonly setup: ReadonlySignal<Setup | undefined> = this.model.setup;
+  readonly tuning: ReadonlySignal<TuningProgress | undefined> = this.model.tuning;
   private playing: Promise<void> = Promise.resolve();
   /** The run that a change of settings set aside. It returns if they are changed back. */
   private displaced: KeptRun | undefined;

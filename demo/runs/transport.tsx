@@ -31,7 +31,11 @@ export function Transport({ session, missing, isLora }: Props): VNode {
   const { phase, isRunning, history, setup, record, news } = session;
   const step = history.value.length;
   const canGo = !webGpu.obstacle && !missing && !isRunning.value && phase.value !== "finished";
-  const status = missing ?? STATUS[phase.value === "paused" && step === 0 ? "idle" : phase.value];
+  const tuning = session.tuning.value;
+  const status =
+    missing ??
+    (tuning && "Tuning the kernels for this GPU…") ??
+    STATUS[phase.value === "paused" && step === 0 ? "idle" : phase.value];
   const isZipping = useSignal(false);
   const zip = async (): Promise<void> => {
     if (isZipping.peek()) return;
@@ -64,11 +68,20 @@ export function Transport({ session, missing, isLora }: Props): VNode {
             Download the {isLora ? "adapter" : "model"}
           </Button>
         </div>
-        <progress aria-label="Steps done" value={step} max={session.steps} />
+        {tuning ? (
+          <progress aria-label="Tuning done" value={tuning.share} />
+        ) : (
+          <progress aria-label="Steps done" value={step} max={session.steps} />
+        )}
         <dl class="facts">
           <Fact label="Step">
             {count(step)} of {count(session.steps)}
           </Fact>
+          {tuning && (
+            <Fact label="Shapes timed">
+              {tuning.timed} of {tuning.shapes}
+            </Fact>
+          )}
           <Fact label="Time left">{isRunning.value ? timeLeft(session) : UNKNOWN}</Fact>
           <Fact label="Parameters">{count(setup.value?.parameters)}</Fact>
           {isLora && <Fact label="Trained">{count(setup.value?.trainableParameters)}</Fact>}

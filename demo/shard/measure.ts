@@ -25,7 +25,8 @@ export async function compareLayouts(
   onUpdate: (soFar: Measurement) => void,
 ): Promise<void> {
   const { recipe } = recipes[spec.recipe];
-  const overrides = { ...spec.overrides, "trainer.evalBatches": 1 };
+  // Neither run tunes, since the comparison is of their layouts and not of their kernels.
+  const overrides = { ...spec.overrides, "trainer.evalBatches": 1, "trainer.tune": false };
   const sharded = await Trainer.open(recipe, { overrides, tuningCache, quickStart: true });
   const found: Measurement = { ranks: sharded.ranks, sharded: [], alone: [] };
   await onUpdate(found);

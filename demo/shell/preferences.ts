@@ -10,6 +10,11 @@ export function recall(name: string): string | undefined {
 
 export function remember(name: string, value: string): void {
   try {
-    localStorage.setItem(`shardlab-${name}`, value);
+    store(name, value);
   } catch {}
+}
+
+/** Like `remember`, but it throws if the browser refuses. */
+export function store(name: string, value: string): void {
+  localStorage.setItem(`shardlab-${name}`, value);
 }

@@ -59,8 +59,7 @@ export class Search {
 
     // Breadth comes first: the costliest task of each kind meets the few likeliest rivals. If the defaults do not suit
     // this adapter at all, that finds most of the gain, and the winners carry over to the other shapes.
-    const kinds = [...Map.groupBy(tasks, kindOf).values()].sort((a, b) => costOf(b) - costOf(a));
-    for (const [task] of kinds) await this.tune(task, this.firstRivals(task), 1);
+    for (const task of representativesOf(tasks)) await this.tune(task, this.firstRivals(task), 1);
 
     // Then depth: each task meets all its candidates. No one task may use up the time of those that wait.
     for (const [index, task] of tasks.entries()) {
@@ -136,6 +135,14 @@ export class Search {
     this.findings.set(task, finding);
     this.report({ finding });
   }
+}
+
+/** The costliest task of each kind. The operations take turns, so that the many kinds of matmul crowd out no other. */
+function representativesOf(tasks: readonly Task[]): Task[] {
+  const kinds = [...Map.groupBy(tasks, kindOf).values()].sort((a, b) => costOf(b) - costOf(a));
+  const leaders = kinds.map(([task]) => task);
+  const turnOf = (task: Task): number => leaders.filter(({ ladder }) => ladder === task.ladder).indexOf(task);
+  return leaders.toSorted((a, b) => turnOf(a) - turnOf(b));
 }
 
 function contender({ ladder }: Task, name: string): Contender {
