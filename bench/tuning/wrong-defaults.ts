@@ -19,7 +19,7 @@ function open(name: string, adapterClass: string, tune: boolean, tuningCache?: T
   if (!recipe) throw new Error(`There is no recipe called ${name}. \`shardlab recipes\` lists them.`);
   Deno.env.set("SHARDLAB_CLASS", adapterClass);
   const overrides = { "trainer.tune": tune, "trainer.steps": 100_000, "trainer.evalEvery": 0 };
-  return Trainer.open(recipe, { overrides, tuningCache });
+  return Trainer.open(recipe, { overrides, tuningCache, onTuning: ({ summary }) => summary && console.error(summary) });
 }
 
 function stepsOf(trainer: Trainer): Work {
@@ -42,7 +42,7 @@ for (const name of Deno.args.length > 0 ? Deno.args : RECIPES) {
   const start = performance.now();
   const tuned = await open(name, wrong, true, { read: async () => cached, write });
   const seconds = (performance.now() - start) / 1000;
-  console.error([...tuned.notes, ...tuned.warnings].join("\n"));
+  for (const warning of tuned.warnings) console.error(warning);
 
   const trainers = [await open(name, right, false), await open(name, wrong, false), tuned];
   for (const trainer of trainers) await trainer.run({ steps: 1 }); // The first step compiles the kernels.

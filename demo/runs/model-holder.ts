@@ -15,7 +15,7 @@ const WIND_DOWN_MS = 1500;
 export class ModelHolder {
   /** Known once the model is on the GPU. */
   readonly setup = signal<Setup | undefined>(undefined);
-  /** Set while the kernels are being tuned, which comes before that. */
+  /** The latest news of the tuning that may come before that. */
   readonly tuning = signal<TuningProgress | undefined>(undefined);
   private held: { engine: Engine<TrainingApi>; opened: Promise<void> } | undefined;
   private releasing: Promise<void> = Promise.resolve();
@@ -34,6 +34,10 @@ export class ModelHolder {
     };
     await unlessEnded(held.opened);
     return unlessEnded(held.engine.call(request));
+  }
+
+  get isTuning(): boolean {
+    return (this.tuning.value?.share ?? 1) < 1;
   }
 
   pause(): void {
@@ -71,7 +75,7 @@ export class ModelHolder {
   private open(opening: Opening): NonNullable<ModelHolder["held"]> {
     const engine = new Engine<TrainingApi>(startTrainingWorker());
     const onTuning = proxy((progress: TuningProgress): void => {
-      if (engine === this.held?.engine) this.tuning.value = progress.share < 1 ? progress : undefined;
+      if (engine === this.held?.engine) this.tuning.value = progress;
     });
     const opened = this.releasing
       .then(() => engine.call((run) => run.open(opening, tuningCache(), onTuning)))

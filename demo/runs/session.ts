@@ -84,7 +84,11 @@ export class Session {
 
   /** Settles when the run is at rest and saved. */
   pause(): Promise<void> {
-    if (this.isRunning.value) {
+    // There is nothing to save yet, and another job on the GPU would spoil the timings that a tuning caches.
+    if (this.model.isTuning) {
+      this.model.drop();
+      this.rest();
+    } else if (this.isRunning.value) {
       this.phase.value = "pausing";
       this.model.pause();
     }

@@ -31,7 +31,8 @@ export function Transport({ session, missing, isLora }: Props): VNode {
   const { phase, isRunning, history, setup, record, news } = session;
   const step = history.value.length;
   const canGo = !webGpu.obstacle && !missing && !isRunning.value && phase.value !== "finished";
-  const tuning = session.tuning.value;
+  const report = session.tuning.value;
+  const tuning = report && report.share < 1 ? report : undefined;
   const status =
     missing ??
     (tuning && "Tuning the kernels for this GPU…") ??
@@ -43,7 +44,7 @@ export function Transport({ session, missing, isLora }: Props): VNode {
     await downloadModel(session);
     isZipping.value = false;
   };
-  const remarks = [news.value, ...(setup.value?.warnings ?? [])].filter(Boolean);
+  const remarks = [news.value, report?.summary, ...(setup.value?.warnings ?? [])].filter(Boolean);
   return (
     <>
       <section class="panel transport" aria-label="Run">

@@ -60,11 +60,12 @@ export function showTask({ task, done, total }: Task): void {
   else note(text);
 }
 
-/** A bar on a terminal, and one line at the start in a pipe. */
-export function showTuning({ share, timed, shapes }: TuningProgress): void {
+/** A bar on a terminal, or one line at the start in a pipe, and then the outcome. */
+export function showTuning({ share, timed, shapes, summary }: TuningProgress): void {
   const task = "Tuning the kernels for this run";
   if (Deno.stderr.isTerminal()) draw(share < 1 ? `${bar(share)} ${task}: ${timed} of ${shapes} shapes` : "");
   else if (share === 0) note(`${task}, which takes about ten seconds.`);
+  if (summary) note(summary);
 }
 
 function bar(share: number): string {

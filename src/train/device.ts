@@ -35,7 +35,8 @@ export async function deviceFor(
   // Another variant would sum in another order, so a run that resumes on its own adapter keeps its kernels and its bits.
   if (checkpoint?.tuning.adapter === name) {
     const { defaults = adapter.class, ...recorded } = checkpoint.tuning.pinned;
-    if (defaults !== requested) run?.onNote(`The run keeps the ${defaults} class's kernels, which it began with.`);
+    if (defaults !== requested)
+      run?.onWarning(`The run keeps the kernels of the class "${defaults}", which it began with.`);
     return { hostMemory, pinned: { ...usablePins(recorded, features), defaults } };
   }
   const { pinned, shapes } = await readTuning(cache, adapter, run?.onWarning);

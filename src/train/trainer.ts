@@ -79,8 +79,6 @@ export class Trainer {
     private readonly sampler: Sampler,
     private readonly store: Store,
     private readonly folder: RunFolder | undefined,
-    /** Facts about the data, such as its size and how well it packs, and about any tuning. */
-    readonly notes: readonly string[],
   ) {
     this.completed = this.savedStep = prepared.checkpoint?.step ?? 0;
     this.valLoss = prepared.checkpoint?.valLoss;
@@ -107,12 +105,10 @@ export class Trainer {
     options: TrainerOptions,
   ): Promise<Trainer> {
     const { recipe, source, checkpoint } = prepared;
-    const notes = [...(prepared.data.notes ?? [])];
     const device = await deviceFor(options, checkpoint, {
       recipe,
       stepsLeft: recipe.trainer.steps - (checkpoint?.step ?? 0),
       onProgress: options.onTuning,
-      onNote: (text) => notes.push(text),
       onWarning: (text) => prepared.warnings.push(text),
     });
     const cluster = await Cluster.open({ ...device, recipe, trains: true });
@@ -142,7 +138,6 @@ export class Trainer {
         sampler,
         store,
         folder,
-        notes,
       );
     } catch (error) {
       await Promise.all([cluster.close(), sampler.close()]);
@@ -157,6 +152,11 @@ export class Trainer {
   /** What the user should hear about the recipe, the data and the kernels, though the run can go on. */
   get warnings(): readonly string[] {
     return this.prepared.warnings;
+  }
+
+  /** Facts about the data, such as its size and how well it packs. */
+  get notes(): readonly string[] {
+    return this.prepared.data.notes ?? [];
   }
 
   /** A few prompts from the held-out data, each with the `raw` to give to `generate`. */

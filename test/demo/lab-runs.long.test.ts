@@ -178,3 +178,23 @@ test.each([
   expect(await lab.text("[role=alert]")).toBe("");
   await lab.expectAccessible(recipe);
 });
+
+test("a tuning shows its progress, gives way to a pause, and is kept for the next run", async () => {
+  const lab = await visit("#/train?recipe=mini-llama&data.globalBatch=4&trainer.steps=2&trainer.tune=true");
+  await lab.press("Train", "Run");
+  await lab.until("[role=status]", "Tuning the kernels");
+  await lab.press("Pause");
+  await lab.until("[role=status]", "Ready");
+  await lab.untilNoWorkers();
+
+  await lab.press("Train", "Run");
+  await lab.until(".facts", /Shapes timed[1-9]/);
+  await lab.expectAccessible("tuning");
+  await lab.until("[role=status]", "Finished");
+  expect(await lab.text(".remark")).toContain("Tuning timed");
+  expect(await lab.page.evaluate("localStorage['shardlab-tuning']")).toContain('"timed"');
+
+  await lab.press("Reset");
+  await lab.runToEnd("Train");
+  expect(await lab.text(".remark")).not.toContain("Tuning");
+});

@@ -153,7 +153,9 @@ describe("a search", () => {
       runTrial: async (recipe, steps) => (host.ran.length === 0 ? host.runTrial(recipe, steps) : void stop.abort()),
     });
     expect(first.interrupted).toBe(true);
-    expect((await runSearch(searchOf(), host)).interrupted).toBe(false);
+    // A trial never tunes, so that field is no part of a search, and one that was stored without it is the same search.
+    expect((await readJson(host.store, "out/search.json")).settings).not.toHaveProperty(["trainer.tune"]);
+    expect((await runSearch(searchOf({}, { "trainer.tune": true }), host)).interrupted).toBe(false);
     expect([host.ran.length, new Set(host.ran).size]).toEqual([3, 3]);
   });
 

@@ -14,6 +14,15 @@ export function storeWithText() {
   return new MemoryStore({ "text.txt": TEXT });
 }
 
+export function cacheInMemory(text?: string) {
+  const cache = {
+    text,
+    read: async () => cache.text,
+    write: async (next) => void Object.assign(cache, { text: next }),
+  };
+  return cache;
+}
+
 /** Trains, and returns each step's metrics. `stopAfter` must be a step at which a burst ends. */
 export async function train(options, { base = TINY, stopAfter = 0 } = {}) {
   const trainer = await Trainer.open(base, { store: storeWithText(), ...options });

@@ -19,6 +19,7 @@ describe("recipes", () => {
     [{ "optim.lrr": 1 }, '"optim.lrr" is not a recipe field. Did you mean "optim.lr"?'],
     [{ steps: 1 }, 'Did you mean "trainer.steps"?'],
     [{ "trainer.steps": "many" }, 'trainer.steps is "many", but must be a whole number'],
+    [{ "trainer.tune": "always" }, 'trainer.tune is "always", but must be auto, true or false'],
     [{ "trainer.steps": "" }, "must be a whole number"],
     [{ "optim.beta2": 1 }, "optim.beta2 is 1"],
     [{ "model.type": "lama" }, 'Did you mean "llama"?'],

@@ -26,6 +26,8 @@ export interface TuningProgress {
   /** How many of the run's shapes have been timed, and how many there are to time. */
   timed: number;
   shapes: number;
+  /** In the last report, what the tuning has achieved, in words. */
+  summary?: string;
 }
 
 export interface TuningRun {
@@ -33,7 +35,6 @@ export interface TuningRun {
   stepsLeft: number;
   cache?: TuningCache;
   onProgress?(progress: TuningProgress): void;
-  onNote(text: string): void;
   onWarning(text: string): void;
 }
 
@@ -65,19 +66,14 @@ export async function tuneOnFirstUse(run: TuningRun, adapter: AdapterSummary, kn
     else if ("loads" in event) loads = event;
     else run.onWarning(event.warning);
   };
-  const show = (share: number): void => run.onProgress?.({ share, timed: findings.size, shapes: tasks.length });
+  const show = (share: number, summary?: string): void =>
+    run.onProgress?.({ share, timed: findings.size, shapes: tasks.length, summary });
   show(0);
   const tuning = tuningFor(adapter, known.pinned);
   const ticker = setInterval(() => show(Math.min(0.99, (Date.now() - start) / BUDGET_MS)), PROGRESS_EVERY_MS);
   await searchInWorker({ tasks, tuning, choosesLoads: !known.pinned.loads }, start + BUDGET_MS, hear).finally(() =>
     clearInterval(ticker),
   );
-  show(1);
-  if (findings.size === 0) {
-    run.onWarning("Tuning had no time to compare any kernels, so the run keeps those that it had.");
-    return {};
-  }
-
   const found = [...findings.values()];
   const loading: Tuning = { ...tuning, pinned: { ...tuning.pinned, ...loads } };
   const pinned: Pinned = Object.assign(
@@ -86,7 +82,9 @@ export async function tuneOnFirstUse(run: TuningRun, adapter: AdapterSummary, kn
   );
   const tuned = { ...tuning, pinned: { ...tuning.pinned, ...pinned } };
   const changed = tasks.filter((task) => chosenFor(task, tuned) !== chosenFor(task, tuning));
-  run.onNote(describe(found, tasks.length, changed.length, Date.now() - start));
+  show(1, describe(found, tasks.length, changed.length, Date.now() - start));
+  // If the compiles took all the time, the next run may do better, since drivers keep the shaders that they compile.
+  if (found.length === 0) return pinned;
 
   const shapes: CacheEntry["shapes"] = Object.fromEntries(
     tasks.map(({ key }) => [key, findings.has(key) ? "timed" : "skipped"]),
