@@ -17,6 +17,7 @@ import { workloadOf } from "../../src/train/tuning/workload.ts";
 import { storeWithText } from "../support/runs.ts";
 
 const TUNING = { adapterClass: "gpu" };
+const GPU = { class: "gpu", features: [] };
 
 function product(layout, m, n, k, more = {}) {
   const operation = { ladder: "matmul", spec: { layout, m, n, k, ...more.spec } };
@@ -50,13 +51,13 @@ describe("a race", () => {
 
 test("a search takes one task of each kind first, and does not retry what was hopeless on a like shape", async () => {
   const tasks = [product("nt", 512, 512, 512), product("nt", 512, 256, 512), product("nn", 256, 256, 512)];
-  const [hopeless, best] = candidatesFor(tasks[0], []).filter((name) =>
+  const [hopeless, best] = candidatesFor(tasks[0], GPU).filter((name) =>
     ["gpu", "apple"].every((adapterClass) => name !== chosenFor(tasks[0], { adapterClass })),
   );
   const msOf = ({ name }) => ({ [hopeless]: 100, [best]: 5 })[name] ?? 10;
   const races = [];
   const track = {
-    adapter: { class: "gpu", features: [] },
+    adapter: GPU,
     async race(task, _tuning, holder, rivals) {
       races.push({ task, rivals: rivals.map(({ name }) => name) });
       const [winner] = [holder, ...rivals].sort((a, b) => msOf(a) - msOf(b));
@@ -75,10 +76,10 @@ test("a search takes one task of each kind first, and does not retry what was ho
 test("a winner carries to like shapes, and to all shapes only where the defaults are plainly wrong", () => {
   const timed = [product("nt", 512, 512, 512), product("tn", 512, 512, 512)];
   const [like, thin, other] = [product("nt", 512, 500, 400), product("nt", 512, 8, 512), product("nn", 512, 512, 512)];
-  const winner = chosenFor(timed[0], { adapterClass: "software" });
+  const winner = chosenFor(timed[0], { adapterClass: "apple" });
   const carriedAt = (speedup) => {
     const findings = timed.map((task) => ({ task, winner, speedup, tried: [winner] }));
-    return transferWinners([...timed, like, thin, other], findings, TUNING, []);
+    return transferWinners([...timed, like, thin, other], findings, TUNING, GPU);
   };
   expect(carriedAt(1.2)).toEqual({ [like.key]: winner });
   expect(carriedAt(3)).toMatchObject({ [like.key]: winner, [other.key]: winner });
@@ -101,6 +102,13 @@ test.each([
     expect(operations).not.toEqual([]);
     for (const { spec } of operations) expect(spec).toEqual(task.spec);
   }
+});
+
+test("a CPU's variants are candidates only on a CPU", () => {
+  const task = product("nt", 512, 512, 512);
+  const forCpu = chosenFor(task, { adapterClass: "software" });
+  expect(candidatesFor(task, GPU)).not.toContain(forCpu);
+  expect(candidatesFor(task, { ...GPU, class: "software" })).toContain(forCpu);
 });
 
 test("a task that is too large to time whole is cut down, and keeps a wide output", () => {

@@ -77,7 +77,7 @@ export async function tuneOnFirstUse(run: TuningRun, adapter: AdapterSummary, kn
   const found = [...findings.values()];
   const loading: Tuning = { ...tuning, pinned: { ...tuning.pinned, ...loads } };
   const pinned: Pinned = Object.assign(
-    { ...loads, ...transferWinners(tasks, found, loading, adapter.features) },
+    { ...loads, ...transferWinners(tasks, found, loading, adapter) },
     ...found.map((finding) => finding.pinned),
   );
   const tuned = { ...tuning, pinned: { ...tuning.pinned, ...pinned } };

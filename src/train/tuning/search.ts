@@ -89,14 +89,14 @@ export class Search {
     const classes: AdapterClass[] = own === "software" ? [own] : [own, "gpu", "apple"];
     const loads = usesMirrors(this.tuning) ? "mirrors" : "buffers";
     const names = new Set(classes.map((adapterClass) => chosenFor(task, { adapterClass, pinned: { loads } })));
-    const candidates = candidatesFor(task, this.track.adapter.features);
+    const candidates = candidatesFor(task, this.track.adapter);
     return [...names].filter((name) => candidates.includes(name)).map((name) => contender(task, name));
   }
 
   /** The candidates that are not hopeless, with those that have done best on the nearest shape first. */
   private otherRivals(task: Task): Contender[] {
     const first = this.firstRivals(task).map(({ name }) => name);
-    const prospects = candidatesFor(task, this.track.adapter.features).flatMap((name) => {
+    const prospects = candidatesFor(task, this.track.adapter).flatMap((name) => {
       const nearest = nearestTo(
         task,
         this.record.filter((entry) => entry.name === name),

@@ -9,7 +9,7 @@ import { rmsNorm } from "../../graph/ops/norm.ts";
 import type { Program } from "../../graph/program.ts";
 import { type DType, padRows, type Shape, state, type Tensor } from "../../graph/tensor.ts";
 import { empty, trace } from "../../graph/trace.ts";
-import type { AttentionSpec } from "../../kernels/attention/spec.ts";
+import { type AttentionSpec, valueDimOf } from "../../kernels/attention/spec.ts";
 import { SCALER } from "../../kernels/fp8/kernel.ts";
 import { ceilDiv, range } from "../../kernels/kernel.ts";
 import type { MatmulSpec } from "../../kernels/matmul/spec.ts";
@@ -85,10 +85,11 @@ function matmulStandIn(spec: MatmulSpec, [aType, bType]: Task["types"]): StandIn
 
 /** One variant serves both passes, so they are timed together. */
 function attentionStandIn(spec: AttentionSpec, [queryType, keyType]: Task["types"]): StandIn {
-  const { sequences, queryLength, keyLength, heads, kvHeads, headDim, scale, causal, biasReach } = spec;
+  const { sequences, queryLength, keyLength, heads, kvHeads, headDim, scale, causal, slidingWindow, biasReach } = spec;
+  const valueDim = valueDimOf(spec);
   const q = random(1, [sequences * queryLength, heads * headDim], queryType);
-  const kv = random(2, [sequences * keyLength, 2 * kvHeads * headDim], keyType);
-  const dOut = random(3, q.shape, queryType);
+  const kv = random(2, [sequences * keyLength, kvHeads * (headDim + valueDim)], keyType);
+  const dOut = random(3, [sequences * queryLength, heads * valueDim], queryType);
   const bias = biasReach === undefined ? undefined : random(4, [2 * biasReach + 1, heads], "f32");
   const [queries, keys] = [queryLength, keyLength].map(
     (length): TokenPlaces => ({
@@ -100,7 +101,8 @@ function attentionStandIn(spec: AttentionSpec, [queryType, keyType]: Task["types
     const results: Record<string, Tensor> = {};
     const passes = traceWithGradients(tuning, () => {
       onBackward([q, kv], ([dQ, dKv]) => Object.assign(results, { dQ, dKv }));
-      results.out = attention({ q, kv, bias, headDim, scale, mask: new Mask(sequences, causal, queries, keys) });
+      const mask = new Mask(sequences, causal, queries, keys, slidingWindow);
+      results.out = attention({ q, kv, bias, headDim, valueDim, scale, mask });
       onBackward([], () => addGradient(results.out, () => dOut));
     });
     return { program: passes.flat(), results };

@@ -1,11 +1,12 @@
 /** A tuning task is one operation at one shape. This file says what each kind of task may choose from. */
 
+import type { AdapterSummary } from "../../gpu/adapter.ts";
 import type { TunableOperation } from "../../graph/program.ts";
 import type { DType } from "../../graph/tensor.ts";
-import { ATTENTION_LADDER, chooseAttention } from "../../kernels/attention/ladder.ts";
+import { attentionCandidates, chooseAttention } from "../../kernels/attention/ladder.ts";
 import { attentionShape } from "../../kernels/attention/spec.ts";
-import { chooseMatmul, MATMUL_LADDER } from "../../kernels/matmul/ladder.ts";
-import { covers, matmulShape } from "../../kernels/matmul/spec.ts";
+import { chooseMatmul, matmulCandidates } from "../../kernels/matmul/ladder.ts";
+import { isForCpu, matmulShape } from "../../kernels/matmul/spec.ts";
 import { chooseRows, ROW_LADDER, type RowSpec, rowShape, rowSituation } from "../../kernels/rows.ts";
 import { type Rung, situationKey, type Tuning } from "../../kernels/tuning.ts";
 
@@ -33,15 +34,19 @@ export function chosenFor({ ladder, spec }: Operation, tuning: Tuning): string {
   return (ladder === "attention" ? chooseAttention(tuning, spec) : chooseRows(tuning, spec.items, spec.rows)).name;
 }
 
-/** The names of the variants that are worth timing for it, on an adapter with these features. */
-export function candidatesFor({ ladder, spec }: Operation, features: readonly string[]): string[] {
-  const variants: readonly Rung[] =
-    ladder === "matmul"
-      ? MATMUL_LADDER.filter((v) => covers(v, spec) && !v.lossyTolerance)
-      : ladder === "attention"
-        ? ATTENTION_LADDER
-        : ROW_LADDER;
-  return variants.filter(({ needs }) => !needs || features.includes(needs)).map(({ name }) => name);
+/** The names of the variants that are worth timing for it. A CPU's are slow to compile, and cannot win on a GPU. */
+export function candidatesFor(operation: Operation, adapter: Pick<AdapterSummary, "class" | "features">): string[] {
+  return variantsFor(operation, adapter.class === "software")
+    .filter(({ needs }) => !needs || adapter.features.includes(needs))
+    .map(({ name }) => name);
+}
+
+function variantsFor({ ladder, spec }: Operation, isCpu: boolean): readonly Rung[] {
+  if (ladder === "rows") return ROW_LADDER;
+  if (ladder === "attention") return attentionCandidates(spec).filter(({ suits }) => isCpu || suits !== "cpu");
+  return matmulCandidates(spec).filter(
+    (variant) => isCpu || variant.source === "own" || variant.isFromPlugin || !isForCpu(variant),
+  );
 }
 
 /** Tasks of one kind run the same shaders, and differ only in their sizes. */

@@ -1,4 +1,5 @@
 /** Transfer tuning: a shape that there was no time for takes the winner of a like shape that was timed. */
+import type { AdapterSummary } from "../../gpu/adapter.ts";
 import type { Pinned, Tuning } from "../../kernels/tuning.ts";
 import type { Finding } from "./search.ts";
 import { candidatesFor, chosenFor, haveLikeSizes, kindOf, nearestTo, type Task } from "./tasks.ts";
@@ -11,13 +12,13 @@ export function transferWinners(
   tasks: readonly Task[],
   findings: readonly Finding[],
   tuning: Tuning,
-  features: readonly string[],
+  adapter: AdapterSummary,
 ): Pinned {
   const pinned: Record<string, string> = {};
   for (const task of tasks) {
     const own = findings.find((finding) => finding.task.key === task.key);
     if (own && own.speedup > 1) continue;
-    const [incumbent, candidates] = [chosenFor(task, tuning), candidatesFor(task, features)];
+    const [incumbent, candidates] = [chosenFor(task, tuning), candidatesFor(task, adapter)];
     const related = findings.filter((finding) => finding !== own && finding.task.ladder === task.ladder);
     const routs = related.filter(({ speedup }) => speedup >= DECISIVE);
     const defaultsAreWrong = routs.length >= 2 && 2 * routs.length > related.length;
