@@ -46,8 +46,10 @@ for (const name of Deno.args.length > 0 ? Deno.args : RECIPES) {
 
   const trainers = [await open(name, right, false), await open(name, wrong, false), tuned];
   for (const trainer of trainers) await trainer.run({ steps: 1 }); // The first step compiles the kernels.
-  const samples = await takeTurns(trainers.map(stepsOf), { samples: 7, sampleMs: 300 });
-  const times = samples.map((ms) => timingOf(ms).ms);
+  const [rightSteps, wrongSteps, tunedSteps] = trainers.map(stepsOf);
+  const samples = await takeTurns([rightSteps, tunedSteps], { samples: 7, sampleMs: 300 });
+  // The wrong defaults are so slow that one step says enough.
+  const times = [timingOf(samples[0]).ms, await wrongSteps(1), timingOf(samples[1]).ms];
   rows.push([name, ...[seconds, ...times].map((value) => value.toFixed(1)), (times[2] / times[0]).toFixed(2)]);
   await Promise.all(trainers.map((trainer) => trainer.close()));
 }

@@ -72,13 +72,14 @@ export class Search {
   private async chooseLoads(): Promise<void> {
     const operation = { ladder: "rows", spec: { rows: 1024, items: 64 } } as const;
     const task: Task = { ...operation, key: keyOf(operation), types: ["f32", "f32"], cost: 0 };
-    const name = chosenFor(task, { adapterClass: this.track.adapter.class });
-    const inUse = usesMirrors(this.tuning) ? "mirrors" : "buffers";
-    const loading = (loads: string): Contender => ({ name: loads, pinned: { rows: name, loads } });
-    const rivals = LOADS_LADDER.filter((rung) => rung.name !== inUse).map((rung) => loading(rung.name));
-    const result = await this.track.race(task, this.tuning, loading(inUse), rivals, 1);
+    // This race's holder is the choice for the adapter's own class, since a close result is no reason to doubt that.
+    const own: Tuning = { ...this.tuning, adapterClass: this.track.adapter.class };
+    const usual = usesMirrors(own) ? "mirrors" : "buffers";
+    const loading = (loads: string): Contender => ({ name: loads, pinned: { rows: chosenFor(task, own), loads } });
+    const rivals = LOADS_LADDER.filter(({ name }) => name !== usual).map(({ name }) => loading(name));
+    const result = await this.track.race(task, this.tuning, loading(usual), rivals, 1);
     if (!result) return;
-    const loads = result.speedup >= LOADS_MARGIN ? result.winner.name : inUse;
+    const loads = result.speedup >= LOADS_MARGIN ? result.winner.name : usual;
     this.tuning = pinning(this.tuning, "loads", loads);
     this.report({ loads });
   }

@@ -4,8 +4,8 @@ import type { Pinned, Tuning } from "../../kernels/tuning.ts";
 import type { Finding } from "./search.ts";
 import { candidatesFor, chosenFor, haveLikeSizes, kindOf, nearestTo, type Task } from "./tasks.ts";
 
-/** Defaults that lose most of their races by this much are wrong for the adapter, and not just for some shapes. */
-const DECISIVE = 1.5;
+/** A race that the default lost by this much is a rout. */
+const ROUT = 1.5;
 
 /** Pins for the tasks whose default has not met that winner itself. `tuning` is the one that the search began with. */
 export function transferWinners(
@@ -20,15 +20,19 @@ export function transferWinners(
     if (own && own.speedup > 1) continue;
     const [incumbent, candidates] = [chosenFor(task, tuning), candidatesFor(task, adapter)];
     const related = findings.filter((finding) => finding !== own && finding.task.ladder === task.ladder);
-    const routs = related.filter(({ speedup }) => speedup >= DECISIVE);
-    const defaultsAreWrong = routs.length >= 2 && 2 * routs.length > related.length;
+    const routs = related.filter(({ speedup }) => speedup >= ROUT);
     const isLike = ({ task: timed }: Finding): boolean =>
       kindOf(timed) === kindOf(task) && haveLikeSizes(timed, task) && chosenFor(timed, tuning) === incumbent;
-    const sources = (defaultsAreWrong ? routs : related.filter(isLike)).filter(({ winner }) =>
+    const sources = (areDefaultsWrong(routs, related) ? routs : related.filter(isLike)).filter(({ winner }) =>
       candidates.includes(winner),
     );
     const winner = nearestTo(task, sources)?.winner;
     if (winner && winner !== incumbent && !own?.tried.includes(winner)) pinned[task.key] = winner;
   }
   return pinned;
+}
+
+/** Whether the defaults are wrong for this adapter, and not just for some shapes. One race says so only if it is extreme. */
+function areDefaultsWrong(routs: readonly Finding[], races: readonly Finding[]): boolean {
+  return 2 * routs.length > races.length && (routs.length > 1 || routs[0].speedup >= 3 * ROUT);
 }
