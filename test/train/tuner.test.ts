@@ -13,7 +13,7 @@ import { cutToSize, standInFor } from "../../src/train/tuning/stand-in.ts";
 import { candidatesFor, chosenFor, keyOf } from "../../src/train/tuning/tasks.ts";
 import { Track } from "../../src/train/tuning/track.ts";
 import { transferWinners } from "../../src/train/tuning/transfer.ts";
-import { workloadOf } from "../../src/train/tuning/workload.ts";
+import { traceWorkload } from "../../src/train/tuning/workload.ts";
 import { storeWithText } from "../support/runs.ts";
 
 const TUNING = { adapterClass: "gpu" };
@@ -95,7 +95,7 @@ test.each([
   ["mini-t5", {}],
 ])("each task of %s %j has a stand-in that launches the same operation", async (name, overrides) => {
   const { recipe } = await prepareRun(storeWithText(), recipes[name].recipe, { ...overrides, "data.path": MOCK });
-  const { tasks } = workloadOf(recipe, TUNING);
+  const { tasks } = traceWorkload(recipe, TUNING);
   expect(tasks.map(({ ladder }) => ladder)).toEqual(expect.arrayContaining(["matmul", "rows"]));
   for (const task of tasks.filter(({ ladder }) => ladder !== "rows")) {
     const operations = standInFor(task)(TUNING).program.flatMap(({ operation }) => operation ?? []);

@@ -11,7 +11,7 @@ import type { Finding, SearchEvent, SearchRequest } from "./search.ts";
 import { chosenFor, type Task } from "./tasks.ts";
 import { transferWinners } from "./transfer.ts";
 import type { TunerMessage, TunerOrder } from "./tuner-worker.ts";
-import { workloadOf } from "./workload.ts";
+import { traceWorkload } from "./workload.ts";
 
 const BUDGET_MS = 10_000;
 /** The tuner begins nothing that it expects to overrun. If a compile surprises it, it is cut off this much later. */
@@ -46,7 +46,7 @@ export function tasksToTune(
 ): Task[] {
   const { tune } = recipe.trainer;
   if (tune === false || stepsLeft === 0 || (tune === "auto" && adapter.class === "software")) return [];
-  const { tasks, typicalStepMs } = workloadOf(recipe, tuningFor(adapter, pinned));
+  const { tasks, typicalStepMs } = traceWorkload(recipe, tuningFor(adapter, pinned));
   if (tune === "auto" && stepsLeft * typicalStepMs < LONG_ENOUGH_MS) return [];
   // A pin for a whole operation overrules those for its shapes, so there would be no point in timing them.
   const open = tasks.filter(({ key, ladder }) => shapes[key] !== "timed" && !pinned[ladder]);

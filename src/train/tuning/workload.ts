@@ -21,7 +21,7 @@ export interface Workload {
   typicalStepMs: number;
 }
 
-export function workloadOf(recipe: Recipe, tuning: Tuning): Workload {
+export function traceWorkload(recipe: Recipe, tuning: Tuning): Workload {
   const { parallel } = recipe;
   const ranksPerStage = countWorkers(parallel) / parallel.pp;
   // The ranks of one pipeline stage run the same shapes, so its first rank speaks for them all.
