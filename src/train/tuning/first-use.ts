@@ -127,6 +127,7 @@ async function searchInWorker(
 function describe(found: readonly Finding[], shapes: number, changed: number, ms: number): string {
   const before = sum(found.map(({ task }) => task.cost));
   const after = sum(found.map(({ task, speedup }) => task.cost / speedup));
-  const gain = after < before ? ` Those that were timed run about ${(before / after).toFixed(2)} times as fast.` : "";
+  const gain =
+    after < before ? ` Those that were timed run about ${(before / after).toPrecision(3)} times as fast.` : "";
   return `Tuning timed ${found.length} of ${shapes} shapes in ${Math.round(ms / 1000)} s, and changed the variant for ${changed}.${gain}`;
 }
