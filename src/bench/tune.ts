@@ -17,7 +17,7 @@ export interface TuneOptions {
   signal?: AbortSignal;
 }
 
-/** No variant is begun after this long. Each situation has an equal share of what is left when its turn comes. */
+/** On a GPU, no variant is begun after this long. Each situation has an equal share of what is left at its turn. */
 const BUDGET_MS = 170_000;
 /** On a CPU, a variant this many times slower than the best is not tried at other sizes, which saves long compiles. */
 const HOPELESS = 3;
@@ -39,9 +39,10 @@ function situationsAt(tier: Tier): Operation[] {
 /** A situation in which the default holds its own is not pinned, as the default also looks at the exact shape. */
 export function tune(options: TuneOptions): Promise<{ adapter: string; pinned: Pinned }> {
   const { tuningCache, quick, onProgress } = options;
-  const deadline = performance.now() + BUDGET_MS;
   return withRig(options, async (rig) => {
     const { adapter } = rig.gpu;
+    // A CPU is given all the time it needs, since its best variants come last and take the longest to compile.
+    const deadline = adapter.class === "software" ? Number.POSITIVE_INFINITY : performance.now() + BUDGET_MS;
     onProgress?.(`Tuning the kernels for ${adapter.name}.`);
     const tier = adapter.class === "software" ? "small" : tierOf(adapter, await measureCeilings(rig));
     const situations = situationsAt(tier);

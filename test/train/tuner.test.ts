@@ -17,6 +17,11 @@ import { traceWorkload } from "../../src/train/tuning/workload.ts";
 import { storeWithText } from "../support/runs.ts";
 
 const TUNING = { adapterClass: "gpu" };
+/** Every product starts from one variant, whatever the defaults are. */
+const ALL_NAIVE = {
+  ...TUNING,
+  pinned: Object.fromEntries(["nt", "nn", "tn"].map((layout) => [`matmul: ${layout}, small`, "naive"])),
+};
 const GPU = { class: "gpu", features: [] };
 
 function product(layout, m, n, k, more = {}) {
@@ -66,7 +71,7 @@ test("a search takes one task of each kind first, and does not retry what was ho
     },
   };
   const events = [];
-  await new Search(track, { tasks, tuning: TUNING, choosesLoads: false }, (event) => events.push(event)).run();
+  await new Search(track, { tasks, tuning: ALL_NAIVE, choosesLoads: false }, (event) => events.push(event)).run();
 
   expect(races.map(({ task }) => tasks.indexOf(task))).toEqual([0, 2, 0, 1, 2]);
   expect(races.map(({ rivals }) => rivals.includes(hopeless))).toEqual([false, false, true, false, false]);
@@ -79,7 +84,7 @@ test("a winner carries to like shapes, and to all shapes only where the defaults
   const winner = chosenFor(timed[0], { adapterClass: "apple" });
   const carriedAt = (speedup) => {
     const findings = timed.map((task) => ({ task, winner, speedup, tried: [winner] }));
-    return transferWinners([...timed, like, thin, other], findings, TUNING, GPU);
+    return transferWinners([...timed, like, thin, other], findings, ALL_NAIVE, GPU);
   };
   expect(carriedAt(1.2)).toEqual({ [like.key]: winner });
   expect(carriedAt(3)).toMatchObject({ [like.key]: winner, [other.key]: winner });
