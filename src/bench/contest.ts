@@ -9,7 +9,7 @@ import { type Io, type Program, readsOf, writesOf } from "../graph/program.ts";
 import { rowsOf, type Tensor, widthOf } from "../graph/tensor.ts";
 import { Workspace } from "../graph/workspace.ts";
 import { quadsIn, range } from "../kernels/kernel.ts";
-import type { Tuning } from "../kernels/tuning.ts";
+import { pinning, type Tuning } from "../kernels/tuning.ts";
 import { replaying, type Work } from "../train/tuning/timing.ts";
 import type { Operation, Pass } from "./operations.ts";
 import type { Rig } from "./rig.ts";
@@ -36,10 +36,6 @@ export function entrantsOf({ choice }: Operation, adapter: AdapterSummary, tunin
   return choice.rungs
     .filter((rung) => canRun(rung, adapter))
     .map(({ name, lossyTolerance }) => ({ name, lossyTolerance, tuning: pinning(tuning, choice.ladder, name) }));
-}
-
-export function pinning(tuning: Tuning, key: string, name: string): Tuning {
-  return { ...tuning, pinned: { ...tuning.pinned, [key]: name } };
 }
 
 export class Contest {

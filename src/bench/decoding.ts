@@ -2,12 +2,12 @@
 import { range } from "../kernels/kernel.ts";
 import { Cluster } from "../train/cluster.ts";
 import { generateTokens } from "../train/generate.ts";
+import { elapsedSince, timingOf } from "../train/tuning/timing.ts";
 import { scatter } from "../train/whole-tensors.ts";
 import { type ModelShape, recipeOf } from "./model-shapes.ts";
 import type { Plan } from "./plan.ts";
 import type { DecodingResult } from "./report.ts";
 import type { Rig } from "./rig.ts";
-import { elapsedSince, timingOf } from "../train/tuning/timing.ts";
 import { trialWeights } from "./trial-weights.ts";
 
 const SAMPLING = { temperature: 0.8, topP: 0.9 };

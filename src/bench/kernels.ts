@@ -1,7 +1,8 @@
 /** `bench kernels`: the rungs of every ladder, at one size for each operation. */
 
+import { pinning } from "../kernels/tuning.ts";
 import { takeTurns, timingOf, type Work } from "../train/tuning/timing.ts";
-import { Contest, type Entrant, entrantsOf, pinning, type Verdict } from "./contest.ts";
+import { Contest, type Entrant, entrantsOf, type Verdict } from "./contest.ts";
 import {
   adamw,
   attention,

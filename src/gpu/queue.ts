@@ -91,6 +91,13 @@ export class Queue {
     );
   }
 
+  /** Fills these textures, after all the work queued so far. */
+  copyToMirrors(copies: readonly MirrorCopy[]): void {
+    this.submit((encoder) => {
+      for (const copy of copies) encodeMirrorCopy(encoder, copy);
+    });
+  }
+
   /** Copies each page's ranges back to the host through its staging buffer, all in one wait. */
   async read(pages: readonly { ranges: readonly BufferRange[]; staging: GPUBuffer }[]): Promise<ArrayBuffer[]> {
     const laidOut = pages.map(({ ranges, staging }) => {

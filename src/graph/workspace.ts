@@ -1,9 +1,11 @@
 /** Puts programs on a device. Loading creates every buffer, pipeline and bind group; replaying creates none. */
 import { InputError } from "../errors.ts";
 import { BINDING_ALIGNMENT, type Gpu } from "../gpu/gpu.ts";
+import type { MirrorCopy } from "../gpu/mirror.ts";
 import type { BufferRange, Dispatch } from "../gpu/queue.ts";
-import { range } from "../kernels/kernel.ts";
+import { range, sum } from "../kernels/kernel.ts";
 import { paramsOf, shaderOf, workgroupsOf } from "../kernels/shader.ts";
+import { LastingMirrors, mirroredConstantsOf, stateWrittenBy } from "./lasting-mirrors.ts";
 import { type Block, MemoryPlan, type MirrorBlock, type Placement } from "./memory.ts";
 import { bytesMovedBy, type Io, type Launch, mirroredBy, type Program, type Transfer } from "./program.ts";
 import { bytesOf, quadBytesOf, type Storage, type Tensor } from "./tensor.ts";
@@ -16,34 +18,40 @@ type BoundStep = Dispatch | { transfer: Transfer; reads: BufferRange[]; writes: 
 
 type Locate = (tensor: Tensor) => BufferRange;
 
+/** The textures that a program reads through: those that all launches share, and copies of its `constants`. */
+interface Mirrors {
+  shared: Placement["mirrors"];
+  constants: ReadonlySet<Storage>;
+  lasting: Set<MirrorCopy>;
+}
+
 export class Workspace {
   readonly memory = new MemoryPlan();
   /** For each block, its buffer; for a saved block, one per slot. */
   private readonly buffers = new Map<Block, GPUBuffer[]>();
   private readonly textures = new Map<Block, GPUTexture>();
+  private readonly lasting: LastingMirrors;
   private readonly params: GPUBuffer[] = [];
 
   /** `memoryLimit` is for adapters that would sooner take the whole machine down than refuse a buffer. */
   constructor(
     readonly gpu: Gpu,
     private readonly memoryLimit = Number.POSITIVE_INFINITY,
-  ) {}
+  ) {
+    this.lasting = new LastingMirrors(gpu);
+  }
 
   /** Loads programs that run in turn on one micro-batch, with room for `slots` micro-batches at once. */
   load(programs: readonly Program[], slots = 1): Replay[] {
-    const placement = this.memory.place(programs, slots);
-    this.checkFit([...placement.blocks.keys()], "Lower data.microBatch or data.seqLength, or make the model smaller.");
-    const { mirrors } = placement;
-    return programs.map((program) => {
-      const bind = this.lower(program, mirrors);
-      const bound = range(slots).map((slot) =>
-        bind((tensor) => {
-          const block = placement.blocks.get(tensor.storage) as Block;
-          return this.locate(tensor, block, placement.saved.has(block) ? slot : 0);
-        }),
-      );
-      return (io = { inputs: {}, outputs: {} }, slot = 0) => this.replay(bound[slot], io);
-    });
+    return this.loadWith(programs, slots, new Set());
+  }
+
+  /** Loads a program that runs many times between changes to the weights. See lasting-mirrors.ts. */
+  loadForReuse(program: Program): Replay {
+    const constants = mirroredConstantsOf(program);
+    // The copies double the weights' memory, so a model that has no room for them goes without.
+    const hasRoom = this.memory.bytes.total + 2 * sum([...constants].map(({ bytes }) => bytes)) <= this.memoryLimit;
+    return this.loadWith([program], 1, hasRoom ? constants : new Set())[0];
   }
 
   /** Counts state in before any program uses it, so that a model that cannot fit is refused at once. */
@@ -60,14 +68,37 @@ export class Workspace {
 
   /** Overwrites state, after all the work queued so far. */
   write(tensor: Tensor, data: ArrayBufferView): void {
+    this.lasting.invalidate(tensor.storage);
     this.gpu.queue.write(this.locate(tensor, tensor.storage, 0), data);
   }
 
   /** Frees all that it has allocated. Its replays must have finished, and may not run again. */
   dispose(): void {
+    this.lasting.dispose();
     for (const resource of [...this.buffers.values(), this.params, [...this.textures.values()]].flat()) {
       resource.destroy();
     }
+  }
+
+  private loadWith(programs: readonly Program[], slots: number, constants: ReadonlySet<Storage>): Replay[] {
+    const placement = this.memory.place(programs, slots);
+    this.checkFit([...placement.blocks.keys()], "Lower data.microBatch or data.seqLength, or make the model smaller.");
+    return programs.map((program) => {
+      const mirrors: Mirrors = { shared: placement.mirrors, constants, lasting: new Set() };
+      const written = stateWrittenBy(program);
+      const bind = this.lower(program, mirrors);
+      const bound = range(slots).map((slot) =>
+        bind((tensor) => {
+          const block = placement.blocks.get(tensor.storage) as Block;
+          return this.locate(tensor, block, placement.saved.has(block) ? slot : 0);
+        }),
+      );
+      return (io = { inputs: {}, outputs: {} }, slot = 0) => {
+        for (const storage of written) this.lasting.invalidate(storage);
+        this.lasting.refresh(mirrors.lasting);
+        return this.replay(bound[slot], io);
+      };
+    });
   }
 
   private async replay(steps: readonly BoundStep[], io: Io): Promise<void> {
@@ -120,7 +151,7 @@ export class Workspace {
   }
 
   /** Builds what all slots share, the pipelines and their parameters, and returns how to bind one slot. */
-  private lower(program: Program, mirrors: Placement["mirrors"]): (locate: Locate) => BoundStep[] {
+  private lower(program: Program, mirrors: Mirrors): (locate: Locate) => BoundStep[] {
     const words = new Uint32Array((Math.max(program.length, 1) * BINDING_ALIGNMENT) / 4);
     const buffer = this.gpu.createBuffer("kernel parameters", words.byteLength, "uniform");
     this.params.push(buffer);
@@ -136,16 +167,16 @@ export class Workspace {
     return (locate) => binders.map((bind) => bind(locate));
   }
 
-  private lowerLaunch(
-    launch: Launch,
-    params: BufferRange,
-    mirrors: Placement["mirrors"],
-  ): (locate: Locate) => Dispatch {
+  private lowerLaunch(launch: Launch, params: BufferRange, mirrors: Mirrors): (locate: Locate) => Dispatch {
     const { kernel } = launch;
-    const mirrored = mirroredBy(launch).map(({ mirror, ...rest }) => ({
-      ...rest,
-      texture: this.texture(mirrors.get(mirror) as MirrorBlock),
-    }));
+    const mirrored = mirroredBy(launch).map(({ name, source, mirror }) => {
+      if (!mirrors.constants.has(source.storage)) {
+        return { name, source, isLasting: false, texture: this.texture(mirrors.shared.get(mirror) as MirrorBlock) };
+      }
+      const copy = this.lasting.copyOf(source, this.locate(source, source.storage, 0));
+      mirrors.lasting.add(copy);
+      return { name, source, isLasting: true, texture: copy.texture };
+    });
     const wired = wiringsOf(launch).map((wiring) => ({
       ...wiring,
       texture: mirrored.find(({ name }) => name === wiring.name)?.texture,
@@ -163,11 +194,13 @@ export class Workspace {
         pipeline,
         bindGroup: this.gpu.bindGroup(kernel.name, pipeline, [params, ...resources]),
         grid: workgroupsOf(kernel.grid),
-        mirrors: mirrored.map(({ source, texture }) => ({
-          from: locate(source),
-          texture,
-          texelBytes: quadBytesOf(source),
-        })),
+        mirrors: mirrored
+          .filter(({ isLasting }) => !isLasting)
+          .map(({ source, texture }) => ({
+            from: locate(source),
+            texture,
+            texelBytes: quadBytesOf(source),
+          })),
         flops: kernel.flops,
         bytes: bytesMovedBy(launch),
       };

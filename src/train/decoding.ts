@@ -123,7 +123,7 @@ export class Decoder {
   }
 
   private load({ once, each }: Pass): Pass<Replay> {
-    return { once: this.workspace.load([once])[0], each: this.workspace.load([each])[0] };
+    return { once: this.workspace.load([once])[0], each: this.workspace.loadForReuse(each) };
   }
 
   private async run(pass: Pass<Replay>, io: Io): Promise<void> {
