@@ -98,8 +98,8 @@ const TILED_RUNGS: readonly TiledMatmul[] = [
   },
   {
     name: "vector-thread",
-    change: "For decoding on CPUs: one invocation reads sixteen rows of the weight, with no barrier.",
-    registers: [1, 16],
+    change: "For decoding on CPUs: one invocation reads those four rows alone, with no barrier.",
+    registers: [1, 4],
     threads: [1, 1],
     source: "weight rows",
     accepts: isMatrixVector,
