@@ -9,15 +9,20 @@ export function locateTile({ layout, groups, isScaled }: MatmulSpec, variant: Ti
   return /* wgsl */ `
     const TILE_ROWS = ${rows}u;
     const TILE_COLUMNS = ${columns}u;
+    const BAND = 8u; // rows of tiles
 
     struct Tile { row: u32, row_end: u32, column: u32, k: u32, k_end: u32, b_start: u32, c_start: u32 }
     ${isScaled ? "var<private> unscale = 1.0;" : ""}
 
     fn locate(number: u32) -> Tile {
       let split = number / params.tiles;
+      // Tiles are numbered down each column of a band, so those that run together find each other's operands in the cache.
       let across = ceil_div(params.n, TILE_COLUMNS);
-      var down = number % params.tiles / across;
-      var tile = Tile(0, params.m, number % across * TILE_COLUMNS, 0, params.k, 0, split * params.c_quads);
+      let band_start = number % params.tiles / (BAND * across) * BAND;
+      let band_height = min(BAND, params.tiles / across - band_start);
+      let in_band = number % params.tiles - band_start * across;
+      var down = band_start + in_band % band_height;
+      var tile = Tile(0, params.m, in_band / band_height * TILE_COLUMNS, 0, params.k, 0, split * params.c_quads);
       ${grouping}
       ${isScaled ? "unscale = 1 / (load_a_scaler(0) * load_b_scaler(0));" : ""}
       tile.row += down * TILE_ROWS;
