@@ -3,6 +3,7 @@ import { z } from "zod";
 import { InputError } from "../errors.ts";
 import { ADAPTER_CLASSES, type AdapterClass } from "../gpu/adapter.ts";
 import { readJson } from "../io/text.ts";
+import { TENSOR_CORE_VARIANTS } from "../kernels/matmul/tensor-cores.ts";
 import { requestedClass } from "../kernels/tuning.ts";
 import { type LaunchListing, listLaunches, PASSES, type Pass } from "../planner/launches.ts";
 import { draftToPlan } from "../planner/request.ts";
@@ -43,7 +44,8 @@ export function addKernelsCommand(program: Command): void {
       const { pass, out, class: adapterClass = requestedClass() ?? "gpu" } = flags;
       const overrides = parseOverrides(words);
       const draft = await draftToPlan((await readRecipe(name)).recipe, { ...hostOptions(), store, overrides });
-      const listing = listLaunches(fitLayout(draft, Number.POSITIVE_INFINITY), { adapterClass }, pass);
+      const tensorCores = pass === "train" && draft.trainer.tensorCores ? TENSOR_CORE_VARIANTS[0] : undefined;
+      const listing = listLaunches(fitLayout(draft, Number.POSITIVE_INFINITY), { adapterClass, tensorCores }, pass);
       await writeListing(out, listing);
       const { launches, shaders } = listing;
       printResult(

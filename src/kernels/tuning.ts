@@ -12,6 +12,8 @@ export interface Tuning {
   adapterClass: AdapterClass;
   /** These overrule the defaults for the class. */
   pinned?: Pinned;
+  /** The matmul variant for forward products, if the run has asked for tensor cores. */
+  tensorCores?: string;
 }
 
 /** The class whose default kernels `SHARDLAB_CLASS` asks for, whatever the adapter is. */
@@ -36,7 +38,7 @@ export interface Rung {
   change: string;
   /** An optional feature of WebGPU. No default needs one. */
   needs?: "shader-f16" | "subgroups" | `subgroup-matrix-${8 | 16}`;
-  /** The error of a rung that rounds more than f32 does. Such a rung is benchmarked, but never chosen. */
+  /** The error of a rung that rounds more than f32 does. Such a rung is benchmarked, but used only when asked for. */
   lossyTolerance?: number;
   /** Even a short benchmark shows such a rung. */
   isFromPlugin?: boolean;

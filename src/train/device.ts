@@ -1,5 +1,6 @@
 import type { FileOptions } from "../io/host.ts";
 import { usablePins } from "../kernels/ladders.ts";
+import { tensorCoreVariantFor } from "../kernels/matmul/tensor-cores.ts";
 import { type Pinned, requestedClass } from "../kernels/tuning.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import type { DeviceOptions } from "./rank.ts";
@@ -31,6 +32,7 @@ export async function deviceFor(
 ): Promise<DeviceOptions> {
   const adapter = await probeAdapter();
   const { name, features } = adapter;
+  if (run?.recipe.trainer.tensorCores) tensorCoreVariantFor(adapter); // It refuses before any time goes into tuning.
   const requested = requestedClass() ?? adapter.class;
   // Another variant would sum in another order, so a run that resumes on its own adapter keeps its kernels and its bits.
   if (checkpoint?.tuning.adapter === name) {

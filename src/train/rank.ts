@@ -9,6 +9,7 @@ import type { Primitives } from "../graph/primitives.ts";
 import type { Totals } from "../graph/tallies.ts";
 import type { StateKind } from "../graph/weights.ts";
 import { type Replay, Workspace } from "../graph/workspace.ts";
+import { tensorCoreVariantFor } from "../kernels/matmul/tensor-cores.ts";
 import { type Tuning, tuningFor } from "../kernels/tuning.ts";
 import type { CommonConfig } from "../models/family.ts";
 import { Mailbox } from "../parallel/mailbox.ts";
@@ -91,7 +92,8 @@ export class Rank {
   ) {
     const { adapter } = gpu;
     const { recipe, trains } = setup;
-    this.tuning = tuningFor(adapter, setup.pinned);
+    const tensorCores = trains && recipe.trainer.tensorCores ? tensorCoreVariantFor(adapter) : undefined;
+    this.tuning = { ...tuningFor(adapter, setup.pinned), tensorCores };
     this.mailbox = new Mailbox(lines.peers);
     this.mesh = new Mesh(recipe.parallel, lines.rank, this.mailbox);
     this.status = new StatusReporter(lines.watchdog, gpu.queue, this.mailbox);

@@ -61,6 +61,7 @@ export const SECTIONS = {
     seed: whole(0, Number.MAX_SAFE_INTEGER).default(1234),
     precision: oneOf("f32", "bf16", "fp8").default("f32"),
     recompute: flag.default(false),
+    tensorCores: flag.optional(),
     tune: z.union([oneOf("auto"), flag], { error: "auto, true or false" }).default("auto"),
     evalEvery: whole(0).default(0),
     evalBatches: whole(0).default(8),

@@ -106,7 +106,7 @@ test("without WebGPU the page says what to do, and still draws the schedules", a
 
 test("Kernels shows each rung, checks, stops and benchmarks", async () => {
   const lab = await visit("#/kernels?suite=kernels&filter=adamw");
-  await (await lab.page.$(".rungs li:nth-child(3) button")).click();
+  await (await lab.page.$(".rungs li:nth-child(4) button")).click();
   await lab.until(".wgsl", /var<workgroup> a_stage.*@compute/s);
   await lab.press("Check");
   await lab.until(".tally", /^(\d+) of \1 passed/);

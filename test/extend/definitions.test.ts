@@ -105,7 +105,7 @@ test("a pin holds only while its rung is loaded, and for the products that it co
     chooseMatmul({ adapterClass: "apple", pinned }, { layout: "nt", m: 8, n: 8, k: 8, ...changes }).name;
   expect(chosen({})).toBe("mine");
   for (const declined of [{ m: 1 }, { groups: 2 }, { isScaled: true }, { k: 10_000 }]) {
-    expect(chosen(declined)).toBe("registers-4x4");
+    expect(chosen(declined)).toBe(declined.m === 1 ? "vector-32" : "registers-4x4");
   }
 });
 

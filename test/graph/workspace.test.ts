@@ -1,4 +1,4 @@
-import { afterEach, beforeEach, expect, test } from "vitest";
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { Gpu } from "../../src/gpu/gpu.ts";
 import { MAX_SUBMITS_IN_FLIGHT } from "../../src/gpu/queue.ts";
 import { state } from "../../src/graph/tensor.ts";
@@ -20,6 +20,25 @@ async function run(build) {
   await workspace.load([trace(tuning, build)])[0]();
   return new Float32Array((await workspace.read([total]))[0])[0];
 }
+
+test("a reused program copies a weight to its texture again after any change to it, and only then", async () => {
+  const onCpu = (build) => trace({ adapterClass: "software" }, build);
+  const weight = state("weight", [4]);
+  const reused = workspace.loadForReuse(onCpu(() => launch(copyKernel(1), { x: weight, y: total })));
+  const [update] = workspace.load([onCpu(() => launch(copyKernel(1), { x: ones, y: addTo(weight) }))]);
+  const copies = vi.spyOn(workspace.gpu.queue, "copyToMirrors");
+  const seen = [];
+  for (const change of [() => workspace.write(weight, Float32Array.of(5, 5, 5, 5)), () => {}, update]) {
+    await change();
+    await reused();
+    seen.push([new Float32Array((await workspace.read([total]))[0])[0], copies.mock.calls.length]);
+  }
+  expect(seen).toEqual([
+    [5, 1],
+    [5, 1],
+    [6, 2],
+  ]);
+});
 
 test("a kernel that does not compile fails the step by name", async () => {
   const broken = { ...copyKernel(1), name: "misspelt", code: () => "fn run(quad: u32) { stor_y(quad); }" };

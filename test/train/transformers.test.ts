@@ -9,23 +9,28 @@ import { fixtures, withProbe } from "../support/probe.ts";
 const VARIANTS = ["llama3", "qwen2", "mistral"];
 const MODELS = ["llama", "llama-tied", "mixtral", "mixtral-balanced"];
 
-test.each([...MODELS, ...VARIANTS])(
-  "%s gives transformers' loss, gradients, logits and greedy tokens",
-  async (name) => {
-    const expected = await fixture(name);
-    await withProbe(expected.overrides, async (probe) => {
-      await expectGradients(probe, expected);
-      await expectLogits(probe, expected);
-      const { prompt, tokens } = expected.greedy;
-      const ours = generateTokens(
-        probe.cluster,
-        probe.recipe.model,
-        { tokens: prompt },
-        { tokens: tokens.length, temperature: 0 },
-      );
-      expect(await Array.fromAsync(ours)).toEqual(tokens);
-    });
-  },
+async function expectTransformers(name, options = {}) {
+  const expected = await fixture(name);
+  const use = async (probe) => {
+    await expectGradients(probe, expected);
+    await expectLogits(probe, expected);
+    const { prompt, tokens } = expected.greedy;
+    const greedy = { tokens: tokens.length, temperature: 0 };
+    const ours = generateTokens(probe.cluster, probe.recipe.model, { tokens: prompt }, greedy);
+    expect(await Array.fromAsync(ours)).toEqual(tokens);
+  };
+  await withProbe(expected.overrides, use, options);
+}
+
+test.each([...MODELS, ...VARIANTS])("%s gives transformers' loss, gradients, logits and greedy tokens", (name) =>
+  expectTransformers(name),
+);
+
+test.each([
+  ["mixtral-balanced", "gpu"],
+  ["mistral", "apple"],
+])("so does %s on the default kernels of the class %s", (name, defaults) =>
+  expectTransformers(name, { pinned: { defaults } }),
 );
 
 test.each(MODELS)("%s follows transformers over ten AdamW steps of two micro-batches", async (name) => {
@@ -39,14 +44,6 @@ test.each([
   const expected = await fixture(name);
   const overrides = { ...expected.overrides, ...layout, "data.seqLength": 20 };
   await withProbe(overrides, (probe) => expectGradients(probe, expected));
-});
-
-test.each([
-  { matmul: "staged-32", attention: "staged", rows: "tree-32", loads: "buffers" },
-  { matmul: "registers-4x4", attention: "registers-1", rows: "tree-128", loads: "buffers" },
-])("a whole Mixtral is right on the kernels that GPUs use: %o", async (pinned) => {
-  const expected = await fixture("mixtral-balanced");
-  await withProbe(expected.overrides, (probe) => expectGradients(probe, expected), { pinned });
 });
 
 test.each(["llama", "mistral"])("unfused attention gives %s the same gradients", async (name) => {

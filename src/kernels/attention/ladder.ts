@@ -1,7 +1,7 @@
 /** Attention's variants, and which of them a shape gets. */
 import { FULL_GPU_THREADS, LOOP_BUDGET, range } from "../kernel.ts";
 import { pinnedName, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
-import { ownSideOf } from "./frame.ts";
+import { ownSideOf, visiblePairs } from "./frame.ts";
 import { PLAIN } from "./plain.ts";
 import { inRegisters } from "./registers.ts";
 import {
@@ -88,8 +88,9 @@ function defaultFlash(tuning: Tuning, spec: AttentionSpec): FlashVariant {
 }
 
 function defaultOnCpu(tuning: Tuning, spec: AttentionSpec): FlashVariant {
-  // Compile time grows with rows × head size, and only long sequences and dear loads repay more of it.
-  const affordableQuads = (spec.queryLength >= 128 ? 16 : 8) * (usesMirrors(tuning) ? 1 : 2);
+  // Compile time grows with rows × head size, and only much work and dear loads repay more of it.
+  const affordableQuads =
+    (spec.queryLength >= 128 || visiblePairs(spec) * spec.headDim >= 2 ** 21 ? 16 : 8) * (usesMirrors(tuning) ? 1 : 2);
   const rows = [4, 2].find((count) => count <= spec.queryLength && count * widestQuads(spec) <= affordableQuads) ?? 1;
   return variantNamed(FLASH, `registers-${rows}`);
 }

@@ -13,6 +13,7 @@ import {
   tileOf,
 } from "./spec.ts";
 import { splitsToFill } from "./split-k.ts";
+import { suitsTensorCores } from "./tensor-cores.ts";
 
 /** Each rung loads fewer numbers per multiply-add than the one before it, or loads them from somewhere nearer. */
 const TILED_RUNGS: readonly TiledMatmul[] = [
@@ -137,6 +138,7 @@ export function matmulSituation({ layout, m, n, groups }: MatmulSpec): string {
 }
 
 export function chooseMatmul(tuning: Tuning, spec: MatmulSpec): MatmulVariant {
+  if (tuning.tensorCores && suitsTensorCores(spec)) return variantNamed(TILED_RUNGS, tuning.tensorCores);
   const name = pinnedName(tuning, "matmul", matmulShape(spec), matmulSituation(spec));
   const pinned = name && variantNamed(MATMUL_LADDER, name);
   return pinned && covers(pinned, spec) ? pinned : variantNamed(TILED_RUNGS, defaultVariant(tuning, spec));
@@ -167,7 +169,7 @@ function defaultVariant(tuning: Tuning, spec: MatmulSpec): string {
 function defaultOnCpu(tuning: Tuning, spec: MatmulSpec): string {
   if (isMatrixVector(spec)) return "vector-thread";
   // The larger tile takes four times as long to compile. That pays where loads are dear or the product is large.
-  const repays = !usesMirrors(tuning) || spec.m * spec.n * spec.k >= 2 ** 23;
+  const repays = !usesMirrors(tuning) || spec.m * spec.n * spec.k > 2 ** 23;
   return repays && Math.min(spec.m, spec.n) >= (spec.groups ? 96 : 48) ? "registers-16x16" : "registers-8x8";
 }
 
