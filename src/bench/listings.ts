@@ -1,6 +1,7 @@
 /** The ladders as reading matter: each rung's WGSL, as it is compiled for a typical size. It needs no GPU. */
 import { attentionKernel } from "../kernels/attention/forward.ts";
 import { ATTENTION_LADDER } from "../kernels/attention/ladder.ts";
+import { WHOLE } from "../kernels/attention/parts.ts";
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
 import { matmulKernel } from "../kernels/matmul/kernel.ts";
 import { MATMUL_LADDER } from "../kernels/matmul/ladder.ts";
@@ -35,7 +36,7 @@ export function listLadders(): LadderListing[] {
   return [
     listing("matmul nt", matmuls, (rung) => matmulKernel(MATMUL, rung, 1)),
     listing("attention forward", attentions, (rung) =>
-      attentionKernel(ATTENTION, rung, { start: 0, end: ATTENTION.keyLength }),
+      attentionKernel(ATTENTION, rung, { start: 0, end: ATTENTION.keyLength }, WHOLE),
     ),
     listing("RMSNorm forward", ROW_LADDER, ({ name }) =>
       normKernel(NORM, { adapterClass: "gpu", pinned: { rows: name } }),

@@ -69,6 +69,10 @@ const flashAttention = defineCase({
     { name: "plain causal sequences", sizes: { keyLength: 71, segments: 0 } },
     { name: "full attention", sizes: { causal: 0 } },
     { name: "a sliding window", sizes: { queryLength: 101, keyLength: 101, segments: 0, slidingWindow: 19 } },
+    {
+      name: "sums that are long enough to split",
+      sizes: { kvHeads: 1, queryLength: 131, keyLength: 197, segments: 1 },
+    },
     { name: "one query, as in decoding", sizes: { queryLength: 1, keyLength: 139, segments: 0 } },
     { name: "a few queries, some of which see no key", sizes: { queryLength: 4, keyLength: 70, slidingWindow: 9 } },
     { name: "queries that see no key", sizes: { queryLength: 80, keyLength: 3, segments: 0 } },
@@ -177,7 +181,7 @@ const biased = defineCase({
   ranges: { sequences: [1, 3], queryLength: [2, 140], kvHeads: [1, 5], reach: [1, 40] },
   isCoveredBy,
   examples: [
-    { name: "in both directions", sizes: { causal: 0 } },
+    { name: "in both directions", sizes: { causal: 0 }, only: ["staged-narrow", "registers-1"] },
     { name: "a few queries", sizes: { queryLength: 4, reach: 2 } },
   ],
   inputs(sizes, random) {

@@ -1,18 +1,15 @@
 import { InputError } from "../../errors.ts";
-import {
-  attentionDeltaKernel,
-  headPartsFor,
-  keyValueGradientKernel,
-  queryGradientKernel,
-} from "../../kernels/attention/backward.ts";
+import { attentionDeltaKernel, keyValueGradientKernel, queryGradientKernel } from "../../kernels/attention/backward.ts";
 import { attentionKernel, mergeAttentionKernel } from "../../kernels/attention/forward.ts";
 import { chooseAttention, chooseAttentionBackward, windowsOf } from "../../kernels/attention/ladder.ts";
+import { mergePartsKernel, partsFor } from "../../kernels/attention/parts.ts";
 import { spansKernel } from "../../kernels/attention/spans.ts";
-import { type AttentionSpec, MAX_HEAD_DIM, valueDimOf } from "../../kernels/attention/spec.ts";
-import { keyPartsFor, mergePartsKernel, splitKeysKernel } from "../../kernels/attention/split-keys.ts";
+import { type AttentionSpec, MAX_HEAD_DIM, type Parts, valueDimOf, type Window } from "../../kernels/attention/spec.ts";
+import { keyPartsFor, splitKeysKernel } from "../../kernels/attention/split-keys.ts";
+import type { Kernel } from "../../kernels/kernel.ts";
 import { addGradient, onBackward, zeros } from "../autodiff.ts";
 import { quadsOf, rowsOf, type Tensor, widthOf } from "../tensor.ts";
-import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
+import { addTo, currentTuning, type Destination, empty, emptyLike, launch } from "../trace.ts";
 import { sumRows } from "./reduce.ts";
 
 /** Each token's segment and position, both [tokens]. Within a sequence they must be in order of (segment, position). */
@@ -116,24 +113,27 @@ export function attendTo(inputs: AttentionInputs, soFar?: Attended): Attended {
   const operation = { ladder: "attention", spec } as const;
 
   let merged = soFar;
-  const attendToSomeKeys = (write: (result: Attended) => void): void => {
+  /** Launches a kernel that writes a result for each of `parts`, and merges those into the result so far. */
+  const attendToSomeKeys = (kernel: Kernel<keyof typeof operands | "out" | "lse">, parts: number): void => {
     const out = emptyLike("attention", q, [rowsOf(q), spec.heads * valueDim]);
     const lse = empty("attention's log-sum-exp", [rows]);
-    write({ out, lse });
+    if (parts === 1) launch(kernel, { ...operands, out, lse }, operation);
+    else {
+      const outs = empty("attention over each part of the keys", [parts * rows, valueDim]);
+      const lses = empty("the log-sum-exp of each part of the keys", [parts * rows]);
+      launch(kernel, { ...operands, out: outs, lse: lses }, operation);
+      launch(mergePartsKernel(rows, parts, valueDim), { outs, lses, out, lse }, operation);
+    }
     if (merged) launch(mergeAttentionKernel(rows, valueDim), { more_out: out, more_lse: lse, ...merged }, operation);
     merged ??= { out, lse };
   };
   if (variant.suits === "decoding") {
     const parts = keyPartsFor(spec);
-    const outs = empty("attention over each part of the keys", [rows * parts, valueDim]);
-    const lses = empty("the log-sum-exp of each part of the keys", [rows * parts]);
-    launch(splitKeysKernel(spec, parts), { ...operands, outs, lses }, operation);
-    attendToSomeKeys((result) => launch(mergePartsKernel(rows, parts, valueDim), { outs, lses, ...result }, operation));
+    attendToSomeKeys(splitKeysKernel(spec, parts), parts);
   } else {
+    const parts = partsFor("forward", spec, variant);
     for (const window of windowsOf(spec.keyLength, variant.passesPerRow(spec))) {
-      attendToSomeKeys((result) =>
-        launch(attentionKernel(spec, variant, window), { ...operands, ...result }, operation),
-      );
+      attendToSomeKeys(attentionKernel(spec, variant, window, parts), parts.sweep);
     }
   }
   return merged as Attended;
@@ -166,19 +166,30 @@ export function attentionGradients(
   const dKv = soFar.dKv ?? emptyLike("the keys' and values' gradient", kv);
   const operands = { q, kv, bias, ...gradient, d_biases: soFar.dBiases };
   const operation = { ladder: "attention", spec } as const;
-  for (const window of windowsOf(spec.keyLength, passes)) {
-    const d_q = soFar.dQ || window.start > 0 ? addTo(dQ) : dQ;
-    launch(queryGradientKernel(spec, variant, window), { ...operands, spans: mask.spans("queries"), d_q }, operation);
-  }
-
-  const headParts = headPartsFor(spec, variant);
-  const whole = soFar.dKv ? addTo(dKv) : dKv;
-  const parts = headParts > 1 ? empty("the keys' gradient by query heads", [headParts, 4 * quadsOf(kv)]) : undefined;
-  for (const window of windowsOf(spec.queryLength, (passes * spec.heads) / spec.kvHeads / headParts)) {
-    const d_kv = window.start > 0 ? addTo(parts ?? dKv) : (parts ?? whole);
-    const kernel = keyValueGradientKernel(spec, variant, window, headParts);
+  const [forQ, forKv] = [partsFor("dq", spec, variant), partsFor("dkv", spec, variant)];
+  const keyWindows = windowsOf(spec.keyLength, passes);
+  const queryWindows = windowsOf(spec.queryLength, (passes * spec.heads) / spec.kvHeads / forKv.heads);
+  sumOverParts(dQ, soFar.dQ !== undefined, forQ, keyWindows, (window, d_q) => {
+    const kernel = queryGradientKernel(spec, variant, window, forQ);
+    launch(kernel, { ...operands, spans: mask.spans("queries"), d_q }, operation);
+  });
+  sumOverParts(dKv, soFar.dKv !== undefined, forKv, queryWindows, (window, d_kv) => {
+    const kernel = keyValueGradientKernel(spec, variant, window, forKv);
     launch(kernel, { ...operands, spans: mask.spans("keys"), d_kv }, operation);
-  }
-  if (parts) sumRows(parts, whole);
+  });
   return { dQ, dKv };
+}
+
+/** Has each window's launch add to the one before it, and then sums the parts of what they wrote into `gradient`. */
+function sumOverParts(
+  gradient: Tensor,
+  isAddedTo: boolean,
+  { heads, sweep }: Parts,
+  windows: readonly Window[],
+  launchOver: (window: Window, into: Destination) => void,
+): void {
+  const whole = isAddedTo ? addTo(gradient) : gradient;
+  const parts = heads * sweep > 1 ? empty("parts of a gradient", [heads * sweep, 4 * quadsOf(gradient)]) : undefined;
+  for (const window of windows) launchOver(window, window.start > 0 ? addTo(parts ?? gradient) : (parts ?? whole));
+  if (parts) sumRows(parts, whole);
 }

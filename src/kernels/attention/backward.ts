@@ -2,10 +2,11 @@
  * FlashAttention's backward pass. With p = exp(score − lse) rebuilt on the fly, and delta = d_out · out for each query:
  *   d_v = Σ p d_out      d_score = p (d_out · v − delta)      d_q = scale Σ d_score k      d_k = scale Σ d_score q
  * Queries and keys get a kernel each. That computes the scores twice, but gives every sum one owner and no atomics.
+ * Each kernel writes a gradient for each of its `parts`, one after another.
  */
-import { FULL_GPU_THREADS, type Kernel, oneThreadEach, range } from "../kernel.ts";
+import { type Kernel, oneThreadEach } from "../kernel.ts";
 import { frameCode, frameSizes, ownSideOf, visiblePairs } from "./frame.ts";
-import { type AttentionSpec, type FlashVariant, valueDimOf, type Window } from "./spec.ts";
+import { type AttentionSpec, type FlashVariant, type Parts, valueDimOf, type Window } from "./spec.ts";
 
 type SharedBuffer = "q" | "kv" | "spans" | "d_out" | "terms" | "bias";
 
@@ -38,8 +39,9 @@ export function queryGradientKernel(
   spec: AttentionSpec,
   variant: FlashVariant,
   keys: Window,
+  parts: Parts,
 ): Kernel<SharedBuffer | "d_q" | "d_biases"> {
-  const own = ownSideOf("dq", spec);
+  const own = ownSideOf("dq", spec, parts);
   const { grid, sizes, code } = variant.listing("dq", spec, own);
   const pairs = (visiblePairs(spec) * (keys.end - keys.start)) / spec.keyLength;
   return {
@@ -53,18 +55,6 @@ export function queryGradientKernel(
   };
 }
 
-/**
- * Under grouped-query attention (GQA) there are few key heads, and each one's gradient is a sum over all the query heads
- * that share it. That can leave a GPU with little to run side by side. So the query heads are dealt into this many
- * parts, the fewest that fill the GPU, and each part writes a gradient of its own, for a second launch to add up.
- */
-export function headPartsFor(spec: AttentionSpec, variant: FlashVariant): number {
-  const groupSize = spec.heads / spec.kvHeads;
-  const { tasks, team } = variant.listing("dkv", spec, ownSideOf("dkv", spec)).grid;
-  const isEnough = (parts: number): boolean => variant.suits !== "gpu" || parts * tasks * team >= 2 * FULL_GPU_THREADS;
-  return range(groupSize + 1).find((parts) => groupSize % parts === 0 && isEnough(parts)) ?? groupSize;
-}
-
 const HEAD_PARTS = /* wgsl */ `
 
   // A task sums over some of the query heads that share one key head, into the copy of d_kv that starts at \`start\`.
@@ -76,14 +66,13 @@ const HEAD_PARTS = /* wgsl */ `
     return HeadPart(own_head / parts, own_head * count, (own_head + 1) * count, own_head % parts * params.kv_quads);
   }`;
 
-/** `d_kv` holds one gradient for each of the `headParts`, one after another. */
 export function keyValueGradientKernel(
   spec: AttentionSpec,
   variant: FlashVariant,
   queries: Window,
-  headParts: number,
+  parts: Parts,
 ): Kernel<SharedBuffer | "d_kv"> {
-  const own = ownSideOf("dkv", spec, headParts);
+  const own = ownSideOf("dkv", spec, parts);
   const { grid, sizes, code } = variant.listing("dkv", spec, own);
   const pairs = (visiblePairs(spec) * (queries.end - queries.start)) / spec.queryLength;
   const width = spec.headDim + valueDimOf(spec);

@@ -4,15 +4,19 @@
  */
 import { type Kernel, oneThreadEach } from "../kernel.ts";
 import { frameCode, frameSizes, ownSideOf, visiblePairs } from "./frame.ts";
-import { type AttentionSpec, type FlashVariant, valueDimOf, type Window } from "./spec.ts";
+import { type AttentionSpec, type FlashVariant, type Parts, valueDimOf, type Window } from "./spec.ts";
 
-/** Attention over one window of the keys. A query that sees none gets zeros, and FLOOR for its lse. */
+/**
+ * Attention over one window of the keys. A query that sees none gets zeros, and FLOOR for its lse.
+ * The outputs hold a result for each of the `parts`, one after another.
+ */
 export function attentionKernel(
   spec: AttentionSpec,
   variant: FlashVariant,
   keys: Window,
+  parts: Parts,
 ): Kernel<"q" | "kv" | "spans" | "bias" | "out" | "lse"> {
-  const own = ownSideOf("forward", spec);
+  const own = ownSideOf("forward", spec, parts);
   const { grid, sizes, code } = variant.listing("forward", spec, own);
   const pairs = (visiblePairs(spec) * (keys.end - keys.start)) / spec.keyLength;
   return {

@@ -1,12 +1,11 @@
 /** What every variant of attention shares: the sizes, the cost, and WGSL that finds a row in the buffers. */
 import { biasFunctions, biasSizes } from "./bias.ts";
-import { type AttentionSpec, type FlashKernel, type OwnSide, valueDimOf, type Window } from "./spec.ts";
+import { type AttentionSpec, type FlashKernel, type OwnSide, type Parts, valueDimOf, type Window } from "./spec.ts";
 
-/** `headParts` is for "dkv". See backward.ts. */
-export function ownSideOf(kernel: FlashKernel, spec: AttentionSpec, headParts = 1): OwnSide {
+export function ownSideOf(kernel: FlashKernel, spec: AttentionSpec, parts: Parts): OwnSide {
   const { sequences, queryLength, keyLength, heads, kvHeads } = spec;
-  if (kernel === "dkv") return { sequences, length: keyLength, heads: kvHeads * headParts };
-  return { sequences, length: queryLength, heads };
+  const own = kernel === "dkv" ? { length: keyLength, heads: kvHeads * parts.heads } : { length: queryLength, heads };
+  return { sequences, ...own, sweepParts: parts.sweep };
 }
 
 export function frameSizes(

@@ -2,6 +2,7 @@
 import { FULL_GPU_THREADS, LOOP_BUDGET, range } from "../kernel.ts";
 import { pinnedName, type Tuning, usesMirrors, variantNamed } from "../tuning.ts";
 import { ownSideOf, visiblePairs } from "./frame.ts";
+import { WHOLE } from "./parts.ts";
 import { PLAIN } from "./plain.ts";
 import { inRegisters } from "./registers.ts";
 import {
@@ -99,7 +100,7 @@ function defaultOnCpu(tuning: Tuning, spec: AttentionSpec): FlashVariant {
 function defaultOnGpu(spec: AttentionSpec): FlashVariant {
   const fitting = tiledThatFit(spec);
   const isEnough = (variant: TiledVariant): boolean => {
-    const { tasks, team } = variant.listing("forward", spec, ownSideOf("forward", spec)).grid;
+    const { tasks, team } = variant.listing("forward", spec, ownSideOf("forward", spec, WHOLE)).grid;
     return variant.columns >= Math.min(widestQuads(spec), 16) && tasks * team >= FULL_GPU_THREADS;
   };
   return fitting.find(isEnough) ?? fitting[fitting.length - 1];

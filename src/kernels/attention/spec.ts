@@ -42,6 +42,16 @@ export interface OwnSide {
   sequences: number;
   length: number;
   heads: number;
+  /** See `Parts.sweep`. */
+  sweepParts: number;
+}
+
+/** Into how many parts a kernel cuts each row's sum, to have more tasks. See parts.ts. */
+export interface Parts {
+  /** In "dkv", over the query heads that share a key head. */
+  heads: number;
+  /** Over the rows of the other side. Only a variant for GPUs is given more than one. */
+  sweep: number;
 }
 
 /** A variant that has all three kernels. */

@@ -1,12 +1,13 @@
 /**
  * Attention split over the keys (Flash-Decoding: Dao et al., 2023). A new token has one query for each head, which is far
  * too little to occupy a GPU. So each query's keys are cut into parts, a workgroup attends to each part, and a second
- * kernel merges the results by their log-sum-exps.
+ * kernel merges the results by their log-sum-exps (see parts.ts).
  */
-import { ceilDiv, type Kernel, oneThreadEach, oneWorkgroupEach } from "../kernel.ts";
+import { ceilDiv, type Kernel, oneWorkgroupEach } from "../kernel.ts";
 import { teamReduction } from "../rows.ts";
 import { ifBiased } from "./bias.ts";
 import { frameCode, frameSizes, ownSideOf, visiblePairs } from "./frame.ts";
+import { WHOLE } from "./parts.ts";
 import { type AttentionSpec, MAX_HEAD_DIM, valueDimOf } from "./spec.ts";
 
 /** One for each quad of the widest value. */
@@ -18,12 +19,12 @@ export function keyPartsFor({ keyLength, slidingWindow }: AttentionSpec): number
   return Math.min(ceilDiv(Math.min(slidingWindow || keyLength, keyLength), THREADS), MAX_PARTS);
 }
 
-/** `outs` is [queries · heads · parts, valueDim], and `lses` has an entry for each of its rows. */
+/** `out` is [parts · queries · heads, valueDim], and `lse` has an entry for each of its rows. */
 export function splitKeysKernel(
   spec: AttentionSpec,
   parts: number,
-): Kernel<"q" | "kv" | "spans" | "bias" | "outs" | "lses"> {
-  const own = ownSideOf("forward", spec);
+): Kernel<"q" | "kv" | "spans" | "bias" | "out" | "lse"> {
+  const own = ownSideOf("forward", spec, WHOLE);
   const grid = oneWorkgroupEach(own.sequences * own.length * own.heads * parts, THREADS);
   return {
     name: "attention/split-keys",
@@ -32,8 +33,8 @@ export function splitKeysKernel(
       kv: "read quads",
       spans: "read ints",
       bias: spec.biasReach ? "read quads" : undefined,
-      outs: "write quads",
-      lses: "write floats",
+      out: "write quads",
+      lse: "write floats",
     },
     sizes: { ...frameSizes("forward", spec, own, { start: 0, end: spec.keyLength }), parts },
     scalars: { scale: spec.scale },
@@ -50,13 +51,14 @@ export function splitKeysKernel(
 
       // A workgroup owns one part of the keys that one head of one query sees.
       fn run(task: u32) {
-        let query = task / params.parts / params.heads;
-        let head = task / params.parts % params.heads;
+        let rows = params.tasks / params.parts;
+        let query = task % rows / params.heads;
+        let head = task % params.heads;
         let kv_head = kv_head_of(head);
         // The parts share out the keys that are visible now, so a half-empty KV cache costs half.
         let range = range_of(query);
         let length = ceil_div(range.y - range.x, params.parts);
-        let first = range.x + task % params.parts * length;
+        let first = range.x + task / rows * length;
         let end = min(first + length, range.y);
         var peak = FLOOR;
         var own_total = 0.0;
@@ -89,43 +91,10 @@ export function splitKeysKernel(
         let total = max(team_sum(own_total), 1); // The peak's own weight is 1, so this only matters when no key was seen.
         if (lane < VALUE_QUADS) {
           for (var other = 1u; other < SETS; other++) { out += set_sums[other * VALUE_QUADS + lane]; }
-          store_outs(task * VALUE_QUADS + lane, out / total);
+          store_out(task * VALUE_QUADS + lane, out / total);
         }
-        if (lane == 0) { store_lses(task, peak + log(total)); }
+        if (lane == 0) { store_lse(task, peak + log(total)); }
       }`,
     flops: 2 * visiblePairs(spec) * (spec.headDim + valueDimOf(spec)),
-  };
-}
-
-/** `rows` counts queries × heads. */
-export function mergePartsKernel(
-  rows: number,
-  parts: number,
-  valueDim: number,
-): Kernel<"outs" | "lses" | "out" | "lse"> {
-  return {
-    name: "attention-merge-parts",
-    buffers: { outs: "read quads", lses: "read floats", out: "write quads", lse: "write floats" },
-    sizes: { parts, quads: valueDim / 4 },
-    grid: oneThreadEach((rows * valueDim) / 4),
-    code: () => /* wgsl */ `
-      // One invocation owns one quad of the output. A part counts by its share of the softmax's whole sum.
-      fn run(task: u32) {
-        let row = task / params.quads;
-        let quad = task % params.quads;
-        let parts = row * params.parts + vec2u(0, params.parts);
-        var peak = FLOOR;
-        for (var part = parts.x; part < parts.y; part++) { peak = max(peak, load_lses(part)); }
-        var total = 0.0;
-        var sum = vec4f(0);
-        for (var part = parts.x; part < parts.y; part++) {
-          let weight = exp(load_lses(part) - peak);
-          total += weight;
-          sum += weight * load_outs(part * params.quads + quad);
-        }
-        store_out(task, sum / total);
-        if (quad == 0) { store_lse(row, peak + log(total)); }
-      }`,
-    flops: 2 * rows * parts * valueDim,
   };
 }

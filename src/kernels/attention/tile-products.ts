@@ -47,16 +47,21 @@ export function tileDeclarations(columns: number): string {
     fn row_group() -> u32 { return lane / COLUMNS; }
     fn column() -> u32 { return lane % COLUMNS; }
 
-    // Our own tokens from \`first\` to \`last\`, and the range of the other side that any of them sees.
-    struct Tile { first: u32, last: u32, sweep: vec2u }
+    // Our own tokens from \`first\` to \`last\`, and the range of the other side that this task takes them through.
+    // Each part of that sweep has its own copy of the output, which is as if \`skipped\` tokens came before ours.
+    struct Tile { first: u32, last: u32, sweep: vec2u, skipped: u32 }
 
     fn locate(number: u32) -> Tile {
-      let sequence = number / params.tiles;
-      let first = sequence * params.own_length + number % params.tiles * TILE_ROWS;
+      let part = number % params.sweep_parts;
+      let sequence = number / params.sweep_parts / params.tiles;
+      let first = sequence * params.own_length + number / params.sweep_parts % params.tiles * TILE_ROWS;
       let last = min(first + TILE_ROWS, (sequence + 1) * params.own_length) - 1;
       // Ranges only move forward, so the first row's and the last's bound them all. Keys outside are never loaded,
       // which is why a causal mask halves the work, and a sliding window costs only its width.
-      return Tile(first, last, in_window(first, vec2u(range_of(first).x, range_of(last).y)));
+      let seen = in_window(first, vec2u(range_of(first).x, range_of(last).y));
+      let length = BLOCK * ceil_div(seen.y - seen.x, BLOCK * params.sweep_parts);
+      let sweep = min(seen.x + length * vec2u(part, part + 1), vec2u(seen.y));
+      return Tile(first, last, sweep, part * params.tokens_per_part);
     }
 
     // A group's four rows and their ranges. Rows past the tile's last are not real: they repeat it, and are never stored.
@@ -163,7 +168,7 @@ export function accumulator(name: string, columns: number, { buffer, start, quad
         unroll(
           4,
           (r) =>
-            `if (rows.is_real[${r}] && ${quad} < ${quads}) { store_${target}(${startOf(`rows.tokens[${r}]`)} + ${quad}, ${sums}[${r}]); }`,
+            `if (rows.is_real[${r}] && ${quad} < ${quads}) { store_${target}(${startOf(`tile.skipped + rows.tokens[${r}]`)} + ${quad}, ${sums}[${r}]); }`,
         ),
       ),
   };

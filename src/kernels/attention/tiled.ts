@@ -26,10 +26,11 @@ export function tiled(columns: number): Omit<TiledVariant, "name" | "change"> {
     suits: "gpu",
     listing(kernel, spec, own) {
       const tiles = ceilDiv(own.length, TILE_ROWS);
+      const copies = kernel === "dkv" ? own.heads / spec.kvHeads : 1; // One for each part of the query heads.
       const run = { forward, dq: queryGradient, dkv: keyValueGradient }[kernel];
       return {
-        grid: oneWorkgroupEach(own.sequences * tiles * own.heads, ROW_GROUPS * columns),
-        sizes: { tiles },
+        grid: oneWorkgroupEach(own.sequences * tiles * own.sweepParts * own.heads, ROW_GROUPS * columns),
+        sizes: { tiles, sweep_parts: own.sweepParts, tokens_per_part: copies * own.sequences * own.length },
         code: () => tileDeclarations(columns) + maskedScores(spec, columns) + run(spec, columns),
       };
     },
@@ -109,7 +110,7 @@ function forward(spec: AttentionSpec, columns: number): string {
       ${out.scale("(1 / total)")}
       ${out.store("out", (token) => `out_start(${token}, head)`)}
       let lse = peak + log(total);
-      ${unroll(4, (r) => `if (rows.is_real[${r}] && column() == 0) { store_lse(rows.tokens[${r}] * params.heads + head, lse[${r}]); }`)}
+      ${unroll(4, (r) => `if (rows.is_real[${r}] && column() == 0) { store_lse((tile.skipped + rows.tokens[${r}]) * params.heads + head, lse[${r}]); }`)}
     }`;
 }
 
