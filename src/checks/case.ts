@@ -23,6 +23,8 @@ export interface Case<Size extends string = string, Inputs extends Named<Values>
   name: string;
   /** Those whose variants it is to be run on. */
   ladders: readonly Ladder[];
+  /** The variants to run it on, if the others share with these all the code that it is about. */
+  only?: readonly string[];
   /** Small and ragged, yet large enough to span several tiles. */
   typical: Record<Size, number>;
   /** Bounds, both included, for the sizes that may be drawn at random. */

@@ -24,13 +24,14 @@ const RUNGS: Record<Ladder, () => [rung: Rung, isForCpu: boolean][]> = {
  * Every rung of the case's ladders, whatever the adapter at hand. All combinations would take too long to compile,
  * so each rung gets the other defaults of the adapters that it is meant for: mirrors on a CPU, buffers on a GPU.
  */
-export function variantsOf({ ladders }: Case): Variant[] {
-  return ladders.flatMap((ladder) =>
+export function variantsOf({ ladders, only }: Case): Variant[] {
+  const all = ladders.flatMap((ladder) =>
     RUNGS[ladder]().map(([{ name, needs, lossyTolerance }, onCpu]): Variant => {
       const pinned = { loads: onCpu ? "mirrors" : "buffers", [ladder]: name };
       return { name, needs, lossyTolerance, tuning: { adapterClass: onCpu ? "software" : "gpu", pinned } };
     }),
   );
+  return all.filter(({ name }) => only?.includes(name) ?? true);
 }
 
 export function canRun({ needs }: Pick<Rung, "needs">, { features }: AdapterSummary): boolean {

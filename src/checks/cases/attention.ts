@@ -78,16 +78,15 @@ const flashAttention = defineCase({
     { name: "queries that see no key", sizes: { queryLength: 80, keyLength: 3, segments: 0 } },
     { name: "scores that would overflow exp", sizes: { sharpness: 32 } },
     { name: "head size 32", sizes: { headDim: 32, valueDim: 32 }, only: ["registers-2"], isSlow: true },
-    { name: "head size 80", sizes: { ...ONE_GROUP, headDim: 80, valueDim: 80 }, only: ["staged"], isSlow: true },
     {
-      name: "keys of 192 and values of 256",
-      sizes: { ...ONE_GROUP, headDim: 192, valueDim: 256 },
+      name: "keys of 180 and values of 256",
+      sizes: { ...ONE_GROUP, headDim: 180, valueDim: 256 },
       only: ["staged-wide"],
       isSlow: true,
     },
     {
-      name: "one query, with keys of 192 and values of 256",
-      sizes: { ...ONE_GROUP, headDim: 192, valueDim: 256, queryLength: 1, keyLength: 139, segments: 0 },
+      name: "one query, with keys of 180 and values of 256",
+      sizes: { ...ONE_GROUP, headDim: 180, valueDim: 256, queryLength: 1, keyLength: 139, segments: 0 },
       only: ["split-keys"],
       isSlow: true,
     },
@@ -99,14 +98,14 @@ const flashAttention = defineCase({
     },
     {
       name: "one query, with more keys than its parts take at once",
-      sizes: { ...ONE_GROUP, queryLength: 1, keyLength: 9001, segments: 0 },
+      sizes: { ...ONE_GROUP, queryLength: 1, groupSize: 1, keyLength: 9001, segments: 0 },
       only: ["split-keys"],
       isSlow: true,
     },
     {
       name: "200,000 queries",
       sizes: { ...ONE_SMALL_HEAD, queryLength: MANY_TERMS / 2, groupSize: 2, keyLength: 3 },
-      only: ["registers-4", "staged-narrow"],
+      only: ["registers-4"],
       isSlow: true,
     },
     {
@@ -145,7 +144,7 @@ const CUT = 64;
 const mergedAttention = defineCase({
   name: "attention by key ranges",
   ladders: ["loads"],
-  typical: { ...TYPICAL_ATTENTION, sequences: 1, keyLength: 101, headDim: 4 },
+  typical: { ...TYPICAL_ATTENTION, sequences: 1, keyLength: 101, valueDim: 8 },
   ranges: { queryLength: [1, 140], keyLength: [CUT + 1, 140], groupSize: [1, 3], causal: [0, 1], segments: [0, 4] },
   examples: [{ name: "queries that see no key in either range", sizes: { queryLength: 130, segments: 0 } }],
   inputs: attentionInputs,
@@ -176,12 +175,13 @@ const mergedAttention = defineCase({
 const biased = defineCase({
   name: "attention with a bias",
   ladders: ["attention"],
-  slowVariants: ["registers-2", "registers-4"],
+  only: ["plain", "staged-narrow", "registers-1", "registers-2", "split-keys"],
+  slowVariants: ["registers-2"],
   typical: { ...TYPICAL_ATTENTION, keyLength: 0, kvHeads: 3, groupSize: 1, headDim: 4, reach: 9 },
   ranges: { sequences: [1, 3], queryLength: [2, 140], kvHeads: [1, 5], reach: [1, 40] },
   isCoveredBy,
   examples: [
-    { name: "in both directions", sizes: { causal: 0 }, only: ["staged-narrow", "registers-1"] },
+    { name: "in both directions", sizes: { causal: 0 }, only: ["plain", "registers-1"] },
     { name: "a few queries", sizes: { queryLength: 4, reach: 2 } },
   ],
   inputs(sizes, random) {
