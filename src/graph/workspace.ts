@@ -49,8 +49,9 @@ export class Workspace {
   /** Loads a program that runs many times between changes to the weights. See lasting-mirrors.ts. */
   loadForReuse(program: Program): Replay {
     const constants = mirroredConstantsOf(program);
-    // The copies double the weights' memory, so a model that has no room for them goes without.
-    const hasRoom = this.memory.bytes.total + 2 * sum([...constants].map(({ bytes }) => bytes)) <= this.memoryLimit;
+    // The copies double the weights' memory. A model with no room for them goes without, and so does a real GPU.
+    const bytes = this.memory.bytes.total + 2 * sum([...constants].map((storage) => storage.bytes));
+    const hasRoom = this.gpu.adapter.class === "software" && bytes <= this.memoryLimit;
     return this.loadWith([program], 1, hasRoom ? constants : new Set())[0];
   }
 

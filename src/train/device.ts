@@ -1,11 +1,16 @@
+import { InputError } from "../errors.ts";
+import type { AdapterSummary } from "../gpu/adapter.ts";
 import type { FileOptions } from "../io/host.ts";
 import { usablePins } from "../kernels/ladders.ts";
 import { tensorCoreVariantFor } from "../kernels/matmul/tensor-cores.ts";
-import { type Pinned, requestedClass } from "../kernels/tuning.ts";
+import { type Pinned, requestedClass, tuningFor } from "../kernels/tuning.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import type { DeviceOptions } from "./rank.ts";
+import type { Recipe } from "./recipe-fields.ts";
 import { readTuning, type TuningCache } from "./tuning/cache.ts";
 import { type TuningRun, tuneOnFirstUse } from "./tuning/first-use.ts";
+import { takesTensorCores } from "./tuning/tasks.ts";
+import { traceWorkload } from "./tuning/workload.ts";
 import { probeAdapter } from "./workers.ts";
 
 export interface HostOptions extends Pick<DeviceOptions, "hostMemory">, FileOptions {
@@ -32,11 +37,16 @@ export async function deviceFor(
 ): Promise<DeviceOptions> {
   const adapter = await probeAdapter();
   const { name, features } = adapter;
-  if (run?.recipe.trainer.tensorCores) tensorCoreVariantFor(adapter); // It refuses before any time goes into tuning.
+  if (run?.recipe.trainer.tensorCores) checkTensorCores(run.recipe, adapter);
   const requested = requestedClass() ?? adapter.class;
   // Another variant would sum in another order, so a run that resumes on its own adapter keeps its kernels and its bits.
   if (checkpoint?.tuning.adapter === name) {
     const { defaults = adapter.class, ...recorded } = checkpoint.tuning.pinned;
+    if (!checkpoint.tuning.pinned.defaults) {
+      run?.onWarning(
+        "The run began on an earlier release's kernels, so from here its last bits may differ from theirs.",
+      );
+    }
     if (defaults !== requested)
       run?.onWarning(`The run keeps the kernels of the class "${defaults}", which it began with.`);
     return { hostMemory, pinned: { ...usablePins(recorded, features), defaults } };
@@ -46,4 +56,14 @@ export async function deviceFor(
   const known = usablePins({ ...quick, ...pinned }, features);
   const found = run && (await tuneOnFirstUse({ ...run, cache }, adapter, { pinned: known, shapes }));
   return { hostMemory, pinned: { ...known, ...found, defaults: requested } };
+}
+
+/** Refuses a run that asks for tensor cores and would get none, before any time goes into tuning. */
+function checkTensorCores(recipe: Recipe, adapter: AdapterSummary): void {
+  tensorCoreVariantFor(adapter);
+  if (traceWorkload(recipe, tuningFor(adapter)).tasks.some(takesTensorCores)) return;
+  throw new InputError(
+    "trainer.tensorCores would do nothing, since no matmul of this run has 64 rows and 64 columns. Set it to false.",
+    "trainer.tensorCores",
+  );
 }

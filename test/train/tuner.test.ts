@@ -7,6 +7,7 @@ import { MATMUL_LADDER } from "../../src/kernels/matmul/ladder.ts";
 import { recipes } from "../../src/recipes/recipes.ts";
 import { prepareRun } from "../../src/train/prepare.ts";
 import { agree } from "../../src/train/tuning/agreement.ts";
+import { trusted } from "../../src/train/tuning/first-use.ts";
 import { race } from "../../src/train/tuning/race.ts";
 import { Search } from "../../src/train/tuning/search.ts";
 import { cutToSize, standInFor } from "../../src/train/tuning/stand-in.ts";
@@ -86,6 +87,8 @@ test("a winner carries to like shapes, and to all shapes only where the defaults
     const findings = timed.map((task) => ({ task, winner, speedup, tried: [winner] }));
     return transferWinners([...timed, like, thin, other], findings, ALL_NAIVE, GPU);
   };
+  const won = timed.map((task) => ({ task, winner, speedup: 3, tried: [winner] }));
+  expect([trusted(won, new Set([`matmul/${winner}`])), trusted(won, new Set(["matmul/naive"]))]).toEqual([[], won]);
   expect(carriedAt(1.2)).toEqual({ [like.key]: winner });
   expect(carriedAt(3)).toMatchObject({ [like.key]: winner, [other.key]: winner });
 });
@@ -139,7 +142,7 @@ describe("on the device", () => {
     MATMUL_LADDER.push(faulty("idle", "fn run(task: u32) {}"), faulty("garbled", "not WGSL"));
     onTestFinished(() => void MATMUL_LADDER.splice(-2));
     const onWarning = vi.fn();
-    const track = await Track.on(await openGpu(), Number.MAX_SAFE_INTEGER, onWarning);
+    const track = await Track.on(await openGpu(), Number.MAX_SAFE_INTEGER, ({ warning }) => onWarning(warning));
     const rivals = [pinned("garbled"), pinned("idle")];
     expect(await track.race(product("nt", 256, 256, 256), TUNING, pinned("naive"), rivals, 1)).toBeUndefined();
     expect(onWarning.mock.calls.flat()).toEqual([

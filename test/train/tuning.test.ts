@@ -40,6 +40,15 @@ describe("the cache", () => {
     }
   });
 
+  test("passes over a GPU's winners for attention from before the tiled kernels, but not later ones", async () => {
+    const [kept, attention] = [{ loads: "buffers" }, { "attention: heads up to 64": "registers-1" }];
+    const entries = { [`${VERSION} on ${GPU.name}`]: { ...kept, ...attention } };
+    const cache = cacheInMemory(JSON.stringify({ format: 1, entries }));
+    expect((await updateTuning(cache, GPU, (entry) => entry)).pinned).toEqual(kept);
+    await updateTuning(cache, GPU, () => ({ pinned: attention, shapes: {} }));
+    expect((await readTuning(cache, GPU)).pinned).toEqual(attention);
+  });
+
   test.each([
     [cacheInMemory(""), "is damaged"],
     [cacheInMemory('{"format": 1, "entries": {"x": 3}}'), "is damaged"],

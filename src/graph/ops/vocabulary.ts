@@ -25,11 +25,13 @@ export interface VocabularyBlock {
 
 /**
  * The logits held at a time, where a whole batch's could take gigabytes. Each chunk reads the whole projection three
- * times and updates its gradient, so a GPU, whose arithmetic outruns its memory, gets 256 MiB and a CPU 32 MiB.
+ * times and updates its gradient, so a GPU, whose arithmetic outruns its memory, gets more than a CPU.
  */
-const LOGITS_PER_CHUNK: Record<AdapterClass, number> = { software: 2 ** 23, apple: 2 ** 26, gpu: 2 ** 26 };
+const LOGITS_PER_CHUNK: Record<AdapterClass, number> = { software: 2 ** 23, apple: 2 ** 25, gpu: 2 ** 26 };
 /** One block's logits must also fit in WebGPU's default limit on a binding. */
 const MAX_LOGITS_PER_BLOCK = 2 ** 25;
+/** Nor should one of its matmuls keep a slow GPU busy for long, since Windows resets a GPU after two seconds. */
+const MAX_FLOPS_PER_BLOCK = 2 ** 35;
 /** Slices of any width are aligned for binding at multiples of this many rows. */
 const ALIGNED_ROWS = 64;
 
@@ -103,7 +105,8 @@ export function crossEntropy(
   const [tokens, { blocks }] = [widthOf(targets.ids), terms[0]];
   const vocab = share?.ids ?? blocks.reduce((sum, { weight }) => sum + rowsOf(weight), 0);
   const blockWidth = roundUp(ceilDiv(vocab, blocks.length), 4);
-  const chunkRows = evenChunkRows(tokens, Math.min(logitsPerChunk / vocab, MAX_LOGITS_PER_BLOCK / blockWidth));
+  const logitsPerBlock = Math.min(MAX_LOGITS_PER_BLOCK, MAX_FLOPS_PER_BLOCK / (2 * widthOf(terms[0].x)));
+  const chunkRows = evenChunkRows(tokens, Math.min(logitsPerChunk / vocab, logitsPerBlock / blockWidth));
   const losses = empty("the losses", [tokens, 1]);
   const dXs = terms.map(({ x }) => emptyLike("the loss's gradient", x));
 

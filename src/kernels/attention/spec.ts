@@ -59,7 +59,7 @@ export interface FlashVariant extends Rung {
   /** What it is shaped for. One for readers is never the fastest. */
   suits: "readers" | "cpu" | "gpu";
   listing(kernel: FlashKernel, spec: AttentionSpec, own: OwnSide): Listing;
-  /** At most how many loop passes an invocation makes for each row that it sweeps over. See LOOP_BUDGET. */
+  /** The loop passes that an invocation makes for each row of its sweep, to within three times. See LOOP_BUDGET. */
   passesPerRow(spec: AttentionSpec): number;
 }
 

@@ -34,7 +34,7 @@ export function tiled(columns: number): Omit<TiledVariant, "name" | "change"> {
         code: () => tileDeclarations(columns) + maskedScores(spec, columns) + run(spec, columns),
       };
     },
-    passesPerRow: (spec) => ceilDiv(widestQuads(spec), 2 * columns),
+    passesPerRow: (spec) => ceilDiv(widestQuads(spec), columns),
   };
 }
 

@@ -13,8 +13,8 @@ export function tensorCoreVariantFor({ name, features }: AdapterSummary): string
   const variant = TENSOR_CORE_VARIANTS.find((candidate) => features.includes(candidate));
   if (variant) return variant;
   throw new InputError(
-    `trainer.tensorCores needs subgroup matrices, which ${name} does not offer here. Deno's WebGPU has none, so ` +
-      "run with SHARDLAB_WEBGPU=dawn, or else set trainer.tensorCores=false.",
+    `trainer.tensorCores needs subgroup matrices, which ${name} does not offer here. They take both a card that has ` +
+      "them and Dawn (SHARDLAB_WEBGPU=dawn). Without those, set trainer.tensorCores=false.",
     "trainer.tensorCores",
   );
 }

@@ -51,13 +51,25 @@ async function readWhole(cache: TuningCache, onWarning?: (text: string) => void)
   }
 }
 
+/**
+ * An entry with no `shapes` is older than tiled attention. On a GPU its winners for attention never met the tiled
+ * kernels, and would keep them out, so those alone are passed over.
+ */
+function entryOf({ entries, shapes }: z.infer<typeof cacheSchema>, adapter: Adapter): CacheEntry {
+  const key = keyOf(adapter);
+  const isOutdated = (pin: string): boolean =>
+    !shapes[key] && adapter.class !== "software" && pin.startsWith("attention");
+  const pins = Object.entries(entries[key] ?? {}).filter(([pin]) => !isOutdated(pin));
+  return { pinned: Object.fromEntries(pins), shapes: shapes[key] ?? {} };
+}
+
 export async function readTuning(
   cache: TuningCache | undefined,
   adapter: Adapter,
   onWarning?: (text: string) => void,
 ): Promise<CacheEntry> {
   const whole = cache && (await readWhole(cache, onWarning));
-  return { pinned: whole?.entries[keyOf(adapter)] ?? {}, shapes: whole?.shapes[keyOf(adapter)] ?? {} };
+  return whole ? entryOf(whole, adapter) : { pinned: {}, shapes: {} };
 }
 
 /** Reads the cache afresh before it writes, to keep what another run has added meanwhile. Returns the new entry. */
@@ -67,7 +79,7 @@ export async function updateTuning(
   update: (entry: CacheEntry) => CacheEntry,
 ): Promise<CacheEntry> {
   const [whole, key] = [await readWhole(cache), keyOf(adapter)];
-  const entry = update({ pinned: whole.entries[key] ?? {}, shapes: whole.shapes[key] ?? {} });
+  const entry = update(entryOf(whole, adapter));
   [whole.entries[key], whole.shapes[key]] = [entry.pinned, entry.shapes];
   await cache.write(JSON.stringify(whole, null, 2));
   return entry;

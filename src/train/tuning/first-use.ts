@@ -8,7 +8,7 @@ import type { Recipe } from "../recipe-fields.ts";
 import { startWorkers, terminateAll } from "../workers.ts";
 import { type CacheEntry, type TuningCache, updateTuning } from "./cache.ts";
 import type { Finding, SearchEvent, SearchRequest } from "./search.ts";
-import { chosenFor, type Task } from "./tasks.ts";
+import { chosenFor, type Task, takesTensorCores, variantKey } from "./tasks.ts";
 import { transferWinners } from "./transfer.ts";
 import type { TunerMessage, TunerOrder } from "./tuner-worker.ts";
 import { traceWorkload } from "./workload.ts";
@@ -44,12 +44,13 @@ export function tasksToTune(
   adapter: AdapterSummary,
   { pinned, shapes }: CacheEntry,
 ): Task[] {
-  const { tune } = recipe.trainer;
+  const { tune, tensorCores } = recipe.trainer;
   if (tune === false || stepsLeft === 0 || (tune === "auto" && adapter.class === "software")) return [];
   const { tasks, typicalStepMs } = traceWorkload(recipe, tuningFor(adapter, pinned));
   if (tune === "auto" && stepsLeft * typicalStepMs < LONG_ENOUGH_MS) return [];
-  // A pin for a whole operation overrules those for its shapes, so there would be no point in timing them.
-  const open = tasks.filter(({ key, ladder }) => shapes[key] !== "timed" && !pinned[ladder]);
+  // Tensor cores, or a pin for a whole operation, overrule the pin for a shape, so there would be no point in timing it.
+  const isOverruled = (task: Task): boolean => !!pinned[task.ladder] || (!!tensorCores && takesTensorCores(task));
+  const open = tasks.filter((task) => shapes[task.key] !== "timed" && !isOverruled(task));
   return open.every(({ key }) => key in shapes) ? [] : open;
 }
 
@@ -60,11 +61,13 @@ export async function tuneOnFirstUse(run: TuningRun, adapter: AdapterSummary, kn
   if (tasks.length === 0) return {};
 
   const findings = new Map<string, Finding>();
+  const barred = new Set<string>();
   let loads: Pinned = {};
   const hear = (event: SearchEvent): void => {
     if ("finding" in event) findings.set(event.finding.task.key, event.finding);
     else if ("loads" in event) loads = event;
     else run.onWarning(event.warning);
+    if ("barred" in event) barred.add(event.barred);
   };
   const show = (share: number, summary?: string): void =>
     run.onProgress?.({ share, timed: findings.size, shapes: tasks.length, summary });
@@ -74,7 +77,7 @@ export async function tuneOnFirstUse(run: TuningRun, adapter: AdapterSummary, kn
   await searchInWorker({ tasks, tuning, choosesLoads: !known.pinned.loads }, start + BUDGET_MS, hear).finally(() =>
     clearInterval(ticker),
   );
-  const found = [...findings.values()];
+  const found = trusted([...findings.values()], barred);
   const loading: Tuning = { ...tuning, pinned: { ...tuning.pinned, ...loads } };
   const pinned: Pinned = Object.assign(
     { ...loads, ...transferWinners(tasks, found, loading, adapter) },
@@ -99,6 +102,11 @@ export async function tuneOnFirstUse(run: TuningRun, adapter: AdapterSummary, kn
     run.onWarning(`The cache of tuned kernels cannot be written, so the next run will tune again. ${messageOf(error)}`);
   }
   return pinned;
+}
+
+/** A variant that was wrong for one shape is not trusted with any, even one that it had won before. */
+export function trusted(findings: readonly Finding[], barred: ReadonlySet<string>): Finding[] {
+  return findings.filter(({ task, winner }) => !barred.has(variantKey(task.ladder, winner)));
 }
 
 async function searchInWorker(

@@ -3,7 +3,7 @@ import type { AdapterClass } from "../../gpu/adapter.ts";
 import { sum } from "../../kernels/kernel.ts";
 import { LOADS_LADDER, type Pinned, pinning, type Tuning, usesMirrors } from "../../kernels/tuning.ts";
 import { candidatesFor, chosenFor, haveLikeSizes, keyOf, kindOf, nearestTo, type Task } from "./tasks.ts";
-import type { Contender, Track } from "./track.ts";
+import type { Bar, Contender, Track } from "./track.ts";
 
 /** The fastest variant for one task so far. */
 export interface Finding {
@@ -27,7 +27,7 @@ export interface SearchRequest {
 }
 
 /** Results go out as they come, so that they stand even if the search has to be cut off. */
-export type SearchEvent = { finding: Finding } | { loads: string } | { warning: string };
+export type SearchEvent = { finding: Finding } | { loads: string } | Bar | { warning: string };
 
 /** A task with less than this share of the cost is not worth a race. */
 const NEGLIGIBLE = 0.002;

@@ -7,6 +7,7 @@ import { attentionCandidates, chooseAttention } from "../../kernels/attention/la
 import { attentionShape } from "../../kernels/attention/spec.ts";
 import { chooseMatmul, matmulCandidates } from "../../kernels/matmul/ladder.ts";
 import { isForCpu, matmulShape } from "../../kernels/matmul/spec.ts";
+import { suitsTensorCores } from "../../kernels/matmul/tensor-cores.ts";
 import { chooseRows, ROW_LADDER, type RowSpec, rowShape, rowSituation } from "../../kernels/rows.ts";
 import { type Rung, situationKey, type Tuning } from "../../kernels/tuning.ts";
 
@@ -79,4 +80,13 @@ export function nearestTo<T extends { task: Task }>(task: Task, results: readonl
   return results
     .filter((other) => other.task.ladder === task.ladder)
     .sort((a, b) => isForeign(a) - isForeign(b) || sizeRatio(task, a.task) - sizeRatio(task, b.task))[0];
+}
+
+/** Names a variant among those of all operations. */
+export function variantKey(ladder: Task["ladder"], name: string): string {
+  return `${ladder}/${name}`;
+}
+
+export function takesTensorCores(task: Task): boolean {
+  return task.ladder === "matmul" && suitsTensorCores(task.spec);
 }

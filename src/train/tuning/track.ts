@@ -10,13 +10,19 @@ import { agree } from "./agreement.ts";
 import { Budget } from "./budget.ts";
 import { type Entrant, type RaceResult, race } from "./race.ts";
 import { cutToSize, standInFor } from "./stand-in.ts";
-import type { Task } from "./tasks.ts";
+import { type Task, variantKey } from "./tasks.ts";
 import { type Effort, replaying, type Work } from "./timing.ts";
 
 /** A variant, and the pins that select it. */
 export interface Contender {
   name: string;
   pinned: Pinned;
+}
+
+/** A variant that has failed, or given a wrong result. `barred` is its `variantKey`. */
+export interface Bar {
+  barred: string;
+  warning: string;
 }
 
 interface Runner extends Contender, Entrant {
@@ -36,14 +42,14 @@ export class Track {
     private readonly gpu: Gpu,
     private readonly waitMs: number,
     private readonly budget: Budget,
-    private readonly onWarning: (text: string) => void,
+    private readonly onBar: (bar: Bar) => void,
   ) {
     // The cost of a wait is subtracted from each sample, but it varies, so a sample must be longer than that.
     this.effort = { samples: SAMPLES, sampleMs: Math.max(MIN_SAMPLE_MS, 2 * waitMs) };
   }
 
-  static async on(gpu: Gpu, deadline: number, onWarning: (text: string) => void): Promise<Track> {
-    return new Track(gpu, await idleWaitMs(gpu.queue), new Budget(deadline), onWarning);
+  static async on(gpu: Gpu, deadline: number, onBar: (bar: Bar) => void): Promise<Track> {
+    return new Track(gpu, await idleWaitMs(gpu.queue), new Budget(deadline), onBar);
   }
 
   get adapter(): AdapterSummary {
@@ -73,7 +79,7 @@ export class Track {
     };
     // A part of a task is split in its own way, so only the whole can say whether split-K pays.
     const allowed = rivals.filter(
-      ({ name, pinned }) => !this.barred.has(`${task.ladder}/${name}`) && (part === task || !pinned["split-k"]),
+      ({ name, pinned }) => !this.barred.has(variantKey(task.ladder, name)) && (part === task || !pinned["split-k"]),
     );
     const [defender, ...others] = distinct([holder, ...allowed].map(runnerOf));
     if (!others.some(({ program }) => fits([...defender.program, ...program]))) return undefined;
@@ -105,8 +111,9 @@ export class Track {
   }
 
   private bar({ ladder }: Task, name: string, reason: string): void {
-    this.barred.add(`${ladder}/${name}`);
-    this.onWarning(`Tuning left out the ${ladder} variant ${name}, since ${reason}`);
+    const barred = variantKey(ladder, name);
+    this.barred.add(barred);
+    this.onBar({ barred, warning: `Tuning left out the ${ladder} variant ${name}, since ${reason}` });
   }
 }
 

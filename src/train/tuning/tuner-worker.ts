@@ -21,7 +21,7 @@ async function search({ deadline, plugins, ...request }: TunerOrder): Promise<vo
   for (const url of plugins) await loadPlugin(url);
   const gpu = await Gpu.open("largest");
   try {
-    const track = await Track.on(gpu, deadline, (warning) => send({ warning }));
+    const track = await Track.on(gpu, deadline, send);
     await new Search(track, request, send).run();
   } finally {
     await gpu.close();
