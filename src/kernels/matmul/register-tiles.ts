@@ -115,15 +115,10 @@ function registerTile({ registers: [rows, columns], threads: [down, across] }: T
       let own_row = ${thread} / ${across} * ${rows};
       let own_quad = ${thread} % ${across};
       ${eachSum((sum) => `var ${sum} = vec4f(0);`)}`,
-    // Each block of a is loaded just before its rows need it, so that fewer values are live at once.
     addFourTerms: (aBlock, bBlock) => /* wgsl */ `
+      ${unroll(rows / 4, (i) => `let a_${i} = ${aBlock(`own_row + ${4 * i}`)};`)}
       ${unroll(quads, (j) => `let b_${j} = ${bBlock(quadAt(j))};`)}
-      ${unroll(
-        rows / 4,
-        (i) => /* wgsl */ `
-          let a_${i} = ${aBlock(`own_row + ${4 * i}`)};
-          ${unroll(4, (r) => unroll(quads, (j) => `sum_${4 * i + r}_${j} = add_terms(sum_${4 * i + r}_${j}, a_${i}[${r}], b_${j});`))}`,
-      )}`,
+      ${eachSum((sum, i, j) => `${sum} = add_terms(${sum}, a_${i >> 2}[${i % 4}], b_${j});`)}`,
     store: rows * quads <= MAX_UNROLLED_STORES ? storeRows(rows, "") : storeInALoop,
   };
 }
