@@ -5,11 +5,13 @@ import { type MatmulSpec, type TiledMatmul, tileOf } from "./spec.ts";
 /** Defines `locate`, which turns a tile's number into its rows, its columns and its part of the sum. */
 export function locateTile({ layout, groups, isScaled }: MatmulSpec, variant: TiledMatmul): string {
   const [rows, columns] = tileOf(variant);
+  // In a grouped product, tiles that lie one above another may be of different groups, and then share nothing.
+  const band = groups === undefined ? 8 : 1;
   const grouping = groups === undefined ? "" : layout === "tn" ? GROUPS_CUT_K : GROUPS_CUT_ROWS;
   return /* wgsl */ `
     const TILE_ROWS = ${rows}u;
     const TILE_COLUMNS = ${columns}u;
-    const BAND = 8u; // rows of tiles
+    const BAND = ${band}u; // rows of tiles
 
     struct Tile { row: u32, row_end: u32, column: u32, k: u32, k_end: u32, b_start: u32, c_start: u32 }
     ${isScaled ? "var<private> unscale = 1.0;" : ""}
@@ -18,11 +20,13 @@ export function locateTile({ layout, groups, isScaled }: MatmulSpec, variant: Ti
       let split = number / params.tiles;
       // Tiles are numbered down each column of a band, so those that run together find each other's operands in the cache.
       let across = ceil_div(params.n, TILE_COLUMNS);
-      let band_start = number % params.tiles / (BAND * across) * BAND;
+      let in_split = number - split * params.tiles;
+      let band_start = in_split / (BAND * across) * BAND;
       let band_height = min(BAND, params.tiles / across - band_start);
-      let in_band = number % params.tiles - band_start * across;
-      var down = band_start + in_band % band_height;
-      var tile = Tile(0, params.m, in_band / band_height * TILE_COLUMNS, 0, params.k, 0, split * params.c_quads);
+      let in_band = in_split - band_start * across;
+      let right = in_band / band_height;
+      var down = band_start + in_band - right * band_height;
+      var tile = Tile(0, params.m, right * TILE_COLUMNS, 0, params.k, 0, split * params.c_quads);
       ${grouping}
       ${isScaled ? "unscale = 1 / (load_a_scaler(0) * load_b_scaler(0));" : ""}
       tile.row += down * TILE_ROWS;
