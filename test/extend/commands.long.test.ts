@@ -30,7 +30,7 @@ test("a plugin's model resumes, evaluates, generates, plans, and goes out and in
   writeFileSync(join(folder, "text.txt"), "Call me Ishmael. ".repeat(20));
   const { loss } = await withSnake("eval whole data.path=text.txt");
   expect((await withSnake("eval exported data.path=text.txt")).loss).toBeCloseTo(loss, 5);
-  const generate = (source: string) => withSnake(`generate ${source} --prompt The --tokens 8`);
+  const generate = async (source: string) => (await withSnake(`generate ${source} --prompt The --tokens 8`)).text;
   expect(await generate("exported")).toEqual(await generate("whole"));
   await withSnake("train mini-snake model.from=exported lora.rank=2 data.seqLength=16 trainer.steps=1 --out tuned");
 
