@@ -5,6 +5,7 @@ import { Command, Option } from "commander";
 import { exit, quietenDriver } from "../../src/cli/host.ts";
 import { InputError } from "../../src/errors.ts";
 import { figure, table } from "../../src/io/format.ts";
+import { timingOf } from "../../src/train/tuning/timing.ts";
 import { probeAdapter } from "../../src/train/workers.ts";
 import { parseCount, runCommand } from "../quality/command.ts";
 import { type Contender, MEASURES, type Measure } from "./measures.ts";
@@ -15,11 +16,6 @@ interface Flags {
   model: string;
   only?: string[];
   rounds?: number;
-}
-
-function median(values: readonly number[]): number {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }
 
 /** Each tree's samples. The order flips in every round, so that a machine that warms up favours neither. */
@@ -49,7 +45,7 @@ function rowOf({ name, unit }: Measure, [released, current]: number[][]): string
   const show = (ms: number): string => figure(unit === "tokens/s" ? 1000 / ms : ms);
   const ratios = released.map((ms, round) => ms / current[round]);
   const range = `${Math.min(...ratios).toFixed(2)} to ${Math.max(...ratios).toFixed(2)}`;
-  return [name, unit, show(median(released)), show(median(current)), median(ratios).toFixed(2), range];
+  return [name, unit, show(timingOf(released).ms), show(timingOf(current).ms), timingOf(ratios).ms.toFixed(2), range];
 }
 
 async function compare(flags: Flags): Promise<void> {

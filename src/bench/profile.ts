@@ -3,9 +3,8 @@ import { proxy } from "comlink";
 import { sampleOrder } from "../data/order.ts";
 import type { Lap } from "../gpu/stopwatch.ts";
 import type { LiveTensor } from "../graph/memory.ts";
-import type { TunableOperation } from "../graph/program.ts";
-import { attentionShape } from "../kernels/attention/spec.ts";
-import { matmulShape } from "../kernels/matmul/spec.ts";
+import { shapeOf, type TunableOperation } from "../graph/program.ts";
+import { sum } from "../kernels/kernel.ts";
 import { Cluster } from "../train/cluster.ts";
 import type { PreparedRun } from "../train/prepare.ts";
 import type { DeviceOptions } from "../train/rank.ts";
@@ -63,7 +62,7 @@ export async function profileRun(
     const byKernel = sharesOf(laps, ({ name }) => name, steps).sort((a, b) => b.ms - a.ms);
     return {
       clock: hasTimestamps ? "timestamps" : "waits",
-      kernelMs: byKernel.reduce((sum, { ms }) => sum + ms, 0),
+      kernelMs: sum(byKernel.map(({ ms }) => ms)),
       byKernel,
       byShape: shapeSharesOf(laps, steps).sort((a, b) => b.ms - a.ms),
       byLayer: sharesOf(laps, ({ label }) => label || "between the layers", steps).sort(
@@ -87,14 +86,10 @@ function shapeSharesOf(laps: readonly Lap[], steps: number): ShapeShare[] {
   return [...Map.groupBy(shaped, (lap) => shapeOf(operationOf(lap)))].map(([name, own]) => ({
     ...shareOf(name, own, steps),
     operation: operationOf(own[0]).ladder,
-    flops: own.reduce((sum, { flops }) => sum + flops, 0) / steps,
+    flops: sum(own.map(({ flops }) => flops)) / steps,
   }));
 }
 
 function shareOf(name: string, laps: readonly Lap[], steps: number): Share {
-  return { name, launches: laps.length / steps, ms: laps.reduce((sum, { ms }) => sum + ms, 0) / steps };
-}
-
-function shapeOf({ ladder, spec }: TunableOperation): string {
-  return ladder === "matmul" ? matmulShape(spec) : attentionShape(spec);
+  return { name, launches: laps.length / steps, ms: sum(laps.map(({ ms }) => ms)) / steps };
 }

@@ -1,7 +1,7 @@
 import { MAX_MIRROR_QUADS, MAX_MIRRORS } from "../gpu/mirror.ts";
-import type { AttentionSpec } from "../kernels/attention/spec.ts";
+import { type AttentionSpec, attentionShape } from "../kernels/attention/spec.ts";
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
-import type { MatmulSpec } from "../kernels/matmul/spec.ts";
+import { type MatmulSpec, matmulShape } from "../kernels/matmul/spec.ts";
 import { bytesOf, quadBytesOf, quadsOf, type Storage, type Tensor } from "./tensor.ts";
 
 /** One of a kernel's buffers. A "write" operand that also has a source adds it to what it stores. */
@@ -15,6 +15,11 @@ export interface Operand {
 
 /** An operation whose best kernel variant depends on its shape. It may take several launches. */
 export type TunableOperation = { ladder: "matmul"; spec: MatmulSpec } | { ladder: "attention"; spec: AttentionSpec };
+
+/** The spelling that a profile prints, that `bench --shape` takes, and that the tuner pins its winners under. */
+export function shapeOf({ ladder, spec }: TunableOperation): string {
+  return ladder === "matmul" ? matmulShape(spec) : attentionShape(spec);
+}
 
 export interface Launch {
   kind: "launch";

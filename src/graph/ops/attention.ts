@@ -1,6 +1,6 @@
 import { InputError } from "../../errors.ts";
 import { attentionDeltaKernel, keyValueGradientKernel, queryGradientKernel } from "../../kernels/attention/backward.ts";
-import { attentionKernel, mergeAttentionKernel } from "../../kernels/attention/forward.ts";
+import { attentionKernel, type ForwardBuffer, mergeAttentionKernel } from "../../kernels/attention/forward.ts";
 import { chooseAttention, chooseAttentionBackward, windowsOf } from "../../kernels/attention/ladder.ts";
 import { mergePartsKernel, partsFor } from "../../kernels/attention/parts.ts";
 import { spansKernel } from "../../kernels/attention/spans.ts";
@@ -114,7 +114,7 @@ export function attendTo(inputs: AttentionInputs, soFar?: Attended): Attended {
 
   let merged = soFar;
   /** Launches a kernel that writes a result for each of `parts`, and merges those into the result so far. */
-  const attendToSomeKeys = (kernel: Kernel<keyof typeof operands | "out" | "lse">, parts: number): void => {
+  const attendToSomeKeys = (kernel: Kernel<ForwardBuffer>, parts: number): void => {
     const out = emptyLike("attention", q, [rowsOf(q), spec.heads * valueDim]);
     const lse = empty("attention's log-sum-exp", [rows]);
     if (parts === 1) launch(kernel, { ...operands, out, lse }, operation);

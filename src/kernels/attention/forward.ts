@@ -6,6 +6,13 @@ import { type Kernel, oneThreadEach } from "../kernel.ts";
 import { frameCode, frameSizes, ownSideOf, visiblePairs } from "./frame.ts";
 import { type AttentionSpec, type FlashVariant, type Parts, valueDimOf, type Window } from "./spec.ts";
 
+export type ForwardBuffer = "q" | "kv" | "spans" | "bias" | "out" | "lse";
+
+export function forwardBuffers({ biasReach }: AttentionSpec): Kernel<ForwardBuffer>["buffers"] {
+  const bias = biasReach ? "read quads" : undefined;
+  return { q: "read quads", kv: "read quads", spans: "read ints", bias, out: "write quads", lse: "write floats" };
+}
+
 /**
  * Attention over one window of the keys. A query that sees none gets zeros, and FLOOR for its lse.
  * The outputs hold a result for each of the `parts`, one after another.
@@ -15,20 +22,13 @@ export function attentionKernel(
   variant: FlashVariant,
   keys: Window,
   parts: Parts,
-): Kernel<"q" | "kv" | "spans" | "bias" | "out" | "lse"> {
+): Kernel<ForwardBuffer> {
   const own = ownSideOf("forward", spec, parts);
   const { grid, sizes, code } = variant.listing("forward", spec, own);
   const pairs = (visiblePairs(spec) * (keys.end - keys.start)) / spec.keyLength;
   return {
     name: `attention/${variant.name}`,
-    buffers: {
-      q: "read quads",
-      kv: "read quads",
-      spans: "read ints",
-      bias: spec.biasReach ? "read quads" : undefined,
-      out: "write quads",
-      lse: "write floats",
-    },
+    buffers: forwardBuffers(spec),
     sizes: { ...frameSizes("forward", spec, own, keys), ...sizes },
     scalars: { scale: spec.scale },
     grid,

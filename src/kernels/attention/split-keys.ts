@@ -6,6 +6,7 @@
 import { ceilDiv, type Kernel, oneWorkgroupEach } from "../kernel.ts";
 import { teamReduction } from "../rows.ts";
 import { ifBiased } from "./bias.ts";
+import { type ForwardBuffer, forwardBuffers } from "./forward.ts";
 import { frameCode, frameSizes, ownSideOf, visiblePairs } from "./frame.ts";
 import { WHOLE } from "./parts.ts";
 import { type AttentionSpec, MAX_HEAD_DIM, valueDimOf } from "./spec.ts";
@@ -20,22 +21,12 @@ export function keyPartsFor({ keyLength, slidingWindow }: AttentionSpec): number
 }
 
 /** `out` is [parts · queries · heads, valueDim], and `lse` has an entry for each of its rows. */
-export function splitKeysKernel(
-  spec: AttentionSpec,
-  parts: number,
-): Kernel<"q" | "kv" | "spans" | "bias" | "out" | "lse"> {
+export function splitKeysKernel(spec: AttentionSpec, parts: number): Kernel<ForwardBuffer> {
   const own = ownSideOf("forward", spec, WHOLE);
   const grid = oneWorkgroupEach(own.sequences * own.length * own.heads * parts, THREADS);
   return {
     name: "attention/split-keys",
-    buffers: {
-      q: "read quads",
-      kv: "read quads",
-      spans: "read ints",
-      bias: spec.biasReach ? "read quads" : undefined,
-      out: "write quads",
-      lse: "write floats",
-    },
+    buffers: forwardBuffers(spec),
     sizes: { ...frameSizes("forward", spec, own, { start: 0, end: spec.keyLength }), parts },
     scalars: { scale: spec.scale },
     grid,

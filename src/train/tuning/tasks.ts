@@ -1,12 +1,11 @@
 /** A tuning task is one operation at one shape. This file says what each kind of task may choose from. */
 
 import type { AdapterSummary } from "../../gpu/adapter.ts";
-import type { TunableOperation } from "../../graph/program.ts";
+import { shapeOf, type TunableOperation } from "../../graph/program.ts";
 import type { DType } from "../../graph/tensor.ts";
 import { attentionCandidates, chooseAttention } from "../../kernels/attention/ladder.ts";
-import { attentionShape } from "../../kernels/attention/spec.ts";
 import { chooseMatmul, matmulCandidates } from "../../kernels/matmul/ladder.ts";
-import { isForCpu, matmulShape } from "../../kernels/matmul/spec.ts";
+import { isForCpu } from "../../kernels/matmul/spec.ts";
 import { suitsTensorCores } from "../../kernels/matmul/tensor-cores.ts";
 import { chooseRows, ROW_LADDER, type RowSpec, rowShape, rowSituation } from "../../kernels/rows.ts";
 import { type Rung, situationKey, type Tuning } from "../../kernels/tuning.ts";
@@ -24,9 +23,7 @@ export type Task = Operation & {
 };
 
 export function keyOf(operation: Operation): string {
-  const { ladder, spec } = operation;
-  if (ladder === "matmul") return situationKey(ladder, matmulShape(spec));
-  return situationKey(ladder, ladder === "attention" ? attentionShape(spec) : rowShape(spec));
+  return situationKey(operation.ladder, operation.ladder === "rows" ? rowShape(operation.spec) : shapeOf(operation));
 }
 
 /** The name of the variant that this tuning runs it with. */
