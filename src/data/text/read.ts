@@ -1,16 +1,14 @@
 // Streams the examples of all the files, whatever their formats.
 import { InputError, withContext } from "../../errors.ts";
-import { csvRows } from "../../io/csv.ts";
 import type { FileOptions } from "../../io/host.ts";
-import { jsonRows } from "../../io/json-rows.ts";
-import { parquetRows } from "../../io/parquet.ts";
-import { type IsWanted, peek, type Row } from "../../io/rows.ts";
+import { peek } from "../../io/rows.ts";
 import { contentsOf, type Reader } from "../../io/streams.ts";
 import { decodeChunks } from "../../io/text.ts";
 import type { Objective } from "../options.ts";
 import { type Example, exampleOf, isKnownField } from "./example.ts";
 import { describe, type Findings, type Place } from "./findings.ts";
 import { KNOWN_FORMATS, type Source, type Sources } from "./sources.ts";
+import { rowsIn } from "./tables.ts";
 
 /** Less than this is read before a bar could be seen. */
 const MIN_REPORTED_BYTES = 2 * 2 ** 20;
@@ -59,18 +57,6 @@ async function* examplesIn(
     }
     yield [{ path, at }, withContext(describe({ path, at }), () => exampleOf(fields, objective))];
   }
-}
-
-/** Of a file in any format but text. A table's other columns are not read. */
-export function rowsIn(
-  store: Reader,
-  { path, size, format }: Source,
-  isWanted: IsWanted,
-  findings: Findings,
-): AsyncIterable<Row> {
-  if (format === "parquet") return parquetRows(store, path, size, isWanted);
-  const text = decodeChunks(contentsOf(store, path, size), path);
-  return format === "json" ? jsonRows(text, path) : csvRows(text, path, isWanted, (message) => findings.warn(message));
 }
 
 export function checkSameKind(example: Pick<PlacedExample, "kind" | "place">, first = example): void {

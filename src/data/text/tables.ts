@@ -1,0 +1,21 @@
+// The rows of a file, by the reader for its format.
+import { csvRows } from "../../io/csv.ts";
+import { jsonRows } from "../../io/json-rows.ts";
+import { parquetRows } from "../../io/parquet.ts";
+import type { IsWanted, Row } from "../../io/rows.ts";
+import { contentsOf, type Reader } from "../../io/streams.ts";
+import { decodeChunks } from "../../io/text.ts";
+import type { Findings } from "./findings.ts";
+import type { Source } from "./sources.ts";
+
+/** Of a file in any format but text. A table's other columns are not read. */
+export function rowsIn(
+  store: Reader,
+  { path, size, format }: Source,
+  isWanted: IsWanted,
+  findings: Findings,
+): AsyncIterable<Row> {
+  if (format === "parquet") return parquetRows(store, path, size, isWanted);
+  const text = decodeChunks(contentsOf(store, path, size), path);
+  return format === "json" ? jsonRows(text, path) : csvRows(text, path, isWanted, (message) => findings.warn(message));
+}
