@@ -3,11 +3,12 @@ import { InputError } from "../errors.ts";
 import { prefixOf } from "../io/megatron/pair.ts";
 import { type DocumentPiece, writeMegatron } from "../io/megatron/writer.ts";
 import { absolutePath, checkWritable, displayPath, hostOptions, interruptSignal, store } from "./host.ts";
-import { count, printResult, warn } from "./output.ts";
+import { count, note, printResult, warn } from "./output.ts";
 
 interface Flags {
   tokenizer: string;
   out: string;
+  columns?: string;
 }
 
 export function addTokenizeCommand(program: Command): void {
@@ -17,6 +18,7 @@ export function addTokenizeCommand(program: Command): void {
     .argument("<file>", "a file or folder of text or rows, in any format that data.path takes")
     .requiredOption("--tokenizer <name>", '"bytes", a tokenizer\'s file or folder, or hf://ORG/NAME')
     .requiredOption("--out <prefix>", "writes PREFIX.bin and PREFIX.idx")
+    .option("--columns <parts>", "as data.columns: which columns to read, such as text=body")
     .action(tokenize);
 }
 
@@ -28,7 +30,8 @@ async function tokenize(file: string, flags: Flags, command: Command): Promise<v
   const tokenizer = await openTokenizer(store, flags.tokenizer);
 
   const warnings: string[] = [];
-  const options = { onProgress: hostOptions().onProgress, onWarning: (warning: string) => warnings.push(warning) };
+  const onWarning = (warning: string): number => warnings.push(warning);
+  const options = { onProgress: hostOptions().onProgress, columns: flags.columns, onWarning, onNote: note };
   const signal = interruptSignal();
   async function* pieces(): AsyncGenerator<DocumentPiece> {
     for await (const piece of readDocuments(store, file, tokenizer, options)) {

@@ -33,7 +33,7 @@ export function addTrainCommand(program: Command): void {
     .argument("[recipe]", `a recipe's name, or a JSON or YAML file (default: ${DEFAULT_RECIPE}, or the run's own)`)
     .argument("[key=value...]", "changes to the recipe, such as trainer.steps=100")
     .option("--out <dir>", "the run folder; the run resumes if it has a checkpoint (default: a new one under runs/)")
-    .option("--dry-run", "check the recipe and the data, print the resolved recipe and stop")
+    .option("--dry-run", "check the recipe and the data, print the first example and the resolved recipe, and stop")
     .option("--trace <file>", `write what each rank did in the first ${TRACED_STEPS} steps, for ui.perfetto.dev`)
     .option("--profile", "after the run, time each kernel and layer of a step, and list its largest tensors")
     .showHelpAfterError("Recipe fields are set as key=value, such as trainer.steps=100.")
@@ -77,6 +77,7 @@ async function start(
       hostOptions(),
     );
     for (const fact of data.notes ?? []) note(fact);
+    if (data.showExample) note(`The first example, with its targets in ⟦ ⟧:\n${await data.showExample()}`);
     warn(warnings);
     return printResult(command, recipe, JSON.stringify(recipe, null, 2));
   }

@@ -19,6 +19,13 @@ export interface Sample {
   types?: ArrayLike<number>;
 }
 
+/** A row's tokens, before it is padded or packed into a sample. */
+export interface Labelled {
+  ids: Int32Array;
+  labels: Int32Array;
+  types?: Int32Array;
+}
+
 export interface Dataset {
   readonly size: number;
   sample(index: number): Promise<Sample>;

@@ -1,9 +1,11 @@
 import type { Store } from "../io/store.ts";
+import { NeedsTemplate } from "./chat/encode-answers.ts";
 import type { OpenedData } from "./dataset.ts";
 import { isMegatron, openMegatron } from "./megatron/open.ts";
 import { MOCK, mockTokens } from "./mock.ts";
 import type { DataOptions } from "./options.ts";
-import type { Example } from "./text/example.ts";
+import { refuseColumns } from "./rows/columns.ts";
+import type { Example } from "./rows/example.ts";
 import { Findings } from "./text/findings.ts";
 import { readExamples } from "./text/read.ts";
 import { samplesOfRows } from "./text/rows.ts";
@@ -14,9 +16,10 @@ import { withPlainChat } from "./tokenizers/open.ts";
 
 /** The train and validation sets of a file or folder. Extensions decide how it is read, and fields what a row means. */
 export async function openData(store: Store, options: DataOptions): Promise<OpenedData> {
-  const { path, objective } = options;
-  if (path === MOCK) return mockTokens(options);
-  if (await isMegatron(store, path)) {
+  const { path, columns } = options;
+  if (path === MOCK || (await isMegatron(store, path))) {
+    refuseColumns(columns, path);
+    if (path === MOCK) return mockTokens(options);
     const indexed = await openMegatron(store, options);
     return {
       ...(await windowsOf(indexed, options)),
@@ -29,17 +32,29 @@ export async function openData(store: Store, options: DataOptions): Promise<Open
   }
 
   const sources = await findSources(store, path);
+  if (sources.files[0].format === "text") refuseColumns(columns, path);
+  try {
+    return await openSources(sources, options);
+  } catch (error) {
+    if (!(error instanceof NeedsTemplate)) throw error;
+    const opened = await openSources(sources, { ...options, tokenizer: await withPlainChat(tokenizerOf(options)) });
+    return { ...opened, notes: [...opened.notes, "The tokenizer has no chat template, so it is given a plain one."] };
+  }
+}
+
+async function openSources(sources: Sources, options: DataOptions): Promise<OpenedData> {
+  const { objective, tokenizer } = options;
   const first = await firstExample(sources, options);
   const kind = first?.kind ?? "text";
   // Ids with no target can only be a text to corrupt.
   const isText = kind === "text" || (objective?.kind === "pair" && first?.kind === "ids" && !first.hasLabels);
-  const needsTemplate = kind === "chat" && !objective && !tokenizerOf(options).chat;
-  const tokenizer = needsTemplate ? await withPlainChat(tokenizerOf(options)) : options.tokenizer;
-  const spool = await tokenizeSources(sources, { kind, isText }, { ...options, tokenizer });
+  // Finding out only while tokenizing would hash the files for nothing.
+  if (kind === "chat" && !objective && !tokenizerOf(options).chat) throw new NeedsTemplate();
+  const spool = await tokenizeSources(sources, { kind, isText }, options);
   const samples = isText ? await windowsOf(splitText(spool, options), options) : samplesOfRows(spool, options);
-  if (needsTemplate) samples.notes.push("The tokenizer has no chat template, so it is given a plain one.");
   return {
     ...samples,
+    notes: [...samples.notes, ...spool.summary.notes],
     fingerprint: spool.fingerprint,
     warnings: [...sources.warnings, ...spool.summary.warnings],
     tokenizer,
@@ -48,6 +63,6 @@ export async function openData(store: Store, options: DataOptions): Promise<Open
   };
 }
 
-async function firstExample(sources: Sources, { objective }: DataOptions): Promise<Example | undefined> {
-  for await (const example of readExamples(sources, new Findings(sources.path), objective)) return example;
+async function firstExample(sources: Sources, options: DataOptions): Promise<Example | undefined> {
+  for await (const example of readExamples(sources, new Findings(sources.path), options)) return example;
 }

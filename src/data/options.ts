@@ -11,6 +11,8 @@ export type Objective =
 export interface DataOptions extends Pick<FileOptions, "cache" | "onProgress"> {
   /** A file, a folder, the prefix of Megatron's files, or a builtin: name. */
   path: string;
+  /** Which columns of a file of rows play which part, such as "prompt=question,completion=answer". */
+  columns?: string;
   seqLength: number;
   /** The train, validation and test shares, such as "99,1,0". */
   split: string;

@@ -4,6 +4,19 @@ import { byteFiles } from "./tokenizers/files.ts";
 export interface Message {
   role: string;
   content: string;
+  /** Such as `tool_calls` or `reasoning_content`. A template is handed the whole message. */
+  [key: string]: unknown;
+}
+
+export type Span = [start: number, end: number];
+
+export interface ChatTemplate {
+  /** `awaitsAnswer` adds the start of the assistant's next turn. `variables` are such as `tools`. */
+  (messages: readonly Message[], awaitsAnswer: boolean, variables?: Record<string, unknown>): string;
+  /** Also gives the characters that each `{% generation %}` block wrote. */
+  withSpans?(messages: readonly Message[], variables: Record<string, unknown>): { text: string; spans: Span[] };
+  /** Whether its source has this name in it. If not, it cannot read a key or a variable of that name. */
+  mentions?(name: string): boolean;
 }
 
 export interface Tokenizer {
@@ -24,8 +37,8 @@ export interface Tokenizer {
   /** The text's own tokens, with none added. */
   encode(text: string): Uint32Array;
   decode(tokens: ArrayLike<number>): string;
-  /** The chat template, if there is one. `awaitsAnswer` adds the start of the assistant's next turn. */
-  readonly chat?: (messages: readonly Message[], awaitsAnswer: boolean) => string;
+  /** The chat template, if there is one. */
+  readonly chat?: ChatTemplate;
   /** The files from which transformers loads it, by name. They define it, so they also tell one from another. */
   readonly files: Readonly<Record<string, string>>;
 }

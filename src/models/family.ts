@@ -105,6 +105,8 @@ export interface TrainingData {
   tokenizer?: Tokenizer;
   /** Some from the held-out data, to show samples with. */
   prompts?: TextPrompt[];
+  /** The first training sample as the model sees it, with its targets between ⟦ and ⟧. */
+  showExample?(): Promise<string>;
   /** The fields that follow from the data. */
   settled: StoredRecipe;
   /** What to draw now and then, for the user to watch. */

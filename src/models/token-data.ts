@@ -4,6 +4,7 @@ import { collate, type Rows } from "../data/batch.ts";
 import { DEFAULT_CORPUS } from "../data/corpus.ts";
 import type { Dataset, OpenedData } from "../data/dataset.ts";
 import type { Objective } from "../data/options.ts";
+import { showNextTokens } from "../data/show-example.ts";
 import { byteTokenizer, type Tokenizer } from "../data/tokenizer.ts";
 import { openTokenizer, withSpecialTokens } from "../data/tokenizers/open.ts";
 import { InputError } from "../errors.ts";
@@ -17,6 +18,7 @@ const VOCABULARY = "tokenizer.json";
 export const tokenFields = z.object({
   path: text("the path of a file or a folder of text").default(DEFAULT_CORPUS),
   tokenizer: text("bytes, none, or a tokenizer's file, folder or hf:// name").default(byteTokenizer.name),
+  columns: z.preprocess(String, z.string()).optional(),
   seqLength: whole(1, 2 ** 20).default(64),
   packing: flag.default(false),
 });
@@ -46,6 +48,7 @@ export const tokenData: FamilyData<DecoderConfig> = {
       ...common,
       train: rowsOf(opened.train),
       validation: rowsOf(opened.validation),
+      showExample: async () => showNextTokens(await opened.train.sample(0), common.tokenizer),
       prompts: opened.prompts.map((prompt) => ({ prompt, raw: !opened.promptsAreChat })),
     };
   },

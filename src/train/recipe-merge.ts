@@ -21,7 +21,7 @@ function declaredRole(key: string, { fields }: Family): FieldRole | undefined {
 export function roleOf(key: string, family: Family): "architecture" | "mathematics" | "means" {
   const declared = declaredRole(key, family);
   // The data is known by its tokens, so its files may move.
-  if (declared === "means" || /^data\.(path|tokenizer|microBatch|auto[A-Z]\w+)$/.test(key)) return "means";
+  if (declared === "means" || /^data\.(path|columns|tokenizer|microBatch|auto[A-Z]\w+)$/.test(key)) return "means";
   if (declared || /^(model\.from|trainer\.(seed|precision))$/.test(key)) return "mathematics";
   if (key.startsWith("model.")) return "architecture";
   return /^(data|optim|lora)\./.test(key) ? "mathematics" : "means";

@@ -1,91 +1,80 @@
-// What a row with images means. Its many spellings are turned into one that the text reader knows.
+// What a row with images means. The text reader reads its chat, and this finds the images and where they belong.
 import { InputError } from "../../errors.ts";
 import { isRecord, preview } from "../../io/rows.ts";
-import { type Example, exampleOf, isKnownField, listIn } from "../text/example.ts";
-import { counted } from "../text/findings.ts";
+import { exchange } from "../chat/conversation.ts";
+import { spelling } from "../rows/columns.ts";
+import type { Example, RowReader } from "../rows/example.ts";
+import { parsed } from "../rows/values.ts";
+import { counted, type Reporter } from "../text/findings.ts";
 import type { Message } from "../tokenizer.ts";
 import { MARK, spellsImageToken, withImageTokens } from "./marks.ts";
 
 export type ImageExample = (Example & { kind: "chat" | "ids" }) & {
   /** As they were written. */
   paths: string[];
-  /** Ends a sentence that begins "3 of 10 rows". */
-  doubt?: string;
 };
 
-const OWN_FIELDS = ["images", "image", "conversations", "videos", "video"];
-const MESSAGE_LISTS = ["messages", "prompt", "completion"];
-const LLAVA_ROLES = new Map(Object.entries({ human: "user", gpt: "assistant" }));
+const OWN_FIELDS = ["images", "image", "videos", "video"];
 const NO_VIDEO = "Only text and still images are read.";
-/** Holds the place of an image part. Nobody can have typed it. */
+/** Holds the place of an image part, by its number. Nobody can have typed it. */
 const PART = `<${crypto.randomUUID()}>`;
+const NUMBERED_PART = new RegExp(`(?<=${PART})(\\d+);`, "g");
 
-const spelling = (name: string): string => name.trim().toLowerCase();
-
-export function isImageChatField(name: string): boolean {
-  return isKnownField(name) || OWN_FIELDS.includes(spelling(name));
+export function isImageField(name: string): boolean {
+  return OWN_FIELDS.includes(spelling(name));
 }
 
-/** Undefined for a row with nothing in it. Messages leave the place to the caller. */
-export function imageExampleOf(row: Record<string, unknown>): ImageExample | undefined {
+/** Undefined for a row that is left out. Messages leave the place to the caller. */
+export function imageExampleOf(
+  row: Record<string, unknown>,
+  reader: RowReader,
+  report: Reporter,
+): ImageExample | undefined {
   const field = (name: string): unknown =>
-    listIn(Object.entries(row).find(([written]) => spelling(written) === name)?.[1]);
+    parsed(Object.entries(row).find(([written]) => spelling(written) === name)?.[1]);
   if (itemsIn(field("videos") ?? field("video")).length > 0) throw new InputError(`the row has a video. ${NO_VIDEO}`);
   const listed = itemsIn(field("images") ?? field("image")).map(pathIn);
 
-  const parts: (string | undefined)[] = [];
-  const plain = Object.entries(row).map(([written, value]) => {
-    const isLlava = spelling(written) === "conversations" && field("messages") == null;
-    const name = isLlava ? "messages" : written;
-    const list = isLlava || spelling(name) === "messages" ? listIn(value) : value;
-    const hasMessages = MESSAGE_LISTS.includes(spelling(name)) && Array.isArray(list) && field("input_ids") == null;
-    return [name, hasMessages ? list.map((message) => plainMessage(message, parts)) : value];
-  });
-  // Null comes first, so that an empty "messages" does not hide the conversations.
-  const example = exampleOf(Object.fromEntries(plain.sort(([, a], [, b]) => Number(b == null) - Number(a == null))));
+  // The reader may read a message twice, or drop one, so the parts that count are those that end up in the text.
+  const read: (string | undefined)[] = [];
+  const readPart = (part: Record<string, unknown>, role: string): string =>
+    `${PART}${read.push(sourceOf(part, role)) - 1};`;
+  const unused = (key: string): void => void (isImageField(key) || report.unused(key));
+  const example = reader.read(row, { ...report, unused }, readPart);
   if (!example) return undefined;
   if (example.kind === "ids") return { ...example, paths: listed };
   if (example.kind === "text") {
     throw new InputError('the row is plain text, but this model learns from chats. Give "messages", or "input_ids".');
   }
-  const { messages, firstTarget } = example.kind === "chat" ? example : chatOf(example);
+  const chat = example.kind === "chat" ? example : exchange(example.prompt, example.answer);
+  const parts = chat.messages.flatMap(({ content }) =>
+    [...content.matchAll(NUMBERED_PART)].map(([, at]) => read[Number(at)]),
+  );
+  const messages = chat.messages.map((message) => ({
+    ...message,
+    content: message.content.replace(NUMBERED_PART, ""),
+  }));
   const paths = parts.length > 0 ? pathsOfParts(parts, listed) : listed;
+  const doubt = doubtAbout(messages, paths);
+  if (doubt) report.fault(doubt);
   return {
+    ...chat,
     kind: "chat",
     messages: withImageTokens(messages, paths.length, parts.length > 0 ? PART : MARK),
-    firstTarget,
     paths,
-    doubt: doubtAbout(messages, paths),
   };
 }
 
-function chatOf({ prompt, answer }: Example & { kind: "pair" }): Example & { kind: "chat" } {
-  const user = { role: "user", content: prompt };
-  return { kind: "chat", messages: [user, { role: "assistant", content: answer }], firstTarget: 0 };
-}
-
-/** Adds the path of each image part to `parts`, or undefined if it has none. What is malformed is left for `exampleOf`. */
-function plainMessage(message: unknown, parts: (string | undefined)[]): unknown {
-  if (!isRecord(message)) return message;
-  const from = typeof message.from === "string" ? spelling(message.from) : undefined;
-  const turn = from && "value" in message ? { role: LLAVA_ROLES.get(from) ?? from, content: message.value } : message;
-  if (!Array.isArray(turn.content)) return turn;
-  const content = turn.content.map((part: unknown) => {
-    if (!isRecord(part) || part.type === "text") return part;
-    const source = part.image ?? part.path ?? part.url ?? part.image_url ?? undefined;
-    const type = part.type ?? (source === undefined ? undefined : "image");
-    if (type == null && typeof part.text === "string") return part.text;
-    if (type !== "image" && type !== "image_url")
-      throw new InputError(`a message has the part ${preview(part)}. ${NO_VIDEO}`);
-    if (spelling(String(turn.role)) === "assistant") {
-      throw new InputError(
-        "an assistant's message has an image, but the model only writes text. Move it to the user's.",
-      );
-    }
-    parts.push(source === undefined ? undefined : pathIn(source));
-    return PART;
-  });
-  return { ...turn, content };
+/** The path of an image part, or undefined if it has none. */
+function sourceOf(part: Record<string, unknown>, role: string): string | undefined {
+  const source = part.image ?? part.path ?? part.url ?? part.image_url ?? undefined;
+  const type = part.type ?? (source === undefined ? undefined : "image");
+  if (type !== "image" && type !== "image_url")
+    throw new InputError(`a message has the part ${preview(part)}. ${NO_VIDEO}`);
+  if (role === "assistant") {
+    throw new InputError("an assistant's message has an image, but the model only writes text. Move it to the user's.");
+  }
+  return source === undefined ? undefined : pathIn(source);
 }
 
 /** Parts that name no file take the row's list in turn. */

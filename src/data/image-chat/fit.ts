@@ -72,6 +72,7 @@ export function fitChats(
     `${path}: ${counted(rows.length, "row")}, ${counted(sum(rows.map(({ images }) => images.length)), "image")}, ` +
       `${counted(sum(targets), "target")}. A row has room for ${count(seqLength)} tokens and ${count(patches)} patches.`,
   ];
+  notes.push(...findings.notes());
   if (hasGrown) notes.push(`data.split="${split}" leaves no row for validation, so one is held out.`);
   return { train, validation: part(trainEnd, validationEnd), seqLength, patches, fingerprint, warnings, notes };
 }

@@ -1,6 +1,6 @@
 // Where a chat's images go. Each is written into the text with one image token, which is repeated after tokenizing.
 import { InputError } from "../../errors.ts";
-import type { Labelled } from "../text/encode-answers.ts";
+import type { Labelled } from "../dataset.ts";
 import { counted } from "../text/findings.ts";
 import type { Message } from "../tokenizer.ts";
 import { type Grid, unitsIn } from "./row.ts";
@@ -36,7 +36,7 @@ export function withImageTokens(messages: readonly Message[], count: number, mar
       `the text has ${counted(marks, `${MARK} mark`)} for ${counted(count, "image")}. Give a mark for each image, or none.`,
     );
   }
-  return messages.map(({ role }, turn) => ({ role, content: pieces[turn].map(disarmed).join(IMAGE_TEXT) }));
+  return messages.map((message, turn) => ({ ...message, content: pieces[turn].map(disarmed).join(IMAGE_TEXT) }));
 }
 
 /** The prompt that asks what the first user's message does, if that message has all the images. */

@@ -3,6 +3,7 @@ import type { FileOptions } from "../../io/host.ts";
 import type { Store } from "../../io/store.ts";
 import { SHAPES } from "../clips/builtin.ts";
 import { MOCK } from "../mock.ts";
+import { refuseColumns } from "../rows/columns.ts";
 import { type FitOptions, fitChats } from "./fit.ts";
 import { mockChats } from "./mock.ts";
 import { encodeExamples, readImageExamples } from "./read.ts";
@@ -11,6 +12,7 @@ import { shapeChats } from "./shapes.ts";
 
 export interface ImageChatOptions extends FitOptions, Pick<FileOptions, "onProgress"> {
   settings: ImageSettings;
+  columns?: string;
   /** Random tokens have no length of their own. */
   mockLength: number;
   /** Asked once it is known whether the rows are text. */
@@ -18,7 +20,8 @@ export interface ImageChatOptions extends FitOptions, Pick<FileOptions, "onProgr
 }
 
 export async function openImageChats(store: Store, options: ImageChatOptions): Promise<SplitChats & Vocabulary> {
-  const { path, settings, vocabularyFor, onProgress } = options;
+  const { path, columns, settings, vocabularyFor, onProgress } = options;
+  if (path.startsWith("builtin:")) refuseColumns(columns, path);
   if (path === MOCK) {
     const vocabulary = await vocabularyFor(true);
     return { ...vocabulary, ...mockChats({ ...options, seqLength: options.mockLength }, vocabulary, settings) };
@@ -33,7 +36,7 @@ export async function openImageChats(store: Store, options: ImageChatOptions): P
       "data.path",
     );
   }
-  const examples = await readImageExamples(store, path);
+  const examples = await readImageExamples(store, path, columns);
   const vocabulary = await vocabularyFor(examples.isTokenized);
   const chats = await encodeExamples(store, examples, vocabulary, settings, onProgress);
   return { ...vocabulary, ...fitChats(chats, options, settings) };

@@ -5,14 +5,14 @@ import { hexDigest } from "../../io/bytes.ts";
 import type { FileOptions } from "../../io/host.ts";
 import type { Store } from "../../io/store.ts";
 import { sum } from "../../kernels/kernel.ts";
+import { encodeAnswers } from "../chat/encode-answers.ts";
 import { fingerprintOf } from "../clips/fingerprint.ts";
-import { encodeAnswers } from "../text/encode-answers.ts";
-import { describe, Findings, type Place } from "../text/findings.ts";
-import { checkSameKind } from "../text/read.ts";
+import { RowReader } from "../rows/example.ts";
+import { describe, Findings, type Place, type Reporter } from "../text/findings.ts";
+import { checkSameKind, cleanRowsIn } from "../text/read.ts";
 import { findSources } from "../text/sources.ts";
-import { rowsIn } from "../text/tables.ts";
 import { checkGivenTokens } from "../text/tokenize.ts";
-import { type ImageExample, imageExampleOf, isImageChatField } from "./example.ts";
+import { type ImageExample, imageExampleOf, isImageField } from "./example.ts";
 import { type ImageFile, ImageFiles, imagePath } from "./image-files.ts";
 import { expandImages, imageStarts, questionIn } from "./marks.ts";
 import type { ChatRow, Chats, Grid, ImageSettings, PlacedRow, Vocabulary } from "./row.ts";
@@ -29,25 +29,26 @@ export interface Examples {
 }
 
 /** There is at least one, and all are of one kind. No image is opened yet, so a malformed row is heard of at once. */
-export async function readImageExamples(store: Store, path: string): Promise<Examples> {
+export async function readImageExamples(store: Store, path: string, columns?: string): Promise<Examples> {
   const sources = await findSources(store, path, { expectsOthers: true });
   const findings = new Findings(path);
   for (const warning of sources.warnings) findings.warn(warning);
+  const reader = new RowReader({ columns });
+  const isWanted = (name: string): boolean => reader.columns.isWanted(name) || isImageField(name);
   const examples: PlacedExample[] = [];
   for (const file of sources.files) {
     if (file.format === "text")
       throw new InputError(`${file.path} is not a file of rows. Give chats in a .jsonl or .json file.`);
-    for await (const { fields, at } of rowsIn(sources.store, file, isImageChatField, findings)) {
+    for await (const { fields, at } of cleanRowsIn(sources.store, file, isWanted, findings)) {
       findings.seen++;
       const place = { path: file.path, at };
-      const example = withContext(describe(place), () => imageExampleOf(fields));
+      const example = withContext(describe(place), () => imageExampleOf(fields, reader, findings.at(place)));
       if (example) checkSameKind({ kind: example.kind, place }, examples[0]);
-      if (example?.doubt) findings.add(place, example.doubt);
       if (example) examples.push({ ...example, place });
-      else findings.add(place, "had no text, and will be skipped.");
     }
   }
   if (examples.length === 0) throw new InputError(`${path} is empty. Give a JSONL file of chats.`);
+  reader.checkColumnsWereFound(path);
   return { examples, isTokenized: examples[0].kind === "ids", findings };
 }
 
@@ -84,10 +85,9 @@ export async function encodeExamples(
     const images = await imagesOf(example);
     if (!images) continue;
     const grids = images.map(({ grid }) => grid);
-    const row = withContext(describe(example.place), () => encodeExample(example, grids, vocabulary));
-    if (example.kind === "ids" && example.isMasked) {
-      findings.add(example.place, 'had zeros in "attention_mask", which is ignored. Save the rows without padding.');
-    }
+    const row = withContext(describe(example.place), () =>
+      encodeExample(example, grids, vocabulary, findings.at(example.place)),
+    );
     rows.push({ ...row, images, place: example.place });
     parts.push([await digestOfTokens(row), ...images.map(({ digest }) => digest)]);
   }
@@ -99,10 +99,11 @@ export function encodeExample(
   example: ImageExample,
   grids: readonly Grid[],
   { tokenizer, imageId, vocab }: Vocabulary,
+  report: Reporter,
 ): Omit<ChatRow, "images"> {
   if (example.kind === "chat") {
     if (!tokenizer || imageId === undefined) throw new RangeError("A chat needs a tokenizer with the image tokens.");
-    const { ids, labels } = expandImages(encodeAnswers(example, tokenizer), grids, imageId);
+    const { ids, labels } = expandImages(encodeAnswers(example, tokenizer, report), grids, imageId);
     return {
       ids,
       labels,

@@ -1,5 +1,5 @@
 /** What a model that sees trains on: a row of tokens, some runs of which stand for images. */
-import type { Labelled } from "../text/encode-answers.ts";
+import type { Labelled } from "../dataset.ts";
 import type { Findings, Place } from "../text/findings.ts";
 import type { Tokenizer } from "../tokenizer.ts";
 

@@ -2,6 +2,7 @@
 import { UPRIGHT } from "../../io/exif.ts";
 import { encodePng } from "../../io/picture.ts";
 import type { Raster } from "../../io/raster.ts";
+import { exchange } from "../chat/conversation.ts";
 import { SHAPES } from "../clips/builtin.ts";
 import { fingerprintOf } from "../clips/fingerprint.ts";
 import { numberedStill } from "../clips/shapes.ts";
@@ -53,29 +54,28 @@ export function pngOf(picture: ShapePicture): Promise<Uint8Array> {
 
 /** Each row has a picture of its own, so a held-out row's has never been trained on. */
 export async function shapeChats(vocabulary: Vocabulary, settings: ImageSettings): Promise<Chats> {
+  const findings = new Findings(SHAPES);
   const encoded = new Map<string, Omit<ChatRow, "images">>();
   const rows = Array.from({ length: PICTURE_COUNT }, (_, serial): PlacedRow => {
     const picture = shapePicture(serial);
     const topic = uniformAt(TOPIC_KEY, serial) < COLOUR_SHARE ? "colour" : "shape";
     const [grid, answer] = [gridFor(picture.height, picture.width, settings), picture.answers[topic]];
+    const place = { path: SHAPES, at: `row ${serial + 1}` };
     const key = `${answer} ${grid.rows} ${grid.columns}`;
     let tokens = encoded.get(key);
     if (!tokens) {
-      const turns = [
-        { role: "user", content: QUESTIONS[topic] },
-        { role: "assistant", content: answer },
-      ];
+      const chat = exchange(QUESTIONS[topic], answer);
       tokens = encodeExample(
-        { kind: "chat", messages: withImageTokens(turns, 1), firstTarget: 0, paths: [] },
+        { kind: "chat", ...chat, messages: withImageTokens(chat.messages, 1), paths: [] },
         [grid],
         vocabulary,
+        findings.at(place),
       );
       encoded.set(key, tokens);
     }
     const image = { grid, load: async () => scaleRaster(picture.raster(), settings), file: () => pngOf(picture) };
-    return { ...tokens, images: [image], place: { path: SHAPES, at: `row ${serial + 1}` } };
+    return { ...tokens, images: [image], place };
   });
-  const findings = new Findings(SHAPES);
   findings.seen = rows.length;
   const digests = await Promise.all([...encoded.values()].map(digestOfTokens));
   return { rows, findings, fingerprint: await fingerprintOf([SHAPES, VERSION, ...digests]) };

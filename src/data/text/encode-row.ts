@@ -1,11 +1,14 @@
 // From a row that is more than a text to its ids and labels, cut to fit. What the labels are depends on the objective.
 import { InputError } from "../../errors.ts";
-import { IGNORED_LABEL, UNDRAWN_LABEL } from "../dataset.ts";
+import { type Conversation, exchange, REASONING_KEYS } from "../chat/conversation.ts";
+import { encodeAnswers } from "../chat/encode-answers.ts";
+import { IGNORED_LABEL, type Labelled, UNDRAWN_LABEL } from "../dataset.ts";
 import { sourceFrame } from "../objectives/frame.ts";
-import type { Message, Tokenizer } from "../tokenizer.ts";
-import { encodeAnswers, type Labelled } from "./encode-answers.ts";
-import type { Example } from "./example.ts";
-import { alignedInput, refuseInputs, unpaddedLength } from "./token-row.ts";
+import type { Example } from "../rows/example.ts";
+import type { Tokenizer } from "../tokenizer.ts";
+import type { Reporter } from "./findings.ts";
+
+const TEMPLATE_KEYS = ["tools", "functions", "tool_calls", "documents", ...REASONING_KEYS];
 
 export type RowExample = Exclude<Example, { kind: "text" }>;
 
@@ -13,17 +16,14 @@ export interface RowContext {
   seqLength: number;
   /** It throws if there is none, so a row of ids must not ask. */
   tokenizer(): Tokenizer;
-  /** `fault` ends a sentence that begins "3 of 10 rows". */
-  report(fault: string): void;
+  report: Reporter;
 }
 
 /** For a decoder. The last token of a full row is only a target, so one more is kept. */
 export function nextTokenRow(example: RowExample, context: RowContext): Labelled {
-  const { ids, labels } = example.kind === "ids" ? example : encodeAnswers(example, context.tokenizer());
+  const { ids, labels } =
+    example.kind === "ids" ? example : encodeAnswers(example, context.tokenizer(), context.report);
   const kept = cut(ids, context.seqLength + 1, context);
-  if (example.kind === "ids" && example.isMasked) {
-    context.report('had zeros in "attention_mask", which is ignored. Save the rows without padding.');
-  }
   return { ids: kept, labels: labels.subarray(0, kept.length) };
 }
 
@@ -32,7 +32,8 @@ export function maskedRow(example: RowExample, tokenTypes: number, context: RowC
   const undrawn = ({ length }: Int32Array): Int32Array => new Int32Array(length).fill(UNDRAWN_LABEL);
   if (example.kind !== "ids") {
     const { prefix, suffix, stops, encode } = context.tokenizer();
-    const turns = turnsOf(example).filter(({ content }) => content.trim() !== "");
+    const { messages } = plainConversation(example, context.report);
+    const turns = messages.filter(({ content }) => content.trim() !== "");
     const parts = turns.map(({ role, content }, turn) => {
       const end = turn === turns.length - 1 || suffix.length > 0 ? suffix : stops.slice(0, 1);
       const tokens = [...(turn === 0 ? prefix : []), ...encode(content), ...end];
@@ -46,36 +47,27 @@ export function maskedRow(example: RowExample, tokenTypes: number, context: RowC
     };
   }
 
-  refuseInputs(example, "position_ids", "decoder_input_ids");
-  const [labels, types, length] = [
-    example.hasLabels ? example.labels : undefined,
-    alignedInput(example, "token_type_ids"),
-    unpaddedLength(example),
-  ];
-  const hidden = labels?.findIndex((label, at) => at >= length && label !== IGNORED_LABEL) ?? -1;
-  if (hidden >= 0) {
-    throw new InputError(
-      `labels[${hidden}] is a target that "attention_mask" hides. Give padding the label ${IGNORED_LABEL}.`,
-    );
-  }
+  const { types } = example;
   const stray = types?.findIndex((type) => type >= tokenTypes) ?? -1;
   if (stray >= 0) {
     throw new InputError(
       `token_type_ids[${stray}] is ${types?.[stray]}, but model.tokenTypes is ${tokenTypes}. Keep the types below it.`,
     );
   }
-  const ids = cut(example.ids.subarray(0, length), context.seqLength, context);
+  const ids = cut(example.ids, context.seqLength, context);
   return {
     ids,
-    labels: labels?.subarray(0, ids.length) ?? undrawn(ids),
+    labels: example.hasLabels ? example.labels.subarray(0, ids.length) : undrawn(ids),
     types: types?.subarray(0, ids.length) ?? new Int32Array(ids.length),
   };
 }
 
-/** For an encoder and a decoder: the ids are the source, and the labels the target. A chat's is its last answer. */
+/** For an encoder and a decoder: the ids are the source, and the labels the target. A chat's is the last answer that is a target. */
 export function pairRow(example: RowExample, targetLength: number, context: RowContext): Labelled {
   const { ids, labels, sourceEnd } =
-    example.kind === "ids" ? givenPair(example) : encodedPair(example, context.tokenizer());
+    example.kind === "ids"
+      ? givenPair(example)
+      : encodedPair(plainConversation(example, context.report), context.tokenizer());
   return {
     ids: cut(ids, context.seqLength, context, sourceEnd),
     labels: cut(labels, targetLength, context, [], "data.targetLength"),
@@ -85,15 +77,8 @@ export function pairRow(example: RowExample, targetLength: number, context: RowC
 /** A source that is cut keeps its end. A target does not, or the model would learn to stop in the middle of one. */
 type Pair = Labelled & { sourceEnd?: readonly number[] };
 
-/** A row's ids without their padding. */
-export function givenSource(example: RowExample & { kind: "ids" }): Int32Array {
-  refuseInputs(example, "position_ids", "decoder_input_ids");
-  if (alignedInput(example, "token_type_ids")?.some((type) => type > 0)) refuseInputs(example, "token_type_ids");
-  return example.ids.subarray(0, unpaddedLength(example));
-}
-
 function givenPair(example: RowExample & { kind: "ids" }): Pair {
-  const [ids, { labels }] = [givenSource(example), example];
+  const { ids, labels } = example;
   if (!example.hasLabels)
     throw new InputError('the row has no "labels", but the first has. Give them to every row, or to none.');
   // No target follows the labels' padding, so nothing reads it.
@@ -101,10 +86,9 @@ function givenPair(example: RowExample & { kind: "ids" }): Pair {
   return { ids, labels: labels.subarray(0, length) };
 }
 
-function encodedPair(example: RowExample & { kind: "pair" | "chat" }, tokenizer: Tokenizer): Pair {
-  const turns = turnsOf(example);
-  const last = turns.findLastIndex(({ role }) => role === "assistant");
-  const answer = last >= (example.kind === "chat" ? example.firstTarget : 0) ? turns[last].content : "";
+function encodedPair({ messages: turns, isTarget }: Conversation, tokenizer: Tokenizer): Pair {
+  const last = isTarget.lastIndexOf(true);
+  const answer = turns[last]?.content ?? "";
   const asked = turns.slice(0, Math.max(0, last));
   // A lone question is given as `generate` gives it.
   const source =
@@ -117,12 +101,18 @@ function encodedPair(example: RowExample & { kind: "pair" | "chat" }, tokenizer:
   };
 }
 
-function turnsOf(example: RowExample & { kind: "pair" | "chat" }): Message[] {
-  if (example.kind === "chat") return example.messages;
-  return [
-    { role: "user", content: example.prompt },
-    { role: "assistant", content: example.answer },
-  ];
+/** No chat template frames these models' rows, so there is nothing to write tools or reasoning with. */
+function plainConversation(example: RowExample & { kind: "pair" | "chat" }, report: Reporter): Conversation {
+  if (example.kind === "pair") return exchange(example.prompt, example.answer);
+  const keys = [...example.messages.flatMap(Object.keys), ...Object.keys(example.variables)];
+  const refused = keys.find((key) => TEMPLATE_KEYS.includes(key));
+  if (refused) {
+    throw new InputError(
+      `the row has "${refused}", which only a decoder's chat template can write. Put it in the text, or remove it.`,
+    );
+  }
+  for (const key of keys) if (key !== "role" && key !== "content") report.unused(key);
+  return example;
 }
 
 function cut(
@@ -133,7 +123,7 @@ function cut(
   field = "data.seqLength",
 ): Int32Array {
   if (tokens.length <= most) return tokens;
-  report(`had to be truncated to ${most} tokens. Raise ${field} to keep more.`);
+  report.fault(`had to be truncated to ${most} tokens. Raise ${field} to keep more.`);
   const kept = tokens.slice(0, most);
   if (end.length < most) kept.set(end, most - end.length);
   return kept;

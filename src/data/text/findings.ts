@@ -1,4 +1,5 @@
 import { count } from "../../io/format.ts";
+import { listed } from "../../io/rows.ts";
 
 export interface Place {
   path: string;
@@ -14,12 +15,24 @@ export function counted(amount: number, noun: string): string {
   return `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 }
 
+/** Hears what is found in one row. */
+export interface Reporter {
+  /** `fault` ends a sentence that begins "3 of 10 rows". */
+  fault(fault: string): void;
+  /** Names a key that has no effect on the tokens. */
+  unused(key: string): void;
+}
+
+/** Rows may be keyed by anything, so only the first few unused keys are kept. */
+const MAX_UNUSED_KEYS = 1000;
+
 /** Gathers what is wrong with the data, so that a fault in a million rows is still one warning. */
 export class Findings {
   /** How many rows or text files have been read. */
   seen = 0;
   readonly #others: string[] = [];
   readonly #faults = new Map<string, { first: Place; times: number }>();
+  readonly #unusedKeys = new Set<string>();
 
   constructor(private readonly path: string) {}
 
@@ -32,6 +45,20 @@ export class Findings {
     const found = this.#faults.get(fault);
     if (found) found.times++;
     else this.#faults.set(fault, { first: place, times: 1 });
+  }
+
+  at(place: Place): Reporter {
+    return {
+      fault: (fault) => this.add(place, fault),
+      unused: (key) => {
+        if (this.#unusedKeys.size < MAX_UNUSED_KEYS) this.#unusedKeys.add(key);
+      },
+    };
+  }
+
+  notes(): string[] {
+    if (this.#unusedKeys.size === 0) return [];
+    return [`${this.path}: not used: ${listed([...this.#unusedKeys])}. data.columns can give a column a part.`];
   }
 
   warnings(): string[] {

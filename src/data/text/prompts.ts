@@ -1,7 +1,8 @@
 // Prompts for the samples that a run shows as it trains.
+
+import type { Example } from "../rows/example.ts";
 import type { TokenStream } from "../token-stream.ts";
 import type { Tokenizer } from "../tokenizer.ts";
-import type { Example } from "./example.ts";
 
 export const MAX_PROMPTS = 3;
 /** In characters. A question that is cut short is another question, so longer ones are passed over. */

@@ -1,18 +1,19 @@
 // Streams the examples of all the files, whatever their formats.
 import { InputError, withContext } from "../../errors.ts";
 import type { FileOptions } from "../../io/host.ts";
-import { peek } from "../../io/rows.ts";
+import { type IsWanted, peek, type Row } from "../../io/rows.ts";
 import { contentsOf, type Reader } from "../../io/streams.ts";
 import { decodeChunks } from "../../io/text.ts";
-import type { Objective } from "../options.ts";
-import { type Example, exampleOf, isKnownField } from "./example.ts";
+import { type Example, NO_TEXT, type RowOptions, RowReader } from "../rows/example.ts";
+import { withoutNullKeys } from "../rows/values.ts";
 import { describe, type Findings, type Place } from "./findings.ts";
 import { KNOWN_FORMATS, type Source, type Sources } from "./sources.ts";
 import { rowsIn } from "./tables.ts";
 
 /** Less than this is read before a bar could be seen. */
 const MIN_REPORTED_BYTES = 2 * 2 ** 20;
-const LOOKS_LIKE_ROWS = /^\s*\[?\s*\{[^\n]{0,1000}"(text|input|prompt|messages|input_ids)"\s*:/;
+const LOOKS_LIKE_ROWS =
+  /^\s*\[?\s*\{[^\n]{0,1000}"(text|input|prompt|messages|conversations|instruction|input_ids)"\s*:/;
 const KIND_NAMES = { text: "plain text", pair: "a prompt and an answer", chat: "a chat", ids: "token ids" };
 
 export type PlacedExample = Example & { place: Place };
@@ -21,46 +22,63 @@ export type PlacedExample = Example & { place: Place };
 export async function* readExamples(
   sources: Sources,
   findings: Findings,
-  objective?: Objective,
+  options: RowOptions,
 ): AsyncGenerator<PlacedExample> {
+  const reader = new RowReader(options);
   let first: PlacedExample | undefined;
   for (const file of sources.files) {
-    for await (const [place, example] of examplesIn(sources.store, file, findings, objective)) {
+    for await (const [place, example] of examplesIn(sources.store, file, findings, reader)) {
       findings.seen++;
-      if (!example) {
-        findings.add(place, "had no text, and will be skipped.");
-        continue;
-      }
+      if (!example) continue;
       first ??= { ...example, place };
       checkSameKind({ kind: example.kind, place }, first);
       yield { ...example, place };
     }
   }
-  if (!first) throw new InputError(`${sources.path} is empty. ${KNOWN_FORMATS}`);
+  if (!first) throw new InputError(`${sources.path} is empty. ${findings.warnings().join(" ") || KNOWN_FORMATS}`);
+  reader.checkColumnsWereFound(sources.path);
 }
 
 async function* examplesIn(
   store: Reader,
   file: Source,
   findings: Findings,
-  objective?: Objective,
+  reader: RowReader,
 ): AsyncGenerator<[Place, Example?]> {
   const { path, size, format } = file;
   if (format === "text") {
     const [start, pieces] = await peek(decodeChunks(contentsOf(store, path, size), path), (start) => /\S/.test(start));
     if (LOOKS_LIKE_ROWS.test(start)) findings.warn(`${path} is read as plain text. If it holds rows, name it .jsonl.`);
-    return yield /\S/.test(start) ? [{ path }, { kind: "text", pieces }] : [{ path }];
+    if (/\S/.test(start)) return yield [{ path }, { kind: "text", pieces }];
+    findings.add({ path }, NO_TEXT);
+    return yield [{ path }];
   }
-  for await (const { fields, at } of rowsIn(store, file, isKnownField, findings)) {
+  for await (const { fields, at } of cleanRowsIn(store, file, (name) => reader.columns.isWanted(name), findings)) {
+    const place = { path, at };
     if ([fields.image ?? [], fields.images ?? []].flat().length > 0) {
-      findings.add({ path, at }, "had images, which this model does not see. For those, use model.type=qwen-vl.");
+      findings.add(place, "had images, which this model does not see. For those, use model.type=qwen-vl.");
     }
-    yield [{ path, at }, withContext(describe({ path, at }), () => exampleOf(fields, objective))];
+    yield [place, withContext(describe(place), () => reader.read(fields, findings.at(place)))];
   }
 }
 
+/** The rows of a file as they were before a columnar format gave them all one schema. */
+export async function* cleanRowsIn(
+  store: Reader,
+  file: Source,
+  isWanted: IsWanted,
+  findings: Findings,
+): AsyncGenerator<Row> {
+  const hasSchema = file.format !== "json" && file.format !== "csv";
+  for await (const row of rowsIn(store, file, isWanted, findings)) {
+    if (hasSchema) for (const [name, value] of Object.entries(row.fields)) row.fields[name] = withoutNullKeys(value);
+    yield row;
+  }
+}
+
+/** A pair is the shortest kind of chat, so the two may be mixed. */
 export function checkSameKind(example: Pick<PlacedExample, "kind" | "place">, first = example): void {
-  if (example.kind === first.kind) return;
+  if (example.kind === first.kind || [example, first].every(({ kind }) => kind === "pair" || kind === "chat")) return;
   throw new InputError(
     `${describe(example.place)}: the row is ${KIND_NAMES[example.kind]}, but the first (${describe(first.place)}) is ` +
       `${KIND_NAMES[first.kind]}. Give every row the same fields.`,

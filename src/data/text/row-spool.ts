@@ -1,7 +1,8 @@
 // How a row lies in a spool: its ids, its labels and any types, as one document. Only a source and its target may differ
 // in length, so those are a document each.
+
+import type { Labelled } from "../dataset.ts";
 import type { Objective } from "../options.ts";
-import type { Labelled } from "./encode-answers.ts";
 import type { Spool, SpoolWriter } from "./spool.ts";
 
 export interface SpooledRows {

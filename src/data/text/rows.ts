@@ -2,11 +2,10 @@
 import { InputError } from "../../errors.ts";
 import { count } from "../../io/format.ts";
 import { range, sum } from "../../kernels/kernel.ts";
-import { type Dataset, datasetOf, IGNORED_LABEL, type Sample } from "../dataset.ts";
+import { type Dataset, datasetOf, IGNORED_LABEL, type Labelled, type Sample } from "../dataset.ts";
 import type { DataOptions } from "../options.ts";
 import { pack } from "../packing.ts";
 import { usableSplit } from "../split.ts";
-import type { Labelled } from "./encode-answers.ts";
 import { counted } from "./findings.ts";
 import { spooledRows } from "./row-spool.ts";
 import type { Spool } from "./spool.ts";

@@ -19,6 +19,7 @@ export interface Shelf {
 
 const summarySchema = z.object({
   warnings: z.array(z.string()),
+  notes: z.array(z.string()).default([]),
   /** The rows that have no target. */
   idle: z.array(z.number()),
   targets: z.number(),

@@ -3,23 +3,22 @@
 import { InputError, withContext } from "../../errors.ts";
 import { hexDigest } from "../../io/bytes.ts";
 import { chunksOf } from "../../io/streams.ts";
-import { IGNORED_LABEL, UNDRAWN_LABEL } from "../dataset.ts";
+import { IGNORED_LABEL, type Labelled, UNDRAWN_LABEL } from "../dataset.ts";
 import type { DataOptions } from "../options.ts";
+import type { Example } from "../rows/example.ts";
+import type { TokenRow } from "../rows/token-row.ts";
 import type { Tokenizer } from "../tokenizer.ts";
 import { documentPieces } from "./documents.ts";
-import type { Labelled } from "./encode-answers.ts";
-import { givenSource, maskedRow, nextTokenRow, pairRow, type RowExample } from "./encode-row.ts";
-import type { Example } from "./example.ts";
+import { maskedRow, nextTokenRow, pairRow, type RowExample } from "./encode-row.ts";
 import { describe, Findings, type Place } from "./findings.ts";
 import { MAX_PROMPTS, shortPromptOf } from "./prompts.ts";
 import { readExamples, reporting } from "./read.ts";
 import { spoolRow } from "./row-spool.ts";
 import type { Sources } from "./sources.ts";
 import { reopenSpool, type Shelf, type Spool, SpoolWriter, type Summary } from "./spool.ts";
-import type { TokenRow } from "./token-row.ts";
 
-/** Raise this when the same files would give other tokens, or the spool's layout changes. */
-const CACHE_VERSION = 2;
+/** Raise one of these when the same files would give other tokens, and both when the spool's layout changes. */
+const CACHE_VERSIONS = { text: 2, rows: 3 };
 
 /** `isText` says that the examples are documents, which are spooled as their tokens alone. */
 export interface Contents {
@@ -35,12 +34,12 @@ export async function tokenizeSources(found: Sources, contents: Contents, option
   const { sources, finish } = reporting(found, `Tokenizing ${found.path}`, options.onProgress);
   const findings = new Findings(found.path);
   const writer = new SpoolWriter(shelf);
-  const summary: Omit<Summary, "warnings"> = { idle: [], targets: 0, undrawn: 0, prompts: [] };
+  const summary: Omit<Summary, "warnings" | "notes"> = { idle: [], targets: 0, undrawn: 0, prompts: [] };
   let row = 0;
-  for await (const example of readExamples(sources, findings, options.objective)) {
+  for await (const example of readExamples(sources, findings, options)) {
     if (example.kind === "text") {
       const tokenizer = tokenizerOf(options);
-      for await (const { tokens, endsDocument, placeOf } of documentPieces(example, sources, tokenizer)) {
+      for await (const { tokens, endsDocument, placeOf } of documentPieces(example, sources, tokenizer, findings)) {
         const outside = tokens.findIndex((token) => token >= options.vocab);
         if (outside >= 0) throw new InputError(`${placeOf(outside)}: ${beyondVocabulary(tokens[outside], options)}`);
         await writer.add(tokens, endsDocument);
@@ -69,7 +68,7 @@ export async function tokenizeSources(found: Sources, contents: Contents, option
     await spoolRow(writer, encoded, options.objective);
     row++;
   }
-  const spool = await writer.finish({ ...summary, warnings: findings.warnings() });
+  const spool = await writer.finish({ ...summary, warnings: findings.warnings(), notes: findings.notes() });
   finish();
   return spool;
 }
@@ -81,8 +80,7 @@ export function tokenizerOf({ path, tokenizer }: DataOptions): Tokenizer {
 
 function encodeRow(example: RowExample & { place: Place }, options: DataOptions, findings: Findings): Labelled {
   const { objective, seqLength, vocab } = options;
-  const report = (fault: string): void => findings.add(example.place, fault);
-  const context = { seqLength, tokenizer: () => tokenizerOf(options), report };
+  const context = { seqLength, tokenizer: () => tokenizerOf(options), report: findings.at(example.place) };
   if (example.kind === "ids") checkGivenTokens(example, vocab);
   const row = !objective
     ? nextTokenRow(example, context)
@@ -98,7 +96,7 @@ function documentIds(example: RowExample & { kind: "ids" }, { vocab }: DataOptio
   if (example.hasLabels)
     throw new InputError('the row has "labels", but the first has none. Give them to every row, or to none.');
   checkGivenTokens(example, vocab);
-  return givenSource(example);
+  return example.ids;
 }
 
 export function checkGivenTokens({ ids, labels }: TokenRow, vocab: number): void {
@@ -122,10 +120,13 @@ function beyondVocabulary(token: number, options: DataOptions): string {
 
 /** Named by a digest of all that decides the tokens. That reads the files, but far faster than tokenizing them. */
 async function shelfFor(found: Sources, { kind, isText }: Contents, options: DataOptions): Promise<Shelf | undefined> {
-  const { cache, tokenizer, vocab, seqLength, objective, onProgress } = options;
+  const { cache, tokenizer, vocab, seqLength, objective, columns, onProgress } = options;
   if (!cache) return undefined;
   const { sources, finish } = reporting(found, `Reading ${found.path}`, onProgress);
   const parts: unknown[] = [sources.isFolder, vocab, isText ? 0 : [seqLength, objective]];
+  const isRows = sources.files[0].format !== "text";
+  // The kind of model decides which columns are refused, even of a text.
+  if (isRows || columns) parts.push(columns, objective?.kind);
   if (kind !== "ids") parts.push(tokenizer?.name, tokenizer?.prefix, tokenizer?.stops, tokenizer?.files);
   for (const { path, size } of sources.files) {
     parts.push(path);
@@ -133,5 +134,5 @@ async function shelfFor(found: Sources, { kind, isText }: Contents, options: Dat
   }
   finish();
   const key = await hexDigest(new TextEncoder().encode(JSON.stringify(parts)));
-  return { cache, folder: `tokens/v${CACHE_VERSION}-${key.slice(0, 32)}` };
+  return { cache, folder: `tokens/v${CACHE_VERSIONS[isRows ? "rows" : "text"]}-${key.slice(0, 32)}` };
 }

@@ -1,37 +1,54 @@
 import { InputError, messageOf } from "../../errors.ts";
-import type { Tokenizer } from "../tokenizer.ts";
+import type { ChatTemplate, Span, Tokenizer } from "../tokenizer.ts";
 import { SETTINGS, type Settings, settingsFile } from "./files.ts";
 
-/** Llama 3.2's template prints today's date unless it is given one, and then no run could resume the next day. */
-const FIXED_DATE = { date_string: "26 Jul 2024" };
-
 /** Renders `settings.chat_template`, which may use the special tokens by their roles. */
-export async function compileChat(name: string, settings: Settings): Promise<Tokenizer["chat"]> {
-  const { chat_template: source, ...specialTokens } = settings;
-  if (typeof source !== "string") return undefined;
-  const { Template } = await import("@huggingface/jinja");
-  let template: InstanceType<typeof Template> | undefined;
-  return (messages, awaitsAnswer) => {
+export async function compileChat(name: string, settings: Settings): Promise<ChatTemplate | undefined> {
+  const { chat_template: usual, tool_use_template: forTools, ...specialTokens } = settings;
+  if (typeof usual !== "string") return undefined;
+  const { parseTemplate, renderTemplate } = await import("../templates/render.ts");
+  const templates = new Map<string, ReturnType<typeof parseTemplate>>();
+
+  function render(variables: Record<string, unknown>, markGeneration?: (text: string) => string): string {
+    // As in transformers, a tokenizer may have a second template for chats with tools.
+    const source = String((variables.tools && forTools) || usual);
     // Parsed on first use, so that a template we cannot read does not stop training on plain text.
+    let template = templates.get(source);
     try {
-      template ??= new Template(source);
+      template ??= parseTemplate(source);
     } catch (error) {
       throw new InputError(
         `The chat template of ${name} cannot be read: ${messageOf(error)}. Correct it in chat_template.jinja.`,
       );
     }
+    templates.set(source, template);
     try {
-      return template.render({
-        ...FIXED_DATE,
-        ...specialTokens,
-        messages,
-        tools: null,
-        add_generation_prompt: awaitsAnswer,
-      });
+      return renderTemplate(template, { ...specialTokens, tools: null, documents: null, ...variables }, markGeneration);
     } catch (error) {
       throw new InputError(`The chat template of ${name} refused these messages: ${messageOf(error)}`);
     }
-  };
+  }
+
+  const chat: ChatTemplate = (messages, awaitsAnswer, variables) =>
+    render({ ...variables, messages, add_generation_prompt: awaitsAnswer });
+  chat.withSpans = (messages, variables) =>
+    withoutEdges(render({ ...variables, messages, add_generation_prompt: false }, (text) => EDGE + text + EDGE));
+  const names = new Set(`${usual} ${forTools ?? ""}`.match(/\w+/g));
+  chat.mentions = (key) => names.has(key);
+  return chat;
+}
+
+/** Stands on each side of a `{% generation %}` block's text. Nobody can have typed it. */
+const EDGE = `<${Math.random()}${Math.random()}>`;
+
+function withoutEdges(marked: string): { text: string; spans: Span[] } {
+  let text = "";
+  const spans: Span[] = [];
+  for (const [index, part] of marked.split(EDGE).entries()) {
+    if (index % 2 === 1) spans.push([text.length, text.length + part.length]);
+    text += part;
+  }
+  return { text, spans };
 }
 
 /** The tokenizer itself if it has a chat template, and otherwise one that writes "User: …\nAssistant: …<stop>". */

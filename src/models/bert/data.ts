@@ -13,6 +13,7 @@ import {
   maskingOf,
   maskTokenOf,
 } from "../../data/objectives/masking.ts";
+import { showMasked } from "../../data/show-example.ts";
 import { InputError } from "../../errors.ts";
 import { real } from "../../fields.ts";
 import type { DataSettings, FamilyData } from "../family.ts";
@@ -83,6 +84,7 @@ export const maskedData: FamilyData<BertConfig, Settings> = {
       ...common,
       train: rowsOf(opened.train, trains ? seed : undefined),
       validation: rowsOf(opened.validation),
+      showExample: async () => showMasked(draw(await opened.train.sample(0), seed), tokenizer),
       prompts: prompts.map((prompt) => ({ prompt, raw: false })),
     };
   },

@@ -5,7 +5,7 @@ import { SHAPES } from "../../data/clips/builtin.ts";
 import { collateChats } from "../../data/image-chat/collate.ts";
 import { IMAGE_PAD, IMAGE_TOKENS } from "../../data/image-chat/marks.ts";
 import type { ChatSet, Vocabulary } from "../../data/image-chat/row.ts";
-
+import { showNextTokens } from "../../data/show-example.ts";
 import { withPlainChat, withSpecialTokens } from "../../data/tokenizers/open.ts";
 import { InputError } from "../../errors.ts";
 import { flag, text, whole } from "../../fields.ts";
@@ -50,6 +50,7 @@ export const imageChatData: FamilyData<QwenVlConfig, Settings> = {
     const { train, validation, seqLength, patches, vocab, imageId, tokenizer, fingerprint, notes, warnings } =
       await openImageChats(store, {
         path: data.path,
+        columns: data.columns,
         split: data.split,
         seqLength: isAutoLength ? undefined : data.seqLength,
         patches: isAutoPatches ? undefined : data.patches,
@@ -83,6 +84,10 @@ export const imageChatData: FamilyData<QwenVlConfig, Settings> = {
       notes,
       warnings: [...warnings, ...cautions],
       tokenizer,
+      async showExample() {
+        const { ids, labels } = train.rowAt(0);
+        return showNextTokens({ ids: ids.subarray(0, seqLength + 1), labels }, tokenizer);
+      },
       prompts: await promptsOf(validation.size > 0 ? validation : train),
       settled: {
         model: { vocab, imageId, context: keepsContext ? model.context : seqLength + ANSWER_ROOM },

@@ -8,6 +8,7 @@ import { frameLength, sourceFrame } from "../../data/objectives/frame.ts";
 import { collatePairs } from "../../data/objectives/pairs.ts";
 import { corrupted, sentinelNames, spanCounts, textLengthFor } from "../../data/objectives/spans.ts";
 import { randomKey } from "../../data/random.ts";
+import { showPair } from "../../data/show-example.ts";
 import type { Tokenizer } from "../../data/tokenizer.ts";
 import { InputError } from "../../errors.ts";
 import { real, whole } from "../../fields.ts";
@@ -85,6 +86,7 @@ export const pairData: FamilyData<T5Config, Settings> = {
       ...common,
       train: rowsOf(opened.train, trains ? seed : undefined),
       validation: rowsOf(opened.validation),
+      showExample: async () => showPair(task.draw(await opened.train.sample(0), seed), common.tokenizer),
       prompts: task.prompts.map((prompt) => ({ prompt, raw: false })),
       settled: { ...common.settled, data: { ...common.settled.data, ...lengths } },
     };

@@ -1,0 +1,114 @@
+// Tokenizes prompts and chats so that the loss falls on the answers. A row is encoded whole, as a prompt is when the
+// model is used, and its targets are then marked by position: a stop token in a prompt is no target, and one that ends
+// an answer is.
+import { InputError } from "../../errors.ts";
+import { IGNORED_LABEL, type Labelled } from "../dataset.ts";
+import type { Example } from "../rows/example.ts";
+import { commonLength } from "../text/encode-text.ts";
+import type { Reporter } from "../text/findings.ts";
+import type { ChatTemplate, Span, Tokenizer } from "../tokenizer.ts";
+import { RenderedChat } from "./answer-spans.ts";
+import { type Conversation, callsOf, exchange, REASONING_KEYS, reasoningOf } from "./conversation.ts";
+import { checkNotFramed, checkNotTemplated } from "./doubling.ts";
+import { type Fitted, fitToTemplate } from "./fit.ts";
+
+/** Every answer renders the chat so far, so the work grows with the square of this. */
+const MAX_MESSAGES = 1000;
+/** The keys of a message whose fate the probe of the template follows. */
+const PROBED_KEYS = ["role", "content", "tool_calls", "tools", "functions", "documents", ...REASONING_KEYS];
+
+/** A chat needs a tokenizer with a template. */
+export function encodeAnswers(
+  example: Example & { kind: "pair" | "chat" },
+  tokenizer: Tokenizer,
+  report: Reporter,
+): Labelled {
+  if (tokenizer.chat) {
+    const conversation = example.kind === "chat" ? example : exchange(example.prompt, example.answer);
+    return encodeChat(conversation, tokenizer, tokenizer.chat, report);
+  }
+  if (example.kind === "chat") throw new NeedsTemplate();
+  const { prompt, joiner, answer } = example;
+  checkNotFramed({ start: prompt, end: answer }, tokenizer, report);
+  const { prefix, stops } = tokenizer;
+  const tokens = tokenizer.encode(prompt + joiner + answer);
+  const ids = [...prefix, ...tokens, ...stops.slice(0, 1)];
+  // A token that holds the end of the prompt and the start of the answer counts as the answer's.
+  const start = prefix.length + commonLength(tokenizer.encode(prompt), tokens);
+  return labelled(ids, answer.trim() === "" ? [] : [[start, ids.length]]);
+}
+
+/** Thrown at the first chat for a tokenizer with no template. The caller gives it a plain one, and starts again. */
+export class NeedsTemplate extends Error {}
+
+function encodeChat(given: Conversation, tokenizer: Tokenizer, chat: ChatTemplate, report: Reporter): Labelled {
+  const { length } = given.messages;
+  if (length === 0) return labelled([], []);
+  if (length > MAX_MESSAGES) {
+    throw new InputError(`the chat has ${length} messages, and the most is ${MAX_MESSAGES}. Cut it into several.`);
+  }
+  checkNotTemplated(given.messages, tokenizer, report);
+  const fitted = fitToTemplate(given, chat);
+  const rendered = new RenderedChat(fitted, tokenizer, chat);
+  reportLosses(fitted, rendered.text, chat, report);
+
+  const { ids } = rendered;
+  const isStop = (token: number): boolean => tokenizer.stops.includes(token);
+  const spans: Span[] = [];
+  for (const [turn, message] of given.messages.entries()) {
+    const written = [message.content, reasoningOf(message)].join("").replace(/\s/g, "").length;
+    const pieces = fitted.pieces.filter((piece) => piece.turn === turn);
+    // An answer that is empty, or that the template dropped, would teach the model to say nothing.
+    const isEmpty =
+      pieces.length > 0 ? !pieces.some(({ isShown }) => isShown) : written + callsOf(message).length === 0;
+    if (!given.isTarget[turn] || isEmpty) continue;
+
+    const span = rendered.spanOf(turn);
+    const learnt = tokenizer.decode(ids.slice(...span)).replace(/\s/g, "").length;
+    if (2 * learnt < written && pieces.every(({ isShown }) => isShown)) {
+      report.fault(
+        "had an answer of which the chat template keeps less than half, as some do with <think>. The rest is not learnt.",
+      );
+    }
+    if (!ids.slice(...span).some(isStop)) {
+      // Without a stop token among its targets, the model would never stop.
+      if (turn === length - 1 && span[1] === ids.length) span[1] = ids.push(...tokenizer.stops.slice(0, 1));
+      else if (turn === length - 1)
+        report.fault(
+          "had an answer whose {% generation %} block holds no stop token, so the model will not learn to stop. Correct the chat template.",
+        );
+    }
+    spans.push(span);
+  }
+  return labelled(ids, spans);
+}
+
+function reportLosses(
+  { messages, variables, pieces }: Fitted,
+  text: string,
+  chat: ChatTemplate,
+  report: Reporter,
+): void {
+  const lost = new Set(pieces.filter(({ isShown }) => !isShown).map(({ name }) => name));
+  for (const name of lost) {
+    report.fault(
+      `had ${name}, which the chat template left out, so the model will not see it. Use a template that writes it, or change the rows.`,
+    );
+  }
+  const isQuotedAgain = ({ function: { arguments: given } }: ReturnType<typeof callsOf>[number]): boolean =>
+    typeof given === "string" && given.includes('"') && text.includes(JSON.stringify(given));
+  if (messages.flatMap(callsOf).some(isQuotedAgain)) {
+    report.fault(
+      'had a tool call whose "arguments" are a string, which the chat template quotes a second time. Save them as an object.',
+    );
+  }
+  const keys = new Set([...messages.flatMap(Object.keys), ...Object.keys(variables)]);
+  for (const key of keys) if (!PROBED_KEYS.includes(key) && !chat.mentions?.(key)) report.unused(key);
+}
+
+function labelled(tokens: readonly number[], spans: readonly Span[]): Labelled {
+  const ids = new Int32Array(tokens);
+  const labels = new Int32Array(ids.length).fill(IGNORED_LABEL);
+  for (const [start, end] of spans) labels.set(ids.subarray(start, end), start);
+  return { ids, labels };
+}

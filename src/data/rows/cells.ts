@@ -1,0 +1,132 @@
+// One row's cells, by the parts that they play. It remembers which were read, so that the others can be reported.
+import { InputError } from "../../errors.ts";
+import { listed } from "../../io/rows.ts";
+import { type Columns, spelling } from "./columns.ts";
+import { learntColumn, PARTS, type Part, type Shape } from "./shapes.ts";
+import { isBlank } from "./values.ts";
+
+export interface Cell {
+  /** As the file spells it. */
+  name: string;
+  value: unknown;
+}
+
+const SHAPES_IN_BRIEF = 'A row needs "text", "messages", "input_ids", or a pair such as "prompt" and "completion".';
+
+export class Cells {
+  readonly #cells = new Map<string, Cell & { key: string }>();
+  readonly #usedKeys = new Set<string>();
+
+  constructor(
+    private readonly row: Record<string, unknown>,
+    readonly columns: Columns,
+  ) {
+    for (const [key, value] of Object.entries(row)) {
+      const name = spelling(key);
+      if (!columns.standsForItself(name)) continue;
+      if (this.#cells.has(name)) throw new InputError(`the row has two fields named "${name}". Rename one.`);
+      this.#cells.set(name, { key, name: key, value });
+    }
+    for (const [part, column] of columns.chosen) {
+      const found = column ? lookUp(row, column) : undefined;
+      if (found) this.#cells.set(part, { ...found, name: column });
+    }
+  }
+
+  /** Undefined for a row with nothing in it. */
+  shape(): Shape | undefined {
+    const present = this.columns.shapes.filter(({ needs }) => needs.every((name) => this.#cells.has(name)));
+    if (present.length === 0) throw this.#noShape();
+    // Table libraries write null for a column that a row lacks.
+    const filled = present.filter(({ needs }) => needs.some((name) => this.#cells.get(name)?.value != null));
+    const answerOf = (shape: Shape): Cell | undefined => this.#cells.get(learntColumn(shape));
+    const answered = filled.filter((shape) => shape.rank === filled[0].rank && !isBlank(answerOf(shape)?.value));
+    const shape = answered[0] ?? filled[0];
+    const rival = answered.find((other) => answerOf(other) !== answerOf(shape));
+    if (!rival) return shape;
+    const [one, other] = [shape, rival].map((each) => answerOf(each)?.name);
+    const part = shape.kind === "pair" ? "completion" : "messages";
+    throw new InputError(
+      `the row has both "${one}" and "${other}". Say which is to be learnt, as in data.columns=${part}=${one}.`,
+    );
+  }
+
+  /** A column of a shape. */
+  take(name: string): Cell {
+    const cell = this.#cells.get(name);
+    if (cell) this.#usedKeys.add(cell.key);
+    return cell ?? { name, value: undefined };
+  }
+
+  /** Looks without counting the cell as used. */
+  peek(name: string): unknown {
+    return this.#cells.get(name)?.value;
+  }
+
+  wasTaken(name: string): boolean {
+    return this.#usedKeys.has(this.#cells.get(name)?.key ?? "");
+  }
+
+  /** The cells that play this part and are not blank. */
+  all(part: Part): Cell[] {
+    return PARTS[part].map((name) => this.take(name)).filter(({ value }) => !isBlank(value));
+  }
+
+  one(part: Part): Cell | undefined {
+    const [cell, ...others] = this.all(part);
+    const rival = others.find(({ value }) => value !== cell.value);
+    if (!rival) return cell;
+    throw new InputError(
+      `the row has both "${cell.name}" and "${rival.name}". Choose one, as in data.columns=${part}=${cell.name}.`,
+    );
+  }
+
+  /** The parts of `data.columns` that found no column in this row. */
+  missingParts(): string[] {
+    return [...this.columns.chosen].flatMap(([part, column]) => (column && !this.#cells.has(part) ? [part] : []));
+  }
+
+  unusedKeys(): string[] {
+    return Object.keys(this.row).filter((key) => !this.#usedKeys.has(key));
+  }
+
+  /** The suggestion names the row's own columns: the longest texts, in the file's order. */
+  #noShape(): InputError {
+    const keys = Object.keys(this.row);
+    const has = keys.length > 0 ? `only ${listed(keys)}` : "no fields";
+    const [missing] = this.missingParts();
+    if (missing) {
+      const column = this.columns.chosen.get(missing);
+      return new InputError(`data.columns names "${column}", but the row has ${has}. Correct the name.`);
+    }
+    const names = keys.filter((key) => /^[^,=]{1,40}$/.test(key));
+    const lengthOf = (key: string): number => (typeof this.row[key] === "string" ? this.row[key].length : 0);
+    const longest = names.toSorted((a, b) => lengthOf(b) - lengthOf(a));
+    const list = names.find((key) => Array.isArray(this.row[key]) && typeof this.row[key][0] === "object");
+    const [prompt, completion] = names.filter((key) => longest.slice(0, 2).includes(key));
+    const examples = [
+      list ? `messages=${list}` : `text=${longest[0] ?? "body"}`,
+      ...(completion && !list ? [`prompt=${prompt},completion=${completion}`] : []),
+    ].map((setting) => `data.columns=${/\s/.test(setting) ? `"${setting}"` : setting}`);
+    return new InputError(
+      `the row has ${has}. ${SHAPES_IN_BRIEF} Say which columns to read, as in ${examples.join(" or ")}. ` +
+        "A table needs a header.",
+    );
+  }
+}
+
+/** `column` is a name, or a path into one, such as "translation.en" or "answers.text.0". */
+function lookUp(row: Record<string, unknown>, column: string): { key: string; value: unknown } | undefined {
+  const keyOf = (name: string): string | undefined =>
+    Object.hasOwn(row, name) ? name : Object.keys(row).find((key) => spelling(key) === spelling(name));
+  const [name, ...path] = keyOf(column) === undefined ? column.split(".") : [column];
+  const key = keyOf(name);
+  if (key === undefined) return undefined;
+  let value = row[key];
+  for (const step of path) {
+    if (value == null || (Array.isArray(value) && value.length === 0)) return { key, value: null };
+    if (typeof value !== "object" || !Object.hasOwn(value, step)) return undefined;
+    value = (value as Record<string, unknown>)[step];
+  }
+  return { key, value };
+}
