@@ -197,7 +197,6 @@ it.each<[string, string | unknown[], Overrides, RegExp]>([
   ["bert", TEXT, { "model.vocab": 256 }, /needs \[MASK].* Raise model.vocab to 257/],
   ["bert", TEXT, { "data.tokenizer": "bert", "data.seqLength": 2 }, /no room for text/],
   ["bert", row({ labels: [1] }), {}, /line 1: "labels" has length 1/],
-  ["bert", row({ attention_mask: [0, 1] }), {}, /line 1: attention_mask\[1] .* Pad on the right/],
   ["bert", row({ attention_mask: [1, 0] }), {}, /labels\[1] is a target that "attention_mask" hides/],
   ["bert", row({ token_type_ids: [0, 2] }), {}, /token_type_ids\[1] is 2, but model.tokenTypes is 2/],
   ["bert", row({ token_type_ids: [0] }), {}, /"token_type_ids" has length 1/],

@@ -101,20 +101,18 @@ describe("JSONL", () => {
     expect(warnings).toEqual([expect.stringContaining("2 of 3 rows (first at line 2) had images")]);
   });
 
-  it("counts rows that are truncated, have no target, or hide padding", async () => {
+  it("counts rows that are truncated or have no target", async () => {
     const rows = [
       { input_ids: [1, 2, 3, 4, 5] },
       { input_ids: [1, 2, 3, 4, 5], labels: [1, -100, -100, -100, 5] },
       { input_ids: [1] },
       { input_ids: [] },
-      { input_ids: [1, 2, 0], attention_mask: [1, 1, 0] },
     ];
     const { train, warnings } = await open("f.ndjson", rows.map((row) => JSON.stringify(row)).join("\n"));
-    expect(await column(train, "ids")).toEqual([[1, 2, 3, 4], [1, 2, 3, 4], [1], [], [1, 2, 0]]);
+    expect(await column(train, "ids")).toEqual([[1, 2, 3, 4], [1, 2, 3, 4], [1], []]);
     expect(warnings).toEqual([
-      expect.stringMatching(/2 of 5 rows \(first at line 1\) .* truncated to 4 tokens/),
-      expect.stringMatching(/3 of 5 rows \(first at line 2\) had no target/),
-      expect.stringMatching(/1 of 5 rows \(first at line 5\) .* "attention_mask"/),
+      expect.stringMatching(/2 of 4 rows \(first at line 1\) .* truncated to 4 tokens/),
+      expect.stringMatching(/3 of 4 rows \(first at line 2\) had no target/),
     ]);
   });
 
@@ -131,7 +129,7 @@ describe("JSONL", () => {
     ["[", "this is JSON spread over many lines"],
     ["null", "found null"],
     ["[1, 2]", "found [1,2]"],
-    ['{"ids": [1]}', 'the row has only ["ids"]'],
+    ['{"ids": [1]}', 'the row has only "ids"'],
     ['{"input_ids": "1 2"}', '"input_ids" is "1 2"'],
     ['{"input_ids": [[1, 2]]}', "input_ids[0] is [1,2]"],
     ['{"input_ids": [1, 2.5]}', "input_ids[1] is 2.5"],

@@ -15,6 +15,7 @@ export class RenderedChat {
   /** The characters that the template's `{% generation %}` blocks wrote, if it has any. */
   readonly #generated: Span[];
   readonly #messages: readonly Message[];
+  #answerPositions?: number[];
 
   constructor(
     private readonly conversation: Conversation,
@@ -30,23 +31,35 @@ export class RenderedChat {
     this.ids = [...tokenizer.encode(text)];
   }
 
-  /** The tokens that the assistant wrote in this turn. Those of a template that marks them are transformers' assistant mask. */
-  spanOf(turn: number): Span {
-    const marked = this.#generated.length > 0 ? this.#markedSpanOf(turn) : undefined;
-    if (marked) return [this.#tokensBefore(marked[0]), this.#tokensThrough(marked[1])];
-
+  /** The tokens that the assistant wrote in this turn. Where a template marks them, they are transformers' assistant mask. */
+  spansOf(turn: number): Span[] {
+    if (this.#generated.length > 0) {
+      return this.#blocksOf(turn).map(([start, end]) => [this.#tokenAt(start).index, this.#tokenAt(end).next]);
+    }
     // A template may write a turn differently once others follow it. Then only changing the turn shows where it is.
-    const asked = this.#prefixFor(turn, true);
-    const startsAt = asked ?? this.#positionOf(turn);
+    const span = this.#spanFrom(this.#prefixFor(turn, true) ?? this.#positionOf(turn), turn);
+    const message = this.#messages[turn];
+    if (callsOf(message).length === 0 || !message.content) return [span];
+    // Gemma 4's template writes a message's text after the results of its calls.
+    const textAt = this.#changeAt(turn, { ...message, content: STAND_IN }) ?? 0;
+    const isApart = textAt < this.text.length && this.#tokensBefore(textAt) >= span[1];
+    return isApart ? [span, this.#spanFrom(textAt, turn)] : [span];
+  }
+
+  #spanFrom(position: number, turn: number): Span {
     const answered = this.#prefixFor(turn + 1, false);
-    const start = this.#tokensBefore(startsAt);
-    const bound = this.#tokensBefore(answered ?? this.#nextPositionAfter(turn, startsAt));
+    const isStable = answered !== undefined && answered > position;
+    const start = this.#tokensBefore(position);
+    const bound = this.#tokensBefore(isStable ? answered : this.#nextPositionAfter(turn, position));
     const stop = this.#closingStop(start, bound, this.#messages[turn]);
     if (stop !== undefined) return [start, stop + 1];
-    if (answered !== undefined) return [start, bound];
+    // GLM's answers end with the token that opens the next turn.
+    if (isStable) return [start, bound + Number(this.tokenizer.stops.includes(this.ids[bound]))];
 
     // With no stop token, the answer ends with its text, and with the special token that follows it.
-    const end = this.#tokensBefore(this.#endOfContent(turn));
+    const message = this.#messages[turn];
+    const longer = { ...message, content: (message.content ?? "").trimEnd() + STAND_IN };
+    const end = this.#tokensBefore(this.#changeAt(turn, longer) ?? 0);
     if (end > start && end <= bound) return [start, end + Number(this.tokenizer.specials.includes(this.ids[end]))];
     throw new InputError(
       `the chat template of ${this.tokenizer.name} does not show where message ${turn + 1} ends. ` +
@@ -54,20 +67,20 @@ export class RenderedChat {
     );
   }
 
-  /** Usually there is one block for each answer. Otherwise a turn has the blocks that lie where it does. */
-  #markedSpanOf(turn: number): Span | undefined {
+  /** Usually there is one block for each answer. Otherwise a block belongs to the last answer that begins before its end. */
+  #blocksOf(turn: number): Span[] {
     const answers = this.#messages.flatMap(({ role }, index) => (role === "assistant" ? [index] : []));
-    if (answers.length === this.#generated.length) return this.#generated[answers.indexOf(turn)];
-    const position = this.#positionOf(turn);
-    const bound = this.#nextPositionAfter(turn, position);
-    const own = this.#generated.filter(([start, end]) => end > position && start < bound);
-    return own.length > 0 ? [own[0][0], own[own.length - 1][1]] : undefined;
+    const own = answers.indexOf(turn);
+    if (answers.length === this.#generated.length) return [this.#generated[own]];
+    this.#answerPositions ??= answers.map((answer) => this.#positionOf(answer));
+    const positions = this.#answerPositions;
+    return this.#generated.filter(([, end]) => positions.findLastIndex((position) => position < end) === own);
   }
 
   /** The last stop before the bound, or the first of several in a row: Phi-3 ends a turn and then the whole text. */
   #closingStop(start: number, bound: number, { content }: Message): number | undefined {
     const { stops, encode, decode } = this.tokenizer;
-    const inContent = encode(content).filter((token) => stops.includes(token)).length;
+    const inContent = encode(content ?? "").filter((token) => stops.includes(token)).length;
     const all = this.ids
       .slice(start, bound)
       .flatMap((token, offset) => (stops.includes(token) ? [start + offset] : []));
@@ -89,10 +102,11 @@ export class RenderedChat {
     const message = this.#messages[turn];
     const renamed = callsOf(message).map((call) => ({ ...call, function: { ...call.function, name: STAND_IN } }));
     // Some templates refuse a tool's result unless a call comes before it.
-    const changed =
-      this.#render(this.#messages.with(turn, { role: message.role, content: STAND_IN })) ??
-      this.#render(this.#messages.with(turn, { ...message, content: STAND_IN, tool_calls: renamed }));
-    return commonLength(changed ?? this.text, this.text);
+    return (
+      this.#changeAt(turn, { role: message.role, content: STAND_IN }) ??
+      this.#changeAt(turn, { ...message, content: STAND_IN, tool_calls: renamed }) ??
+      this.text.length
+    );
   }
 
   /** Where the next message that is shown after this one begins. */
@@ -104,10 +118,9 @@ export class RenderedChat {
     return this.text.length;
   }
 
-  #endOfContent(turn: number): number {
-    const message = this.#messages[turn];
-    const content = (message.content ?? "").trimEnd() + STAND_IN;
-    return commonLength(this.#render(this.#messages.with(turn, { ...message, content })) ?? "", this.text);
+  #changeAt(turn: number, replacement: Message): number | undefined {
+    const changed = this.#render(this.#messages.with(turn, replacement));
+    return changed === undefined ? undefined : commonLength(changed, this.text);
   }
 
   /** Undefined if the template refuses these messages, as it may a chat that we have cut short or changed. */
@@ -120,16 +133,23 @@ export class RenderedChat {
     }
   }
 
-  /** A token that lies across the offset is not counted. */
+  /** How many tokens the text up to this offset shares with the whole. They are those that a prompt would have. */
   #tokensBefore(offset: number): number {
     if (offset === this.text.length) return this.ids.length;
     return commonLength(this.tokenizer.encode(this.text.slice(0, offset)), this.ids);
   }
 
-  /** A token that lies across the offset is counted. */
-  #tokensThrough(offset: number): number {
-    if (offset === this.text.length) return this.ids.length;
-    const before = this.tokenizer.encode(this.text.slice(0, offset));
-    return Math.min(before.length, commonLength(before, this.ids) + 1);
+  /** The token that holds the character at this offset, and the first one that begins at the offset or after it. */
+  #tokenAt(offset: number): { index: number; next: number } {
+    if (offset === this.text.length) return { index: this.ids.length, next: this.ids.length };
+    const { encode, decode } = this.tokenizer;
+    const before = encode(this.text.slice(0, offset));
+    // The last characters of a text that is cut short may merge into other tokens than they do in the whole.
+    const shared = commonLength(before, this.ids);
+    if (shared === before.length) return { index: shared, next: shared };
+    const rest = decode(before.subarray(shared));
+    let next = shared + 1;
+    while (next < this.ids.length && !decode(this.ids.slice(shared, next)).startsWith(rest)) next++;
+    return { index: decode(this.ids.slice(shared, next)) === rest ? next : next - 1, next };
   }
 }

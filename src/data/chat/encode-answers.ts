@@ -16,6 +16,11 @@ import { type Fitted, fitToTemplate } from "./fit.ts";
 const MAX_MESSAGES = 1000;
 /** The keys of a message whose fate the probe of the template follows. */
 const PROBED_KEYS = ["role", "content", "tool_calls", "tools", "functions", "documents", ...REASONING_KEYS];
+const MOSTLY_DROPPED =
+  "had an answer of which the chat template keeps less than half, as some do with <think>. The rest is not learnt.";
+const NO_STOP =
+  "had an answer with no stop token among its targets, so the model will not learn to stop. Move the end of the turn " +
+  "into the chat template's {% generation %} block.";
 
 /** A chat needs a tokenizer with a template. */
 export function encodeAnswers(
@@ -53,34 +58,32 @@ function encodeChat(given: Conversation, tokenizer: Tokenizer, chat: ChatTemplat
   reportLosses(fitted, rendered.text, chat, report);
 
   const { ids } = rendered;
-  const isStop = (token: number): boolean => tokenizer.stops.includes(token);
   const spans: Span[] = [];
   for (const [turn, message] of given.messages.entries()) {
-    const written = [message.content, reasoningOf(message)].join("").replace(/\s/g, "").length;
+    const written = visibleLength(message.content + reasoningOf(message));
     const pieces = fitted.pieces.filter((piece) => piece.turn === turn);
     // An answer that is empty, or that the template dropped, would teach the model to say nothing.
     const isEmpty =
       pieces.length > 0 ? !pieces.some(({ isShown }) => isShown) : written + callsOf(message).length === 0;
     if (!given.isTarget[turn] || isEmpty) continue;
 
-    const span = rendered.spanOf(turn);
-    const learnt = tokenizer.decode(ids.slice(...span)).replace(/\s/g, "").length;
-    if (2 * learnt < written && pieces.every(({ isShown }) => isShown)) {
-      report.fault(
-        "had an answer of which the chat template keeps less than half, as some do with <think>. The rest is not learnt.",
-      );
+    const own = rendered.spansOf(turn);
+    const learnt = own.flatMap((span) => ids.slice(...span));
+    if (2 * visibleLength(tokenizer.decode(learnt)) < written && pieces.every(({ isShown }) => isShown)) {
+      report.fault(MOSTLY_DROPPED);
     }
-    if (!ids.slice(...span).some(isStop)) {
-      // Without a stop token among its targets, the model would never stop.
-      if (turn === length - 1 && span[1] === ids.length) span[1] = ids.push(...tokenizer.stops.slice(0, 1));
-      else if (turn === length - 1)
-        report.fault(
-          "had an answer whose {% generation %} block holds no stop token, so the model will not learn to stop. Correct the chat template.",
-        );
+    // Without a stop token among its targets, the model would never stop.
+    if (turn === length - 1 && !learnt.some((token) => tokenizer.stops.includes(token))) {
+      if (own.at(-1)?.[1] === ids.length) own.push([ids.length, ids.push(...tokenizer.stops.slice(0, 1))]);
+      else report.fault(NO_STOP);
     }
-    spans.push(span);
+    spans.push(...own);
   }
   return labelled(ids, spans);
+}
+
+function visibleLength(text: string): number {
+  return text.replace(/\s/g, "").length;
 }
 
 function reportLosses(

@@ -17,11 +17,16 @@ const PINNED_DATE: Record<string, string> = {
   ...{ F: "2024-07-26", D: "07/26/24", T: "00:00:00" },
 };
 
+/** As in Jinja's sandbox, since a template comes from a stranger's repository. */
+const MAX_RANGE = 100_000;
+
 const GLOBALS = {
   ...{ true: true, false: false, none: null, True: true, False: false, None: null },
   range(...bounds: number[]): number[] {
     const [start, stop, step = 1] = bounds.length === 1 ? [0, ...bounds] : bounds;
-    return range(Math.max(0, Math.ceil((stop - start) / step))).map((index) => start + index * step);
+    const length = Math.max(0, Math.ceil((stop - start) / step));
+    if (!(length <= MAX_RANGE)) throw new RangeError(`a range may have at most ${MAX_RANGE} numbers`);
+    return range(length).map((index) => start + index * step);
   },
   raise_exception(message: string): never {
     throw new Error(message);

@@ -88,6 +88,9 @@ function nothingToLearn({ summary }: Spool, { path, seqLength, split, objective 
   if (summary.targets > 0) {
     return new InputError(`${path}: no row with a target is in the train share of data.split="${split}". Raise it.`);
   }
+  // A template that drops every answer is the cause, if there is one.
+  const dropped = summary.warnings.find((warning) => warning.includes("chat template left out"));
+  if (dropped) return new InputError(`No row has a target. ${dropped}`);
   const needs = `${path}: no row has a target. A row needs an answer, or a label other than ${IGNORED_LABEL}`;
   return new InputError(
     objective

@@ -104,7 +104,7 @@ export class SpoolWriter {
   }
 }
 
-/** What an earlier run left, unless any of it is missing. */
+/** What an earlier run left, unless any of it is missing or damaged. */
 export async function reopenSpool(shelf: Shelf): Promise<Spool | undefined> {
   const { cache, folder } = shelf;
   try {
@@ -113,10 +113,11 @@ export async function reopenSpool(shelf: Shelf): Promise<Spool | undefined> {
     if (manifest?.endsDigest !== (await hexDigest(endBytes))) return undefined;
     const ends = new Float64Array(endBytes.slice().buffer);
     const length = ends.at(-1) ?? 0;
+    const digests: string[] = [];
     for (let start = 0; start < length; start += BLOCK_WORDS) {
-      const entry = await cache.stat(blockPath(shelf, start / BLOCK_WORDS));
-      if (entry?.kind !== "file" || entry.size !== 4 * Math.min(BLOCK_WORDS, length - start)) return undefined;
+      digests.push(await hexDigest(await cache.read(blockPath(shelf, start / BLOCK_WORDS))));
     }
+    if (manifest.fingerprint !== (await fingerprintOf([...digests, manifest.endsDigest]))) return undefined;
     return { ends, read: readerOf([], shelf), fingerprint: manifest.fingerprint, summary: manifest.summary };
   } catch (error) {
     if (error instanceof InputError) return undefined;

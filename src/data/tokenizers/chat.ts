@@ -1,5 +1,5 @@
 import { InputError, messageOf } from "../../errors.ts";
-import type { ChatTemplate, Span, Tokenizer } from "../tokenizer.ts";
+import type { ChatTemplate, Message, Span, Tokenizer } from "../tokenizer.ts";
 import { SETTINGS, type Settings, settingsFile } from "./files.ts";
 
 /** Renders `settings.chat_template`, which may use the special tokens by their roles. */
@@ -12,7 +12,7 @@ export async function compileChat(name: string, settings: Settings): Promise<Cha
   function render(variables: Record<string, unknown>, markGeneration?: (text: string) => string): string {
     // As in transformers, a tokenizer may have a second template for chats with tools.
     const source = String((variables.tools && forTools) || usual);
-    // Parsed on first use, so that a template we cannot read does not stop training on plain text.
+    // The fault is raised only here, so that a template we cannot read does not stop training on plain text.
     let template = templates.get(source);
     try {
       template ??= parseTemplate(source);
@@ -29,10 +29,24 @@ export async function compileChat(name: string, settings: Settings): Promise<Cha
     }
   }
 
+  // The templates of some models that see images read only a list of parts, and print nothing for a plain text.
+  const readsOnlyParts = !shows(EDGE) && shows([{ type: "text", text: EDGE }]);
+  function shows(content: unknown): boolean {
+    try {
+      return render({ messages: [{ role: "user", content }], add_generation_prompt: false }).includes(EDGE);
+    } catch {
+      return false;
+    }
+  }
+  const spelt = (messages: readonly Message[]): readonly object[] =>
+    readsOnlyParts ? messages.map((each) => ({ ...each, content: [{ type: "text", text: each.content }] })) : messages;
+
   const chat: ChatTemplate = (messages, awaitsAnswer, variables) =>
-    render({ ...variables, messages, add_generation_prompt: awaitsAnswer });
+    render({ ...variables, messages: spelt(messages), add_generation_prompt: awaitsAnswer });
   chat.withSpans = (messages, variables) =>
-    withoutEdges(render({ ...variables, messages, add_generation_prompt: false }, (text) => EDGE + text + EDGE));
+    withoutEdges(
+      render({ ...variables, messages: spelt(messages), add_generation_prompt: false }, (text) => EDGE + text + EDGE),
+    );
   const names = new Set(`${usual} ${forTools ?? ""}`.match(/\w+/g));
   chat.mentions = (key) => names.has(key);
   return chat;

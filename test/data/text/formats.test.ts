@@ -109,7 +109,7 @@ describe("folders", () => {
 });
 
 it.each<[string, string | Uint8Array, string]>([
-  ["f.jsonl", '\n{"text": "a", "messages": []}', 'f.jsonl, line 2: the row has both "text" and "messages"'],
+  ["f.jsonl", '\n{"input": "a", "output": "b", "messages": [1]}', 'line 2: the row has both "messages" and "output"'],
   ["f.jsonl", '{"text": "a"}\n{"input": "a", "output": "b"}', "line 2: the row is a prompt and an answer, but"],
   ["f.jsonl", '{"text": ["a"]}', 'line 1: "text" is ["a"]. It must be text'],
   ["f.jsonl", '{"messages": [{"role": "asistant", "content": ""}]}', 'Did you mean "assistant"?'],
@@ -119,9 +119,9 @@ it.each<[string, string | Uint8Array, string]>([
   ["f.json", '[{"text": "a"},\n{"text": "b"}\n{"text": "c"}]', "line 3: not valid JSON"],
   ["f.json", '[{"text": "a"},\n{"text": "b"}', "line 2: not valid JSON: the file ends before"],
   ["f.json", '[{"text": "a"}]\n[]', "line 2: not valid JSON: more follows"],
-  ["f.json", '[{"text": "a"}, {"body": "b"}]', 'line 1, row 2: the row has only ["body"]'],
+  ["f.json", '[{"text": "a"}, {"body": "b"}]', 'line 1, row 2: the row has only "body"'],
   ["f.json", "[]", "f.json is empty"],
-  ["f.csv", "question;answer\na;b", 'line 2: the row has only ["question","answer"]'],
+  ["f.csv", "left;right\na;b", 'line 2: the row has only "left", "right"'],
   ["f.csv", 'id,text\n1,"a\nb"\n\n2,c, d', "line 5: the row has 3 cells"],
   ["f.csv", 'id,text\n1,a\n2,"b\n3,c', "line 3: a quote is never closed"],
   ["f.tsv", 'id\ttext\n1\t"a\n2\tsay "b" now\n3\tc', "line 2: a quote is never closed"],

@@ -37,7 +37,7 @@ it("spools a large corpus to the cache, uses it again, and rebuilds it when it i
   expect(await reopen()).toEqual({ fingerprint, hasTokenized: true });
   expect(reports.at(-1)).toEqual({ task: "Tokenizing f.txt", done: text.length, total: text.length });
   expect(await reopen()).toEqual({ fingerprint, hasTokenized: false });
-  await cache.write(`tokens/${(await cache.list("tokens"))[0]}/block-1`, new Uint8Array(8));
+  await cache.write(`tokens/${(await cache.list("tokens"))[0]}/block-1`, new Uint8Array(4 * 2 ** 20));
   expect(await reopen()).toEqual({ fingerprint, hasTokenized: true });
   expect((await reopen(`${text.slice(0, -1)}!`)).fingerprint).not.toBe(fingerprint);
 });
