@@ -62,7 +62,7 @@ export const BASE_MODEL: Control = {
   key: "model.from",
   label: "Base",
   allows: { length: 200 },
-  form: { pattern: /^(hf:\/\/[^\s/]+\/\S+|models\/[\w-]+\/\w[\w.-]*)$/, words: "a name such as hf://ORG/NAME" },
+  form: { pattern: /^(hf:\/\/[^\s/]\S*|models\/[\w-]+\/\w[\w.-]*)$/, words: "a name such as hf://ORG/NAME" },
   initial: "hf://HuggingFaceTB/SmolLM2-135M-Instruct",
   hasOwnField: true,
   shown: (path) => path.replace(/^models\/[^/]+\//, ""),

@@ -1,11 +1,12 @@
 /** The worker's side of loading a base model: from the hub, from a folder, or from one of Train's runs. */
-import { InputError, MemoryStore, TrainedModel, withHub } from "../../src/index.ts";
+import { InputError, MemoryStore, TrainedModel, type TrainerOptions, withHub } from "../../src/index.ts";
 import { sum } from "../components/format.ts";
 import { labStore, newId } from "../runs/shelf.ts";
 import { type BaseAccess, cacheIn, type FileOptions, isDownload, isModelFile, type Progress } from "./base-files.ts";
 import { type Base, keepBase, whileFilling } from "./base-shelf.ts";
 
 type Hub = BaseAccess["hub"];
+type HubFiles = FileOptions & Pick<TrainerOptions, "onNotice">;
 type OnProgress = (progress: Progress) => void;
 
 const COPIED_AT_ONCE = 2 ** 23;
@@ -26,7 +27,9 @@ export function downloadBase(path: string, hub: Hub, onProgress: OnProgress): Pr
       if (isDownload(progress)) sizes.set(progress.task, progress.total);
       onProgress(progress);
     };
-    const facts = await examine(path, { cache: await cacheIn(folder), hub, onProgress: report });
+    // A wait is shown as a task with no size.
+    const onNotice = (task: string): void => onProgress({ task, done: 0, total: 0 });
+    const facts = await examine(path, { cache: await cacheIn(folder), hub, onProgress: report, onNotice });
     return { ...facts, path, endpoint: hub.endpoint, bytes: sum([...sizes.values()]) };
   });
 }
@@ -70,7 +73,7 @@ function addBase(fill: (folder: string) => Promise<Omit<Base, "folder">>): Promi
   });
 }
 
-async function examine(path: string, files?: FileOptions): Promise<Pick<Base, "context" | "isChat" | "warnings">> {
+async function examine(path: string, files?: HubFiles): Promise<Pick<Base, "context" | "isChat" | "warnings">> {
   const { recipe, isChat, warnings } = await TrainedModel.open(await labStore, path, files);
   const { type } = recipe.model;
   if (type !== "llama" && type !== "mixtral") {

@@ -51,7 +51,8 @@ function HubName({ bases }: { bases: Bases }): VNode {
     if (path.value.startsWith("hf://")) typed.value = path.value;
   }, [path.value]);
   // People paste a model's address, or just its name.
-  const name = `hf://${typed.value.trim().replace(/^(hf:\/\/|https:\/\/huggingface\.co\/)|\/+$/gi, "")}`;
+  const address = typed.value.trim().replace(/^(hf:\/\/|https:\/\/huggingface\.co\/)|\/+$/gi, "");
+  const name = `hf://${address.replace(/\/tree\/([^/]+)$/, "@$1").replace(/@main$/, "")}`;
   const quoted = quote.value?.path === name ? quote.value : undefined;
   const submit = (event: Event): void => {
     event.preventDefault();
@@ -94,7 +95,8 @@ function BaseStatus({ bases }: { bases: Bases }): VNode {
   return (
     <div class="base-status">
       <p aria-live="polite">{status}</p>
-      {isBusy && progress && (
+      {isBusy && progress?.total === 0 && <p class="note">{inLabWords(progress.task)}</p>}
+      {isBusy && progress && progress.total > 0 && (
         <>
           <progress aria-label={progress.task} value={progress.done} max={progress.total} />
           <p class="note">

@@ -18,7 +18,7 @@ export function isBadInput(error: unknown): boolean {
 /** The library's messages name the command's variables, and the place where we keep a model. */
 export function inLabWords(message: string): string {
   return message
-    .replace(/ \(HF_\w+\)/g, "")
+    .replace(/ \((HF_\w+|or run `hf auth login`)\)/g, "")
     .replaceAll("HF_TOKEN", "the token under Hub access")
     .replaceAll("HF_ENDPOINT", "the endpoint under Hub access")
     .replace(/models\/\d+-\w*\//g, "");

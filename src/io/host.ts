@@ -14,6 +14,15 @@ export interface FileOptions {
   /** Keeps downloads and large tokenized corpora between runs. Without one they are held in memory. */
   cache?: Store;
   /** Where hf:// names lead. The default is huggingface.co, with no token. */
-  hub?: { endpoint?: string; token?: string };
+  hub?: {
+    endpoint?: string;
+    token?: string;
+    /** Used if there is no `token`. It may have expired long ago, so public files are read without it if need be. */
+    savedToken?: string;
+    /** Read only the cache, and send no request. */
+    offline?: boolean;
+  };
   onProgress?(progress: Progress): void;
+  /** Hears, in a sentence, why a download waits, resumes or is repeated. */
+  onNotice?(text: string): void;
 }

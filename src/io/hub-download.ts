@@ -1,9 +1,12 @@
-import type { FileOptions } from "./host.ts";
-import { startHash } from "./hub-hash.ts";
+// A download is saved in pieces as it arrives, so that it can go on after a cut connection or a killed process.
+// A store cannot rename a file, and a browser's copies the whole of one to add to it, so each piece is its own file.
+import { concatenate } from "./bytes.ts";
 import { type HubClient, Unavailable } from "./hub-http.ts";
-import { checksumOf, type HubFile } from "./hub-snapshot.ts";
+import type { HubFile } from "./hub-snapshot.ts";
+import type { Store } from "./store.ts";
 
-const REPORT_EVERY_MS = 100;
+/** A killed process loses at most one piece, which is a sixteenth of the file within these bounds. */
+const PIECE_BYTES = { least: 2 ** 14, most: 2 ** 23 };
 
 export interface Download {
   url: string;
@@ -12,40 +15,56 @@ export interface Download {
   file: HubFile;
 }
 
-/** The file's bytes. It throws before it ends if they are wrong, so a store that is writing them keeps none. */
-export async function* download(
-  client: HubClient,
-  wanted: Download,
-  onProgress: FileOptions["onProgress"],
-): AsyncGenerator<Uint8Array> {
-  const { file, name } = wanted;
-  const report = (done: number) => onProgress?.({ task: `Downloading ${file.path}`, done, total: file.size });
-  const damaged = (how: string) =>
-    new Error(`${name} arrived damaged from ${client.endpoint} (${how}), so it was not kept. Try again.`);
-  const checksum = checksumOf(file);
-  const hash = checksum && startHash(checksum.algorithm, file.size);
-  hash?.update(new TextEncoder().encode(checksum?.preamble));
+/** The beginning of a file, in a folder of pieces that are named by the byte at which they start. */
+export class Pieces {
+  constructor(
+    private readonly cache: Store,
+    private readonly folder: string,
+  ) {}
 
-  let done = 0;
-  let reportedAt = performance.now();
-  if (file.size > 0) report(0);
-  for await (const chunk of resuming(client, wanted)) {
-    done += chunk.length;
-    if (done > file.size) throw damaged(`longer than the ${file.size} bytes listed`);
-    hash?.update(chunk);
-    yield chunk;
-    if (done < file.size && performance.now() - reportedAt >= REPORT_EVERY_MS) {
-      reportedAt = performance.now();
-      report(done);
+  /** The pieces that are there, as far as they have no gap. */
+  async *read({ consume = false } = {}): AsyncGenerator<Uint8Array> {
+    for (let start = 0; ; ) {
+      const path = `${this.folder}/${start}`;
+      const entry = await this.cache.stat(path);
+      if (entry?.kind !== "file" || entry.size === 0) return;
+      yield await this.cache.read(path);
+      // So a file that is being put together never takes twice its size.
+      if (consume) await this.cache.remove(path);
+      start += entry.size;
     }
   }
-  if (hash && (await hash.hex()) !== checksum?.hex) throw damaged("its hash is not the one listed");
-  report(done);
+
+  /** Saves the chunks as pieces, from byte `start` of a file of `size` bytes, and passes them on. */
+  async *save(chunks: AsyncIterable<Uint8Array>, start: number, size: number): AsyncGenerator<Uint8Array> {
+    const pieceBytes = Math.min(Math.max(size / 16, PIECE_BYTES.least), PIECE_BYTES.most);
+    const held: Uint8Array[] = [];
+    let [saved, received] = [start, start];
+    const flush = async (): Promise<void> => {
+      if (held.length > 0) await this.cache.write(`${this.folder}/${saved}`, concatenate(held.splice(0)));
+      saved = received;
+    };
+    try {
+      for await (const chunk of chunks) {
+        held.push(chunk);
+        received += chunk.length;
+        if (received - saved >= pieceBytes) await flush();
+        yield chunk;
+      }
+    } finally {
+      await flush();
+    }
+  }
+
+  remove(): Promise<void> {
+    return this.cache.remove(this.folder);
+  }
 }
 
-/** At least `file.size` bytes, over as many connections as it takes. */
-async function* resuming(client: HubClient, { url, name, file }: Download): AsyncGenerator<Uint8Array> {
-  let done = 0;
+/** The file from byte `start` on, over as many connections as it takes. It stops once it has too many bytes. */
+export async function* download(client: HubClient, wanted: Download, start: number): AsyncGenerator<Uint8Array> {
+  const { url, name, file } = wanted;
+  let done = start;
   let failures = 0;
   while (done < file.size) {
     try {
@@ -59,6 +78,7 @@ async function* resuming(client: HubClient, { url, name, file }: Download): Asyn
         done += fresh.length;
         failures = 0;
         yield fresh;
+        if (done > file.size) return;
       }
       if (done < file.size) throw new Unavailable(`it ended after ${done} of ${file.size} bytes`);
     } catch (error) {

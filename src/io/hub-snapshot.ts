@@ -1,21 +1,20 @@
 // Which files a repository has at one commit, from the hub or, failing that, from the cache.
 import { z } from "zod";
 import { InputError } from "../errors.ts";
+import { hexDigest } from "./bytes.ts";
+import { cacheFolder } from "./hub-cache.ts";
 import { type HubClient, Unavailable } from "./hub-http.ts";
 import { nameOf, type Repository } from "./hub-name.ts";
 import type { Store } from "./store.ts";
 import { take } from "./streams.ts";
 import { readJson, writeJson } from "./text.ts";
 
-/** A change of layout takes a new number, so that versions which share a cache never misread each other. */
-const CACHE_ROOT = "hub/v1";
 const MAX_PAGE_BYTES = 2 ** 25;
 /** The hub lists 1,000 entries on a page. */
 const MAX_PAGES = 200;
 /** With a cached list to fall back on, a bad network is not worth waiting for. */
 const REFRESH_MS = 5000;
 const SHA1 = /^[0-9a-f]{40}$/;
-const SHA256 = /^[0-9a-f]{64}$/;
 
 const sha1 = z.string().regex(SHA1);
 const fileSchema = z.object({
@@ -27,6 +26,8 @@ const fileSchema = z.object({
   lfs: z.object({ oid: z.string() }).nullish(),
 });
 const snapshotSchema = z.object({ commit: sha1, files: z.array(fileSchema) });
+/** The first version wrote no digest. */
+const cachedSchema = snapshotSchema.extend({ digest: z.string().optional() });
 const pageSchema = z.array(
   z.union([fileSchema.extend({ type: z.literal("file") }), z.object({ type: z.string().regex(/^(?!file$)/) })]),
 );
@@ -34,24 +35,20 @@ const pageSchema = z.array(
 export type HubFile = z.output<typeof fileSchema>;
 export type Snapshot = z.output<typeof snapshotSchema>;
 
-/** The hash that a download must have, if the hub tells it. */
-export function checksumOf({ oid, lfs, size }: HubFile) {
-  if (!lfs) return { algorithm: "SHA-1", preamble: `blob ${size}\0`, hex: oid };
-  return SHA256.test(lfs.oid) ? { algorithm: "SHA-256", preamble: "", hex: lfs.oid } : undefined;
+function listPath(client: HubClient, repository: Repository): string {
+  return `${cacheFolder(client, repository)}/revisions/${encodeURIComponent(repository.revision)}.json`;
 }
 
-/** Each endpoint has its own folder: the same name may mean another repository there. */
-export function cacheFolder(client: HubClient, { kind, id }: Repository): string {
-  return `${CACHE_ROOT}/${client.endpoint.replace(/^.*?\/\//, "").replace(/[^\w.-]/g, "_")}/${kind}/${id}`;
+export async function isCached(client: HubClient, cache: Store, repository: Repository): Promise<boolean> {
+  return (await cache.stat(listPath(client, repository))) !== undefined;
 }
 
 export async function resolveSnapshot(client: HubClient, cache: Store, repository: Repository): Promise<Snapshot> {
-  const pathFor = (revision: string) =>
-    `${cacheFolder(client, repository)}/revisions/${encodeURIComponent(revision)}.json`;
-  const cached = await readCached(cache, pathFor(repository.revision));
-  if (cached?.commit === repository.revision) return cached;
+  const cached = await readCached(cache, listPath(client, repository));
+  if (cached && (client.isOffline || cached.commit === repository.revision)) return cached;
 
   const name = nameOf(repository);
+  client.requireOnline(`${name} is not in the cache`);
   const api = `${client.endpoint}/api/${repository.kind}/${repository.id}`;
   const latest = `${api}/revision/${encodeURIComponent(repository.revision)}`;
   const get = <Value>(url: string, schema: z.ZodType<Value>) =>
@@ -61,7 +58,7 @@ export async function resolveSnapshot(client: HubClient, cache: Store, repositor
 
   try {
     const commit = (await get(latest, z.object({ sha: sha1 }))).value.sha;
-    if (commit === cached?.commit) return cached;
+    if (commit === cached?.commit && cached.digest) return cached;
     const snapshot: Snapshot = { commit, files: [] };
     let url: string | undefined = `${api}/tree/${commit}?recursive=true`;
     for (let pages = 0; url !== undefined; pages++) {
@@ -70,17 +67,32 @@ export async function resolveSnapshot(client: HubClient, cache: Store, repositor
       for (const entry of page.value) if ("path" in entry && isPlainPath(entry.path)) snapshot.files.push(entry);
       url = page.next;
     }
-    for (const revision of new Set([commit, repository.revision])) await writeJson(cache, pathFor(revision), snapshot);
+    const kept = { ...snapshot, digest: await digestOf(snapshot) };
+    try {
+      for (const revision of new Set([commit, repository.revision])) {
+        await writeJson(cache, listPath(client, { ...repository, revision }), kept);
+      }
+    } catch (error) {
+      // A read-only cache still serves the commit that it has.
+      if (commit !== cached?.commit) throw error;
+    }
     return snapshot;
   } catch (error) {
-    if (cached && error instanceof Unavailable) return cached;
-    throw error;
+    if (!cached || !(error instanceof Unavailable)) throw error;
+    client.onNotice?.(`Cannot look up ${name} at ${client.endpoint}: ${error.message}. Using the cached revision.`);
+    return cached;
   }
 }
 
-/** A damaged list counts as none. */
-async function readCached(cache: Store, path: string): Promise<Snapshot | undefined> {
-  return snapshotSchema.safeParse(await readJson(cache, path).catch(() => undefined)).data;
+/** A damaged list counts as none. One wrong letter would hide a file, so it is not enough that the list parses. */
+async function readCached(cache: Store, path: string): Promise<z.output<typeof cachedSchema> | undefined> {
+  const cached = cachedSchema.safeParse(await readJson(cache, path).catch(() => undefined)).data;
+  return cached?.digest === undefined || cached.digest === (await digestOf(cached)) ? cached : undefined;
+}
+
+function digestOf({ commit, files }: Snapshot): Promise<string> {
+  const facts = [commit, files.map(({ path, size, oid, lfs }) => [path, size, oid, lfs?.oid])];
+  return hexDigest(new TextEncoder().encode(JSON.stringify(facts)));
 }
 
 /** Callers join listed names to their own folders, so a name must not lead out of one. */

@@ -1,14 +1,18 @@
 import { InputError } from "../errors.ts";
 import type { FileOptions } from "./host.ts";
-import { download } from "./hub-download.ts";
+import { cacheFolder, DownloadQueue } from "./hub-cache.ts";
+import { CachedFile } from "./hub-file.ts";
 import { HubClient, PATIENCE, type Patience } from "./hub-http.ts";
-import { addressOf, isHubPath, nameOf, parseHubPath } from "./hub-name.ts";
-import { cacheFolder, type HubFile, resolveSnapshot } from "./hub-snapshot.ts";
+import { addressOf, type HubPath, isHubPath, nameOf, parseHubPath, type Repository } from "./hub-name.ts";
+import { type HubFile, isCached, resolveSnapshot } from "./hub-snapshot.ts";
 import { MemoryStore } from "./memory-store.ts";
 import type { ByteRange, Entry, Store } from "./store.ts";
 import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
 
-/** `store`, and beside its paths hf://ORG/NAME[@REVISION][/file], read-only. A file is downloaded when first read. */
+/** The ending of vocab.json, but not of Qwen2.5-0.5B. */
+const EXTENSION = /\.[a-z]\w*$/i;
+
+/** `store`, and beside its paths hf://[ORG/]NAME[@REVISION][/file], read-only. A file is downloaded when first read. */
 export function withHub(store: Store, options: FileOptions, patience: Patience = PATIENCE): Store {
   return store instanceof HubStore ? store : new HubStore(store, options, patience);
 }
@@ -29,7 +33,10 @@ class HubStore implements Store {
   readonly #cache: Store;
   /** A revision is looked up once, so that all its files come from one commit even if the branch moves. */
   readonly #trees = new Map<string, Promise<Tree>>();
-  readonly #downloads = new Map<string, Promise<void>>();
+  /** For each hf://A/B, whether B has turned out to be in the repository A. */
+  readonly #shortNames = new Map<string, Promise<boolean>>();
+  readonly #files = new Map<string, CachedFile>();
+  readonly #queues = new Map<string, DownloadQueue>();
   #knownClient: HubClient | undefined;
 
   constructor(local: Store, options: FileOptions, patience: Patience) {
@@ -59,17 +66,7 @@ class HubStore implements Store {
     if (!file) throw folder ? isAFolder(path) : missingFile(path);
     if (range) checkRange(path, range, file.size);
 
-    const client = this.#client();
-    const cached = `${cacheFolder(client, repository)}/files/${file.oid}`;
-    await once(this.#downloads, cached, async () => {
-      // The size matters: a browser that is closed in the middle of a write leaves an empty file.
-      const entry = await this.#cache.stat(cached);
-      if (entry?.kind === "file" && entry.size === file.size) return;
-      const escaped = file.path.split("/").map(encodeURIComponent).join("/");
-      const url = `${client.endpoint}/${addressOf(repository)}/resolve/${commit}/${escaped}`;
-      await this.#cache.write(cached, download(client, { url, name: path, file }, this.#options.onProgress));
-    });
-    return this.#cache.read(cached, range);
+    return this.#cachedFile(repository, commit, file).read(range);
   }
 
   async write(path: string, content: Uint8Array | AsyncIterable<Uint8Array>): Promise<void> {
@@ -91,17 +88,56 @@ class HubStore implements Store {
 
   /** Made on first use, so that a bad HF_ENDPOINT does not stop a run on local files. */
   #client(): HubClient {
-    this.#knownClient ??= new HubClient(this.#options.hub, this.#patience);
+    this.#knownClient ??= new HubClient(this.#options, this.#patience);
     return this.#knownClient;
   }
 
-  async #find(path: string) {
-    const { repository, file } = parseHubPath(path);
-    const { commit, files, folders } = await once(this.#trees, nameOf(repository), async () => {
+  #cachedFile(repository: Repository, commit: string, file: HubFile): CachedFile {
+    const [client, cache] = [this.#client(), this.#cache];
+    const folder = cacheFolder(client, repository);
+    const escaped = file.path.split("/").map(encodeURIComponent).join("/");
+    const url = `${client.endpoint}/${addressOf(repository)}/resolve/${commit}/${escaped}`;
+    return remembered(this.#files, url, () => {
+      const queue = remembered(this.#queues, folder, () => new DownloadQueue(cache, folder));
+      const { onProgress, onNotice } = this.#options;
+      const name = `${nameOf(repository)}/${file.path}`;
+      return new CachedFile({ client, cache, folder, queue, onProgress, onNotice }, { url, name, file });
+    });
+  }
+
+  #tree(repository: Repository): Promise<Tree> {
+    return once(this.#trees, nameOf(repository), async () => {
       const snapshot = await resolveSnapshot(this.#client(), this.#cache, repository);
       return treeOf(snapshot.commit, snapshot.files);
     });
+  }
+
+  async #find(path: string) {
+    const long = parseHubPath(path);
+    const { short } = long;
+    const isShort = short && (await once(this.#shortNames, nameOf(long.repository), () => this.#isShort(long, short)));
+    const { repository, file } = isShort ? short : long;
+    const { commit, files, folders } = await this.#tree(repository);
     return { repository, commit, file: files.get(file), folder: folders.get(file) };
+  }
+
+  /** hf://A/B is the repository A/B, unless A is a repository that we know already, or the hub has no A/B. */
+  async #isShort(long: HubPath, { repository, file }: HubPath): Promise<boolean> {
+    const [name] = file.split("/");
+    const fits = (): Promise<boolean> =>
+      this.#tree(repository).then(
+        ({ folders }) => EXTENSION.test(name) || (folders.get("")?.has(name) ?? false),
+        () => false,
+      );
+    const isKnown = this.#trees.has(nameOf(repository)) || (await isCached(this.#client(), this.#cache, repository));
+    if (isKnown && (await fits())) return true;
+    try {
+      await this.#tree(long.repository);
+      return false;
+    } catch (error) {
+      if (error instanceof InputError && (await fits())) return true;
+      throw error;
+    }
   }
 }
 
@@ -115,6 +151,12 @@ function treeOf(commit: string, files: readonly HubFile[]): Tree {
     }
   }
   return { commit, files: new Map(files.map((file) => [file.path, file])), folders };
+}
+
+function remembered<Value>(values: Map<string, Value>, key: string, make: () => Value): Value {
+  const value = values.get(key) ?? make();
+  values.set(key, value);
+  return value;
 }
 
 /** Callers share one run of `work`. A failure is forgotten, so that a later call tries again. */

@@ -36,11 +36,13 @@ export function commitOf(files: Files): string {
   return hash("sha1", JSON.stringify(files));
 }
 
-/** The model and the data set org/name. A test may change `branches` as it goes. Listings come two to a page. */
+/** The model and the data set org/name, which the old name "old" redirects to. A test may change `branches` as it goes. Listings come two to a page. */
 export function hubAnswers(branches: Record<string, Files>): Handler {
   const commits = new Map<string, Files>();
   return (request, url) => {
     for (const files of Object.values(branches)) commits.set(commitOf(files), files);
+    const moved = url.pathname.replace(/\/old\/(?=revision|tree|resolve)/, "/org/name/");
+    if (moved !== url.pathname) return new Response(null, { status: 307, headers: { Location: moved + url.search } });
     const route = /^(?:\/api\/(?:models|datasets)|\/datasets|)\/org\/name\/(revision|tree|resolve)\/([^/]+)\/?(.*)$/;
     const [, action, revision = "", path] = route.exec(url.pathname)?.map(decodeURIComponent) ?? [];
     const files = branches[revision] ?? commits.get(revision);
@@ -64,6 +66,12 @@ function entryFor([path, text]: [string, string]) {
 export function ranged(request: Request, text: string): Response {
   const start = Number(/^bytes=(\d+)-$/.exec(request.headers.get("Range") ?? "")?.[1] ?? 0);
   return new Response(new TextEncoder().encode(text).slice(start), { status: start > 0 ? 206 : 200 });
+}
+
+/** Sends `start`, and then nothing for as long as the client stays. */
+export function stallAfter(start: string): Response {
+  const body = new ReadableStream({ start: (controller) => controller.enqueue(new TextEncoder().encode(start)) });
+  return new Response(body);
 }
 
 /** Promises more than `start`, sends only that, and so drops the connection. */
