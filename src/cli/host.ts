@@ -1,6 +1,6 @@
 /** What the commands need from the machine that they run on. */
 
-import { homedir, tmpdir } from "node:os";
+import { homedir } from "node:os";
 import { basename, extname, isAbsolute, relative, resolve } from "node:path";
 import { InputError, messageOf } from "../errors.ts";
 import { FolderStore } from "../io/folder-store.ts";
@@ -10,6 +10,9 @@ import { readText } from "../io/text.ts";
 import type { HostOptions } from "../train/device.ts";
 import type { TuningCache } from "../train/tuning/cache.ts";
 import { workersGone } from "../train/workers.ts";
+import { CacheStore } from "./cache-store.ts";
+import { cacheFolders, hubSettings } from "./hub-settings.ts";
+import { note } from "./output.ts";
 import { showTask } from "./progress.ts";
 
 /** npm and Deno run tasks in the project's root, and leave the folder that the user was in here. */
@@ -17,12 +20,13 @@ const USER_FOLDER = Deno.env.get("INIT_CWD") ?? Deno.cwd();
 /** A second Ctrl-C sooner than this is the task runner's echo of the first. */
 const ECHO_MS = 500;
 
-const CACHE = resolve(Deno.env.get("XDG_CACHE_HOME") || resolve(homedir(), ".cache"), "shardlab");
+export const CACHE = cacheFolders(Deno.env.toObject(), USER_FOLDER);
 
 const files: FileOptions = {
-  cache: new FolderStore(CACHE),
-  hub: { endpoint: Deno.env.get("HF_ENDPOINT") || undefined, token: Deno.env.get("HF_TOKEN") || undefined },
+  cache: new CacheStore(CACHE),
+  hub: hubSettings(Deno.env.toObject(), USER_FOLDER, note),
   onProgress: showTask,
+  onNotice: note,
 };
 
 export const store = withHub(new FolderStore(USER_FOLDER), files);
@@ -58,7 +62,7 @@ export function hostOptions(): HostOptions {
 }
 
 function tuningPath(): string {
-  return resolve(CACHE, "tuning.json");
+  return resolve(CACHE.main, "tuning.json");
 }
 
 export const tuningCache: TuningCache & { path: () => string } = {
@@ -66,11 +70,6 @@ export const tuningCache: TuningCache & { path: () => string } = {
   read: async () => ((await store.stat(tuningPath())) ? readText(store, tuningPath()) : undefined),
   write: (text) => store.write(tuningPath(), new TextEncoder().encode(text)),
 };
-
-/** Without this variable, as in most containers, Mesa prints an error that means nothing. */
-export function quietenDriver(): void {
-  if (Deno.build.os === "linux" && !Deno.env.get("XDG_RUNTIME_DIR")) Deno.env.set("XDG_RUNTIME_DIR", tmpdir());
-}
 
 /** Aborts on the first Ctrl-C or SIGTERM, and quits at once on the next. */
 export function interruptSignal(): AbortSignal {

@@ -1,13 +1,15 @@
 import { fileURLToPath } from "node:url";
 import { Command, CommanderError } from "commander";
 import { InputError, messageOf, withCauses } from "../errors.ts";
+import { quietenDriver } from "../gpu/environment.ts";
 import { requestedClass } from "../kernels/tuning.ts";
 import { placeInPlugin } from "../train/plugins.ts";
 import { addAutoconfigCommand } from "./autoconfig.ts";
 import { addBenchCommand } from "./bench.ts";
+import { addCacheCommand } from "./cache.ts";
 import { addDemoCommand } from "./demo.ts";
 import { addDoctorCommand } from "./doctor.ts";
-import { displayPath, exit, quietenDriver } from "./host.ts";
+import { displayPath, exit } from "./host.ts";
 import { addKernelsCommand } from "./kernels.ts";
 import { addModelCommands } from "./model-commands.ts";
 import { note } from "./output.ts";
@@ -37,6 +39,7 @@ async function main(args: string[]): Promise<number> {
   addAutoconfigCommand(program);
   addDemoCommand(program);
   addRecipesCommand(program);
+  addCacheCommand(program);
   addDoctorCommand(program);
   try {
     requestedClass(); // A misspelt class is refused before any work is done.

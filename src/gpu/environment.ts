@@ -1,16 +1,28 @@
 /** The environment variables that choose how Shardlab uses the GPU. Each worker reads them for itself. */
 import { InputError } from "../errors.ts";
 
-/** The variable's value, which must be one of `choices`. A browser has no variables, and Deno may withhold them. */
+/** A browser has no variables, and Deno may withhold them. Asking first spares the program a prompt. */
+function isAllowed(variable: string): boolean {
+  return globalThis.Deno?.permissions.querySync({ name: "env", variable }).state === "granted";
+}
+
+/** The variable's value, which must be one of `choices`. */
 export function environmentChoice<Choice extends string>(
   variable: string,
   choices: readonly Choice[],
 ): Choice | undefined {
-  // Asking first keeps a program that runs without --allow-env from being stopped by a prompt.
-  const isReadable = globalThis.Deno?.permissions.querySync({ name: "env", variable }).state === "granted";
-  const value = isReadable ? Deno.env.get(variable) : undefined;
+  const value = isAllowed(variable) ? Deno.env.get(variable) : undefined;
   if (!value) return undefined;
   const choice = choices.find((candidate) => candidate === value);
   if (!choice) throw new InputError(`${variable} is "${value}", but must be one of ${choices.join(", ")}.`);
   return choice;
+}
+
+/**
+ * Mesa looks for a display when it lists adapters. Without this variable, as in most containers, it then prints an
+ * error that means nothing. Variables belong to the process, so workers are quiet too.
+ */
+export function quietenDriver(): void {
+  const variable = "XDG_RUNTIME_DIR";
+  if (isAllowed(variable) && Deno.build.os === "linux" && !Deno.env.get(variable)) Deno.env.set(variable, "/tmp");
 }
