@@ -12,8 +12,7 @@ import type { TuningCache } from "../train/tuning/cache.ts";
 import { workersGone } from "../train/workers.ts";
 import { CacheStore } from "./cache-store.ts";
 import { cacheFolders, hubSettings } from "./hub-settings.ts";
-import { note } from "./output.ts";
-import { showTask } from "./progress.ts";
+import { showNotice, showTask } from "./progress.ts";
 
 /** npm and Deno run tasks in the project's root, and leave the folder that the user was in here. */
 const USER_FOLDER = Deno.env.get("INIT_CWD") ?? Deno.cwd();
@@ -24,9 +23,9 @@ export const CACHE = cacheFolders(Deno.env.toObject(), USER_FOLDER);
 
 const files: FileOptions = {
   cache: new CacheStore(CACHE),
-  hub: hubSettings(Deno.env.toObject(), USER_FOLDER, note),
+  hub: hubSettings(Deno.env.toObject(), USER_FOLDER, showNotice),
   onProgress: showTask,
-  onNotice: note,
+  onNotice: showNotice,
 };
 
 export const store = withHub(new FolderStore(USER_FOLDER), files);

@@ -1,7 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { Command, CommanderError } from "commander";
 import { InputError, messageOf, withCauses } from "../errors.ts";
-import { quietenDriver } from "../gpu/environment.ts";
 import { requestedClass } from "../kernels/tuning.ts";
 import { placeInPlugin } from "../train/plugins.ts";
 import { addAutoconfigCommand } from "./autoconfig.ts";
@@ -62,5 +61,4 @@ function describe(error: unknown): string {
   return `${messageOf(error)}\n  at ${displayPath(fileURLToPath(place.url))}, line ${place.line}`;
 }
 
-quietenDriver();
 await exit(await main(Deno.args));

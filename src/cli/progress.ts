@@ -60,6 +60,12 @@ export function showTask({ task, done, total }: Task): void {
   else note(text);
 }
 
+/** A line of its own, in place of any bar. */
+export function showNotice(text: string): void {
+  draw("");
+  note(text);
+}
+
 /** A bar on a terminal, or one line at the start in a pipe, and then the outcome. */
 export function showTuning({ share, timed, shapes, summary }: TuningProgress): void {
   const task = "Tuning the kernels for this run";

@@ -1,6 +1,7 @@
 /** Recipes as the command line gives them: a name or a file, and then key=value changes. */
 import type { Command } from "commander";
 import { didYouMean, InputError } from "../errors.ts";
+import { isHubPath, toHubName } from "../io/hub-name.ts";
 import { findRecipe, type NamedRecipe, recipes } from "../recipes/recipes.ts";
 import type { Overrides } from "../train/recipe-fields.ts";
 import { absolutePath, store } from "./host.ts";
@@ -61,7 +62,7 @@ export async function readRecipe(nameOrPath: string): Promise<GivenRecipe> {
 function anchored(key: string, value: unknown): unknown {
   const isPath =
     ["data.path", "data.tokenizer", "model.from"].includes(key) && typeof value === "string" && value !== "";
-  const isName =
-    /^(builtin:|hf:\/\/)/.test(String(value)) || (key === "data.tokenizer" && /^(bytes|none)$/.test(String(value)));
+  if (isPath && isHubPath(value)) return toHubName(value);
+  const isName = /^builtin:/.test(String(value)) || (key === "data.tokenizer" && /^(bytes|none)$/.test(String(value)));
   return isPath && !isName ? absolutePath(value) : value;
 }

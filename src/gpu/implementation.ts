@@ -3,7 +3,7 @@
  * npm package `webgpu`, and is worth its 130 MB for subgroups and subgroup matrices (tensor cores), which Deno lacks.
  */
 import { InputError, messageOf } from "../errors.ts";
-import { environmentChoice } from "./environment.ts";
+import { environmentChoice, quietenDriver } from "./environment.ts";
 
 interface DawnPackage {
   create(options: string[]): GPU;
@@ -27,6 +27,7 @@ export function usesDawn(): boolean {
 
 /** What a page knows as `navigator.gpu`. */
 export async function webGpu(): Promise<GPU> {
+  quietenDriver();
   if (usesDawn()) {
     dawn ??= loadDawn("webgpu");
     return await dawn;

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { InputError } from "../../errors.ts";
-import { isHubPath } from "../../io/hub-name.ts";
+import { isHubPath, toHubName } from "../../io/hub-name.ts";
 import { openSafetensors, type TensorSource, writeTensors } from "../../io/safetensors.ts";
 import type { Store } from "../../io/store.ts";
 import { readJson, writeJson } from "../../io/text.ts";
@@ -76,7 +76,7 @@ export async function writePeft(
   const stored = renamed(adapter, (name) => PREFIX + theirName(name));
   const specs = [...stored.shapes].map(([name, shape]) => ({ name, shape }));
   await writeTensors(store, `${folder}/${ADAPTER_WEIGHTS}`, specs, (name) => stored.read(name));
-  const [name, revision = null] = isHubPath(base) ? base.slice("hf://".length).split("@") : [base];
+  const [name, revision = null] = isHubPath(base) ? toHubName(base).slice("hf://".length).split("@") : [base];
   await writeJson(store, `${folder}/${ADAPTER_CONFIG}`, {
     peft_type: "LORA",
     task_type: familyOf(model.type).huggingFace.peftTask ?? null,
