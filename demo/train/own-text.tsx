@@ -43,7 +43,7 @@ interface DropZoneProps {
 export function DropZone({
   session,
   otherwise,
-  kinds = "text, JSONL, CSV or Parquet",
+  kinds = "text, JSONL, CSV, Parquet or Arrow",
   take,
   children,
 }: DropZoneProps): VNode {

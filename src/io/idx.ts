@@ -13,7 +13,7 @@ export function isIdx(start: Uint8Array): boolean {
   return start[0] === 0 && start[1] === 0 && start[2] >= UNSIGNED_BYTE && start[2] <= LAST_TYPE;
 }
 
-/** Images have rank 3 and labels rank 1. The file may be gzipped. */
+/** Images have rank 3 and labels rank 1. The file may be compressed. */
 export async function readIdx(
   store: Store,
   path: string,

@@ -1,5 +1,5 @@
 // Files as runs of chunks, so that a reader can stop before a large or hostile one fills memory.
-import { InputError } from "../errors.ts";
+import { InputError, messageOf } from "../errors.ts";
 import { concatenate, hasSignature } from "./bytes.ts";
 import type { Store } from "./store.ts";
 
@@ -17,31 +17,56 @@ export async function* chunksOf(store: Reader, path: string, size: number): Asyn
   }
 }
 
-export async function isGzipped(store: Reader, path: string, size: number): Promise<boolean> {
-  return size >= 2 && hasSignature(await store.read(path, { start: 0, length: 2 }), "\x1f\x8b");
+/** How compressed files are named. It is their first bytes that say whether they are. */
+export const COMPRESSED = /\.(gz|bgz|zst|zstd)$/i;
+
+export async function compressionOf(store: Reader, path: string, size: number): Promise<"gzip" | "zstd" | undefined> {
+  if (size < 2) return undefined;
+  const start = await store.read(path, { start: 0, length: Math.min(size, 4) });
+  if (hasSignature(start, "\x1f\x8b")) return "gzip";
+  const isSkippableFrame = start[0] >> 4 === 5 && hasSignature(start, "\x2a\x4d\x18", 1);
+  return isSkippableFrame || hasSignature(start, "\x28\xb5\x2f\xfd") ? "zstd" : undefined;
 }
 
-/** The file's contents, unpacked if it is gzipped, whatever its name says. */
+export async function isGzipped(store: Reader, path: string, size: number): Promise<boolean> {
+  return (await compressionOf(store, path, size)) === "gzip";
+}
+
+/** The file's contents, unpacked if it is in gzip or Zstandard, whatever its name says. */
 export async function* contentsOf(store: Reader, path: string, size: number): AsyncGenerator<Uint8Array> {
-  if (!(await isGzipped(store, path, size))) return yield* chunksOf(store, path, size);
+  const compression = await compressionOf(store, path, size);
+  const chunks = chunksOf(store, path, size);
+  if (!compression) return yield* chunks;
+  const read = (start: number, length: number): Promise<Uint8Array> => store.read(path, { start, length });
+  const unpacked =
+    compression === "gzip"
+      ? (await import("./gzip.ts")).gunzip(piecesOf(chunks), size, read)
+      : (await import("./zstd.ts")).unzstd(chunks, path, size);
   try {
-    yield* inflate(chunksOf(store, path, size), "gzip");
+    yield* unpacked;
   } catch (error) {
     if (error instanceof InputError) throw error;
     throw new InputError(
-      `${path} is a gzip file that is damaged or cut short, or several joined together. Download or compress it again.`,
+      `${path} is a ${compression} file that is damaged or cut short (${messageOf(error)}). Download or compress it again.`,
     );
   }
 }
 
+/** A .zst file that lies beside its unpacked or gzipped twin would give everything twice. */
+export function hasTwin(name: string, names: ReadonlySet<string>): boolean {
+  const unpacked = name.replace(/\.zstd?$/i, "");
+  return unpacked !== name && (names.has(unpacked) || names.has(`${unpacked}.gz`));
+}
+
 /** Unpacks only as far as the caller reads. */
-export function inflate(chunks: Chunks, format: "gzip" | "deflate"): AsyncIterable<Uint8Array> {
-  async function* pieces(): AsyncGenerator<Uint8Array<ArrayBuffer>> {
-    for await (const chunk of chunks) {
-      for (let start = 0; start < chunk.length; start += PIECE_BYTES) yield chunk.slice(start, start + PIECE_BYTES);
-    }
+export function inflate(chunks: Chunks, format: "deflate"): AsyncIterable<Uint8Array> {
+  return itemsOf(streamOf<BufferSource>(piecesOf(chunks)).pipeThrough(new DecompressionStream(format)));
+}
+
+async function* piecesOf(chunks: Chunks): AsyncGenerator<Uint8Array<ArrayBuffer>> {
+  for await (const chunk of chunks) {
+    for (let start = 0; start < chunk.length; start += PIECE_BYTES) yield chunk.slice(start, start + PIECE_BYTES);
   }
-  return itemsOf(streamOf<BufferSource>(pieces()).pipeThrough(new DecompressionStream(format)));
 }
 
 /** The first `length` bytes, or all of them if there are fewer. */

@@ -1,7 +1,7 @@
 import { InputError, messageOf } from "../errors.ts";
 import { concatenate, hasSignature } from "./bytes.ts";
 import type { Store } from "./store.ts";
-import { contentsOf, isGzipped, itemsOf, streamOf } from "./streams.ts";
+import { compressionOf, contentsOf, itemsOf, streamOf } from "./streams.ts";
 
 export interface LazyFile {
   name: string;
@@ -22,10 +22,10 @@ export function isTar(start: Uint8Array): boolean {
   return hasSignature(start, "ustar", 257);
 }
 
-/** The archive's files. Those of a plain archive stay on disk; a gzipped one cannot be entered midway, so it is kept. */
+/** The archive's files. Those of a plain archive stay on disk; a compressed one cannot be entered midway, so it is kept. */
 export async function readTar(store: Store, path: string, size: number, allowance: Allowance): Promise<LazyFile[]> {
   const { createTarDecoder } = await import("modern-tar");
-  const isPacked = await isGzipped(store, path, size);
+  const isPacked = (await compressionOf(store, path, size)) !== undefined;
   // The decoder reports no offsets, but it hands out views of the chunks that it was given.
   const offsets = new WeakMap<ArrayBufferLike, number>();
 
@@ -35,7 +35,9 @@ export async function readTar(store: Store, path: string, size: number, allowanc
       if (isPacked) allowance.bytes -= chunk.length;
       else offsets.set(chunk.buffer, offset);
       if (allowance.bytes < 0) {
-        throw new InputError(`${path} unpacks to more than can be kept in memory. Run gunzip on the shards first.`);
+        throw new InputError(
+          `${path} unpacks to more than can be kept in memory. Run gunzip or unzstd on the shards first.`,
+        );
       }
       offset += chunk.length;
       yield chunk;

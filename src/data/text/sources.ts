@@ -2,12 +2,13 @@
 import { didYouMean, InputError } from "../../errors.ts";
 import { MemoryStore } from "../../io/memory-store.ts";
 import type { Store } from "../../io/store.ts";
-import type { Reader } from "../../io/streams.ts";
+import { COMPRESSED, hasTwin, type Reader } from "../../io/streams.ts";
 import { joinPath, splitPath, walk } from "../../io/walk.ts";
 import { DEFAULT_CORPUS, readDefaultCorpus } from "../corpus.ts";
 import { MOCK } from "../mock.ts";
+import { chooseArrowFiles, DESCRIPTIONS } from "./saved-dataset.ts";
 
-export type Format = "text" | "json" | "csv" | "parquet";
+export type Format = "text" | "json" | "csv" | "parquet" | "arrow";
 
 export interface Source {
   path: string;
@@ -24,22 +25,26 @@ export interface Sources {
   warnings: string[];
 }
 
-export const KNOWN_FORMATS = "Give text or Markdown, JSONL, JSON, CSV or Parquet, as a file or a folder of them.";
+export const KNOWN_FORMATS =
+  "Give text or Markdown, JSONL, JSON, CSV, Parquet or Arrow, as a file or a folder of them.";
 
 const FORMATS: [RegExp, Format][] = [
   [/\.(txt|text|md|markdown|mdx|rst)$/i, "text"],
   [/\.(jsonl|ndjson|json)$/i, "json"],
   [/\.(csv|tsv)$/i, "csv"],
   [/\.(parquet|pq)$/i, "parquet"],
+  [/\.(arrows?|feather|ipc)$/i, "arrow"],
 ];
 const CONVERSIONS: [RegExp, string][] = [
-  [/\.(zip|tar|tgz|7z|rar|zst|bz2|xz)$/i, "Unpack it, and give the file or folder that it holds."],
+  [/\.(zip|tar|tgz|tzst|7z|rar|lz4|bz2|xz)$/i, "Unpack it, and give the file or folder that it holds."],
   [/\.(xlsx?|ods|numbers)$/i, "Save it as CSV in UTF-8."],
   [/\.(pdf|docx?|odt|rtf|epub)$/i, "Save it as plain text in UTF-8."],
-  [/\.(arrow|feather)$/i, "Save it as Parquet or JSONL."],
+  [/\.bin$/i, "Unpack it first, since token ids are read by range."],
+  [/(^|[/\\])dataset_(info|dict)\.json$/i, "It describes a saved dataset: give the folder that holds it."],
 ];
 /** What describes a published dataset, and lies beside its rows. */
 const PAPERWORK = /^((readme|licen[sc]e|changelog|citation)\.(md|txt|rst)|(dataset_(infos?|dict)|state)\.json)$/i;
+const TEXT_FILES = ".txt, .text, .md, .markdown, .mdx and .rst files";
 const HELD_OUT = /(^|[/_.-])(test|val|valid|validation|dev)[/_.-]/i;
 
 /** With `expectsOthers`, a folder's other files, such as the images of its rows, earn no warning. */
@@ -66,11 +71,26 @@ function oneFile(store: Store, path: string, size: number): Sources {
 async function folder(store: Store, path: string, expectsOthers: boolean): Promise<Sources> {
   // Systems differ in how they spell an accent, and that must not change the order.
   const found = (await walk(store, path)).sort((a, b) => (a.name.normalize() < b.name.normalize() ? -1 : 1));
+  const names = new Set(found.map(({ name }) => name));
   const known = found.flatMap(({ name, size }) => {
     const format = byExtension(FORMATS, name);
-    return format && size !== undefined ? [{ name, path: joinPath(path, name), size, format }] : [];
+    const isRead = format && size !== undefined && !hasTwin(name, names);
+    return isRead ? [{ name, path: joinPath(path, name), size, format }] : [];
   });
-  const content = known.filter(({ name }) => !PAPERWORK.test(splitPath(name)[1]));
+  const warnings: string[] = [];
+  const arrow = new Map(known.filter(({ format }) => format === "arrow").map((file) => [file.name, file]));
+  let content = known.filter(({ name }) => isContent(name) && !arrow.has(name));
+  // Arrow files beside other data are the same rows again, as a rule: a cache of them, or what they were exported from.
+  // But the notes and settings that lie in a saved dataset are not data.
+  const isSaved = Object.values(DESCRIPTIONS).some((name) => names.has(name));
+  const isNote = ({ name, format }: (typeof known)[number]): boolean => format === "text" || /\.json$/i.test(name);
+  const isArrow = arrow.size > 0 && content.every((file) => isSaved && isNote(file));
+  if (isArrow) {
+    const chosen = await chooseArrowFiles(store, path, { names, arrow: [...arrow.keys()] }, (text) =>
+      warnings.push(text),
+    );
+    content = chosen.flatMap((name) => arrow.get(name) ?? []);
+  }
   const rows = content.find(({ format }) => format !== "text");
   const text = content.find(({ format }) => format === "text");
   if (rows && text) {
@@ -86,13 +106,14 @@ async function folder(store: Store, path: string, expectsOthers: boolean): Promi
     throw new InputError(`${path} has no files of text or rows${only}. ${fix}`);
   }
 
-  const warnings: string[] = [];
   const taken = new Set(files.map(({ name }) => name));
-  const skipped = found.filter(({ name }) => !taken.has(name));
+  const skipped = found.filter(({ name }) => !taken.has(name) && !(isArrow && isOfSavedDataset(name, taken)));
   if (skipped.length > 0 && !expectsOthers) {
+    const kinds = isArrow ? "the dataset's own Arrow files" : rows ? "files of rows" : TEXT_FILES;
+    const unread = skipped.find(({ name }) => arrow.has(name) || /(^|\/)train\.bin$/i.test(name));
     warnings.push(
       `${path}: ${skipped.length} of ${found.length} files (first ${skipped[0].name}) are skipped, since only ` +
-        `${rows ? "files of rows" : ".txt, .text, .md, .markdown, .mdx and .rst files"} are read from this folder.`,
+        `${kinds} are read from this folder.${unread ? ` To read ${unread.name} instead, give its own path.` : ""}`,
     );
   }
   const heldOut = rows && files.length > 1 && files.find(({ name }) => HELD_OUT.test(name));
@@ -102,6 +123,19 @@ async function folder(store: Store, path: string, expectsOthers: boolean): Promi
   return { path, store, files, isFolder: true, warnings };
 }
 
+/** Whether a file of this name, in a folder, is text or rows to train on. */
+export function isContent(name: string): boolean {
+  return byExtension(FORMATS, name) !== undefined && !PAPERWORK.test(splitPath(name)[1]);
+}
+
+/** A saved dataset's descriptions need no warning, and its other splits get one of their own. */
+function isOfSavedDataset(name: string, taken: ReadonlySet<string>): boolean {
+  const [folder, base] = splitPath(name);
+  const isOtherSplit =
+    /^data-\d+-of-\d+\.arrow$/.test(base) && ![...taken].some((file) => splitPath(file)[0] === folder);
+  return PAPERWORK.test(base) || isOtherSplit;
+}
+
 function byExtension<Value>(table: readonly [RegExp, Value][], path: string): Value | undefined {
-  return table.find(([extension]) => extension.test(path.replace(/\.gz$/i, "")))?.[1];
+  return table.find(([extension]) => extension.test(path.replace(COMPRESSED, "")))?.[1];
 }

@@ -9,13 +9,14 @@ import type { Findings } from "./findings.ts";
 import type { Source } from "./sources.ts";
 
 /** Of a file in any format but text. A table's other columns are not read. */
-export function rowsIn(
+export async function* rowsIn(
   store: Reader,
   { path, size, format }: Source,
   isWanted: IsWanted,
   findings: Findings,
 ): AsyncIterable<Row> {
-  if (format === "parquet") return parquetRows(store, path, size, isWanted);
+  if (format === "parquet") return yield* parquetRows(store, path, size, isWanted);
+  if (format === "arrow") return yield* (await import("../../io/arrow/rows.ts")).arrowRows(store, path, size, isWanted);
   const text = decodeChunks(contentsOf(store, path, size), path);
-  return format === "json" ? jsonRows(text, path) : csvRows(text, path, isWanted, (message) => findings.warn(message));
+  yield* format === "json" ? jsonRows(text, path) : csvRows(text, path, isWanted, (message) => findings.warn(message));
 }
