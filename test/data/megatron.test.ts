@@ -70,7 +70,7 @@ describe("reading Megatron's files", () => {
       expect((await open(store, { path })).fingerprint).toBe(fingerprint);
     }
     for (const path of ["é 1", "c", "d.bin", "other"]) expect(await isMegatron(store, path)).toBe(false);
-    await expectInputError(open(store, { path: "c.bin" }), "c.bin needs c.idx beside it");
+    await expectInputError(open(new MemoryStore({ "a.idx": idx })), "a.idx needs a.bin beside it");
     await expectInputError(open(store, { path: "e.idx" }), "e.idx does not exist");
   });
 

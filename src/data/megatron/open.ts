@@ -1,77 +1,50 @@
 // Megatron's .bin and .idx as two streams of tokens. Neither file is ever read whole.
-import { InputError } from "../../errors.ts";
-import { viewOf } from "../../io/bytes.ts";
 import { count as counted } from "../../io/format.ts";
-import type { IntegerType } from "../../io/megatron/layout.ts";
 import { findPair, namesPair } from "../../io/megatron/pair.ts";
-import { BLOCK_BYTES, fingerprintOf, sampledBlocks } from "../../io/megatron/samples.ts";
+import { fingerprintOf } from "../../io/megatron/samples.ts";
 import { SequenceIndex } from "../../io/megatron/sequence-index.ts";
 import type { Store } from "../../io/store.ts";
 import type { DataOptions } from "../options.ts";
 import { splitEnds, splitShares } from "../split.ts";
 import type { TokenStream } from "../token-stream.ts";
+import { isBareFolder, openBare, openBareFolder } from "./bare.ts";
+import { checkLength, type MegatronData, MIN_TOKENS, partOf, tokenReader } from "./tokens.ts";
 
-/** One token to read and one to predict. */
-const MIN_TOKENS = 2;
+export type { MegatronData };
+
 /** Of the tokens that its share promises, the least that a split by sequences may leave to training. */
 const MIN_TRAIN_FRACTION = 0.1;
 
-export interface MegatronData {
-  train: TokenStream;
-  validation: TokenStream;
-  /** Of the two sizes and a sample of each file's contents. */
-  fingerprint: string;
-  notes: string[];
-}
-
-/** Whether `path` is a .bin, a .idx, or the prefix of one. */
-export function isMegatron(store: Store, path: string): Promise<boolean> {
-  return namesPair(store, path);
+/** Whether `path` is a .bin, a .idx, the prefix of one, or a folder of bare .bin files. */
+export async function isMegatron(store: Store, path: string): Promise<boolean> {
+  return (await namesPair(store, path)) || isBareFolder(store, path);
 }
 
 export async function openMegatron(
   store: Store,
-  { path, split, vocab }: Pick<DataOptions, "path" | "split" | "vocab">,
+  options: Pick<DataOptions, "path" | "split" | "vocab">,
 ): Promise<MegatronData> {
-  const pair = await findPair(store, path);
-  const bin = pair.bin.path;
-  const index = await SequenceIndex.open(store, pair);
+  const { path, split, vocab } = options;
+  if (await isBareFolder(store, path)) return openBareFolder(store, options);
+  const { bin, idx } = await findPair(store, path);
+  if (!idx) return openBare(store, bin, options);
+  const index = await SequenceIndex.open(store, { bin, idx });
   const { type, tokens, sequences } = index;
-  if (tokens < MIN_TOKENS) {
-    throw new InputError(`${bin} has ${tokens} token(s), but training needs at least ${MIN_TOKENS}. Add more text.`);
-  }
-
-  const read = async (start: number, count: number): Promise<Uint32Array> => {
-    const bytes = await store.read(bin, { start: start * type.bytes, length: count * type.bytes });
-    return decodeTokens(bytes, type, { bin, start, vocab });
-  };
-  // The wrong tokenizer should show now, and not some steps into the run.
-  for (const { start, length } of sampledBlocks(tokens, BLOCK_BYTES / type.bytes)) await read(start, length);
-
-  const stream = (first: number, end: number): TokenStream => {
-    const place = (start: number, count: number): number => {
-      if (![start, count].every((value) => Number.isInteger(value) && value >= 0) || first + start + count > end) {
-        throw new RangeError(`Cannot read ${count} tokens at ${start} from a part of ${bin} that has ${end - first}.`);
-      }
-      return first + start;
-    };
-    return {
-      length: end - first,
-      read: async (start, count) => read(place(start, count), count),
-      async documentStarts(start, count): Promise<number[]> {
-        const from = place(start, count);
-        return (await index.documentStarts(from, from + count)).map((position) => position - from);
-      },
-    };
+  checkLength(bin.path, tokens);
+  const whole: TokenStream = {
+    length: tokens,
+    read: await tokenReader(store, { ...bin, type, tokens, offset: 0 }, vocab),
+    documentStarts: async (start, count) =>
+      (await index.documentStarts(start, start + count)).map((position) => position - start),
   };
 
   const bySequences = await splitBySequences(index, split);
   const { trainEnd, validationEnd } = bySequences ?? splitEnds(split, tokens, MIN_TOKENS);
-  const note = `${bin} has too few sequences (${counted(sequences)}) for data.split=${split}, so it is split by tokens.`;
+  const note = `${bin.path} has too few sequences (${counted(sequences)}) for data.split=${split}, so it is split by tokens.`;
   return {
-    train: stream(0, trainEnd),
-    validation: stream(trainEnd, validationEnd),
-    fingerprint: await fingerprintOf(store, pair),
+    train: partOf(whole, 0, trainEnd, bin.path),
+    validation: partOf(whole, trainEnd, validationEnd, bin.path),
+    fingerprint: await fingerprintOf(store, [bin, idx]),
     notes: bySequences ? [] : [note],
   };
 }
@@ -87,26 +60,4 @@ async function splitBySequences(
   if (trainEnd < Math.max(MIN_TOKENS, MIN_TRAIN_FRACTION * train * index.tokens)) return undefined;
   if (validation > 0 && validationEnd - trainEnd < MIN_TOKENS) return undefined;
   return { trainEnd, validationEnd };
-}
-
-function decodeTokens(
-  bytes: Uint8Array,
-  type: IntegerType,
-  { bin, start, vocab }: { bin: string; start: number; vocab: number },
-): Uint32Array {
-  const view = viewOf(bytes);
-  const tokens = new Uint32Array(bytes.length / type.bytes);
-  for (let at = 0; at < tokens.length; at++) {
-    const token = type.get(view, at * type.bytes);
-    tokens[at] = token;
-    if (token >= 0 && token < vocab) continue;
-    const found = `${bin}, position ${start + at} (byte ${(start + at) * type.bytes}): found the token ${token}`;
-    throw new InputError(
-      token < 0
-        ? `${found}, but none is negative. Copy the file again, or tokenize the text again.`
-        : `${found}, but the model's vocabulary has only ${vocab}. Set data.tokenizer to the tokenizer that made ` +
-            "the file, or model.vocab to the size of its vocabulary.",
-    );
-  }
-  return tokens;
 }

@@ -26,13 +26,16 @@ export async function namesPair(store: Store, path: string): Promise<boolean> {
   return !entry && ((await find(store, path, "idx")) ?? (await find(store, path, "bin"))) !== undefined;
 }
 
-export async function findPair(store: Store, path: string): Promise<Pair> {
+/** The .bin, and its index if it has one. */
+export async function findPair(store: Store, path: string): Promise<{ bin: SizedFile; idx?: SizedFile }> {
   const [bin, idx] = await Promise.all([find(store, path, "bin"), find(store, path, "idx")]);
-  if (bin && idx) return { bin, idx };
-  const found = bin ?? idx;
-  if (!found) throw missingFile(path);
-  throw new InputError(
-    `${found.path} needs ${prefixOf(path)}.${bin ? "idx" : "bin"} beside it: Megatron's format is both files. ` +
+  if (bin && (idx || !/\.idx$/i.test(path))) return { bin, idx };
+  throw idx ? missingHalf(idx.path, "bin") : missingFile(path);
+}
+
+export function missingHalf(path: string, extension: "bin" | "idx"): InputError {
+  return new InputError(
+    `${path} needs ${prefixOf(path)}.${extension} beside it: Megatron's format is both files. ` +
       'Copy the other one too, or make both with "shardlab tokenize".',
   );
 }

@@ -1,7 +1,7 @@
 // Opening takes the same time at any size, because its checks and its fingerprint look at a fixed number of blocks.
 import { concatenate, hexDigest } from "../bytes.ts";
 import type { ByteRange, Store } from "../store.ts";
-import type { Pair } from "./pair.ts";
+import type { SizedFile } from "./pair.ts";
 
 const BLOCKS = 16;
 export const BLOCK_BYTES = 2 ** 15;
@@ -17,10 +17,10 @@ export function sampledBlocks(total: number, blockLength: number): ByteRange[] {
 }
 
 /** Checkpoints keep this, so a change to what it covers would make their data look changed. */
-export async function fingerprintOf(store: Store, { bin, idx }: Pair): Promise<string> {
+export async function fingerprintOf(store: Store, files: readonly SizedFile[]): Promise<string> {
   const blocks = await Promise.all(
-    [bin, idx].flatMap(({ path, size }) => sampledBlocks(size, BLOCK_BYTES).map((range) => store.read(path, range))),
+    files.flatMap(({ path, size }) => sampledBlocks(size, BLOCK_BYTES).map((range) => store.read(path, range))),
   );
-  const sizes = new TextEncoder().encode(`${bin.size},${idx.size},`);
+  const sizes = new TextEncoder().encode(files.map(({ size }) => `${size},`).join(""));
   return `sampled-sha256:${await hexDigest(concatenate([sizes, ...blocks]))}`;
 }
