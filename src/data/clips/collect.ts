@@ -8,6 +8,7 @@ import { captionIn, describe, type Fields } from "./captions.ts";
 import type { Clip, ClipCollection, ClipEntry, ClipOptions } from "./clip.ts";
 import { Findings, LeftOut } from "./findings.ts";
 import { fingerprintOf } from "./fingerprint.ts";
+import { type FolderName, readFolderNames } from "./folder-names.ts";
 import { latentName, openTensors, readEmbedding, readLatent } from "./latents.ts";
 import { readMetadata } from "./metadata.ts";
 import { type FileSet, groupSamples, PICKLE, pickleError, readSampleFile, type Sample } from "./samples.ts";
@@ -17,6 +18,12 @@ import { checkImageChannels, scaleImage } from "./scale.ts";
 const KEPT_BYTES = 512 * 2 ** 20;
 
 type Source = Pick<Sample, "name" | "image" | "tensors">;
+
+interface Listed {
+  sample: Sample;
+  row: Fields;
+  folder?: FolderName;
+}
 
 interface Content {
   clip: Clip;
@@ -37,9 +44,10 @@ export async function collect(
   const entries: ClipEntry[] = [];
   const parts: unknown[] = [];
   let room = keptBytes;
-  for (const { sample, row } of await listSamples(sets, findings)) {
+  for (const listed of await listSamples(sets, options, findings)) {
+    const { sample } = listed;
     try {
-      const { caption, fps, score } = await describe(sample, row, options);
+      const { caption, fps, score } = await describe(listed, options, findings);
       checkScore(score, options);
       const { name, image, tensors } = sample;
       const { clip, embedding, isImage, croppedFrom, files } = await readContent(sample, options);
@@ -65,18 +73,22 @@ export async function collect(
   return { entries, fingerprint: await fingerprintOf(parts), warnings: findings.warnings(options.path) };
 }
 
-async function listSamples(sets: readonly FileSet[], findings: Findings): Promise<{ sample: Sample; row: Fields }[]> {
-  const listed: { sample: Sample; row: Fields }[] = [];
+async function listSamples(sets: readonly FileSet[], options: ClipOptions, findings: Findings): Promise<Listed[]> {
+  const listed: Listed[] = [];
   let hasLooseSamples = false;
   for (const set of sets) {
-    const rows = await readMetadata(set, findings);
     const samples = groupSamples(set, findings);
-    // A lone images/ is no class, and nor are train/ and test/ where a table gives the captions.
+    const rows = await readMetadata(set, samples, findings);
+    const folders = readFolderNames(new Set(samples.flatMap((sample) => sample.folder ?? [])));
+    for (const [folder, { repeats = 1 }] of folders) if (repeats !== 1) findings.add("repeats", set.prefix + folder);
+    // A lone folder is no class, and nor is any where a table gives the captions.
     const hasClasses =
       new Set(samples.map((sample) => sample.folder)).size > 1 && ![...rows.values()].some((row) => captionIn(row));
     for (const sample of samples) {
-      const folder = hasClasses ? sample.folder : undefined;
-      listed.push({ sample: { ...sample, folder }, row: rows.get(sample.main.name) ?? {} });
+      const folder = folders.get(sample.folder ?? "");
+      // But kohya's 10_sks dog/ is named to be a caption, even when it is alone.
+      const isCaption = hasClasses || (folder?.repeats !== undefined && options.caption === undefined);
+      listed.push({ sample, row: rows.get(sample.main.name) ?? {}, folder: isCaption ? folder : undefined });
     }
     // An archive left beside its unpacked files would double every sample.
     if (set.prefix === "") hasLooseSamples = samples.length > 0;

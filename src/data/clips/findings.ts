@@ -23,11 +23,27 @@ const REASONS = {
   cropped: ["latent", "cropped to a multiple of the patch", "A smaller patch would keep more."],
   noCaption: ["sample", "without a caption", "Add .txt files or metadata.jsonl, or set data.caption or model.text."],
   noLabels: ["images file", "without a labels file, so captions are empty", "Add one, or set data.caption."],
-  rowWithoutFile: ["metadata row", "naming a file that is not there", 'Make "file_name" relative to metadata.jsonl.'],
+  rowWithoutFile: ["metadata row", "naming a file that is not there", 'Make "file_name" relative to its table.'],
   rowWithoutCaption: ["metadata row", 'with neither "text" nor "caption"', "Rename the field with the caption."],
   repeatedRow: ["metadata row", "ignored for naming a file again", "Keep one row for each file."],
   besideLoose: ["shard", "read as well as the loose files", "Move away any that hold the same samples."],
-  otherMetadata: ["table", "not read", "Save captions as metadata.jsonl."],
+  otherMetadata: ["table", "not read", 'If it has captions, give it the columns "file_name" and "text".'],
+  twoCaptions: ["sample", "with captions that differ", "Remove those that you do not want."],
+  folderOverCaption: [
+    "sample",
+    "captioned by folder, not by data.caption",
+    "To use that, put the images in one folder.",
+  ],
+  repeats: [
+    "folder",
+    "with a count of repeats, which is not applied",
+    "Each image is shown once an epoch: copy those that should weigh more.",
+  ],
+  otherView: [
+    "file",
+    "left out as a second image or latent of one key",
+    "In a shard, a key ends at the first dot of a name.",
+  ],
 } as const;
 
 export type Reason = keyof typeof REASONS;

@@ -6,6 +6,7 @@ import { UPRIGHT } from "../../io/exif.ts";
 import { readIdx } from "../../io/idx.ts";
 import { MAX_MEGAPIXELS } from "../../io/raster.ts";
 import type { Store } from "../../io/store.ts";
+import { COMPRESSED } from "../../io/streams.ts";
 import { splitPath } from "../../io/walk.ts";
 import { classCaption } from "./captions.ts";
 import type { ClipCollection, ClipEntry, ClipOptions } from "./clip.ts";
@@ -19,7 +20,7 @@ const MAX_IMAGES = 5_000_000;
 
 /** The images file among these, if there is one. The training set comes before the test set. */
 export function chooseIdxImages(paths: readonly string[]): string | undefined {
-  const candidates = paths.filter((path) => /images[-.]idx3([-.]ubyte)?(\.gz)?$/i.test(path));
+  const candidates = paths.filter((path) => /images[-.]idx3([-.]ubyte)?(\.gz|\.zst)?$/i.test(path));
   return candidates.find((path) => /train[-.]images/i.test(splitPath(path)[1])) ?? candidates[0];
 }
 
@@ -71,7 +72,7 @@ async function readCaptions(
 ): Promise<string[] | undefined> {
   const [folder, name] = splitPath(imagesPath);
   if (!IMAGES_NAME.test(name)) return undefined;
-  const spelling = (name: string): string => name.toLowerCase().replace(/\.gz$/, "").replaceAll(".", "-");
+  const spelling = (name: string): string => name.toLowerCase().replace(COMPRESSED, "").replaceAll(".", "-");
   const wanted = spelling(name.replace(IMAGES_NAME, "labels-idx1"));
   for (const sibling of await store.list(folder || ".")) {
     const path = folder + sibling;

@@ -4,19 +4,19 @@ import { isIdx } from "../../io/idx.ts";
 import { isImage } from "../../io/image.ts";
 import type { Store } from "../../io/store.ts";
 import { missingFile } from "../../io/store-errors.ts";
-import { contentsOf, take } from "../../io/streams.ts";
+import { contentsOf, hasTwin, take } from "../../io/streams.ts";
 import { isTar, type LazyFile, readTar } from "../../io/tar.ts";
 import { type FoundFile, isHidden, joinPath, splitPath, walk } from "../../io/walk.ts";
 import { expandBraces, hasBraces } from "./braces.ts";
 import { openBuiltinClips } from "./builtin.ts";
+import { CAPTION_TABLE } from "./caption-tables.ts";
 import type { ClipCollection, ClipOptions } from "./clip.ts";
 import { collect } from "./collect.ts";
 import { chooseIdxImages, openIdxImages } from "./idx-images.ts";
-import { METADATA } from "./metadata.ts";
 import { type FileSet, IMAGE, PICKLE, pickleError, stemOf, TENSORS, UNSUPPORTED } from "./samples.ts";
 
-const SHARD = /\.(tar|tar\.gz|tgz)$/i;
-/** Gzipped shards are held in memory, up to this much in all. */
+const SHARD = /\.(tar|tar\.gz|tgz|tar\.zstd?|tzst)$/i;
+/** Compressed shards are held in memory, up to this much in all. */
 const MAX_UNPACKED_BYTES = 2 * 2 ** 30;
 /** Enough to tell every format by. */
 const START_BYTES = 512;
@@ -36,7 +36,8 @@ async function openFolder(store: Store, options: ClipOptions): Promise<ClipColle
   const found = await walk(store, path);
   const idx = chooseIdxImages(found.map((file) => file.name));
   if (idx) return openIdxImages(store, joinPath(path, idx), options);
-  const shards = found.filter((file) => SHARD.test(file.name));
+  const names = new Set(found.map((file) => file.name));
+  const shards = found.filter((file) => SHARD.test(file.name) && !hasTwin(file.name, names));
   return collect([looseFiles(store, path, found), ...(await readShards(store, path, shards))], options);
 }
 
@@ -62,7 +63,7 @@ async function openFile(store: Store, size: number, options: ClipOptions): Promi
   if (SHARD.test(name) || isTar(start)) return collect(await readShards(store, folder, [{ name, size }]), options);
   if (isIdx(start) || chooseIdxImages([name])) return openIdxImages(store, path, options);
   if (isImage(start)) return openSample(store, `${name}.png`, options);
-  const fix = METADATA.test(name)
+  const fix = CAPTION_TABLE.test(name)
     ? "Give the folder that holds it."
     : /\.(zip|7z|rar)$/i.test(name)
       ? "Unpack it, and give the folder."

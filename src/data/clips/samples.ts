@@ -6,9 +6,16 @@ import { type Findings, LeftOut, MAX_FILE_MIB } from "./findings.ts";
 
 export const IMAGE = /\.(png|apng|jpe?g|jpe|jfif)$/i;
 export const TENSORS = /\.safetensors$/i;
+const SIDECAR = /\.(txt|text|caption|captions|cap|tags?|json|cls)$/i;
 export const PICKLE = /\.(pth|pt|pickle|pkl)$/i;
 export const UNSUPPORTED =
   /\.(webp|hei[cf]|avif|gif|bmp|tiff?|jxl|jp2|svg|psd|p[bgp]m|dng|cr[23]|nef|arw|mp4|mov|webm|mkv|avi|np[yz])$/i;
+
+// What may stand between a WebDataset key and the extension, as in 0001.image.png and 0001.url.txt.
+const MAIN_FIELD = /^(image|img|rgb|latents?)$/i;
+const ANNOTATION_FIELD = /mask|seg|depth|normal|edge|canny|pose|label|thumb/i;
+const CAPTION_FIELD = /cap|text|prompt|desc/i;
+const RECORD_FIELD = /^(url|id|key|source|licen[cs]e|cls|label|hash|md5|sha\d*)$/i;
 
 /** The loose files of a folder, or the members of one shard. */
 export interface FileSet {
@@ -25,6 +32,8 @@ export interface Sample {
   image?: LazyFile;
   tensors?: LazyFile;
   text?: LazyFile;
+  caption?: LazyFile;
+  tags?: LazyFile;
   json?: LazyFile;
   label?: LazyFile;
   /** The name of its folder, which may be a class. */
@@ -34,7 +43,7 @@ export interface Sample {
 export function stemOf(name: string): string {
   // Some captioning tools write cat.png.txt.
   const stem = name.replace(/\.[^./]*$/, "");
-  return (/\.(txt|json|cls)$/i.test(name) ? stem.replace(IMAGE, "") : stem).normalize();
+  return (SIDECAR.test(name) ? stem.replace(IMAGE, "") : stem).normalize();
 }
 
 export function pickleError(name: string): InputError {
@@ -47,24 +56,34 @@ export function pickleError(name: string): InputError {
 export function groupSamples({ prefix, files }: FileSet, findings: Findings): Sample[] {
   const isShard = prefix !== "";
   const samples: Sample[] = [];
-  for (const group of Map.groupBy(files, (file) => stemOf(file.name)).values()) {
+  for (const [stem, group] of isShard ? byKey(files) : byStem(files)) {
     const all = (pattern: RegExp): LazyFile[] => group.filter((file) => pattern.test(file.name));
-    const [tensors] = all(TENSORS);
+    const fieldOf = (file: LazyFile): string => stemOf(file.name).slice(stem.length + 1);
     const images = all(IMAGE);
+    const [tensors] = withoutOtherViews(all(TENSORS), fieldOf);
+    const candidates = images.length > 0 ? images : all(TENSORS);
     // cat.png and cat.jpg are two pictures, not one.
-    const mains = images.length > 0 ? images : all(TENSORS);
+    const mains = withoutOtherViews(candidates, fieldOf);
+    for (const file of candidates) if (!mains.includes(file)) findings.add("otherView", prefix + file.name);
     for (const main of mains) {
       const side = (extension: RegExp): LazyFile | undefined => {
         const found = all(extension);
-        const own = found.find((file) => file.name.startsWith(`${main.name}.`));
-        return own ?? found.find((file) => !IMAGE.test(file.name.replace(extension, "")));
+        const shared = found.filter((file) => !IMAGE.test(file.name.replace(extension, "")));
+        return (
+          found.find((file) => file.name.startsWith(`${main.name}.`)) ??
+          shared.find((file) => fieldOf(file) === "") ??
+          shared.find((file) => CAPTION_FIELD.test(fieldOf(file))) ??
+          shared.find((file) => !RECORD_FIELD.test(fieldOf(file)) || /\.cls$/i.test(file.name))
+        );
       };
       samples.push({
         name: prefix + main.name,
         main,
         image: images.length > 0 ? main : undefined,
-        tensors,
+        tensors: images.length === 0 && fieldOf(main) !== "" ? main : tensors,
         text: side(/\.txt$/i),
+        caption: side(/\.(captions?|cap|text)$/i),
+        tags: side(/\.tags?$/i),
         json: side(/\.json$/i),
         label: side(/\.cls$/i),
         folder: main.name.split("/").at(-2),
@@ -74,10 +93,38 @@ export function groupSamples({ prefix, files }: FileSet, findings: Findings): Sa
     const unsupported = all(UNSUPPORTED);
     for (const file of unsupported) findings.add("format", prefix + file.name);
     // A folder may hold notes of any kind, but a caption in a shard has lost its image.
-    const [orphan] = all(/\.(txt|json|cls)$/i).filter((file) => !/^(readme|licen[cs]e)/i.test(splitPath(file.name)[1]));
+    const [orphan] = all(SIDECAR).filter((file) => !/^(readme|licen[cs]e)/i.test(splitPath(file.name)[1]));
     if (isShard && orphan && unsupported.length === 0) findings.add("noContent", prefix + orphan.name);
   }
   return samples;
+}
+
+function byStem(files: readonly LazyFile[]): Map<string, LazyFile[]> {
+  return Map.groupBy(files, (file) => stemOf(file.name));
+}
+
+/**
+ * WebDataset's key ends at the first dot of the base name, so 0001.jpg, 0001.seg.png and 0001.caption.txt are one sample.
+ * But a tar of an ordinary folder may hold v1.2.png with v1.2.txt, and such a pair is a sample by itself.
+ */
+function byKey(files: readonly LazyFile[]): Map<string, LazyFile[]> {
+  const stems = byStem(files);
+  const isPair = (group: readonly LazyFile[] = []): boolean =>
+    group.some(({ name }) => IMAGE.test(name) || TENSORS.test(name)) && group.some(({ name }) => SIDECAR.test(name));
+  return Map.groupBy(files, ({ name }) => {
+    const stem = stemOf(name);
+    return isPair(stems.get(stem)) ? stem : stem.replace(/\.[^/]*$/, "");
+  });
+}
+
+/** Of the images of one key, the picture itself, without its masks and the like. */
+function withoutOtherViews(files: LazyFile[], fieldOf: (file: LazyFile) => string): LazyFile[] {
+  const choices = [
+    files.filter((file) => fieldOf(file) === ""),
+    files.filter((file) => MAIN_FIELD.test(fieldOf(file))),
+    files.filter((file) => !ANNOTATION_FIELD.test(fieldOf(file))),
+  ];
+  return choices.find((chosen) => chosen.length > 0) ?? files;
 }
 
 export async function readSampleFile(file: LazyFile): Promise<Uint8Array> {

@@ -1,0 +1,61 @@
+// Tables of captions other than metadata.jsonl. Their names are common enough to mean something else, so one that does
+// not fit is passed over with a warning.
+import { InputError } from "../../errors.ts";
+import { csvRows } from "../../io/csv.ts";
+import { jsonRows } from "../../io/json-rows.ts";
+import { MemoryStore } from "../../io/memory-store.ts";
+import { parquetRows } from "../../io/parquet.ts";
+import type { Row } from "../../io/rows.ts";
+import { contentsOf } from "../../io/streams.ts";
+import type { LazyFile } from "../../io/tar.ts";
+import { decodeChunks, decodeText } from "../../io/text.ts";
+import { CAPTION_FIELDS, type Fields, isFields, parsePythonJson, SAMPLE_FIELDS, tagsIn } from "./captions.ts";
+import { readSampleFile } from "./samples.ts";
+
+export const CAPTION_TABLE = /(^|\/)(metadata|captions?|meta(_\w+)?)\.(csv|tsv|parquet|jsonl?)$/i;
+const FILE_FIELDS = ["file_name", "filename", "file", "image", "image_path", "path", "video", "media_path"];
+const COLUMNS = [...FILE_FIELDS, ...CAPTION_FIELDS, ...SAMPLE_FIELDS];
+
+export interface TableRow {
+  fileName: string;
+  row: Fields;
+  place: string;
+}
+
+export async function readCaptionTable(file: LazyFile, path: string): Promise<TableRow[]> {
+  const found: TableRow[] = [];
+  for await (const { fields, at } of rowsOf(await readSampleFile(file), path)) {
+    const row = Object.fromEntries(Object.entries(fields).map(([name, value]) => [name.trim().toLowerCase(), value]));
+    const fileName = FILE_FIELDS.map((name) => row[name]).find((value) => typeof value === "string");
+    if (fileName === undefined) throw new InputError(`${path}, ${at}: no "file_name".`);
+    found.push({ fileName: fileName.trim(), row, place: `${path}, ${at}` });
+  }
+  return found;
+}
+
+function rowsOf(bytes: Uint8Array, path: string): AsyncIterable<Row> | Row[] {
+  const store = new MemoryStore({ [path]: bytes });
+  const isWanted = (column: string): boolean => COLUMNS.includes(column.toLowerCase());
+  if (/\.parquet$/i.test(path)) return parquetRows(store, path, bytes.length, isWanted);
+  const text = decodeChunks(contentsOf(store, path, bytes.length), path);
+  if (/\.[ct]sv$/i.test(path)) return csvRows(text, path, isWanted, () => {});
+  return keyedRows(decodeText(bytes, path)) ?? jsonRows(text, path);
+}
+
+/** kohya's meta_cap.json is one object, {"cat": {"caption": ..., "tags": ...}}. Other tools write {"cat.png": "a cat"}. */
+function keyedRows(text: string): Row[] | undefined {
+  let table: unknown;
+  try {
+    table = parsePythonJson(text);
+  } catch {
+    return undefined; // It may be a row on each line, and that reader says where any fault is.
+  }
+  if (!isFields(table) || FILE_FIELDS.some((name) => typeof table[name] === "string")) return undefined;
+  return Object.entries(table).map(([key, value]) => {
+    const fields = isFields(value) ? value : { caption: value };
+    // kohya trains on the caption and then the tags.
+    const both =
+      typeof fields.caption === "string" && [fields.caption.trim(), tagsIn(fields)].filter(Boolean).join(", ");
+    return { fields: { ...fields, ...(both && { caption: both }), file_name: key }, at: `"${key}"` };
+  });
+}
