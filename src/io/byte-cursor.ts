@@ -4,7 +4,7 @@ import { concatenate } from "./bytes.ts";
 export class ByteCursor {
   #held: Uint8Array = new Uint8Array();
 
-  constructor(private readonly chunks: AsyncIterator<Uint8Array>) {}
+  constructor(private readonly chunks: AsyncIterator<Uint8Array> | Iterator<Uint8Array>) {}
 
   async isAtEnd(): Promise<boolean> {
     while (this.#held.length === 0) {
@@ -15,22 +15,17 @@ export class ByteCursor {
     return false;
   }
 
-  /** Fewer bytes come back only at the end. They have a buffer of their own. */
-  async readUpTo(length: number): Promise<Uint8Array> {
+  /** The bytes have a buffer of their own. */
+  async read(length: number): Promise<Uint8Array> {
     const pieces: Uint8Array[] = [];
-    for (let missing = length; missing > 0 && !(await this.isAtEnd()); ) {
+    for (let missing = length; missing > 0; ) {
+      if (await this.isAtEnd()) throw new RangeError("it ends too soon");
       const piece = this.#held.subarray(0, missing);
       this.#held = this.#held.subarray(piece.length);
       missing -= piece.length;
       pieces.push(piece);
     }
     return concatenate(pieces);
-  }
-
-  async read(length: number): Promise<Uint8Array> {
-    const bytes = await this.readUpTo(length);
-    if (bytes.length !== length) throw new RangeError("it ends too soon");
-    return bytes;
   }
 
   /** An unsigned little-endian integer. One of eight bytes may be rounded, but only where it is beyond every limit. */

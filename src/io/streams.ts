@@ -11,9 +11,9 @@ export type Reader = Pick<Store, "read">;
 type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 
 /** Each chunk has a buffer of its own. */
-export async function* chunksOf(store: Reader, path: string, size: number): AsyncGenerator<Uint8Array> {
-  for (let start = 0; start < size; start += READ_BYTES) {
-    yield await store.read(path, { start, length: Math.min(READ_BYTES, size - start) });
+export async function* chunksOf(store: Reader, path: string, end: number, first = 0): AsyncGenerator<Uint8Array> {
+  for (let start = first; start < end; start += READ_BYTES) {
+    yield await store.read(path, { start, length: Math.min(READ_BYTES, end - start) });
   }
 }
 

@@ -84,14 +84,17 @@ describe("compressed files", () => {
 });
 
 describe("Arrow files", () => {
-  it.each(["stream.arrow", "file.arrow", "lz4.feather", "zstd.feather"])("give pyarrow's rows: %s", async (name) => {
-    expect(await rowsOf(made(name))).toStrictEqual(EXPECTED.table);
-  });
+  it.each(["stream.arrow", "file.arrow", "lz4.feather", "zstd.feather", "polars.arrow"])(
+    "give pyarrow's rows: %s",
+    async (name) => {
+      expect(await rowsOf(made(name))).toStrictEqual(EXPECTED.table);
+    },
+  );
 
   it("may have dictionaries that change, linked LZ4 blocks, or gzip around them", async () => {
     expect((await rowsOf(made("deltas.arrow"))).map(({ text }) => text)).toEqual(["a", "a", "b", "c"]);
     expect(await rowsOf(made("long.feather"))).toEqual([{ text: LONG }]);
-    expect(await rowsOf(new Uint8Array(gzipSync(made("file.arrow"))))).toEqual(EXPECTED.table);
+    expect(await rowsOf(new Uint8Array(gzipSync(made("stream.arrow"))))).toEqual(EXPECTED.table);
   });
 
   it("ask once about each column, and name those that are not wanted", async () => {
@@ -105,6 +108,7 @@ describe("Arrow files", () => {
     const bytes = made("stream.arrow");
     await expectInputError(rowsOf(bytes.slice(0, -8)), "cut short");
     await expectInputError(rowsOf(concatenate([bytes, bytes])), "does not end where its rows do");
+    await expectInputError(rowsOf(concatenate([made("file.arrow"), made("file.arrow")])), "footer does not match");
     const settings = { numRuns: 100, seed: 1 };
     const refuses = (bad: Uint8Array) => rowsOf(bad).then(() => false, isRefusal);
     await fc.assert(fc.asyncProperty(truncated(made("file.arrow")), refuses), settings);

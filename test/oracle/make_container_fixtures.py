@@ -1,4 +1,4 @@
-"""Writes test/fixtures/containers/ with datasets, pyarrow and zstandard, and the rows that they read back."""
+"""Writes test/fixtures/containers/ with datasets, pyarrow, Polars and zstandard, and the rows that they hold."""
 
 import json
 import pathlib
@@ -6,6 +6,7 @@ import shutil
 import struct
 
 import datasets
+import polars
 import pyarrow as pa
 import pyarrow.feather
 import zstandard
@@ -38,6 +39,7 @@ for name, writer, compression in [
 ]:
     with writer(OUT / name, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as file:
         file.write_table(table, max_chunksize=3)
+polars.from_arrow(table).write_ipc(OUT / "polars.arrow")
 
 # A dictionary that grows, and is then replaced.
 schema = pa.schema({"text": pa.dictionary(pa.int32(), pa.string())})

@@ -4,7 +4,7 @@ import { viewOf } from "../bytes.ts";
 export class FlatTable {
   private constructor(
     private readonly view: DataView,
-    private readonly start: number,
+    readonly start: number,
   ) {}
 
   static root(bytes: Uint8Array): FlatTable {

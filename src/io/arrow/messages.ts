@@ -1,6 +1,6 @@
 // Arrow's IPC stream is a run of messages, each a header and a body: the schema, then dictionaries and record batches.
-// Its file format, also called Feather, is that stream between a signature and a footer. flechette decodes only what
-// is whole in memory and trusts every length, so the messages are cut apart and their sizes checked here.
+// flechette decodes only what is whole in memory and trusts every length, so the messages are cut apart and their sizes
+// checked here.
 import { InputError } from "../../errors.ts";
 import { ByteCursor } from "../byte-cursor.ts";
 import { concatenate, hasSignature, viewOf } from "../bytes.ts";
@@ -10,10 +10,10 @@ export const MAX_BATCH_MIB = 1024;
 const MAX_BATCH_ROWS = 2 ** 24;
 /** In one column, counting the items of its lists. */
 const MAX_BATCH_VALUES = 2 ** 28;
-const MAX_HEADER_BYTES = 2 ** 24;
+export const MAX_HEADER_BYTES = 2 ** 24;
 const MAX_FIELDS = 100_000;
 const MAX_DEPTH = 64;
-const SIGNATURE = "ARROW1";
+export const FILE_SIGNATURE = "ARROW1";
 const CONTINUATION = -1;
 
 // The numbers of the fields that are read, from Arrow's Message.fbs and Schema.fbs.
@@ -36,26 +36,24 @@ export interface Message {
 }
 
 /** Damage throws a plain error, and a file beyond our limits an InputError. */
-export async function* messagesOf(chunks: AsyncIterator<Uint8Array>, path: string): AsyncGenerator<Message> {
+export async function* messagesOfStream(chunks: AsyncIterator<Uint8Array>, path: string): AsyncGenerator<Message> {
   const cursor = new ByteCursor(chunks);
-  let word = await cursor.read(4);
+  for (let message = await nextMessage(cursor, path); message; message = await nextMessage(cursor, path)) yield message;
+  if (!(await cursor.isAtEnd())) throw new Error("it does not end where its rows do");
+}
+
+/** Undefined at the marker that ends a stream. */
+export async function nextMessage(cursor: ByteCursor, path: string): Promise<Message | undefined> {
+  const word = await cursor.read(4);
   if (hasSignature(word, "FEA1")) throw new InputError(`${path} is in Feather's version 1. Save it with version=2.`);
-  const hasFooter = hasSignature(word, SIGNATURE.slice(0, 4));
-  if (hasFooter) {
-    await cursor.read(4);
-    do word = await cursor.read(4);
-    while (word.every((byte) => byte === 0)); // Some writers pad the signature to 64 bytes.
+  if (hasSignature(word, FILE_SIGNATURE.slice(0, 4))) {
+    throw new InputError(`${path} is compressed, but Arrow's file format is read by range. Unpack it first.`);
   }
-  for (; ; word = await cursor.read(4)) {
-    // Before Arrow 0.15, no marker came before a header's length.
-    const prefix = viewOf(word).getInt32(0, true) === CONTINUATION ? concatenate([word, await cursor.read(4)]) : word;
-    const length = viewOf(prefix).getUint32(prefix.length - 4, true);
-    if (length === 0) break;
-    if (length > MAX_HEADER_BYTES) throw new Error("a header is too long");
-    yield await readMessage(cursor, prefix, await cursor.read(length), path);
-  }
-  const rest = await cursor.readUpTo(MAX_HEADER_BYTES);
-  if (hasFooter ? !isFooter(rest) : rest.length > 0) throw new Error("it does not end where its rows do");
+  // Before Arrow 0.15, no marker came before a header's length.
+  const prefix = viewOf(word).getInt32(0, true) === CONTINUATION ? concatenate([word, await cursor.read(4)]) : word;
+  const length = viewOf(prefix).getUint32(prefix.length - 4, true);
+  if (length > MAX_HEADER_BYTES) throw new Error("a header is too long");
+  return length === 0 ? undefined : readMessage(cursor, prefix, await cursor.read(length), path);
 }
 
 export function batchTooLarge(path: string): InputError {
@@ -73,6 +71,7 @@ async function readMessage(cursor: ByteCursor, prefix: Uint8Array, head: Uint8Ar
   message.tables(MESSAGE.metadata);
   const bodyLength = message.int64(MESSAGE.bodyLength);
   if (bodyLength > MAX_BATCH_MIB * 2 ** 20) throw batchTooLarge(path);
+  if (bodyLength < 0) throw new Error("a body has a negative length");
   const bytes = concatenate([prefix, head, await cursor.read(bodyLength)]);
   if (kind === "schema") {
     checkSchema(header);
@@ -101,7 +100,7 @@ function measure(batch: FlatTable, body: Uint8Array, path: string): Pick<Message
   }
   const rows = batch.int64(BATCH.rows);
   const lengths = batch.structs(BATCH.nodes, 2).map(([length]) => length);
-  if (lengths[0] !== rows && lengths.length > 0) throw new Error("a column has the wrong length");
+  if (lengths[0] !== rows) throw new Error("a column has the wrong length");
   const isLarge = rows > MAX_BATCH_ROWS || lengths.some((length) => length > MAX_BATCH_VALUES);
   if (isLarge || unpackedBytes > MAX_BATCH_MIB * 2 ** 20) throw batchTooLarge(path);
   return { rows, unpackedBytes };
@@ -119,10 +118,4 @@ function checkSchema(schema: FlatTable): void {
     for (const child of field.tables(FIELD.children)) visit(child, depth + 1);
   };
   for (const field of schema.tables(SCHEMA.fields)) visit(field, 1);
-}
-
-/** A footer is followed by its own length, and the signature again. */
-function isFooter(bytes: Uint8Array): boolean {
-  const length = bytes.length - SIGNATURE.length - 4;
-  return length > 0 && hasSignature(bytes, SIGNATURE, length + 4) && viewOf(bytes).getInt32(length, true) === length;
 }

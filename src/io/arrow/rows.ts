@@ -1,10 +1,12 @@
 import { CompressionType, setCompressionCodec, tableFromIPC } from "@uwdata/flechette";
 import { decompress } from "fzstd";
 import { InputError, messageOf } from "../../errors.ts";
+import { hasSignature } from "../bytes.ts";
 import type { IsWanted, Row } from "../rows.ts";
 import { contentsOf, type Reader } from "../streams.ts";
+import { messagesOfFile } from "./footer.ts";
 import { decompressLz4Frame } from "./lz4.ts";
-import { batchTooLarge, MAX_BATCH_MIB, type Message, messagesOf } from "./messages.ts";
+import { batchTooLarge, FILE_SIGNATURE, MAX_BATCH_MIB, type Message, messagesOfStream } from "./messages.ts";
 import { Unreadable, valuesOf } from "./values.ts";
 
 const DECODERS = [
@@ -16,8 +18,12 @@ const DECODERS = [
 export async function* arrowRows(store: Reader, path: string, size: number, isWanted: IsWanted): AsyncGenerator<Row> {
   // Nothing is ever written, so the codecs need not encode.
   for (const [type, decode] of DECODERS) setCompressionCodec(type, { decode, encode: (bytes) => bytes });
+  const start = await store.read(path, { start: 0, length: Math.min(size, FILE_SIGNATURE.length) });
   try {
-    yield* rowsOf(messagesOf(contentsOf(store, path, size), path), path, isWanted);
+    const messages = hasSignature(start, FILE_SIGNATURE)
+      ? messagesOfFile(store, path, size)
+      : messagesOfStream(contentsOf(store, path, size), path);
+    yield* rowsOf(messages, path, isWanted);
   } catch (error) {
     if (error instanceof InputError) throw error;
     if (error instanceof Unreadable) {
