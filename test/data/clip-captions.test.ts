@@ -28,7 +28,7 @@ describe("a caption", () => {
     ["x/a.json", '{"prompt": "a, cat"}'],
     ["x/a.json", '{"tags": ["a", "cat"]}'],
     ["metadata.jsonl", '{"file_name": "x/a.png", "prompt": "a, cat"}'],
-    ["metadata.csv", 'File_Name;Text\r\nx\\a.png;"a, cat"\r\n'],
+    ["metadata.csv", 'File Name;Text\r\nx\\a.png;"a, cat"\r\n'],
     ["x/captions.json", '[{"image": "a.png", "caption": "a, cat"}]'],
     ["captions.json", '{"a.png": "a, cat"}'],
     ["meta_cap.json", '{\n"a": {"caption": "a", "tags": "cat"}\n}'],
@@ -89,6 +89,12 @@ it("a shard's keys end at the first dot of the base name", async () => {
   const clips = await open({ "s.tar": await packTar(entries) });
   expect(captionsOf(clips)).toEqual(["zero", "one", "two", "three"]);
   expect(clips.warnings).toEqual([expect.stringMatching(/2 files left out .*0.seg.png, .*1.depth.png/)]);
+});
+
+it("data that an earlier version read rightly keeps the fingerprint that its runs stored", async () => {
+  const files = { ...inFolders(["sea_lion", "7", "n01440764"]), "b.png": PNG, "b.txt": "x", "b.caption": "y" };
+  const { fingerprint } = await open({ ...files, "s.tar": fixture("shards/images-pax.tar") });
+  expect(fingerprint).toBe("sha256:bbc34b290a42ebd22706ac1edd9b2b8fc479044211b69c29470553db87b94578");
 });
 
 it("a shard in Zstandard is the same data", async () => {

@@ -3,12 +3,13 @@
 import { InputError } from "../../errors.ts";
 import { csvRows } from "../../io/csv.ts";
 import { jsonRows } from "../../io/json-rows.ts";
+import { findJsonFault } from "../../io/json-syntax.ts";
 import { MemoryStore } from "../../io/memory-store.ts";
 import { parquetRows } from "../../io/parquet.ts";
 import type { Row } from "../../io/rows.ts";
 import { contentsOf } from "../../io/streams.ts";
 import type { LazyFile } from "../../io/tar.ts";
-import { decodeChunks, decodeText } from "../../io/text.ts";
+import { decodeChunks, decodeText, lineAt } from "../../io/text.ts";
 import { CAPTION_FIELDS, type Fields, isFields, parsePythonJson, SAMPLE_FIELDS, tagsIn } from "./captions.ts";
 import { readSampleFile } from "./samples.ts";
 
@@ -25,7 +26,7 @@ export interface TableRow {
 export async function readCaptionTable(file: LazyFile, path: string): Promise<TableRow[]> {
   const found: TableRow[] = [];
   for await (const { fields, at } of rowsOf(await readSampleFile(file), path)) {
-    const row = Object.fromEntries(Object.entries(fields).map(([name, value]) => [name.trim().toLowerCase(), value]));
+    const row = Object.fromEntries(Object.entries(fields).map(([name, value]) => [plainName(name), value]));
     const fileName = FILE_FIELDS.map((name) => row[name]).find((value) => typeof value === "string");
     if (fileName === undefined) throw new InputError(`${path}, ${at}: no "file_name".`);
     found.push({ fileName: fileName.trim(), row, place: `${path}, ${at}` });
@@ -33,22 +34,29 @@ export async function readCaptionTable(file: LazyFile, path: string): Promise<Ta
   return found;
 }
 
+function plainName(column: string): string {
+  return column.trim().toLowerCase().replace(/[ -]/g, "_");
+}
+
 function rowsOf(bytes: Uint8Array, path: string): AsyncIterable<Row> | Row[] {
   const store = new MemoryStore({ [path]: bytes });
-  const isWanted = (column: string): boolean => COLUMNS.includes(column.toLowerCase());
+  const isWanted = (column: string): boolean => COLUMNS.includes(plainName(column));
   if (/\.parquet$/i.test(path)) return parquetRows(store, path, bytes.length, isWanted);
   const text = decodeChunks(contentsOf(store, path, bytes.length), path);
   if (/\.[ct]sv$/i.test(path)) return csvRows(text, path, isWanted, () => {});
-  return keyedRows(decodeText(bytes, path)) ?? jsonRows(text, path);
+  return keyedRows(decodeText(bytes, path), path) ?? jsonRows(text, path);
 }
 
 /** kohya's meta_cap.json is one object, {"cat": {"caption": ..., "tags": ...}}. Other tools write {"cat.png": "a cat"}. */
-function keyedRows(text: string): Row[] | undefined {
+function keyedRows(text: string, path: string): Row[] | undefined {
   let table: unknown;
   try {
     table = parsePythonJson(text);
   } catch {
-    return undefined; // It may be a row on each line, and that reader says where any fault is.
+    // Unless one object is spread over the lines, it may be a row on each, and that reader says where any fault is.
+    const fault = /^\s*\{\s*\n/.test(text) && findJsonFault(text);
+    if (fault) throw new InputError(`${path}, line ${lineAt(text, fault.offset)}: not valid JSON: ${fault.cause}.`);
+    return undefined;
   }
   if (!isFields(table) || FILE_FIELDS.some((name) => typeof table[name] === "string")) return undefined;
   return Object.entries(table).map(([key, value]) => {
