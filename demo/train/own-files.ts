@@ -4,7 +4,7 @@ import type { OwnText } from "../runs/shelf.ts";
 
 const MAX_BYTES = 32 * 2 ** 20;
 export const MAX_FILES = 5000;
-const INDEXED = /\.(bin|idx)$/i;
+const PAIR = [/\.bin$/i, /\.idx$/i];
 
 export interface Chosen {
   path: string;
@@ -52,7 +52,7 @@ export async function readChoice(choice: Choice): Promise<OwnText> {
   const paths = [...files.keys()].sort();
   if (paths.length === 0) throw new Error("The folder has no files.");
   // Megatron's two files go by the name of either.
-  const isPair = paths.length === 2 && paths.every((path) => INDEXED.test(path));
+  const isPair = paths.length === 2 && PAIR.every((half) => paths.some((path) => half.test(path)));
   const roots = new Set(paths.map((path) => path.split("/")[0]));
   if (isPair) return { name: paths[0], files };
   if (roots.size === 1) return { name: [...roots][0], files };
