@@ -1,7 +1,7 @@
 import type { AsyncBuffer } from "hyparquet";
 import { InputError, messageOf } from "../errors.ts";
 import type { IsWanted, Row } from "./rows.ts";
-import { isGzipped, type Reader } from "./streams.ts";
+import { compressionOf, type Reader } from "./streams.ts";
 
 /** A row group is unpacked whole. */
 const MAX_GROUP_MIB = 1024;
@@ -11,8 +11,8 @@ const BUILT_IN_CODECS = ["UNCOMPRESSED", "SNAPPY"];
 
 /** The rows of a Parquet file, a row group at a time. Columns that are not wanted are named, but not read. */
 export async function* parquetRows(store: Reader, path: string, size: number, isWanted: IsWanted): AsyncGenerator<Row> {
-  if (await isGzipped(store, path, size)) {
-    throw new InputError(`${path} is gzipped, but Parquet is read by range. Unpack it first.`);
+  if (await compressionOf(store, path, size)) {
+    throw new InputError(`${path} is compressed, but Parquet is read by range. Unpack it first.`);
   }
   const { parquetMetadataAsync, parquetReadObjects, parquetSchema } = await import("hyparquet");
   const { checkPages } = await import("./parquet-pages.ts");

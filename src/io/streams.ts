@@ -28,10 +28,6 @@ export async function compressionOf(store: Reader, path: string, size: number): 
   return isSkippableFrame || hasSignature(start, "\x28\xb5\x2f\xfd") ? "zstd" : undefined;
 }
 
-export async function isGzipped(store: Reader, path: string, size: number): Promise<boolean> {
-  return (await compressionOf(store, path, size)) === "gzip";
-}
-
 /** The file's contents, unpacked if it is in gzip or Zstandard, whatever its name says. */
 export async function* contentsOf(store: Reader, path: string, size: number): AsyncGenerator<Uint8Array> {
   const compression = await compressionOf(store, path, size);

@@ -1,10 +1,10 @@
 // Zstandard (RFC 8878) is a run of frames, each a header, some blocks and perhaps a checksum. fzstd decodes the blocks.
 // The frames are walked here, because it checks no size or checksum and allocates whatever window a header asks for.
 import { Decompress } from "fzstd";
+import xxhash from "xxhash-wasm";
 import { InputError } from "../errors.ts";
 import { ByteCursor } from "./byte-cursor.ts";
 import { concatenate } from "./bytes.ts";
-import { Xxh64 } from "./xxhash.ts";
 
 const FRAME_MAGIC = 0xfd2fb528;
 /** A skippable frame's magic number, without its last four bits. pzstd and the seekable format write these. */
@@ -31,6 +31,7 @@ export async function* unzstd(
   size: number,
 ): AsyncGenerator<Uint8Array> {
   const cursor = new ByteCursor(chunks);
+  const { create64 } = await xxhash();
   let unpacked = 0;
   while (!(await cursor.isAtEnd())) {
     const magic = await cursor.readInteger(4);
@@ -52,7 +53,7 @@ export async function* unzstd(
       }
     };
     checkLimits(header.contentSize ?? 0);
-    const hash = new Xxh64();
+    const hash = create64();
     let length = 0;
     for await (const block of blocksOf(cursor, header)) {
       length += block.length;
@@ -61,7 +62,9 @@ export async function* unzstd(
       yield block;
     }
     if (length !== (header.contentSize ?? length)) throw new Error("a frame has the wrong length");
-    if (header.hasChecksum && (await cursor.readInteger(4)) !== hash.checksum()) throw new Error("wrong checksum");
+    // A frame keeps the low 32 bits of its XXH64.
+    if (header.hasChecksum && (await cursor.readInteger(4)) !== Number(BigInt.asUintN(32, hash.digest())))
+      throw new Error("wrong checksum");
     unpacked += length;
   }
 }

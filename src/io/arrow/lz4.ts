@@ -1,5 +1,5 @@
 // LZ4 frames, in which Feather is compressed by default. A block may copy from the one before it, which the decoder
-// that comes with hyparquet cannot do.
+// that comes with hyparquet cannot do, and lz4js turns a damaged block into zeros without a word.
 import { viewOf } from "../bytes.ts";
 
 const MAGIC = 0x184d2204;
