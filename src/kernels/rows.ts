@@ -1,4 +1,5 @@
 /** What the kernels that sum along a row share: how many invocations take a row, and how they combine their sums. */
+import { InputError } from "../errors.ts";
 import { ceilDiv, type Grid, LOOP_BUDGET, oneThreadEach, oneWorkgroupEach } from "./kernel.ts";
 import { pinnedName, type Rung, type Tuning, variantNamed } from "./tuning.ts";
 
@@ -22,6 +23,9 @@ export const ROW_LADDER: readonly RowVariant[] = [
     needs: "subgroups",
   },
 ];
+
+/** The most items that one team can go through. A longer sum is taken in parts, which are then added up. */
+export const LONGEST_ROW = Math.max(...ROW_LADDER.map(({ team }) => team)) * LOOP_BUDGET;
 
 /** `bench --tune` finds a winner for each of these. */
 export function rowSituation(items: number): "narrow" | "medium" | "wide" {
@@ -53,7 +57,12 @@ export function rowGrid(tuning: Tuning, rows: number, items: number): RowGrid {
   const wanted = chooseRows(tuning, items, rows);
   const fits = ({ team }: RowVariant): boolean => team >= wanted.team && ceilDiv(items, team) <= LOOP_BUDGET;
   const variant = [wanted, ...ROW_LADDER].find(fits);
-  if (!variant) throw new Error(`A row of ${items} quads is too long to sum.`);
+  if (!variant) {
+    throw new InputError(
+      `A row of ${4 * items} values is wider than the ${4 * LONGEST_ROW} that a kernel can add up. ` +
+        "Make the model narrower, or split that width with parallel.tp.",
+    );
+  }
   if (variant.team === 1) return { ...oneThreadEach(rows), items };
   return { ...oneWorkgroupEach(rows, variant.team), usesSubgroups: variant.needs === "subgroups", items };
 }

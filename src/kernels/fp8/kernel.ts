@@ -12,9 +12,15 @@ const HISTORY = 32;
 export const SCALER = { width: 64, scale: 0, largest: 1, peak: 2, history: 64 - HISTORY } as const;
 
 const QUADS_EACH = 16;
+/**
+ * The largest value is found in two stages: each invocation finds the peak of its own quads, and one team finds the peak
+ * of those. In a very large tensor each invocation takes more quads, so that neither stage's loop exceeds LOOP_BUDGET for
+ * any tensor that a u32 can index.
+ */
+const MOST_PEAKS = 2 ** 20;
 
 export function peakCount(rows: number, width: number): number {
-  return ceilDiv(rows * quadsIn(width), QUADS_EACH);
+  return Math.min(ceilDiv(rows * quadsIn(width), QUADS_EACH), MOST_PEAKS);
 }
 
 /** y = x · scale. With `groups`, rows past the last of the `offsets` hold garbage, and are left alone. */
