@@ -6,7 +6,9 @@ import { findRecipe, type NamedRecipe, recipes } from "../recipes/recipes.ts";
 import type { Overrides } from "../train/recipe-fields.ts";
 import { absolutePath, store } from "./host.ts";
 import { printResult, table } from "./output.ts";
-import { type GivenRecipe, readRecipeFile } from "./recipe-file.ts";
+import { dataHint, type GivenRecipe, readRecipeFile } from "./recipe-file.ts";
+
+const DATA_PATH = /[/\\]|\.(txt|md|jsonl?|[ct]sv|parquet|arrow|gz|zst|tar|bin)$/i;
 
 /** Plugins add to these, so they are read late. */
 const named = (): [name: string, NamedRecipe][] => Object.entries(recipes);
@@ -29,7 +31,10 @@ export function isOverride(word: string): boolean {
 export function parseOverrides(words: readonly string[]): Overrides {
   const entries = words.map((word) => {
     const at = word.indexOf("=");
-    if (at <= 0) throw new InputError(`"${word}" is not of the form key=value, such as trainer.steps=100.`);
+    if (at <= 0) {
+      const hint = at < 0 && DATA_PATH.test(word) ? ` ${dataHint(word)}` : "";
+      throw new InputError(`"${word}" is not of the form key=value, such as trainer.steps=100.${hint}`);
+    }
     const key = word.slice(0, at);
     return [key, anchored(key, word.slice(at + 1))];
   });
@@ -42,7 +47,7 @@ export async function readRecipe(nameOrPath: string): Promise<GivenRecipe> {
   const entry = await store.stat(nameOrPath);
   if (entry?.kind === "folder")
     throw new InputError(
-      `${nameOrPath} is a folder. Name a run's recipe.json, or give the run to train --out to resume it.`,
+      `${nameOrPath} is a folder. Name a run's recipe.json, or give the run to train --out to resume it. ${dataHint(nameOrPath)}`,
     );
   if (!entry && !/[./\\]/.test(nameOrPath)) {
     // Only NeMo's names have underscores.
