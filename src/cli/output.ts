@@ -5,13 +5,24 @@ import type { AdapterSummary } from "../gpu/adapter.ts";
 
 export { count, table } from "../io/format.ts";
 
+const IS_TO_TERMINAL = Deno.stdout.isTerminal();
+
 /** Text from a file or a model must not be able to steer the terminal. */
 export function printable(text: string): string {
   return text.replace(/[^\P{Cc}\n\t]/gu, "\uFFFD");
 }
 
 export function note(text: string): void {
-  console.error("%s", printable(text));
+  tryToShow(() => console.error("%s", printable(text)));
+}
+
+/** Writes fail once the terminal has been closed, or the log's disk is full. The work must still go on and be saved. */
+export function tryToShow(write: () => void): void {
+  try {
+    write();
+  } catch {
+    // There is nowhere left to say so.
+  }
 }
 
 export function warn(warnings: readonly string[]): void {
@@ -24,7 +35,12 @@ export function wantsJson(command: Command): boolean {
 
 /** Prints `value` if the user asked for JSON, and `text` otherwise. */
 export function printResult(command: Command, value: unknown, text: string): void {
-  console.log("%s", wantsJson(command) ? JSON.stringify(value, null, 2) : printable(text));
+  try {
+    console.log("%s", wantsJson(command) ? JSON.stringify(value, null, 2) : printable(text));
+  } catch (error) {
+    // A terminal that was closed has no reader left to miss the result. A file that cannot be written does.
+    if (!IS_TO_TERMINAL) throw error;
+  }
 }
 
 export function describeAdapter({ name, class: kind }: AdapterSummary): string {

@@ -5,9 +5,10 @@ import type { StepMetrics } from "../train/metrics.ts";
 import { idealBubble } from "../train/rehearse.ts";
 import { RunFolder } from "../train/run-folder.ts";
 import type { Trainer } from "../train/trainer.ts";
-import { absolutePath, interruptSignal, store } from "./host.ts";
+import { absolutePath, store } from "./host.ts";
+import { interruptSignal } from "./interrupt.ts";
 import type { Outcome } from "./outcome.ts";
-import { count, describeAdapter, note, warn } from "./output.ts";
+import { count, describeAdapter, note, tryToShow, warn } from "./output.ts";
 import { clock, Progress } from "./progress.ts";
 import { sampleOf, samplesAfter, samplesBefore } from "./samples.ts";
 import type { TraceFile } from "./trace-file.ts";
@@ -31,11 +32,11 @@ export async function runToEnd(trainer: Trainer, out: string, trace?: TraceFile)
     const { step, valLoss } = metrics;
     [last, seconds] = [metrics, (performance.now() - started) / 1000];
     if (valLoss !== undefined && valLoss < lowest.valLoss) lowest = { step, valLoss };
-    progress.update(metrics);
+    tryToShow(() => progress.update(metrics));
   };
   let replayed: Timeline | undefined;
   try {
-    await trainer.run({ signal, onStep, ...trace?.runOptions }).finally(() => progress.clear());
+    await trainer.run({ signal, onStep, ...trace?.runOptions }).finally(() => tryToShow(() => progress.clear()));
     if (last) note(`${signal.aborted ? "Stopped" : "Finished"} after ${clock(performance.now() - started)}.`);
     if (trace && !signal.aborted) replayed = await replay(trainer);
   } finally {

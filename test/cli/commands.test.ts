@@ -77,14 +77,14 @@ test("--trace writes a measured and a replayed row for each rank", async () => {
   expect(sentByFirst.reduce((sum, bytes) => sum + bytes)).toBe(2 * bytesSent);
 });
 
-test("Ctrl-C saves a checkpoint", async () => {
-  const child = startCli(folder, ["train", "tiny.yaml", "trainer.steps=100000", "--out", "stopped", "--json"]);
+test.each(["SIGINT", "SIGHUP"])("%s saves a checkpoint", async (signal) => {
+  const child = startCli(folder, ["train", "tiny.yaml", "trainer.steps=100000", "--out", signal, "--json"]);
   for await (const text of child.stderr.pipeThrough(new TextDecoderStream())) {
-    if (text.includes("step 1/")) child.kill("SIGINT");
+    if (text.includes("step 1/")) child.kill(signal);
   }
   const { step } = await new Response(child.stdout).json();
   expect((await child.status).code).toBe(0);
-  expect(await store.list("stopped/checkpoints")).toEqual([`step-${step}`]);
+  expect(await store.list(`${signal}/checkpoints`)).toEqual([`step-${step}`]);
 });
 
 test("recipes lists what train takes, and a dry run writes nothing", async () => {
