@@ -1,11 +1,14 @@
 import { InputError, messageOf } from "../errors.ts";
-import type { ByteRange, Entry, Store, Unlock } from "./store.ts";
+import type { ByteRange, Entry, HeldFile, Store, Unlock } from "./store.ts";
 import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
 
 const ABSOLUTE_PATH = /^(?:[a-z]:)?[\\/]/i;
 /** Marks a file that is still being written, or whose writer was killed. */
 const PARTIAL = ".shardlab-partial-";
 const LOCK = ".shardlab-lock";
+
+/** Closes a held file once nothing can read it any more. */
+const heldFiles = new FinalizationRegistry<Deno.FsFile>((file) => file.close());
 
 /** Files on disk, through Deno. Relative paths start at `root`. */
 export class FolderStore implements Store {
@@ -32,19 +35,26 @@ export class FolderStore implements Store {
     if (!range) return attempt("read", path, Deno.readFile(location));
 
     checkRange(path, range, size);
-    const bytes = new Uint8Array(range.length);
     const file = await attempt("read", path, Deno.open(location));
-    try {
-      await attempt("read", path, file.seek(range.start, Deno.SeekMode.Start));
-      for (let filled = 0; filled < bytes.length; ) {
-        const count = await attempt("read", path, file.read(bytes.subarray(filled)));
-        if (count === null) throw new Error(`${path} got shorter while it was being read.`);
-        filled += count;
-      }
-      return bytes;
-    } finally {
-      file.close();
-    }
+    return readRange(file, path, range).finally(() => file.close());
+  }
+
+  /** The operating system keeps a deleted file's bytes for as long as the file is open. */
+  async hold(folder: string): Promise<Map<string, HeldFile>> {
+    const held = new Map<string, HeldFile>();
+    const holdFile = async (name: string): Promise<void> => {
+      const path = `${folder}/${name}`;
+      if ((await this.stat(path))?.kind !== "file") return;
+      const file = await Deno.open(this.#locate(path)).catch((error) => {
+        if (!isAbsent(error)) throw explain(error, "read", path);
+      });
+      if (!file) return;
+      const heldFile = new OpenFile(file, path, (await file.stat()).size);
+      heldFiles.register(heldFile, file);
+      held.set(name, heldFile);
+    };
+    await Promise.all((await this.list(folder)).map(holdFile));
+    return held;
   }
 
   /** Writes beside the target and then renames, which the file system does in one step. */
@@ -134,6 +144,34 @@ export class FolderStore implements Store {
     await attempt("write", path, Deno.mkdir(folderOf(location), { recursive: true }));
     return location;
   }
+}
+
+class OpenFile implements HeldFile {
+  /** An open file has one position, so its reads take turns. */
+  #lastRead: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly file: Deno.FsFile,
+    private readonly path: string,
+    readonly size: number,
+  ) {}
+
+  async read(range: ByteRange): Promise<Uint8Array> {
+    const bytes = this.#lastRead.then(() => readRange(this.file, this.path, range));
+    this.#lastRead = Promise.allSettled([bytes]).then(() => undefined);
+    return await bytes;
+  }
+}
+
+async function readRange(file: Deno.FsFile, path: string, { start, length }: ByteRange): Promise<Uint8Array> {
+  const bytes = new Uint8Array(length);
+  await attempt("read", path, file.seek(start, Deno.SeekMode.Start));
+  for (let filled = 0; filled < length; ) {
+    const count = await attempt("read", path, file.read(bytes.subarray(filled)));
+    if (count === null) throw new Error(`${path} got shorter while it was being read.`);
+    filled += count;
+  }
+  return bytes;
 }
 
 /** Everything up to and including the last separator. */

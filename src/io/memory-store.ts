@@ -1,5 +1,5 @@
 import { concatenate } from "./bytes.ts";
-import { type ByteRange, type Entry, namesIn, type Store, type Unlock } from "./store.ts";
+import { type ByteRange, type Entry, type HeldFile, namesIn, type Store, type Unlock } from "./store.ts";
 import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
 
 /** Files held in memory, for the browser and for tests. It behaves as a disk does, faults included. */
@@ -62,6 +62,16 @@ export class MemoryStore implements Store {
     if (this.#locked.has(key)) return undefined;
     this.#locked.add(key);
     return async () => void this.#locked.delete(key);
+  }
+
+  async hold(folder: string): Promise<Map<string, HeldFile>> {
+    const held = new Map<string, HeldFile>();
+    for (const name of await this.list(folder)) {
+      const bytes = this.#files.get(keyOf(`${folder}/${name}`));
+      if (bytes)
+        held.set(name, { size: bytes.length, read: async ({ start, length }) => bytes.slice(start, start + length) });
+    }
+    return held;
   }
 
   #put(path: string, bytes: Uint8Array): void {

@@ -21,6 +21,13 @@ export interface Store {
   remove(path: string): Promise<void>;
   /** Takes a folder for one writer, until it unlocks or dies. Undefined if another has it. */
   lock?(folder: string): Promise<Unlock | undefined>;
+  /** The files in a folder, by name. They stay readable even if they are then deleted or replaced. */
+  hold?(folder: string): Promise<Map<string, HeldFile> | undefined>;
+}
+
+export interface HeldFile {
+  size: number;
+  read(range: ByteRange): Promise<Uint8Array>;
 }
 
 export type Unlock = () => Promise<void>;
@@ -29,6 +36,12 @@ export type Unlock = () => Promise<void>;
 export async function isOccupied(store: Store, path: string): Promise<boolean> {
   const entry = await store.stat(path);
   return entry !== undefined && (entry.kind === "file" || (await store.list(path)).length > 0);
+}
+
+/** Whether a file with something in it is there. In a browser, a new file whose writer was stopped is left empty. */
+export async function hasContent(store: Store, path: string): Promise<boolean> {
+  const entry = await store.stat(path);
+  return entry?.kind === "file" && entry.size > 0;
 }
 
 /** One spelling for each place: "./a//b/" is a, b. */

@@ -36,6 +36,10 @@ export type Base = NonNullable<Manifest["base"]>;
 /** What a run may get past by taking an earlier checkpoint. One that is unreadable, or too new, is not damaged. */
 export class DamagedCheckpoint extends InputError {}
 
+export function unlessDamaged(error: unknown): undefined {
+  if (!(error instanceof DamagedCheckpoint)) throw error;
+}
+
 /** Call it last: a folder with a manifest is a finished checkpoint. */
 export async function writeManifest(store: Store, folder: string, fields: Omit<Manifest, "files">): Promise<void> {
   const files: Manifest["files"] = {};
@@ -51,7 +55,8 @@ export async function readManifest(store: Store, folder: string): Promise<Manife
   const path = `${folder}/${MANIFEST}`;
   const damaged = new DamagedCheckpoint(`${path} is damaged, has been edited, or is not a checkpoint's manifest.`);
   const entry = await store.stat(path);
-  if (entry?.kind !== "file" || entry.size > MAX_MANIFEST_BYTES) throw damaged;
+  if (!entry) throw new DamagedCheckpoint(`${path} is missing.`);
+  if (entry.kind !== "file" || entry.size > MAX_MANIFEST_BYTES) throw damaged;
   const body = await verified(await store.read(path));
   if (typeof body?.format === "number" && body.format > CHECKPOINT_FORMAT) {
     throw new InputError(`${path} has format ${body.format}, and we read up to ${CHECKPOINT_FORMAT}. Update Shardlab.`);

@@ -4,6 +4,8 @@ import type { Store } from "../io/store.ts";
 import { eventFileHeader, restartEvent, scalarEvent } from "../io/tensorboard.ts";
 import type { StepMetrics } from "./metrics.ts";
 
+export const METRICS = "metrics.jsonl";
+
 export class MetricsLog {
   private unwritten: StepMetrics[] = [];
   /** The end of the files is in doubt at first, and again after a write has failed. */
@@ -40,7 +42,7 @@ export class MetricsLog {
   }
 
   private get path(): string {
-    return `${this.folder}/metrics.jsonl`;
+    return `${this.folder}/${METRICS}`;
   }
 
   private async rewind(): Promise<void> {

@@ -56,7 +56,10 @@ export async function prepareRun(
   checkTargets(recipe);
   checkValidation(recipe, data);
   if (checkpoint) checkResumable(recipe, data, checkpoint);
-  else if (await folder?.recipe()) warnings.push(`${folder?.path} has no checkpoint, so its run starts again.`);
+  else if (folder && (await folder.recipe())) {
+    await folder.checkRestart(recipe);
+    warnings.push(`${folder.path} has no checkpoint, so its run starts again.`);
+  }
   if (!checkpoint) warnings.push(...(data.prior?.warnings ?? []), ...adviceOn(recipe, data));
   const start = checkpoint || !source ? source : await startFrom(source, recipe);
   return {

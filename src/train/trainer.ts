@@ -120,6 +120,9 @@ export class Trainer {
       if (recipe.optim.ema) await scatter(cluster, "averages", source?.averages ?? weights);
       if (checkpoint) await restoreOptimizer(store, checkpoint, cluster);
       await folder?.begin(recipe, checkpoint?.step ?? 0);
+      if (!checkpoint && source?.snapshot && source.base?.path === source.path) {
+        await folder?.keepBase(source.snapshot, source.path);
+      }
       if (checkpoint && source?.base?.path !== checkpoint.base?.path) {
         await writeManifest(store, checkpoint.folder, {
           ...(await readManifest(store, checkpoint.folder)),
