@@ -10,7 +10,9 @@ test("the loads of sequences too long for one team are counted in parts", async 
   const loads = Array.from({ length: sequences }, () => new Array(experts).fill(0));
   choices.forEach((expert, at) => void loads[Math.floor(at / assignments)][expert]++);
   const spec = { tokens: choices.length / topK, experts, topK };
-  const trace = (_, inputs, results) => void (results.loads = expertLoads({ spec, ...inputs }, sequences));
+  const trace = (_, inputs, results) => {
+    results.loads = expertLoads({ spec, ...inputs }, sequences);
+  };
   const gpu = await Gpu.open();
   const problem = { definition: { trace }, sizes: {}, inputs: { choices }, expected: { loads } };
   const { errors, failure } = await runProblem(gpu, problem, { adapterClass: "software" }, 0).finally(() =>

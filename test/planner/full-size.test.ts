@@ -22,7 +22,7 @@ test.each([...distinct.values()])("%s plans at full width in each precision", as
 
 test.each([
   ["llama2-70b-lora", { "data.seqLength": 65_536 }],
-  ["nemo-mini-mixtral", { "data.seqLength": 2 ** 20, "model.experts": 8, "model.topK": 5, "model.vocab": 256 }],
+  ["mixtral-8x7b", { "data.seqLength": 2 ** 20, "model.topK": 5, "model.vocab": 256 }],
 ])("%s plans with %o", async (name, overrides) => {
   expect((await shallow(name, overrides)).stepMs).toBeGreaterThan(0);
 });

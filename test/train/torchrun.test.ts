@@ -121,5 +121,6 @@ test("what cannot go on is refused before anything is written", async () => {
   await store.remove("text.txt");
   await refuses(model.export("out", { format }), "needs the data");
   await store.remove(`${CHECKPOINT}/optimizer.safetensors`);
-  await refuses(model.export("out", { format }), "without its optimizer state");
+  const reopened = await TrainedModel.open(store, RUN);
+  await refuses(reopened.export("out", { format }), "without its optimizer state");
 });

@@ -44,7 +44,7 @@ export async function writeTorchrun(
   if (steps <= step) {
     throw new InputError(`${path} is already at step ${step} of ${steps}. Give --steps a total above ${step}.`);
   }
-  const optimizer = await openSafetensors(store, `${path}/${OPTIMIZER}`);
+  const optimizer = await openSafetensors(checkpoint.store, `${path}/${OPTIMIZER}`);
   const trained = lora.rank > 0 ? adapterSpecs(recipe) : weightSpecs(model);
   const moments = ["means", "variances"].flatMap((kind) =>
     trained.map((spec) => ({ ...spec, name: `${kind}.${spec.name}` })),
@@ -67,14 +67,14 @@ export async function writeTorchrun(
   return differences(recipe);
 }
 
-async function openWithOptimizer(store: Store, { path, data }: Source): Promise<Checkpoint> {
+async function openWithOptimizer(store: Store, { path, data, snapshot }: Source): Promise<Checkpoint> {
   if (data === undefined) {
     throw new InputError(
       `${path} has no optimizer state or data, so there is no run to continue. ` +
         "Train it for a step with model.from, and export that run.",
     );
   }
-  return await openCheckpoint(store, path, true).catch((error) => {
+  return await openCheckpoint(snapshot ?? store, path, true).catch((error) => {
     if (!(error instanceof DamagedCheckpoint)) throw error;
     throw new InputError(`${error.message} The run cannot go on without its optimizer state. Give another checkpoint.`);
   });
