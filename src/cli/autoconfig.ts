@@ -8,7 +8,8 @@ import { runSearch } from "../planner/autoconfig/search.ts";
 import { FILES } from "../planner/autoconfig/search-folder.ts";
 import { trialsOn } from "../planner/autoconfig/trial.ts";
 import { planRecipe } from "../planner/plan.ts";
-import { displayPath, hostOptions, interruptSignal, newRunPath, store } from "./host.ts";
+import { displayPath, hostOptions, newRunPath, store } from "./host.ts";
+import { interruptSignal } from "./interrupt.ts";
 import { note, printResult, warn } from "./output.ts";
 import { addPlanningOptions, readPlanning } from "./planning.ts";
 

@@ -2,7 +2,8 @@ import type { AddressInfo } from "node:net";
 import { fileURLToPath } from "node:url";
 import type { Command } from "commander";
 import { InputError } from "../errors.ts";
-import { interruptSignal, store } from "./host.ts";
+import { store } from "./host.ts";
+import { interruptSignal } from "./interrupt.ts";
 import { note, printResult } from "./output.ts";
 
 /** The same folder from src/cli/ in a clone as from dist/cli/ in the package. */

@@ -16,8 +16,6 @@ import { showNotice, showTask } from "./progress.ts";
 
 /** npm and Deno run tasks in the project's root, and leave the folder that the user was in here. */
 const USER_FOLDER = Deno.env.get("INIT_CWD") ?? Deno.cwd();
-/** A second Ctrl-C sooner than this is the task runner's echo of the first. */
-const ECHO_MS = 500;
 
 export const CACHE = cacheFolders(Deno.env.toObject(), USER_FOLDER);
 
@@ -69,20 +67,6 @@ export const tuningCache: TuningCache & { path: () => string } = {
   read: async () => ((await store.stat(tuningPath())) ? readText(store, tuningPath()) : undefined),
   write: (text) => store.write(tuningPath(), new TextEncoder().encode(text)),
 };
-
-/** Aborts on the first Ctrl-C or SIGTERM, and quits at once on the next. */
-export function interruptSignal(): AbortSignal {
-  const controller = new AbortController();
-  let firstAt = 0;
-  const interrupt = (): void => {
-    firstAt ||= performance.now();
-    if (performance.now() - firstAt > ECHO_MS) Deno.exit(130);
-    controller.abort();
-  };
-  Deno.addSignalListener("SIGINT", interrupt);
-  if (Deno.build.os !== "windows") Deno.addSignalListener("SIGTERM", interrupt);
-  return controller.signal;
-}
 
 /**
  * A normal exit unloads Mesa's driver, which crashes if a worker is still letting go of it, and after a large model that

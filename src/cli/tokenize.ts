@@ -2,7 +2,8 @@ import type { Command } from "commander";
 import { InputError } from "../errors.ts";
 import { prefixOf } from "../io/megatron/pair.ts";
 import { type DocumentPiece, writeMegatron } from "../io/megatron/writer.ts";
-import { absolutePath, checkWritable, displayPath, hostOptions, interruptSignal, store } from "./host.ts";
+import { absolutePath, checkWritable, displayPath, hostOptions, store } from "./host.ts";
+import { interruptSignal } from "./interrupt.ts";
 import { count, note, printResult, warn } from "./output.ts";
 
 interface Flags {

@@ -6,7 +6,7 @@ import { HubClient, PATIENCE, type Patience } from "./hub-http.ts";
 import { addressOf, type HubPath, isHubPath, nameOf, parseHubPath, type Repository } from "./hub-name.ts";
 import { type HubFile, isCached, resolveSnapshot } from "./hub-snapshot.ts";
 import { MemoryStore } from "./memory-store.ts";
-import type { ByteRange, Entry, Store } from "./store.ts";
+import type { ByteRange, Entry, HeldFile, Store } from "./store.ts";
 import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
 
 /** The ending of vocab.json, but not of Qwen2.5-0.5B. */
@@ -79,6 +79,10 @@ class HubStore implements Store {
 
   async remove(path: string): Promise<void> {
     return this.#writable(path).remove(path);
+  }
+
+  async hold(folder: string): Promise<Map<string, HeldFile> | undefined> {
+    return isHubPath(folder) ? undefined : this.#local.hold?.(folder);
   }
 
   #writable(path: string): Store {

@@ -35,7 +35,7 @@ export async function exportSource(
   }
   if (folder === "") throw new InputError("The folder's path is empty. Give a folder's name.");
   if (await isOccupied(store, folder)) {
-    throw new InputError(`${folder} exists and is not empty. Choose a new folder, or delete that one.`);
+    throw new InputError(`${folder} exists and is not empty. Choose a new or empty folder.`);
   }
   if (format === "torchrun") {
     const { writeTorchrun } = await import("./torchrun/folder.ts");

@@ -10,13 +10,13 @@ import type { Store } from "../io/store.ts";
 import { readJson } from "../io/text.ts";
 import type { ReadConfig } from "../models/family.ts";
 import { familyOf, familyOfHuggingFace } from "../models/registry.ts";
-import { type Checkpoint, openCheckpoint } from "./checkpoint.ts";
-import { mergedWeights, together } from "./lora/adapter.ts";
+import { isSameAdapter, mergedWeights, together } from "./lora/adapter.ts";
 import { ADAPTER_CONFIG, openPeft } from "./lora/peft.ts";
 import { type Base, hashOfTensors, MANIFEST } from "./manifest.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
-import { RunFolder } from "./run-folder.ts";
+import { BASE, inRunOf, RunFolder } from "./run-folder.ts";
+import { openSavedModel, type SavedModel } from "./salvage.ts";
 import { weightSpecs } from "./stages.ts";
 import { checkSource, initialWeights } from "./whole-tensors.ts";
 
@@ -39,6 +39,8 @@ export interface Source {
   tokenizer?: Tokenizer;
   /** Where the frozen weights under an adapter come from, unless they are random. */
   base?: Base;
+  /** For a checkpoint, where to read its other files: they stay there even if its run deletes the folder. */
+  snapshot?: Store;
   warnings: string[];
 }
 
@@ -47,7 +49,8 @@ export async function openSource(store: Store, path: string, depth = 0): Promise
   if (depth > MAX_BASES) throw new InputError(`${path} is an adapter whose bases lead back to itself.`);
   const entry = await store.stat(path);
   if (entry?.kind !== "folder") throw new InputError(`${path} ${entry ? "is a file" : "does not exist"}. ${kinds}`);
-  if (await store.stat(`${path}/${MANIFEST}`)) return sourceOf(store, await openCheckpoint(store, path), { depth });
+  const saved = await openSavedModel(store, path);
+  if (saved) return sourceOf(store, saved, { depth });
   if (await store.stat(`${path}/${ADAPTER_CONFIG}`)) return openAdapter(store, path, depth);
   if (await store.stat(`${path}/${CONFIG}`)) return openHuggingFace(store, path);
   const run = new RunFolder(store, path);
@@ -97,11 +100,17 @@ export async function asBase({ path, recipe, weights }: Source): Promise<Base> {
 /** An adapter's base is looked for where it was, then at `movedTo`, and then near the run, which may have moved with it. */
 export async function sourceOf(
   store: Store,
-  { folder: path, recipe, weights, averages, tokenizer, data, base }: Checkpoint,
+  { store: snapshot, folder: path, recipe, weights, averages, tokenizer, data, base, warnings = [] }: SavedModel,
   { movedTo, depth = 0 }: { movedTo?: string; depth?: number },
 ): Promise<Source> {
-  const source = { path, recipe, weights, averages, tokenizer, data, warnings: [] };
+  const source = { path, recipe, weights, averages, tokenizer, data, snapshot, warnings };
   if (recipe.lora.rank === 0) return checked(source);
+  if (!base && recipe.model.from) {
+    // The manifest that named the base is lost, so it is found as it was when the run began.
+    const copy = inRunOf(path, BASE);
+    const origin = await openSource(store, (await store.stat(copy)) ? copy : recipe.model.from, depth + 1);
+    base = (isSameAdapter(recipe, origin.recipe) && origin.base) || (await asBase(merged(origin)));
+  }
   const under = (frozen: TensorSource): Source => ({
     ...source,
     weights: together(frozen, weights),
@@ -110,7 +119,7 @@ export async function sourceOf(
   if (!base) return checked(under(initialWeights(weightSpecs(recipe.model), recipe.trainer.seed)));
 
   const faults: string[] = [];
-  for (const place of new Set([base.path, movedTo ?? base.path, ...placesNear(path, base.path)])) {
+  for (const place of new Set([base.path, movedTo ?? base.path, inRunOf(path, BASE), ...placesNear(path, base.path)])) {
     try {
       if (!(await store.stat(place))) continue;
       const found = merged(await openSource(store, place, depth + 1));

@@ -1,6 +1,7 @@
 /** A dropless, sparse mixture of experts: each token is computed by just the experts that it is routed to. */
 
-import { balanceKernel, expertLoadKernel } from "../../kernels/moe/balance.ts";
+import { roundUp } from "../../kernels/kernel.ts";
+import { balanceKernel, expertLoadKernel, loadParts } from "../../kernels/moe/balance.ts";
 import {
   affinityGradientKernel,
   affinityKernel,
@@ -14,6 +15,7 @@ import { addGradient, onBackward } from "../autodiff.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { currentTuning, empty, emptyLike, launch } from "../trace.ts";
 import type { Mask } from "./attention.ts";
+import { sumRows } from "./reduce.ts";
 
 export interface Routing {
   spec: RoutingSpec;
@@ -125,7 +127,10 @@ export function mixExperts(x: Tensor, routing: Routing, experts: Experts): Tenso
 /** How many assignments each expert got, [sequences, experts]. */
 export function expertLoads({ spec, choices }: Routing, sequences: number): Tensor {
   const loads = empty("the experts' loads", [sequences, spec.experts]);
-  launch(expertLoadKernel({ ...spec, sequences }, currentTuning()), { choices, loads });
+  const parts = loadParts({ ...spec, sequences });
+  const counts = parts > 1 ? empty("partial loads", [parts, sequences * roundUp(spec.experts, 4)]) : loads;
+  launch(expertLoadKernel({ ...spec, sequences }, currentTuning()), { choices, loads: counts });
+  if (parts > 1) sumRows(counts, loads);
   return loads;
 }
 

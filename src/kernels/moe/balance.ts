@@ -2,8 +2,8 @@
  * The balance loss of one sequence of T tokens is E · Σ_e (n_e / kT) · mean_t p[t, e], where n_e counts expert e's
  * assignments and p is the softmax over all experts. It is 1 when the load is even. Only p has a gradient.
  */
-import { type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
-import { eachOf, rowGrid, teamReduction } from "../rows.ts";
+import { ceilDiv, type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
+import { eachOf, LONGEST_ROW, rowGrid, teamReduction } from "../rows.ts";
 import type { Tuning } from "../tuning.ts";
 import type { RoutingSpec } from "./routing.ts";
 
@@ -11,25 +11,33 @@ export interface BalanceSpec extends RoutingSpec {
   sequences: number;
 }
 
-/** `loads` is [sequences, experts]: the n_e. */
+/** A very long sequence's assignments are counted in several parts. */
+export function loadParts({ tokens, sequences, topK }: BalanceSpec): number {
+  return ceilDiv((tokens / sequences) * topK, LONGEST_ROW);
+}
+
+/** `loads` is [loadParts, sequences, experts]. Summed over the parts, these are the n_e. */
 export function expertLoadKernel(spec: BalanceSpec, tuning: Tuning): Kernel<"choices" | "loads"> {
   const { tokens, sequences, experts, topK } = spec;
   const assignments = (tokens / sequences) * topK;
-  const grid = rowGrid(tuning, sequences * quadsIn(experts), assignments);
+  const grid = rowGrid(tuning, loadParts(spec) * sequences * quadsIn(experts), Math.min(assignments, LONGEST_ROW));
   return {
     name: "moe-loads",
     buffers: { choices: "read ints", loads: "write quads" },
-    sizes: { assignments, quads: quadsIn(experts) },
+    sizes: { assignments, sequences, quads: quadsIn(experts) },
     grid,
     code: () => /* wgsl */ `
       ${teamReduction(grid, "sum", "vec4f")}
 
-      // One team owns four experts in one sequence.
+      // One team owns four experts in one part of one sequence.
       fn run(task: u32) {
-        let first = task / params.quads * params.assignments;
+        let row = task / params.quads;
+        let skipped = row / params.sequences * ${LONGEST_ROW}u;
+        let first = row % params.sequences * params.assignments + skipped;
+        let count = min(params.assignments - skipped, ${LONGEST_ROW}u);
         let experts = columns_of(task % params.quads);
         var counts = vec4f(0);
-        ${eachOf("pick", "params.assignments")} { counts += vec4f(experts == vec4u(load_choices(first + pick))); }
+        ${eachOf("pick", "count")} { counts += vec4f(experts == vec4u(load_choices(first + pick))); }
         let loads = team_sum(counts);
         if (lane == 0) { store_loads(task, loads); }
       }`,
