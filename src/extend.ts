@@ -2,14 +2,13 @@
 
 export { defineFamily, field } from "./extend/family.ts";
 export { defineMatmul } from "./extend/matmul.ts";
-export { checkGradient, columnSums, defineOp, launch } from "./extend/op.ts";
+export { checkGradient, columnSums, defineOp, emptyLike, launch } from "./extend/op.ts";
 export { defineRecipe } from "./extend/recipe.ts";
 export { add } from "./graph/autodiff.ts";
 export { gelu, swiglu } from "./graph/ops/activation.ts";
 export { rope } from "./graph/ops/rope.ts";
 export type { Scope } from "./graph/scope.ts";
 export { quadsOf, rowsOf, type Tensor, widthOf } from "./graph/tensor.ts";
-export { emptyLike } from "./graph/trace.ts";
 export { type Kernel, oneThreadEach, oneWorkgroupEach, quadsIn, unroll } from "./kernels/kernel.ts";
 export { type DecoderConfig, residualStd } from "./models/decoder/config.ts";
 export { decoderInput, decoderLayer, decoderOutput, type TokenBatch } from "./models/decoder/decoder.ts";

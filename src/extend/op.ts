@@ -4,11 +4,13 @@ import type { Random } from "../checks/random.ts";
 import { InputError } from "../errors.ts";
 import { Gpu } from "../gpu/gpu.ts";
 import { addGradient, onBackward, type Weight } from "../graph/autodiff.ts";
+import { isTensor, isWeight, Operands } from "../graph/operands.ts";
 import { sumRows } from "../graph/ops/reduce.ts";
-import { quadsOf, type Tensor, widthOf } from "../graph/tensor.ts";
+import { quadsOf, type Shape, type Tensor, widthOf } from "../graph/tensor.ts";
 import { addTo, empty, launch as launchKernel } from "../graph/trace.ts";
 import { copyKernel } from "../kernels/copy/kernel.ts";
 import type { Kernel } from "../kernels/kernel.ts";
+import { checkArguments } from "./arguments.ts";
 import { A_FUNCTION, checkDefinition } from "./definition.ts";
 
 /** A number is a setting, which has no gradient. */
@@ -38,7 +40,10 @@ let depth = 0;
 export function defineOp<Args extends Argument[]>(definition: OpDefinition<Args>): Op<Args> {
   checkDefinition("op", definition, OP_CASES.keys(), { forward: A_FUNCTION, backward: A_FUNCTION, sample: A_FUNCTION });
   const { name, sample } = definition;
-  const op = (...given: readonly (Argument | Weight)[]): Tensor => traceOp(definition, given);
+  const op = (...given: readonly (Argument | Weight)[]): Tensor => {
+    checkArguments(name, sample, given);
+    return traceOp(definition, given);
+  };
   OP_CASES.set(name, { name, sample: sample as OpCase["sample"], apply: (args) => op(...args) });
   return Object.defineProperty(op, "name", { value: name });
 }
@@ -58,11 +63,26 @@ export function launch<Name extends string>(kernel: Kernel<Name>, tensors: Recor
     (key) => kernel[key] === undefined,
   );
   if (missing) throw new InputError(`The kernel ${kernel.name ?? "of an op"} needs "${missing}".`);
+  const check = new Operands(`The kernel ${kernel.name}`);
+  for (const name of Object.keys(kernel.buffers) as Name[]) {
+    check.require(!kernel.buffers[name] || isTensor(tensors[name]), `"${name}" to be a tensor`, tensors[name]);
+  }
   launchKernel(kernel, tensors);
+}
+
+/** A new tensor of the same type, and of the same shape unless one is given. It holds garbage until a kernel fills it. */
+export function emptyLike(name: string, like: Tensor, shape?: Shape): Tensor {
+  const check = new Operands("emptyLike");
+  check.require(isTensor(like), "a name and then a tensor", like);
+  const sizes = shape ?? like.shape;
+  check.require([1, 2].includes(sizes.length), "a shape to be [length] or [rows, width]", sizes);
+  for (const size of sizes) check.count("each size of a shape", size);
+  return empty(name, sizes, like.dtype);
 }
 
 /** [rows, width] → [width], for the gradient of a weight that every row uses. It has no gradient itself. */
 export function columnSums(x: Tensor): Tensor {
+  new Operands("columnSums").floats("its input", x);
   const sums = empty("column sums", [widthOf(x)]);
   sumRows(x, sums);
   return sums;
@@ -90,10 +110,6 @@ function traceOp<Args extends Argument[]>(
     }
   });
   return y;
-}
-
-function isWeight(arg: Argument | Weight): arg is Weight {
-  return typeof arg === "object" && "gradient" in arg;
 }
 
 function insideOp<T>(build: () => T): T {

@@ -1,7 +1,9 @@
 /** Reverse-mode differentiation. Each op leaves a rule on a tape; running the rules backwards traces the backward pass. */
+
 import { copyKernel, zeroKernel } from "../kernels/copy/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
 import { ADDITION } from "./fuse.ts";
+import { Operands, sizeLike } from "./operands.ts";
 import { type Program, writesOf } from "./program.ts";
 import { withRecomputation } from "./recompute.ts";
 import { type DType, quadsOf, type Shape, type Storage, type Tensor } from "./tensor.ts";
@@ -85,6 +87,9 @@ export function addGradient(tensor: Tensor, share: () => Tensor): void {
 }
 
 export function add(left: Tensor, right: Tensor): Tensor {
+  const check = new Operands("add");
+  check.floats("its first term", left);
+  check.floats(`its second term, like its first (${left.storage.name}),`, right, sizeLike(left));
   const total = sum(left, right);
   onBackward([total], ([gradient]) => {
     addGradient(left, () => gradient);

@@ -1,4 +1,6 @@
 import type { Weight } from "./autodiff.ts";
+import { asObjective, checkReport, likewise } from "./objective.ts";
+import { Operands } from "./operands.ts";
 import type { AttentionInputs } from "./ops/attention.ts";
 import { addBias } from "./ops/linear.ts";
 import type { Experts, Routing } from "./ops/moe.ts";
@@ -57,7 +59,7 @@ export class Scope {
   }
 
   balanceLoss(routing: Routing, loads: Tensor, weight: number): Tensor {
-    return this.primitives.balanceLoss(routing, loads, weight);
+    return asObjective(this.primitives.balanceLoss(routing, loads, weight));
   }
 
   embedding(vocab: number, width: number, std: number, paddingId?: number): (ids: Tensor) => Tensor {
@@ -66,7 +68,8 @@ export class Scope {
 
   /** The output projection. Its bias, if it has one, belongs to the module `biasOwner`. */
   head(vocab: number, width: number, std: number, biasOwner?: Scope): Head {
-    return this.primitives.head(this.matrix(vocab, width, std), { bias: biasOwner?.constants("bias", vocab, 0) });
+    const head = this.primitives.head(this.matrix(vocab, width, std), { bias: biasOwner?.constants("bias", vocab, 0) });
+    return { ...head, loss: (...operands) => asObjective(head.loss(...operands)) };
   }
 
   attention(): (inputs: AttentionInputs) => Tensor {
@@ -74,14 +77,17 @@ export class Scope {
   }
 
   wholeBatch(rows: Tensor): Tensor {
-    return this.primitives.wholeBatch(rows);
+    return likewise(rows, this.primitives.wholeBatch(rows));
   }
 
   wholeSequences(rows: Tensor, sequences: number): Tensor {
     return this.primitives.wholeSequences(rows, sequences);
   }
 
+  /** Adds the rows of `values` to the step's figure of that name. This trains nothing: see objective.ts. */
   report(name: string, values: Tensor): void {
+    new Operands("scope.report").floats("its values", values);
+    checkReport(name, values);
     this.primitives.report(name, values);
   }
 
@@ -98,16 +104,25 @@ export class Scope {
   }
 
   private stack({ from, to, std }: Projections): WeightSpec[] {
+    const named = '"to" to name each projection, as in { up_proj: 256 }';
+    new Operands("scope.linear").require(Object.keys(to ?? {}).length > 0, named, to);
     return Object.entries(to).map(([name, width]) =>
-      this.at(name).matrix(width, from, typeof std === "number" ? std : std[name]),
+      this.at(name).matrix(width, from, typeof std === "number" ? std : std?.[name]),
     );
   }
 
   private constants(name: string, width: number, constant: number): WeightSpec {
+    const check = new Operands(`The weight ${this.at(name).path}`);
+    check.count("its width", width);
+    check.number("its first value", constant);
     return { name: this.at(name).path, shape: [width], init: { constant } };
   }
 
   private matrix(rows: number, columns: number, std: number): WeightSpec {
+    const check = new Operands(`The weight ${this.at("weight").path}`);
+    check.count("the width that it maps from", columns);
+    check.count("the width that it maps to", rows);
+    check.number("its std", std);
     return { name: this.at("weight").path, shape: [rows, columns], init: { std } };
   }
 }

@@ -1,3 +1,4 @@
+import { isTensor, Operands } from "../graph/operands.ts";
 import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
 import { Scope } from "../graph/scope.ts";
 import { Tallies } from "../graph/tallies.ts";
@@ -58,6 +59,12 @@ export class Stage {
     let activations = receive?.() ?? {};
     for (const { label, isLayer, run } of this.parts) {
       activations = labelled(label, () => around(() => run(activations, batch), isLayer));
+      const isRecord = !isTensor(activations) && Object.keys(activations ?? {}).length > 0;
+      new Operands("A model").require(
+        isRecord,
+        `${label} to return its tensors by name, as in { hidden }`,
+        activations,
+      );
     }
     return { activations, batch };
   }

@@ -6,11 +6,16 @@ import {
   gluKernel,
 } from "../../kernels/activation/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
+import { Operands } from "../operands.ts";
 import { quadsOf, rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { emptyLike, launch } from "../trace.ts";
 
 /** [rows, gate | up] → gelu(gate) · up. Stacked projections are each padded to whole quads, so the halves are too. */
 export function glu(gateUp: Tensor, form: GeluForm): Tensor {
+  const check = checkActivation("A gated unit", gateUp, form);
+  const halves =
+    "a gate and an up projection of one width side by side, as scope.linear({ to: { gate, up } }) gives them";
+  check.require(widthOf(gateUp) % 8 === 0, halves, gateUp);
   const [rows, width] = [rowsOf(gateUp), widthOf(gateUp) / 2];
   const y = emptyLike("a gated unit", gateUp, [rows, width]);
   launch(gluKernel(rows, width, form), { gate_up: gateUp, y });
@@ -29,6 +34,7 @@ export function swiglu(gateUp: Tensor): Tensor {
 }
 
 export function gelu(x: Tensor, form: GeluForm): Tensor {
+  checkActivation("gelu", x, form);
   const y = emptyLike("GELU", x);
   launch(geluKernel(quadsOf(x), form), { x, y });
   onBackward([y], ([dY]) =>
@@ -43,4 +49,13 @@ export function gelu(x: Tensor, form: GeluForm): Tensor {
 
 export function silu(x: Tensor): Tensor {
   return gelu(x, "logistic");
+}
+
+const FORMS: readonly GeluForm[] = ["erf", "tanh", "logistic", "step"];
+
+function checkActivation(op: string, x: Tensor, form: GeluForm): Operands {
+  const check = new Operands(op);
+  check.floats("its input", x);
+  check.require(FORMS.includes(form), `its form to be one of "${FORMS.join('", "')}"`, form);
+  return check;
 }

@@ -8,6 +8,7 @@ import { type AttentionSpec, MAX_HEAD_DIM, type Parts, valueDimOf, type Window }
 import { keyPartsFor, splitKeysKernel } from "../../kernels/attention/split-keys.ts";
 import type { Kernel } from "../../kernels/kernel.ts";
 import { addGradient, onBackward, zeros } from "../autodiff.ts";
+import { Operands } from "../operands.ts";
 import { quadsOf, rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, currentTuning, type Destination, empty, emptyLike, launch } from "../trace.ts";
 import { sumRows } from "./reduce.ts";
@@ -92,7 +93,9 @@ export function attention(inputs: AttentionInputs): Tensor {
   return attended.out;
 }
 
-export function specOf({ q, kv, mask, headDim, valueDim = headDim, scale, bias }: AttentionInputs): AttentionSpec {
+export function specOf(inputs: AttentionInputs): AttentionSpec {
+  checkAttention(inputs);
+  const { q, kv, mask, headDim, valueDim = headDim, scale, bias } = inputs;
   if (Math.max(headDim, valueDim) > MAX_HEAD_DIM) {
     throw new InputError(
       `Attention takes heads of up to ${MAX_HEAD_DIM}, and was given ${Math.max(headDim, valueDim)}.`,
@@ -101,6 +104,23 @@ export function specOf({ q, kv, mask, headDim, valueDim = headDim, scale, bias }
   const [heads, kvHeads] = [widthOf(q) / headDim, widthOf(kv) / (headDim + valueDim)];
   const biasReach = bias && (rowsOf(bias) - 1) / 2;
   return { ...mask.shape, heads, kvHeads, headDim, valueDim, scale, slidingWindow: mask.window, biasReach };
+}
+
+function checkAttention({ q, kv, mask, headDim, valueDim = headDim, scale, bias }: AttentionInputs): void {
+  const check = new Operands("Attention");
+  check.require(mask instanceof Mask, '"mask" to be the mask of the batch', mask);
+  const { sequences, queryLength, keyLength } = mask.shape;
+  check.floats('"q"', q, { rows: sequences * queryLength });
+  check.floats('"kv"', kv, { rows: sequences * keyLength });
+  check.number('"scale"', scale);
+  for (const [role, size] of Object.entries({ headDim, valueDim })) {
+    check.require(size > 0 && size % 4 === 0, `"${role}" to be a multiple of 4`, size);
+  }
+  const [heads, kvHeads] = [widthOf(q) / headDim, widthOf(kv) / (headDim + valueDim)];
+  check.require(Number.isInteger(heads), `"q" to be whole heads of ${headDim}`, q);
+  const pairs = `"kv" to be keys of ${headDim} and then as many values of ${valueDim}, in a number that divides the ${heads} query heads`;
+  check.require(Number.isInteger(kvHeads) && heads % kvHeads === 0, pairs, kv);
+  if (bias) check.floats('"bias"', bias, { width: heads });
 }
 
 /** The forward pass alone. Given the result over other keys, it merges these keys into it. */

@@ -2,6 +2,7 @@ import { placeRowsKernel } from "../../kernels/copy/kernel.ts";
 import { embeddingKernel } from "../../kernels/embedding/kernel.ts";
 import { roundUp } from "../../kernels/kernel.ts";
 import { onBackward, type Weight, zeros } from "../autodiff.ts";
+import { Operands } from "../operands.ts";
 import { rowsOf, type Tensor, view, widthOf } from "../tensor.ts";
 import { addTo, launch } from "../trace.ts";
 
@@ -10,9 +11,12 @@ import { addTo, launch } from "../trace.ts";
  * of different inputs are one matmul. Row r goes to row ⌊places[r] / blocks⌋, in block places[r] mod blocks.
  */
 export function blockDiagonal(narrow: Weight, places: Tensor, rows: number, blocks: number): Weight {
+  const check = new Operands("A block-diagonal matrix");
+  check.weight("its blocks", narrow);
+  check.integers("its places", places, rowsOf(narrow));
   const width = roundUp(widthOf(narrow), 4);
   const [shape, cells] = [
-    [rows, blocks * width],
+    [rows, blocks > 1 ? blocks * width : widthOf(narrow)],
     [rows * blocks, width],
   ];
   const wide = zeros(shape, narrow.dtype);

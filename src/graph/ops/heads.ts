@@ -1,5 +1,6 @@
 import { type HeadsSpec, headNormGradientKernel, headsKernel } from "../../kernels/heads/kernel.ts";
 import { addGradient, onBackward, type Weight } from "../autodiff.ts";
+import { Operands } from "../operands.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, empty, emptyLike, launch } from "../trace.ts";
 import { sumRows } from "./reduce.ts";
@@ -12,8 +13,14 @@ export interface HeadRun {
 
 /** Deals out all the heads of x, in order: a tensor for each list of runs. [[q], [k, v]] cuts a stacked projection. */
 export function splitHeads(x: Tensor, headDim: number, outputs: readonly (readonly HeadRun[])[]): Tensor[] {
-  const tokens = rowsOf(x);
   const headsIn = (runs: readonly HeadRun[]): number => runs.reduce((sum, { heads }) => sum + heads, 0);
+  const check = new Operands("Splitting heads");
+  check.floats("its input", x, { width: headsIn(outputs.flat()) * headDim });
+  for (const { heads, norm } of outputs.flat()) {
+    check.count("each number of heads", heads);
+    if (norm) check.weight("a head's gain", norm.gain, { rows: 1, width: headDim });
+  }
+  const tokens = rowsOf(x);
   const moves = outputs.flatMap((runs, output) =>
     runs.map(({ heads, norm }, index) => {
       const to = { of: headsIn(runs), first: headsIn(runs.slice(0, index)) };

@@ -1,10 +1,11 @@
 import { broadcastKernel } from "../../kernels/copy/kernel.ts";
-import { quadsIn } from "../../kernels/kernel.ts";
+import { roundUp } from "../../kernels/kernel.ts";
 import { matmulKernel } from "../../kernels/matmul/kernel.ts";
 import { chooseMatmul } from "../../kernels/matmul/ladder.ts";
 import type { MatmulSpec } from "../../kernels/matmul/spec.ts";
 import { chooseSplits } from "../../kernels/matmul/split-k.ts";
 import { addGradient, onBackward, type Weight } from "../autodiff.ts";
+import { Operands } from "../operands.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, currentTuning, type Destination, empty, emptyLike, launch } from "../trace.ts";
 import { sumRows } from "./reduce.ts";
@@ -29,10 +30,14 @@ export type Quantizer = (role: "input" | "weight" | "gradient", x: Tensor, offse
  */
 export function linear(x: Tensor, weight: Weight, offsets?: Tensor, quantize: Quantizer = (_, same) => same): Tensor {
   const groups = offsets && widthOf(offsets) - 1;
-  const [rows, outWidth, inWidth] = [rowsOf(x), rowsOf(weight) / (groups ?? 1), widthOf(weight)];
-  if (quadsIn(widthOf(x)) !== quadsIn(inWidth)) {
-    throw new Error(`A linear layer of width ${inWidth} was given ${x.storage.name}, of width ${widthOf(x)}.`);
-  }
+  const [outWidth, inWidth] = [rowsOf(weight) / (groups ?? 1), widthOf(weight)];
+  const check = new Operands(`A linear layer from ${inWidth} to ${outWidth}`);
+  check.floats("its input", x);
+  // The result of a gated unit keeps the padding of its stacked projections, and so may be a little wider.
+  check.require([inWidth, roundUp(inWidth, 4)].includes(widthOf(x)), `its input to have the width ${inWidth}`, x);
+  if (offsets) check.integers("its offsets", offsets);
+  check.count("each expert's width", outWidth);
+  const rows = rowsOf(x);
   const y = empty(`a projection to width ${outWidth}`, [rows, outWidth], weight.dtype);
   const [input, matrix] = [quantize("input", x, offsets), quantize("weight", weight.value())];
   matmul({ layout: "nt", m: rows, n: outWidth, k: inWidth, groups }, input, matrix, y, offsets);
@@ -49,6 +54,9 @@ export function linear(x: Tensor, weight: Weight, offsets?: Tensor, quantize: Qu
 }
 
 export function addBias(x: Tensor, bias: Weight): Tensor {
+  const check = new Operands("Adding a bias");
+  check.weight("the bias", bias, { rows: 1 });
+  check.floats("its input", x, { width: widthOf(bias) });
   const y = emptyLike("a sum with a bias", x);
   launch(broadcastKernel(rowsOf(x), widthOf(x)), { x: bias.value(), y: { tensor: y, addend: x } });
   onBackward([y], ([dY]) => {

@@ -1,4 +1,4 @@
-import type { Range } from "../../kernels/kernel.ts";
+import { type Range, roundUp } from "../../kernels/kernel.ts";
 import {
   gateKernel,
   type ModulationSpec,
@@ -9,6 +9,7 @@ import {
 } from "../../kernels/modulation/kernel.ts";
 import type { Term } from "../../kernels/reduce/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
+import { Operands, sizeLike } from "../operands.ts";
 import { quadsOf, rowsOf, type Tensor, view, widthOf } from "../tensor.ts";
 import { empty, emptyLike, launch } from "../trace.ts";
 import { sumRows } from "./reduce.ts";
@@ -22,6 +23,7 @@ export interface Membership {
 
 /** For the tokens `own` of `segments`, whose sequences each have room for `perSequence` samples. */
 export function membership(segments: Tensor, sequences: number, perSequence: number, own: Range): Membership {
+  new Operands("Finding the samples").integers("the segments", segments);
   const [samples, length] = [sequences * perSequence, widthOf(segments) / sequences];
   const owners = empty("the tokens' samples", [own.count], "u32");
   const starts = empty("the samples' starts", [samples + 1], "u32");
@@ -44,6 +46,7 @@ export class Modulation {
     width: number,
   ) {
     const { owners, longest } = members;
+    new Operands("A modulation").floats("its vectors", vectors, { width: names.length * roundUp(width, 4) });
     this.spec = { rows: widthOf(owners), width, samples: rowsOf(vectors), vectorCount: names.length, longest };
     this.gradients = empty("the modulation's gradient", [samplePartsOf(this.spec), 4 * quadsOf(vectors)]);
     // Rules run in reverse, so this one comes after those of all the users.
@@ -57,6 +60,9 @@ export class Modulation {
 
   /** residual + gate · x */
   addGated(residual: Tensor, x: Tensor, name: string): Tensor {
+    const check = new Operands("A gated sum");
+    check.floats("its input", x, this.spec);
+    check.floats("its residual", residual, sizeLike(x));
     const kernel = gateKernel(this.spec, this.indexOf(name));
     const steering = { vectors: this.vectors, owners: this.members.owners };
     const y = emptyLike("a gated sum", x);

@@ -12,6 +12,7 @@ import { combineGradientKernel, combineKernel, spreadKernel } from "../../kernel
 import { type RoutingSpec, topKGradientKernel, topKKernel } from "../../kernels/moe/routing.ts";
 import { sortCountKernel, sortCounts, sortPlaceKernel } from "../../kernels/moe/sort.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
+import { Operands, sizeLike } from "../operands.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { currentTuning, empty, emptyLike, launch } from "../trace.ts";
 import type { Mask } from "./attention.ts";
@@ -33,6 +34,11 @@ export interface Routing {
 export type Experts = (rows: Tensor, offsets: Tensor) => Tensor;
 
 export function routeTopK(logits: Tensor, segments: Tensor, topK: number): Routing {
+  const check = new Operands("Routing");
+  check.floats("its logits", logits);
+  check.integers("its segments", segments, rowsOf(logits));
+  check.count("topK", topK);
+  check.require(topK <= widthOf(logits), `topK to be at most the ${widthOf(logits)} experts`, topK);
   const spec = { tokens: rowsOf(logits), experts: widthOf(logits), topK };
   const choices = empty("the chosen experts", [spec.tokens * topK], "u32");
   const gates = empty("the gates", [spec.tokens * topK]);
@@ -60,6 +66,7 @@ export interface ExpertChoice {
 
 /** Each expert takes the tokens of each sample that suit it best, so the load is even with no balance loss. */
 export function routeByExpertChoice(logits: Tensor, { samples, perSequence, capacity, gather }: ExpertChoice): Routing {
+  new Operands("Routing").floats("its logits", logits, { rows: widthOf(samples.queries.positions) });
   const [tokens, experts] = logits.shape;
   const spec = { tokens, experts, capacity, sequences: samples.shape.sequences, length: samples.shape.keyLength };
   const own = empty("the affinities", logits.shape);
@@ -96,6 +103,8 @@ export function sortByExpert({ spec, choices }: Routing): { slots: Tensor; offse
 
 /** Sorts copies of the tokens by expert, runs the experts, and sums each token's results by its gates. */
 export function mixExperts(x: Tensor, routing: Routing, experts: Experts): Tensor {
+  const check = new Operands("A mixture of experts");
+  check.floats("its input", x, { rows: routing.spec.tokens });
   const { choices, gates, capacity } = routing;
   const { slots, offsets } = sortByExpert(routing);
   const spec = { tokens: rowsOf(x), topK: routing.spec.topK, width: widthOf(x), capacity };
@@ -111,6 +120,7 @@ export function mixExperts(x: Tensor, routing: Routing, experts: Experts): Tenso
   );
 
   const rows = experts(sorted, offsets);
+  check.floats("what the experts return", rows, sizeLike(sorted));
   const y = emptyLike("the mixture", x);
   launch(combineKernel(spec, true), { rows, choices, slots, gates, y });
   onBackward([y], ([dY]) => {
@@ -126,6 +136,7 @@ export function mixExperts(x: Tensor, routing: Routing, experts: Experts): Tenso
 
 /** How many assignments each expert got, [sequences, experts]. */
 export function expertLoads({ spec, choices }: Routing, sequences: number): Tensor {
+  new Operands("Counting loads").count("the tokens of a sequence", spec.tokens / sequences);
   const loads = empty("the experts' loads", [sequences, spec.experts]);
   const parts = loadParts({ ...spec, sequences });
   const counts = parts > 1 ? empty("partial loads", [parts, sequences * roundUp(spec.experts, 4)]) : loads;
@@ -136,6 +147,7 @@ export function expertLoads({ spec, choices }: Routing, sequences: number): Tens
 
 /** Each token's part of its sequence's balance loss, [tokens, 1]. Their sum times `weight` joins the objective. */
 export function balanceLoss({ spec, logits, choices }: Routing, loads: Tensor, weight: number): Tensor {
+  new Operands("The balance loss").floats("its loads", loads, { width: spec.experts });
   const losses = empty("the balance loss", [spec.tokens, 1]);
   const dLogits = empty("the balance loss's gradient", logits.shape);
   const kernel = balanceKernel({ ...spec, sequences: rowsOf(loads) }, weight);

@@ -7,6 +7,7 @@ import {
 } from "../../kernels/norm/kernel.ts";
 import { VALUES } from "../../kernels/reduce/kernel.ts";
 import { addGradient, onBackward, type Weight } from "../autodiff.ts";
+import { Operands } from "../operands.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
 import type { Modulation } from "./modulation.ts";
@@ -39,6 +40,14 @@ function normalize(
   options: Pick<NormSpec, "eps" | "subtractsMean" | "gainOffset">,
 ): Tensor {
   const modulation = adaptation?.modulation;
+  const check = new Operands("A norm");
+  check.floats("its input", x, modulation?.spec);
+  check.require(options.eps >= 0, "its eps to be a number, 0 or more", options.eps);
+  for (const [role, weight] of Object.entries({ gain, bias })) {
+    if (!weight) continue;
+    check.weight(`its ${role}`, weight, { rows: 1 });
+    check.floats(`its input, like its ${role},`, x, { width: widthOf(weight) });
+  }
   const adaptive = adaptation && {
     vector_count: adaptation.modulation.spec.vectorCount,
     shift: adaptation.modulation.indexOf(adaptation.shift),

@@ -1,12 +1,17 @@
 /** Ops that move rows about, and change no number. */
+
 import { placeRowsKernel } from "../../kernels/copy/kernel.ts";
 import { embeddingKernel } from "../../kernels/embedding/kernel.ts";
 import { addGradient, onBackward, zeros } from "../autodiff.ts";
+import { Operands } from "../operands.ts";
 import { rowsOf, type Shape, type Tensor, view, widthOf } from "../tensor.ts";
 import { emptyLike, launch } from "../trace.ts";
 
 /** y[r] = table[ids[r]], or zeros for an id outside it. If the table needs a gradient, no row may be taken twice. */
 export function lookUp(ids: Tensor, table: Tensor): Tensor {
+  const check = new Operands("A look-up");
+  check.integers("its ids", ids);
+  check.floats("its table", table);
   const [tokens, rows, width] = [widthOf(ids), rowsOf(table), widthOf(table)];
   const y = emptyLike("rows of a table", table, [tokens, width]);
   launch(embeddingKernel({ tokens, width, firstId: 0, ids: rows }), { ids, table, y });
@@ -22,6 +27,10 @@ export function lookUp(ids: Tensor, table: Tensor): Tensor {
 
 /** The same memory in rows of another width. Both widths must be multiples of 4. */
 export function reshape(x: Tensor, shape: Shape): Tensor {
+  const check = new Operands(`Reshaping to [${shape.join(", ")}]`);
+  check.floats("its input", x);
+  check.require(rowsOf(x) * widthOf(x) === rowsOf({ shape }) * widthOf({ shape }), "as many values", x);
+  check.require(widthOf(x) % 4 === 0 && widthOf({ shape }) % 4 === 0, "both widths to be multiples of 4", x);
   const y = view(x, shape);
   onBackward([y], ([dY]) => addGradient(x, () => view(dY, x.shape)));
   return y;

@@ -1,13 +1,20 @@
 import { squaredErrorKernel } from "../../kernels/squared-error/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
+import { asObjective } from "../objective.ts";
+import { Operands, sizeLike } from "../operands.ts";
 import { rowsOf, type Tensor, widthOf } from "../tensor.ts";
 import { currentTuning, empty, emptyLike, launch } from "../trace.ts";
 
 /** Each row's mean squared error, [rows, 1]. Their sum, padding aside, times `weight` [1] is the objective. */
 export function squaredError(x: Tensor, given: { targets: Tensor; segments: Tensor; weight: Tensor }): Tensor {
+  const check = new Operands("The squared error");
+  check.floats("its input", x);
+  check.floats("its targets", given.targets, sizeLike(x));
+  check.integers("its segments", given.segments, rowsOf(x));
+  check.floats("its weight", given.weight, { rows: 1, width: 1 });
   const losses = empty("the losses", [rowsOf(x), 1]);
   const dX = emptyLike("the loss's gradient", x);
   launch(squaredErrorKernel(rowsOf(x), widthOf(x), currentTuning()), { x, ...given, losses, d_x: dX });
   onBackward([], () => addGradient(x, () => dX));
-  return losses;
+  return asObjective(losses);
 }

@@ -11,6 +11,7 @@ import {
 } from "../../kernels/embedding/kernel.ts";
 import { ceilDiv, roundUp } from "../../kernels/kernel.ts";
 import { addGradient, isTraining, onBackward, type Weight } from "../autodiff.ts";
+import { Operands } from "../operands.ts";
 import { rowsOf, slice, type Tensor, widthOf } from "../tensor.ts";
 import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
 import { matmul } from "./linear.ts";
@@ -37,6 +38,7 @@ const ALIGNED_ROWS = 64;
 
 /** ids [tokens] → [tokens, width]. As in PyTorch, the row of `paddingId` gets no gradient from here. */
 export function embedding(ids: Tensor, blocks: readonly VocabularyBlock[], paddingId?: number): Tensor {
+  new Operands("An embedding").integers("its ids", ids);
   const [tokens, width] = [widthOf(ids), widthOf(blocks[0].weight)];
   const y = empty("the embeddings", [tokens, width], blocks[0].weight.dtype);
   for (const [index, { firstId, weight }] of blocks.entries()) {
@@ -80,6 +82,7 @@ export interface LogitTerm {
 
 /** One block's. They stay f32 at any precision, since the softmax would magnify their rounding. */
 export function logitsOf(terms: readonly LogitTerm[], part: number, cut = (x: Tensor): Tensor => x): Tensor {
+  checkTerms(terms);
   const [m, n] = [rowsOf(cut(terms[0].x)), rowsOf(terms[0].blocks[part].weight)];
   const logits = empty("the logits", [m, n]);
   for (const [index, { x, blocks }] of terms.entries()) {
@@ -102,6 +105,10 @@ export function crossEntropy(
     logitsPerChunk = LOGITS_PER_CHUNK[currentTuning().adapterClass],
   }: { share?: VocabularyShare; logitsPerChunk?: number } = {},
 ): Tensor {
+  const check = new Operands("The cross-entropy");
+  check.integers("its targets", targets.ids);
+  check.floats("its weight", targets.weight, { rows: 1, width: 1 });
+  checkTerms(terms, widthOf(targets.ids));
   const [tokens, { blocks }] = [widthOf(targets.ids), terms[0]];
   const vocab = share?.ids ?? blocks.reduce((sum, { weight }) => sum + rowsOf(weight), 0);
   const blockWidth = roundUp(ceilDiv(vocab, blocks.length), 4);
@@ -135,6 +142,11 @@ export function crossEntropy(
   }
   for (const [index, { x }] of terms.entries()) onBackward([], () => addGradient(x, () => dXs[index]));
   return losses;
+}
+
+function checkTerms(terms: readonly LogitTerm[], rows?: number): void {
+  const check = new Operands("The output projection");
+  for (const { x, blocks } of terms) check.floats("its input", x, { rows, width: widthOf(blocks[0].weight) });
 }
 
 /** The rows of each of the fewest chunks that have at most `most`. They are nearly equal, so the last is not a sliver. */
