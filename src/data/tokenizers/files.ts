@@ -4,20 +4,26 @@ import { BYTES, byteName } from "./bytes.ts";
 export const DEFINITION = "tokenizer.json";
 export const SETTINGS = "tokenizer_config.json";
 
-/** What we keep of tokenizer_config.json: special tokens by role, the chat template and the stops. */
+/** What we keep of tokenizer_config.json: special tokens by role, the chat templates and the stops. */
 export type Settings = Record<string, string | readonly number[] | undefined>;
 
 /** Keys are sorted, so that equal settings give equal text. */
-export function settingsFile(settings: Settings): string {
+export function settingsFile({ tool_use_template: forTools, ...settings }: Settings): string {
+  const named = [
+    { name: "default", template: settings.chat_template },
+    { name: "tool_use", template: forTools },
+  ];
   const all = {
     ...settings,
+    // transformers takes several templates as a list.
+    ...(forTools !== undefined && { chat_template: named.filter(({ template }) => template !== undefined) }),
     // The class that follows tokenizer.json to the letter, in transformers 4 and 5. Others rebuild parts of it.
     tokenizer_class: "PreTrainedTokenizerFast",
     clean_up_tokenization_spaces: false,
     // transformers 4 would always add token_type_ids, which BERT reads and generate() refuses.
     model_input_names: ["input_ids", ...(settings.cls_token === "[CLS]" ? ["token_type_ids"] : []), "attention_mask"],
   };
-  return `${JSON.stringify(all, Object.keys(all).sort(), 2)}\n`;
+  return `${JSON.stringify(all, [...Object.keys(all).sort(), "name", "template"], 2)}\n`;
 }
 
 /**

@@ -4,8 +4,18 @@ import { byteTokenizer, type Codec, type Tokenizer } from "../tokenizer.ts";
 import { byteCodec } from "./bytes.ts";
 import { compileChat } from "./chat.ts";
 import { byteFiles, DEFINITION, SETTINGS, type Settings, settingsFile, specialToken } from "./files.ts";
-import { readDescription, type Source, SPECIAL_TOKENS, TEMPLATE, usualRoles } from "./read.ts";
+import { GENERATION, generationFile } from "./generation.ts";
+import {
+  PROCESSOR_TEMPLATE,
+  readDescription,
+  type Source,
+  SPECIAL_TOKENS,
+  TEMPLATE,
+  TOOL_TEMPLATE,
+  usualRoles,
+} from "./read.ts";
 import { type Definition, definitionSchema } from "./schema.ts";
+import { withEndOfTurn } from "./stops.ts";
 
 export { withPlainChat } from "./chat.ts";
 
@@ -19,13 +29,16 @@ export async function openTokenizer(store: Store, name: string): Promise<Tokeniz
   if (name === byteTokenizer.name) return byteTokenizer;
   const entry = await store.stat(name);
   if (!entry) throw new InputError(`The tokenizer ${name} does not exist. ${CHOICES}`);
-  if (entry.kind === "file") return load(store, await sourceOfFile(store, name), name);
+  if (entry.kind === "file") return withEndOfTurn(await load(store, await sourceOfFile(store, name), name));
   const tokenizer = await findTokenizer(store, name, name);
   if (!tokenizer) throw new InputError(`${name} holds no tokenizer. ${CHOICES}`);
-  return tokenizer;
+  return withEndOfTurn(tokenizer);
 }
 
-/** The tokenizer in a model's or checkpoint's folder, if there is one. It takes the name `name`. */
+/**
+ * The tokenizer in a model's or checkpoint's folder, if there is one. It takes the name `name`. It has just the stops
+ * that the files list, because stops decide a chat's targets, and a resumed run must find the same ones.
+ */
 export async function findTokenizer(store: Store, folder: string, name: string): Promise<Tokenizer | undefined> {
   const names = await store.list(folder);
   const main =
@@ -39,7 +52,8 @@ export async function findTokenizer(store: Store, folder: string, name: string):
 /** Writes the files from which transformers' AutoTokenizer, and `findTokenizer`, load it. */
 export async function saveTokenizer(store: Store, folder: string, tokenizer: Tokenizer): Promise<void> {
   // Left by another tokenizer, these would override what is written now.
-  for (const stale of [TEMPLATE, SPECIAL_TOKENS]) await store.remove(withSeparator(folder) + stale);
+  for (const stale of [TEMPLATE, TOOL_TEMPLATE, PROCESSOR_TEMPLATE, SPECIAL_TOKENS, GENERATION])
+    await store.remove(withSeparator(folder) + stale);
   for (const [file, text] of Object.entries(tokenizer.files)) {
     await store.write(withSeparator(folder) + file, new TextEncoder().encode(text));
   }
@@ -67,9 +81,11 @@ async function sourceOfFile(store: Store, path: string): Promise<Source> {
 }
 
 async function load(store: Store, source: Source, name: string): Promise<Tokenizer> {
-  const { path, definition, settings, stops } = await readDescription(store, source);
+  const { path, definition, settings, stops, generation } = await readDescription(store, source);
+  const { files, ...codec } = await fromDefinition(path, definition, settings);
   return {
-    ...(await fromDefinition(path, definition, settings)),
+    ...codec,
+    files: { ...files, ...generationFile(generation, stops) },
     name,
     stops,
     chat: await compileChat(name, settings),
@@ -85,7 +101,8 @@ export async function withSpecialTokens(tokenizer: Tokenizer, tokens: readonly s
   let next = tokenizer.vocab;
   for (const token of missing) added.push(specialToken(token, tokenizer.idOf(token) ?? next++));
   const settings = { ...usualRoles(definition), ...JSON.parse(tokenizer.files[SETTINGS]) };
-  return { ...tokenizer, ...(await fromDefinition(tokenizer.name, definition, settings)) };
+  const grown = await fromDefinition(tokenizer.name, definition, settings);
+  return { ...tokenizer, ...grown, files: { ...tokenizer.files, ...grown.files } };
 }
 
 /** `origin` is for messages. */

@@ -4,18 +4,14 @@ import { InputError } from "../../errors.ts";
 import type { Store } from "../../io/store.ts";
 import { readText } from "../../io/text.ts";
 import { SETTINGS, type Settings, specialToken } from "./files.ts";
+import { type Generation, readGeneration, stopsIn } from "./generation.ts";
 import { readGpt2Files } from "./gpt2-files.ts";
-import {
-  type Config,
-  configSchema,
-  type Definition,
-  definitionSchema,
-  generationSchema,
-  readChecked,
-  vocabOf,
-} from "./schema.ts";
+import { type Config, configSchema, type Definition, definitionSchema, readChecked, vocabOf } from "./schema.ts";
 
 export const TEMPLATE = "chat_template.jinja";
+export const TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja";
+/** Where processors kept theirs before there was a file of Jinja. */
+export const PROCESSOR_TEMPLATE = "chat_template.json";
 export const SPECIAL_TOKENS = "special_tokens_map.json";
 /** For a tokenizer whose files name no end token. GPT-2's is one. */
 const USUAL_ENDS = ["<|endoftext|>", "</s>", "<|end_of_text|>", "<|im_end|>", "<eos>", "[EOS]", "[SEP]"];
@@ -38,6 +34,7 @@ export interface Description {
   definition: Definition;
   settings: Settings;
   stops: number[];
+  generation?: Generation;
 }
 
 export async function readDescription(store: Store, source: Source): Promise<Description> {
@@ -46,7 +43,7 @@ export async function readDescription(store: Store, source: Source): Promise<Des
     (await store.stat(folder + name)) && readChecked(store, folder + name, schema);
   const config: Config = (await optional(SETTINGS, configSchema)) ?? {};
   const specials = await optional(SPECIAL_TOKENS, configSchema);
-  const generation = await optional("generation_config.json", generationSchema);
+  const generation = await readGeneration(store, folder);
   const path = "definition" in source ? source.definition : source.vocab;
   const definition =
     "definition" in source
@@ -67,7 +64,7 @@ export async function readDescription(store: Store, source: Source): Promise<Des
   }
   const ids = vocabOf(definition);
   for (const { content, id } of added) ids.set(content, id);
-  const extraStops = [config.extra_eos_token_ids ?? [], generation?.eos_token_id ?? []].flat();
+  const extraStops = [...(config.extra_eos_token_ids ?? []), ...stopsIn(generation)];
 
   const settings = usualRoles(definition);
   for (const role of ROLES) {
@@ -88,10 +85,12 @@ export async function readDescription(store: Store, source: Source): Promise<Des
 
   const stops = [...new Set([end, ...extraStops])];
   if (stops.length > 1) settings.extra_eos_token_ids = stops.slice(1);
-  const hasTemplateFile = await store.stat(folder + TEMPLATE);
-  settings.chat_template =
-    (hasTemplateFile ? await readText(store, folder + TEMPLATE) : templateIn(config)) || undefined;
-  return { path, definition, settings, stops };
+  const optionalText = async (name: string) => (await store.stat(folder + name)) && readText(store, folder + name);
+  const template = (await optionalText(TEMPLATE)) ?? templateIn(config, "default");
+  const forTools = (await optionalText(TOOL_TEMPLATE)) ?? templateIn(config, "tool_use");
+  settings.chat_template = template || templateIn(await optional(PROCESSOR_TEMPLATE, configSchema), "default");
+  if (forTools) settings.tool_use_template = forTools;
+  return { path, definition, settings, stops, generation };
 }
 
 /** The roles that the names of its added tokens give away. */
@@ -104,6 +103,9 @@ function guessEnd(ids: Map<string, number>, stop: number | undefined): string | 
   return [...ids].find(([, id]) => id === stop)?.[0] ?? USUAL_ENDS.find((token) => ids.has(token));
 }
 
-function templateIn({ chat_template: templates }: Config): string | null | undefined {
-  return Array.isArray(templates) ? templates.find(({ name }) => name === "default")?.template : templates;
+/** A config has one template, which is the default, or a list of named ones. */
+function templateIn(config: Config | undefined, wanted: "default" | "tool_use"): string | undefined {
+  const templates = config?.chat_template;
+  const named = Array.isArray(templates) ? templates : [{ name: "default", template: templates }];
+  return named.find(({ name }) => name === wanted)?.template || undefined;
 }

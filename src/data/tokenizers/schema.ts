@@ -7,7 +7,7 @@ import { readJson } from "../../io/text.ts";
 /** Far above any real vocabulary. A damaged id must not size an embedding table. */
 const MAX_VOCAB = 2 ** 24;
 
-const id = z.int().min(0).lt(MAX_VOCAB);
+export const tokenId = z.int().min(0).lt(MAX_VOCAB);
 const isId = (value: unknown) => Number.isInteger(value) && Number(value) >= 0 && Number(value) < MAX_VOCAB;
 const isPair = (value: unknown): value is [unknown, unknown] => Array.isArray(value) && value.length === 2;
 const isListOf = (test: (item: unknown) => boolean) => (value: unknown) => Array.isArray(value) && value.every(test);
@@ -41,7 +41,7 @@ const optionalStage = stageSchema.nullable().default(null);
 
 /** tokenizer.json. */
 export const definitionSchema = z.object({
-  added_tokens: z.array(z.object({ id, ...tokenFlags })).default([]),
+  added_tokens: z.array(z.object({ id: tokenId, ...tokenFlags })).default([]),
   normalizer: optionalStage,
   pre_tokenizer: optionalStage,
   post_processor: optionalStage,
@@ -71,12 +71,16 @@ export const configSchema = z.object({
   add_prefix_space: z.boolean().nullish(),
   add_bos_token: z.boolean().nullish(),
   /** Ours: the stops besides eos_token. */
-  extra_eos_token_ids: z.array(id).optional(),
+  extra_eos_token_ids: z.array(tokenId).optional(),
 });
 export type Config = z.output<typeof configSchema>;
 
-/** generation_config.json. */
-export const generationSchema = z.object({ eos_token_id: z.union([id, z.array(id)]).nullish() });
+/** generation_config.json. Its other keys are only handed on. */
+export const generationSchema = z.looseObject({
+  eos_token_id: z.union([tokenId, z.array(tokenId)]).nullish(),
+  /** Ours: the ids of config.json, where they differ from those here. */
+  shardlab_model_ids: z.record(z.string(), tokenId).optional(),
+});
 
 export async function readChecked<Value>(store: Store, path: string, schema: z.ZodType<Value>): Promise<Value> {
   const result = schema.safeParse(await readJson(store, path));
