@@ -1,5 +1,7 @@
 /** Folders for other tools. Writing them needs no GPU. */
+import { GENERATION } from "../data/tokenizers/generation.ts";
 import { saveTokenizer } from "../data/tokenizers/open.ts";
+import { withEndOfTurn } from "../data/tokenizers/stops.ts";
 import { InputError } from "../errors.ts";
 import { oneOf, parseOptions } from "../fields.ts";
 import type { FileOptions } from "../io/host.ts";
@@ -7,8 +9,9 @@ import { writeTensors } from "../io/safetensors.ts";
 import { isOccupied, type Store } from "../io/store.ts";
 import { writeJson } from "../io/text.ts";
 import { familyOf } from "../models/registry.ts";
-import { writePeft } from "./lora/peft.ts";
+import { checkPeftLoads, writePeft } from "./lora/peft.ts";
 import { averaged, CONFIG, merged, type Source } from "./source.ts";
+import { generationOf, withSpecialIds } from "./special-ids.ts";
 import { weightSpecs } from "./stages.ts";
 import { TORCHRUN_OPTIONS, type TorchrunOptions } from "./torchrun/options.ts";
 
@@ -22,7 +25,7 @@ export interface ExportOptions extends TorchrunOptions {
 /** It returns what the user should hear about the folder. */
 export async function exportSource(
   store: Store,
-  source: Source,
+  saved: Source,
   folder: string,
   options: ExportOptions,
   files: FileOptions,
@@ -37,31 +40,37 @@ export async function exportSource(
   if (await isOccupied(store, folder)) {
     throw new InputError(`${folder} exists and is not empty. Choose a new or empty folder.`);
   }
+  const source = { ...saved, tokenizer: saved.tokenizer && withEndOfTurn(saved.tokenizer) };
   if (format === "torchrun") {
     const { writeTorchrun } = await import("./torchrun/folder.ts");
     return writeTorchrun(store, source, folder, job, files);
   }
-  await { hf: exportModel, peft: exportAdapter }[format](store, source, folder);
-  if (source.tokenizer) await saveTokenizer(store, folder, source.tokenizer);
-  return [];
+  return { hf: exportModel, peft: exportAdapter }[format](store, source, folder);
 }
 
-async function exportModel(store: Store, source: Source, folder: string): Promise<void> {
+async function exportModel(store: Store, source: Source, folder: string): Promise<string[]> {
   const { recipe, weights, tokenizer } = merged(source);
   const { model } = recipe;
   const { writeConfig, writeWeights, otherFiles = {} } = familyOf(model.type).huggingFace;
-  const config = writeConfig(model, tokenizer);
+  const { generation: inherited, warnings } = await generationOf(store, source);
+  const { config, generation } = withSpecialIds(writeConfig(model, tokenizer), inherited, tokenizer);
   const own = { ...weights, shapes: new Map(weightSpecs(model).map(({ name, shape }) => [name, shape])) };
   const stored = writeWeights?.(own, model) ?? own;
   const specs = [...stored.shapes].map(([name, shape]) => ({ name, shape }));
   await writeTensors(store, `${folder}/model.safetensors`, specs, (name) => stored.read(name));
   for (const [file, { write }] of Object.entries(otherFiles)) await writeJson(store, `${folder}/${file}`, write(model));
+  if (tokenizer) await saveTokenizer(store, folder, tokenizer);
+  if (generation) await writeJson(store, `${folder}/${GENERATION}`, generation);
   await writeJson(store, `${folder}/${CONFIG}`, config);
+  return warnings;
 }
 
-async function exportAdapter(store: Store, source: Source, folder: string): Promise<void> {
-  const { path, recipe, weights, base } = averaged(source);
+async function exportAdapter(store: Store, source: Source, folder: string): Promise<string[]> {
+  const { path, recipe, weights, tokenizer, base, changedBase } = averaged(source);
   if (recipe.lora.rank === 0) throw new InputError(`${path} has no LoRA adapter. Export it in the format hf.`);
   if (!base) throw new InputError(`${path} adapts random weights, which no folder holds. Export it in the format hf.`);
-  await writePeft(store, folder, recipe, weights, base.path);
+  checkPeftLoads(recipe, path);
+  await writePeft(store, folder, recipe, weights, (changedBase?.original ?? base).path, changedBase?.extras);
+  if (tokenizer) await saveTokenizer(store, folder, tokenizer);
+  return [];
 }

@@ -1,7 +1,9 @@
 /** A trained model, wherever it is kept: a run folder, a checkpoint, a Hugging Face folder or a PEFT adapter. */
 
 import { byteTokenizer, type Tokenizer } from "../data/tokenizer.ts";
+import { type Generation, generationIn, readGeneration, stopsIn } from "../data/tokenizers/generation.ts";
 import { findTokenizer } from "../data/tokenizers/open.ts";
+import { withEndOfTurn, withStops } from "../data/tokenizers/stops.ts";
 import { InputError, withContext } from "../errors.ts";
 import { isHubPath } from "../io/hub-name.ts";
 import { openModelWeights } from "../io/model-folder.ts";
@@ -11,7 +13,8 @@ import { readJson } from "../io/text.ts";
 import type { ReadConfig } from "../models/family.ts";
 import { familyOf, familyOfHuggingFace } from "../models/registry.ts";
 import { isSameAdapter, mergedWeights, together } from "./lora/adapter.ts";
-import { ADAPTER_CONFIG, openPeft } from "./lora/peft.ts";
+import { openPeft, type PeftExtras } from "./lora/peft.ts";
+import { ADAPTER_CONFIG } from "./lora/peft-config.ts";
 import { type Base, hashOfTensors, MANIFEST } from "./manifest.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
@@ -41,6 +44,10 @@ export interface Source {
   base?: Base;
   /** For a checkpoint, where to read its other files: they stay there even if its run deletes the folder. */
   snapshot?: Store;
+  /** If a PEFT adapter replaced some of those: the model that it names as its base, and what it laid over that. */
+  changedBase?: { original: Source; extras: PeftExtras };
+  /** The generation config and special ids of a Hugging Face folder. A tokenizer's files carry them too. */
+  generation?: Generation;
   warnings: string[];
 }
 
@@ -83,7 +90,22 @@ export function merged(source: Source): Source {
     weights: mergedWeights(weights, recipe.lora),
     averages: undefined,
     base: undefined,
+    changedBase: undefined,
   };
+}
+
+/** The models that a run's adapter may lie on, if it names this source as its base. */
+function basesIn(source: Source): Source[] {
+  const { recipe, weights, changedBase } = source;
+  if (!changedBase) return [merged(source)];
+  const { original } = changedBase;
+  return [
+    // A run that trains this adapter on lies on the changed tensors, and has factors of its own.
+    { ...source, weights: { ...weights, shapes: merged(source).weights.shapes } },
+    merged(source),
+    // Earlier versions merged the adapter without its changes.
+    { ...original, weights: mergedWeights(together(weights, original.weights), recipe.lora) },
+  ];
 }
 
 /** How an adapter's checkpoint finds a merged source again, and tells it from any other. */
@@ -122,9 +144,11 @@ export async function sourceOf(
   for (const place of new Set([base.path, movedTo ?? base.path, inRunOf(path, BASE), ...placesNear(path, base.path)])) {
     try {
       if (!(await store.stat(place))) continue;
-      const found = merged(await openSource(store, place, depth + 1));
-      if ((await asBase(found)).hash === base.hash)
-        return checked({ ...under(found.weights), base: { ...base, path: place } });
+      for (const found of basesIn(await openSource(store, place, depth + 1))) {
+        if ((await asBase(found)).hash !== base.hash) continue;
+        const { weights: frozen, changedBase, generation } = found;
+        return checked({ ...under(frozen), base: { ...base, path: place }, changedBase, generation });
+      }
       faults.push(`${place} has other weights than it was trained on.`);
     } catch (error) {
       if (!(error instanceof InputError) || depth > 0) throw error;
@@ -155,11 +179,36 @@ function checked(source: Source): Source {
 
 async function openAdapter(store: Store, path: string, depth: number): Promise<Source> {
   const adapter = await openPeft(store, path);
-  const base = merged(await openSource(store, adapter.base, depth + 1));
-  const tokenizer = (await findTokenizer(store, path, path)) ?? base.tokenizer;
-  const { tensors, lora } = adapter.on(base.recipe.model);
-  const [recipe, weights] = [{ ...base.recipe, lora }, together(base.weights, tensors)];
-  return checked({ path, recipe, weights, tokenizer, base: await asBase(base), warnings: base.warnings });
+  const original = merged(
+    await openSource(store, adapter.base, depth + 1).catch((error) => {
+      // The user never typed this name, and a bare one may have meant a folder that is gone.
+      if (!(error instanceof InputError && isHubPath(adapter.base))) throw error;
+      throw new InputError(`base_model_name_or_path in ${path}/${ADAPTER_CONFIG} does not open: ${error.message}`);
+    }),
+  );
+  const { factors, lora, changed } = await adapter.on({ model: original.recipe.model, weights: original.weights });
+  // Changed tensors are nowhere but in the adapter's folder, so a run must look for its frozen weights there.
+  const base = changed
+    ? { ...original, path, recipe: { ...original.recipe, model: changed.model }, weights: changed.weights }
+    : original;
+  const own = await findTokenizer(store, path, path);
+  return checked({
+    path,
+    recipe: { ...base.recipe, lora },
+    weights: together(base.weights, factors),
+    tokenizer: own ? withStopsOf(original, own) : original.tokenizer,
+    generation: original.generation,
+    base: await asBase(base),
+    changedBase: changed && { original, extras: adapter.extras },
+    warnings: base.warnings,
+  });
+}
+
+/** An adapter is often saved with a tokenizer, but never with the configs in which its base lists its stops. */
+function withStopsOf({ tokenizer, generation }: Source, own: Tokenizer): Tokenizer {
+  const isSameToken = (id: number): boolean => !tokenizer || tokenizer.decode([id]) === own.decode([id]);
+  const stops = (tokenizer?.stops ?? stopsIn(generation)).filter(isSameToken);
+  return withEndOfTurn(withStops(own, stops, generationIn(tokenizer?.files) ?? generation));
 }
 
 async function readModelConfig(store: Store, folder: string): Promise<ReadConfig & { warnings: string[] }> {
@@ -185,15 +234,17 @@ async function readModelConfig(store: Store, folder: string): Promise<ReadConfig
 async function openHuggingFace(store: Store, folder: string): Promise<Source> {
   const { model, data, warnings } = await readModelConfig(store, folder);
   const isBytes = data?.tokenizer === byteTokenizer.name;
-  // The weights are of use without it, on data that is tokenized already.
-  const found = await findTokenizer(store, folder, isBytes ? byteTokenizer.name : folder).catch((error) => {
+  // The weights are of use without these two, on data that is tokenized already.
+  const warn = (error: unknown): undefined => {
     if (!(error instanceof InputError)) throw error;
-    return void warnings.push(error.message);
-  });
-  const tokenizer = found ?? (isBytes ? byteTokenizer : undefined);
+    if (!warnings.includes(error.message)) warnings.push(error.message);
+  };
+  const found = await findTokenizer(store, folder, isBytes ? byteTokenizer.name : folder).catch(warn);
+  const generation = await readGeneration(store, `${folder}/`).catch(warn);
+  const tokenizer = found ? withEndOfTurn(found) : isBytes ? byteTokenizer : undefined;
   const fields = { model, data: { ...data, tokenizer: tokenizer?.name ?? data?.tokenizer } };
   const recipe = withContext(`${folder}/${CONFIG}`, () => resolveRecipe(fields));
   const stored = await openModelWeights(store, folder);
   const weights = familyOf(recipe.model.type).huggingFace.readWeights?.(stored, recipe.model) ?? stored;
-  return checked({ path: folder, recipe, weights, tokenizer, warnings });
+  return checked({ path: folder, recipe, weights, tokenizer, generation, warnings });
 }

@@ -4,10 +4,12 @@ import { openSafetensors } from "../../src/io/safetensors.ts";
 import { readJson, writeJson } from "../../src/io/text.ts";
 import { Mailbox } from "../../src/parallel/mailbox.ts";
 import { Mesh } from "../../src/parallel/mesh.ts";
+import { writePeft } from "../../src/train/lora/peft.ts";
 import { prepareRun } from "../../src/train/prepare.ts";
 import { Programs } from "../../src/train/programs.ts";
 import { stateBytes } from "../../src/train/rank-state.ts";
 import { resolveRecipe } from "../../src/train/recipe.ts";
+import { openSource } from "../../src/train/source.ts";
 import { reuseWorkers } from "../support/reuse-workers.ts";
 import { storeWithText, TINY, train } from "../support/runs.ts";
 
@@ -58,8 +60,12 @@ test("a checkpoint holds the adapter alone, resumes to the same bits, and gives 
   const onText = { "data.path": "text.txt" };
   const { loss } = await model.evaluate(onText);
   expect(loss).toBeLessThan((await base.evaluate(onText)).loss - 0.05);
+  // PEFT may not load an adapter of experts, so only the format torchrun writes one. Such a folder still opens.
+  await expect(model.export("peft", { format: "peft" })).rejects.toThrow("Export it with --format hf");
+  const source = await openSource(store, "whole");
+  await writePeft(store, "peft", source.recipe, source.weights, source.base.path);
+  await model.export("hf");
   for (const format of ["hf", "peft"]) {
-    await model.export(format, { format });
     expect((await (await TrainedModel.open(store, format)).evaluate(onText)).loss).toBeCloseTo(loss, 5);
   }
   const greedy = { tokens: 8, temperature: 0 };

@@ -1,7 +1,16 @@
 import { expect, test } from "vitest";
-import { openSource } from "../../src/train/source.ts";
+import { TrainedModel } from "../../src/index.ts";
+import { openSafetensors } from "../../src/io/safetensors.ts";
+import { readJson } from "../../src/io/text.ts";
+import { openPeft } from "../../src/train/lora/peft.ts";
+import { merged, openSource } from "../../src/train/source.ts";
 import { expectCurves, expectGradients, expectLogits, fixture } from "../oracle/expected.ts";
+import { copyOfFixtures, editJson } from "../support/fixture-copy.ts";
 import { fixtures, withProbe } from "../support/probe.ts";
+import { reuseWorkers } from "../support/reuse-workers.ts";
+import { train } from "../support/runs.ts";
+
+reuseWorkers();
 
 const LAYOUTS = [{}, { "parallel.tp": 2, "parallel.sp": true, "data.seqLength": 20 }];
 
@@ -23,4 +32,55 @@ test.each(LAYOUTS)("the adapter gives PEFT's loss and gradients under %o", async
 
 test.each(LAYOUTS)("it follows PEFT over ten AdamW steps under %o", async (layout) => {
   await expectCurves(expected, layout);
+});
+
+const lossOf = async (store, source, path) =>
+  (await (await TrainedModel.open(store, source)).evaluate({ "data.path": path })).loss;
+
+test.each(Object.entries(await readJson(fixtures, "peft-changes/expected.json")))(
+  "the adapter %s changes its base as in PEFT",
+  async (name, { rows, loss }) => {
+    expect(await lossOf(fixtures, `peft-changes/${name}`, rows)).toBeCloseTo(loss, 4);
+  },
+);
+
+test("a saved head lasts through further training and both exports", async () => {
+  const [from, path] = ["cases/adapter-saved-head/input", "cases/tiny-base/ids.jsonl"];
+  const store = await copyOfFixtures(from, "cases/tiny-base");
+  const data = { path, seqLength: 32, globalBatch: 4, split: "100" };
+  const [{ loss }] = await train({ store, out: "run" }, { base: { model: { from }, data, trainer: { steps: 1 } } });
+  expect(loss).toBeCloseTo(7.262809, 4); // PEFT's, over the file's four rows.
+
+  const model = await TrainedModel.open(store, "run");
+  const headOf = async (source) => merged(await openSource(store, source)).weights.read("lm_head.weight");
+  for (const format of ["hf", "peft"]) {
+    await model.export(format, { format });
+    expect(await headOf(format)).toEqual(await headOf("run"));
+  }
+  const saved = await openSafetensors(store, `${from}/adapter_model.safetensors`);
+  expect(await (await openSource(store, "run")).weights.read("lm_head.weight")).toEqual(
+    await saved.read("base_model.model.lm_head.base_layer.weight"),
+  );
+  expect((await readJson(store, "peft/adapter_config.json")).base_model_name_or_path).toMatch(/tiny-base$/);
+});
+
+test.each([
+  [{ base_model_name_or_path: null }, "Set base_model_name_or_path"],
+  [{ init_lora_weights: "pissa_niter_4" }, "path_initial_model_for_weight_conversion"],
+  [{ init_lora_weights: "loftq" }, "changes the base's weights"],
+  [{ target_parameters: ["mlp.experts.down_proj"] }, "merge_and_unload"],
+  [{ base_model_name_or_path: "../bert" }, "no linear layer of its base"],
+])("an adapter with %j is refused with what to do", async (changes, advice) => {
+  const store = await copyOfFixtures("llama-peft", "llama", "bert");
+  await editJson(store, "llama-peft/adapter_config.json", changes);
+  await expect(openSource(store, "llama-peft")).rejects.toThrow(advice);
+});
+
+test("a base with no organisation is looked for on the hub, and pickled weights are named", async () => {
+  const store = await copyOfFixtures("llama-peft");
+  await editJson(store, "llama-peft/adapter_config.json", { base_model_name_or_path: "t5-small" });
+  expect((await openPeft(store, "llama-peft")).base).toBe("hf://t5-small");
+  await store.remove("llama-peft/adapter_model.safetensors");
+  await store.write("llama-peft/adapter_model.bin", Uint8Array.of(0));
+  await expect(openPeft(store, "llama-peft")).rejects.toThrow("only pickled weights");
 });

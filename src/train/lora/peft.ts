@@ -1,66 +1,94 @@
 /** The folder that Hugging Face's PEFT saves and loads: adapter_config.json and adapter_model.safetensors. */
 
-import { z } from "zod";
 import { InputError } from "../../errors.ts";
 import { isHubPath, toHubName } from "../../io/hub-name.ts";
 import { openSafetensors, type TensorSource, writeTensors } from "../../io/safetensors.ts";
 import type { Store } from "../../io/store.ts";
-import { readJson, writeJson } from "../../io/text.ts";
+import { writeJson } from "../../io/text.ts";
 import { renamed } from "../../models/hugging-face/tensor-views.ts";
 import { familyOf } from "../../models/registry.ts";
 import type { Recipe } from "../recipe-fields.ts";
 import { weightSpecs } from "../stages.ts";
-import { adaptedModules, adapterSpecs } from "./adapter.ts";
-import { isFactor, isTarget, moduleNameOf } from "./names.ts";
+import { adaptedModules, adapterSpecs, together } from "./adapter.ts";
+import { type BaseModel, changedBase } from "./base-changes.ts";
+import { ALL_LINEAR, isFactor, isTarget, moduleNameOf, OUTPUT_PROJECTION } from "./names.ts";
+import { ADAPTER_CONFIG, changesSchema, locateBase, MERGE_IN_PYTHON, readPeftConfig } from "./peft-config.ts";
 
-export const ADAPTER_CONFIG = "adapter_config.json";
 const ADAPTER_WEIGHTS = "adapter_model.safetensors";
+const PICKLED_WEIGHTS = "adapter_model.bin";
 const PREFIX = "base_model.model.";
 
-const configSchema = z.looseObject({
-  peft_type: z.literal("LORA"),
-  base_model_name_or_path: z.string().min(1),
-  revision: z.string().nullish(),
-  r: z.int().min(1).max(1024),
-  lora_alpha: z.number().positive(),
-  lora_dropout: z.number().min(0).lt(1).default(0),
-  use_rslora: z.boolean().nullish(),
-  bias: z.literal("none").optional(),
-  // The other ways to start an adapter also change its base.
-  init_lora_weights: z.union([z.boolean(), z.enum(["gaussian", "eva", "orthogonal"])]).optional(),
-});
+/** Transformers 5 holds a layer's experts as two tensors and its router as a third, and none is a linear layer. */
+const FUSED_IN_TRANSFORMERS = /\.block_sparse_moe\./;
 
-/** The tensors say which modules are adapted. Any key that is neither here nor above must be unset. */
-const HARMLESS =
-  /^(target_modules|exclude_modules|layers_to_transform|layers_pattern|task_type|inference_mode|auto_mapping|peft_version|megatron_core|qalora_group_size|eva_config)$/;
+/** All that an adapter holds beside its factors, as PEFT saved it, so that an export can hand it back. */
+export interface PeftExtras {
+  tensors: TensorSource;
+  keys: Record<string, unknown>;
+}
 
 export interface PeftAdapter {
   /** The path of its base. */
   base: string;
-  /** Its tensors under the names of that model, and its recipe fields. */
-  on(model: Recipe["model"]): { tensors: TensorSource; lora: Recipe["lora"] };
+  extras: PeftExtras;
+  /** Its factors under the names of that model, its recipe fields, and the model as it has changed it, if it has. */
+  on(base: BaseModel): Promise<{ factors: TensorSource; lora: Recipe["lora"]; changed?: BaseModel }>;
 }
 
 export async function openPeft(store: Store, folder: string): Promise<PeftAdapter> {
-  const config = await readConfig(store, `${folder}/${ADAPTER_CONFIG}`);
-  const file = await openSafetensors(store, `${folder}/${ADAPTER_WEIGHTS}`);
-  // PEFT also saves a copy of an output projection that it adapts.
-  const stored = [...file.shapes].filter(([name]) => !name.endsWith(".base_layer.weight"));
-  const [stray] = stored.find(([name]) => !name.startsWith(PREFIX) || !isFactor(name)) ?? [];
-  if (stray) throw new InputError(`${file.path} has ${stray}, but only LoRA on linear layers is implemented.`);
+  const config = await readPeftConfig(store, folder);
+  const file = await openAdapterWeights(store, folder);
+  const part = (isWanted: (name: string) => boolean): TensorSource => ({
+    ...file,
+    shapes: new Map([...file.shapes].filter(([name]) => isWanted(name))),
+  });
+  const extras = { tensors: part((name) => !isFactor(name)), keys: changesSchema.parse(config) };
   const { r: rank, lora_alpha: alpha, lora_dropout: dropout } = config;
-  const lora = { rank, alpha: config.use_rslora ? alpha * Math.sqrt(rank) : alpha, dropout };
+  const lora = { rank, alpha: config.use_rslora ? alpha * Math.sqrt(rank) : alpha, dropout, targets: ALL_LINEAR };
   return {
     base: await locateBase(store, folder, config),
-    on(model) {
-      const ours = peftNamesOf(model).map(([own, theirs]): [string, string] => [theirs, own]);
-      const tensors = renamed({ ...file, shapes: new Map(stored) }, (name) =>
-        restarted(name.slice(PREFIX.length), ours),
+    extras,
+    async on(base) {
+      const ours = peftNamesOf(base.model).map(([own, theirs]): [string, string] => [theirs, own]);
+      const ourName = (name: string): string => restarted(restarted(name, [[PREFIX, ""]]), ours);
+      const factors = renamed(part(isFactor), ourName);
+      const modules = [...new Set([...factors.shapes.keys()].map(moduleNameOf))];
+      if (modules.length === 0) throw new InputError(`${file.path} has no LoRA on a linear layer. ${MERGE_IN_PYTHON}`);
+      const changed = await changedBase(base, renamed(extras.tensors, ourName), modules, config);
+
+      const { model } = changed ?? base;
+      const linear = new Set(
+        adaptedModules({ model, lora: { ...lora, targets: `${ALL_LINEAR},${OUTPUT_PROJECTION}` } }),
       );
-      const modules = [...new Set([...tensors.shapes.keys()].map(moduleNameOf))];
-      return { tensors, lora: { ...lora, targets: shortest(modules, model).join() } };
+      const stray = modules.find((module) => !linear.has(module));
+      if (stray) {
+        throw new InputError(
+          `${file.path} adapts ${stray}, which is no linear layer of its base. If that is the right base: ${MERGE_IN_PYTHON}`,
+        );
+      }
+      return { factors, changed, lora: { ...lora, targets: shortest(modules, model).join() } };
     },
   };
+}
+
+async function openAdapterWeights(store: Store, folder: string): Promise<TensorSource> {
+  if (!(await store.stat(`${folder}/${ADAPTER_WEIGHTS}`)) && (await store.stat(`${folder}/${PICKLED_WEIGHTS}`))) {
+    throw new InputError(
+      `${folder} has only pickled weights (${PICKLED_WEIGHTS}), which need Python to read. Load the adapter with ` +
+        `PeftModel.from_pretrained and call save_pretrained, which writes ${ADAPTER_WEIGHTS}.`,
+    );
+  }
+  return openSafetensors(store, `${folder}/${ADAPTER_WEIGHTS}`);
+}
+
+/** PEFT passes over the tensors of a module that it cannot find, so such an adapter would load and do next to nothing. */
+export function checkPeftLoads(recipe: Recipe, path: string): void {
+  const fused = adaptedModules(recipe).find((module) => FUSED_IN_TRANSFORMERS.test(module));
+  if (!fused) return;
+  throw new InputError(
+    `${path} adapts experts or their router (${fused}). Transformers 5 has no linear layers for those, and PEFT may ` +
+      "leave their adapters out with no error. Export it with --format hf, which merges the adapter into the model.",
+  );
 }
 
 export async function writePeft(
@@ -69,11 +97,13 @@ export async function writePeft(
   recipe: Recipe,
   weights: TensorSource,
   base: string,
+  extras?: PeftExtras,
 ): Promise<void> {
   const { model, lora } = recipe;
   const theirName = (name: string): string => restarted(name, peftNamesOf(model));
   const adapter = { ...weights, shapes: new Map(adapterSpecs(recipe).map(({ name, shape }) => [name, shape])) };
-  const stored = renamed(adapter, (name) => PREFIX + theirName(name));
+  const factors = renamed(adapter, (name) => PREFIX + theirName(name));
+  const stored = extras ? together(extras.tensors, factors) : factors;
   const specs = [...stored.shapes].map(([name, shape]) => ({ name, shape }));
   await writeTensors(store, `${folder}/${ADAPTER_WEIGHTS}`, specs, (name) => stored.read(name));
   const [name, revision = null] = isHubPath(base) ? toHubName(base).slice("hf://".length).split("@") : [base];
@@ -87,34 +117,9 @@ export async function writePeft(
     lora_dropout: lora.dropout,
     target_modules: shortest(adaptedModules(recipe), model).map(theirName),
     bias: "none",
+    ...extras?.keys,
     inference_mode: true,
   });
-}
-
-async function readConfig(store: Store, path: string): Promise<z.infer<typeof configSchema>> {
-  const json = (await readJson(store, path)) as Record<string, unknown> | null;
-  const config = configSchema.safeParse(json);
-  const isUnset = (value: unknown): boolean => !value || (typeof value === "object" && Object.keys(value).length === 0);
-  const key = config.success
-    ? Object.keys(config.data).find(
-        (name) => !(name in configSchema.shape || HARMLESS.test(name) || isUnset(json?.[name])),
-      )
-    : String(config.error.issues[0].path[0] ?? "peft_type");
-  if (config.success && !key) return config.data;
-  const value = JSON.stringify(json?.[key as string])?.slice(0, 80) ?? "missing";
-  const cause = config.success ? "Only plain LoRA is implemented" : config.error.issues[0].message;
-  throw new InputError(`${path}: "${key}" is ${value}. ${cause}.`);
-}
-
-/** PEFT writes a folder's path and a name on the hub alike. An adapter from the hub may not choose a local folder. */
-async function locateBase(store: Store, folder: string, config: z.infer<typeof configSchema>): Promise<string> {
-  const { base_model_name_or_path: name, revision } = config;
-  for (const path of isHubPath(folder) ? [] : [name, `${folder}/${name}`]) if (await store.stat(path)) return path;
-  const isLocal = !isHubPath(folder) && (await store.stat(name.split("/")[0]));
-  if (!isLocal && /^\w[\w.-]*\/\w[\w.-]*$/.test(name)) return `hf://${name}${revision ? `@${revision}` : ""}`;
-  throw new InputError(
-    `The base of ${folder}, ${name}, does not exist. Correct base_model_name_or_path in ${ADAPTER_CONFIG}.`,
-  );
 }
 
 /** The modules' last names, such as q_proj, if those pick no others. A number would also pick a whole layer. */
