@@ -3,7 +3,7 @@ import { MARK } from "../data/image-chat/marks.ts";
 import { InputError } from "../errors.ts";
 import type { TextPrompt } from "../models/family.ts";
 import type { GenerateOptions } from "../train/generate.ts";
-import { continuesRawText } from "../train/trained-model.ts";
+import { continuesRawText } from "../train/generate.ts";
 import type { Trainer } from "../train/trainer.ts";
 import { note } from "./output.ts";
 

@@ -1,7 +1,7 @@
 /** What `generate` asks of a family, and what it lends the family to do that with. */
 
 import type { Batch, Values } from "../data/batch.ts";
-import type { Tokenizer } from "../data/tokenizer.ts";
+import type { Message, Tokenizer } from "../data/tokenizer.ts";
 import { InputError } from "../errors.ts";
 
 /** A side sequence of one prompt. See BatchShape. */
@@ -31,6 +31,8 @@ export interface WriteRequest<Config> {
   config: Config;
   tokenizer: Tokenizer;
   prompt: string;
+  /** The whole chat, if the user gave one. `prompt` is then its last message's text. */
+  messages?: readonly Message[];
   /** Leaves any chat template out. */
   raw: boolean;
   /** PNG or JPEG files. */
@@ -40,9 +42,10 @@ export interface WriteRequest<Config> {
 export type Write<Config> = (writer: Writer, request: WriteRequest<Config>) => AsyncIterable<string>;
 
 /** With a chat template, the prompt is the user's turn, and the answer comes next. */
-export function promptTokens({ tokenizer, prompt, raw }: Omit<WriteRequest<unknown>, "config" | "images">): number[] {
+export function promptTokens(request: Omit<WriteRequest<unknown>, "config" | "images">): number[] {
+  const { tokenizer, prompt, messages = [{ role: "user", content: prompt }], raw } = request;
   const chat = raw ? undefined : tokenizer.chat;
-  if (chat) return [...tokenizer.encode(chat([{ role: "user", content: prompt }], true))];
+  if (chat) return [...tokenizer.encode(chat(messages, true))];
   return [...tokenizer.prefix, ...tokenizer.encode(prompt)];
 }
 

@@ -1,14 +1,16 @@
 import { randomKey, uniformAt } from "../data/random.ts";
 import type { Tokenizer } from "../data/tokenizer.ts";
+import { withEndOfTurn } from "../data/tokenizers/stops.ts";
 import { streamDecoder } from "../data/tokenizers/stream.ts";
 import { InputError } from "../errors.ts";
 import { flag, nonNegative, parseOptions, real, whole } from "../fields.ts";
 import { NONE, range } from "../kernels/kernel.ts";
 import { drawToken } from "../kernels/sampling/reference.ts";
-import { familyOf, isDiffusion } from "../models/registry.ts";
+import { familyOf, isDiffusion, isPlainDecoder } from "../models/registry.ts";
 import { checkPrompt, continuePrompt, type Opening, paddedLength, type Writer } from "../models/writing.ts";
 import { nextBurstSize } from "./bursts.ts";
 import type { Cluster } from "./cluster.ts";
+import { readPrompt, type TextOrChat } from "./prompt.ts";
 import type { Recipe } from "./recipe-fields.ts";
 
 export interface GenerateOptions {
@@ -114,21 +116,29 @@ function byName(records: readonly Record<string, number>[]): Record<string, numb
 export async function generateText(
   cluster: Cluster,
   model: TextModel,
-  prompt: string,
+  given: TextOrChat,
   { onText, onToken, images = [], ...options }: TimedGenerateOptions,
 ): Promise<string> {
   const { model: config, lora } = model.recipe;
-  const tokenizer = tokenizerOf(model);
+  const tokenizer = withEndOfTurn(tokenizerOf(model));
+  const { prompt, messages } = readPrompt(given);
   const { raw, base } = parseOptions(OPTIONS, options);
   const { write = continuePrompt, seesImages } = familyOf(config.type);
   if (base && lora.rank === 0) throw new InputError("This model has no LoRA adapter, so it has no base to ask.");
   if (images.length > 0 && !seesImages) throw new InputError(`A ${config.type} reads only text, so it takes no image.`);
+  if (messages && !(tokenizer.chat && continuesRawText(model.recipe))) {
+    throw new InputError(
+      "The prompt is a list of messages, and this model has no chat template for it. Give a string.",
+    );
+  }
+  if (messages && raw) throw new InputError("A list of messages needs the chat template. Drop raw, or give a string.");
 
   let text = "";
   for await (const piece of write(writerOn(cluster, config, tokenizer, options, onToken), {
     config,
     tokenizer,
     prompt,
+    messages,
     raw,
     images,
   })) {
@@ -168,6 +178,11 @@ function writerOn(
       );
     },
   };
+}
+
+/** A decoder does, whether or not it also sees. */
+export function continuesRawText({ model }: Recipe): boolean {
+  return isPlainDecoder(model) || familyOf(model.type).seesImages === true;
 }
 
 export function tokenizerOf({ recipe, tokenizer }: TextModel): Tokenizer {

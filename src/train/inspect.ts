@@ -5,6 +5,7 @@ import { checkPrompt } from "../models/writing.ts";
 import type { Cluster } from "./cluster.ts";
 import { type TextModel, tokenizerOf } from "./generate.ts";
 import type { LayerInspection } from "./inspector.ts";
+import { checkText } from "./prompt.ts";
 
 export interface Inspection {
   /** The text of each token. */
@@ -22,7 +23,7 @@ export async function inspectText(cluster: Cluster, model: TextModel, text: stri
   if (!isPlainDecoder(recipe.model))
     throw new InputError(`Only a decoder can be inspected, and not a ${recipe.model.type}.`);
   const length = Math.min(recipe.data.seqLength, MAX_INSPECTED);
-  const ids = [...tokenizer.encode(text).subarray(0, length)];
+  const ids = [...tokenizer.encode(checkText(text)).subarray(0, length)];
   checkPrompt(ids, Number(recipe.model.vocab));
   const [layers] = await cluster.all((rank) => rank.inspect(ids, length));
   return { tokens: ids.map((id) => tokenizer.decode([id])), layers };

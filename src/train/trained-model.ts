@@ -4,14 +4,14 @@ import { InputError } from "../errors.ts";
 import { withHub } from "../io/hub-store.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
-import { familyOf, isPlainDecoder } from "../models/registry.ts";
 import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
 import { drawOn } from "./draw.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
 import { type ExportOptions, exportSource } from "./export.ts";
-import { type GenerateOptions, generateText } from "./generate.ts";
+import { continuesRawText, type GenerateOptions, generateText } from "./generate.ts";
 import { resolveWithData } from "./prepare.ts";
+import type { TextOrChat } from "./prompt.ts";
 import { onOneRank } from "./recipe.ts";
 import type { Overrides, Recipe } from "./recipe-fields.ts";
 import { averaged, openSource, type Source } from "./source.ts";
@@ -87,9 +87,14 @@ export class TrainedModel {
     return result;
   }
 
-  /** What the model makes of the prompt. See `continuesPrompt`. */
-  generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
-    return this.withBestWeights((cluster) => generateText(cluster, this.source, prompt, options));
+  /** What the model makes of the prompt, or its answer to a list of messages. See `continuesPrompt`. */
+  generate(prompt: TextOrChat, options: GenerateOptions = {}): Promise<string> {
+    const { changedBase, tokenizer } = this.source;
+    // Leaving the factors out would not undo an adapter's changes to its base.
+    const original = options.base === true ? changedBase?.original : undefined;
+    const source = original ? { ...original, tokenizer: original.tokenizer ?? tokenizer } : this.source;
+    const asked = original ? { ...options, base: false } : options;
+    return this.withBestWeights((cluster) => generateText(cluster, source, prompt, asked), source);
   }
 
   /** A diffusion model's clip for each prompt. */
@@ -110,8 +115,8 @@ export class TrainedModel {
     this.warnings.push(...(await exportSource(this.store, this.source, folder, options, this.host)));
   }
 
-  private withBestWeights<T>(use: (cluster: Cluster) => Promise<T>): Promise<T> {
-    return this.onDevice(onOneRank(this.recipe), averaged(this.source), use);
+  private withBestWeights<T>(use: (cluster: Cluster) => Promise<T>, source = this.source): Promise<T> {
+    return this.onDevice(onOneRank(source.recipe), averaged(source), use);
   }
 
   private async onDevice<T>(recipe: Recipe, { weights }: Source, use: (cluster: Cluster) => Promise<T>): Promise<T> {
@@ -123,11 +128,6 @@ export class TrainedModel {
       await cluster.close();
     }
   }
-}
-
-/** A decoder does, whether or not it also sees. */
-export function continuesRawText({ model }: Recipe): boolean {
-  return isPlainDecoder(model) || familyOf(model.type).seesImages === true;
 }
 
 /** A NaN need not show in the output: in a router, it would just hide an expert. */

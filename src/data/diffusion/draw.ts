@@ -55,6 +55,9 @@ export async function drawClips(
   prompts: readonly Prompt[],
   { onStep, onWarning, ...options }: SampleOptions,
 ): Promise<Clip[]> {
+  if (!Array.isArray(prompts) || !prompts.every((prompt) => typeof prompt === "string" || isNumbers(prompt))) {
+    throw new InputError('The prompts must be a list of captions, such as ["a red circle"], or of embeddings.');
+  }
   const { steps, guidance, seed, size = model.sampleSize } = parseOptions(OPTIONS, options);
   const shape = checkedShape(size, model);
   const each = countPatches(shape, model.patch) * featuresOf(model);
@@ -116,6 +119,10 @@ function checkedShape(size: string, model: Drawer): ClipShape {
   const exceeded = exceededLimit(shape, model);
   if (exceeded) throw new InputError(`The size ${size} has ${exceeded}. Ask for a smaller one.`);
   return shape;
+}
+
+function isNumbers(value: unknown): boolean {
+  return ArrayBuffer.isView(value) || (Array.isArray(value) && value.every((item) => typeof item === "number"));
 }
 
 function encodePrompts(prompts: readonly Prompt[], model: Drawer, warn?: (warning: string) => void): Text[] {

@@ -15,8 +15,9 @@ export async function* answerAboutImages(writer: Writer, request: WriteRequest<Q
 
 function openingOf(request: WriteRequest<QwenVlConfig>, images: readonly ScaledImage[]): Opening {
   const { config, tokenizer } = request;
-  const [{ content: prompt }] = withImageTokens([{ role: "user", content: request.prompt }], images.length);
-  const words = promptTokens({ ...request, prompt });
+  const { messages: given = [{ role: "user", content: request.prompt }] } = request;
+  const messages = withImageTokens(given, images.length).map((marked, turn) => ({ ...given[turn], ...marked }));
+  const words = promptTokens({ ...request, messages, prompt: messages[0].content });
   if (images.length === 0) return { tokens: words, fieldsAt: placesIn({ images, starts: [] }, config) };
 
   const imageId = tokenizer.idOf(IMAGE_PAD);
