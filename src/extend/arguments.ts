@@ -2,8 +2,8 @@
 import type { Random } from "../checks/random.ts";
 import { InputError } from "../errors.ts";
 import { isTensor, isWeight, Operands } from "../graph/operands.ts";
-import { type Shape, widthOf } from "../graph/tensor.ts";
-import { range, roundUp } from "../kernels/kernel.ts";
+import { type Shape, type Tensor, widthOf } from "../graph/tensor.ts";
+import { ceilDiv, range } from "../kernels/kernel.ts";
 
 type Sampler = (random: Pick<Random, "matrix" | "integers">) => readonly unknown[];
 
@@ -13,11 +13,17 @@ const BLANKS: Parameters<Sampler>[0] = {
   integers: (count) => new Uint32Array(count),
 };
 
-/** Each argument must be of its sample's kind. Two of one shape there, or a matrix and a row of it, must be so here. */
-export function checkArguments(name: string, sample: Sampler, given: readonly unknown[]): void {
+interface FloatArgument {
+  at: number;
+  shape: Shape;
+  sampledWidth: number;
+}
+
+/** Each argument must be of its sample's kind. Returns those that hold floats. */
+export function checkKinds(name: string, sample: Sampler, given: readonly unknown[]): FloatArgument[] {
   const check = new Operands(`The op "${name}"`);
   const examples = sample(BLANKS);
-  const floats: { at: number; sampled: Shape; shape: Shape }[] = [];
+  const floats: FloatArgument[] = [];
   for (const [at, example] of (Array.isArray(examples) ? examples : []).entries()) {
     const [argument, role] = [given[at], `argument ${at + 1}`];
     if (typeof example === "number") {
@@ -27,30 +33,28 @@ export function checkArguments(name: string, sample: Sampler, given: readonly un
     } else if (Array.isArray(example)) {
       const isFloats = isWeight(argument) || (isTensor(argument) && argument.dtype !== "u32");
       check.require(isFloats, `${role} to be a tensor of floats or a weight`, argument);
-      const sampled = Array.isArray(example[0]) ? [example.length, example[0].length] : [example.length];
-      if (isFloats) floats.push({ at, sampled, shape: argument.shape });
+      const sampledWidth = (Array.isArray(example[0]) ? example[0] : example).length;
+      if (isFloats) floats.push({ at, sampledWidth, shape: argument.shape });
     }
   }
 
-  for (const [index, one] of floats.entries()) {
-    const other = floats
-      .slice(0, index)
-      .find((each) => fit(one.sampled, each.sampled) && !fit(padded(one.shape), padded(each.shape)));
-    if (!other) continue;
-    throw new InputError(
-      `The op "${name}" was given [${other.shape.join(", ")}] and [${one.shape.join(", ")}] as arguments ` +
-        `${other.at + 1} and ${one.at + 1}, whose sizes agree in its sample. Make them agree, or if the op takes ` +
-        "sizes that differ, give its sample such sizes.",
-    );
-  }
+  return floats;
 }
 
-/** A vector serves any number of rows. */
-function fit(one: Shape, other: Shape): boolean {
-  return one.at(-1) === other.at(-1) && (one.length === 1 || other.length === 1 || one[0] === other[0]);
-}
-
-/** A gated unit's result is as wide as its padded rows, so widths count only to whole quads. */
-function padded(shape: Shape): Shape {
-  return shape.with(-1, roundUp(widthOf({ shape }), 4));
+/**
+ * An op whose result has the shape of one argument works row by row. If its sample gives another argument the same
+ * width, as a gain's or a second term's, then its kernel reads both by one index, and would read past the narrower.
+ */
+export function checkWidths(name: string, floats: readonly FloatArgument[], result: Tensor): void {
+  const like = floats.find(({ shape }) => String(shape) === String(result.shape));
+  // A gated unit's result is as wide as its padded rows, so widths count only to whole quads.
+  const quadsInRow = (argument: FloatArgument): number => ceilDiv(widthOf(argument), 4);
+  const other =
+    like && floats.find((each) => each.sampledWidth === like.sampledWidth && quadsInRow(each) !== quadsInRow(like));
+  if (!like || !other) return;
+  throw new InputError(
+    `The op "${name}" was given [${like.shape.join(", ")}] and [${other.shape.join(", ")}] as arguments ` +
+      `${like.at + 1} and ${other.at + 1}, whose widths agree in its sample. Make them agree, or if the op takes ` +
+      "widths that differ, give its sample such widths.",
+  );
 }

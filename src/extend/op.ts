@@ -10,7 +10,7 @@ import { quadsOf, type Shape, type Tensor, widthOf } from "../graph/tensor.ts";
 import { addTo, empty, launch as launchKernel } from "../graph/trace.ts";
 import { copyKernel } from "../kernels/copy/kernel.ts";
 import type { Kernel } from "../kernels/kernel.ts";
-import { checkArguments } from "./arguments.ts";
+import { checkKinds, checkWidths } from "./arguments.ts";
 import { A_FUNCTION, checkDefinition } from "./definition.ts";
 
 /** A number is a setting, which has no gradient. */
@@ -41,8 +41,10 @@ export function defineOp<Args extends Argument[]>(definition: OpDefinition<Args>
   checkDefinition("op", definition, OP_CASES.keys(), { forward: A_FUNCTION, backward: A_FUNCTION, sample: A_FUNCTION });
   const { name, sample } = definition;
   const op = (...given: readonly (Argument | Weight)[]): Tensor => {
-    checkArguments(name, sample, given);
-    return traceOp(definition, given);
+    const floats = checkKinds(name, sample, given);
+    const result = traceOp(definition, given);
+    checkWidths(name, floats, result);
+    return result;
   };
   OP_CASES.set(name, { name, sample: sample as OpCase["sample"], apply: (args) => op(...args) });
   return Object.defineProperty(op, "name", { value: name });

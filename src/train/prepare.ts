@@ -73,7 +73,10 @@ export async function prepareRun(
 
 /** An adapter trains on if the recipe asks for one just like it. Any other becomes a part of the base. */
 async function startFrom(source: Source, recipe: Recipe): Promise<Source> {
-  if (isSameAdapter(recipe, source.recipe) && source.base) return averaged(source);
+  if (isSameAdapter(recipe, source.recipe) && source.base) {
+    const frozen = `${source.path} also replaces tensors of its base. They are used, but stay frozen: only its LoRA factors train.`;
+    return { ...averaged(source), warnings: [...source.warnings, ...(source.changedBase ? [frozen] : [])] };
+  }
   const note = `The recipe's lora fields differ from those of ${source.path}, so that adapter is merged into its model.`;
   const whole = { ...merged(source), warnings: [...source.warnings, ...(source.recipe.lora.rank > 0 ? [note] : [])] };
   if (recipe.lora.rank === 0) return whole;

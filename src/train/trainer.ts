@@ -22,6 +22,7 @@ import type { StepMetrics } from "./metrics.ts";
 import { addFigures, type Monitor, type MonitoredRun, monitorsOf } from "./monitors.ts";
 import { rowsWithPrior, writePreview } from "./pictures.ts";
 import { type PreparedRun, prepareRun } from "./prepare.ts";
+import type { TextOrChat } from "./prompt.ts";
 import type { Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
 import { rehearse } from "./rehearse.ts";
 import { RunFolder } from "./run-folder.ts";
@@ -214,7 +215,7 @@ export class Trainer {
   }
 
   /** The text that the model, as it is now, adds to the prompt. During a run, it waits for the steps under way. */
-  generate(prompt: string, options: GenerateOptions = {}): Promise<string> {
+  generate(prompt: TextOrChat, options: GenerateOptions = {}): Promise<string> {
     return this.withModel((cluster) => generateText(cluster, this.textModel, prompt, options));
   }
 
