@@ -6,9 +6,9 @@ const SHAPE_COLUMNS = new Set(SHAPES.flatMap(columnsOf));
 const KNOWN_COLUMNS = new Set([...SHAPE_COLUMNS, ...Object.values(PARTS).flat()]);
 const USUAL_PARTS = "text, prompt, context, completion, messages, system, input_ids and labels";
 
-/** Neither case nor spaces around a name tell one column from another. */
+/** Neither case, nor spaces around a name, nor how an accent is encoded tell one column from another. */
 export function spelling(name: string): string {
-  return name.trim().toLowerCase();
+  return name.trim().toLowerCase().normalize();
 }
 
 export class Columns {

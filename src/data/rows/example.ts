@@ -57,6 +57,8 @@ export class RowReader {
         'had text that looks like a list of messages, and will be learnt as it is written. For a chat, put the list in a column named "messages".',
       );
     }
+    if (hasEmptyPrompt(example))
+      report.fault("had an empty prompt, so an answer is learnt with no question before it.");
     for (const key of cells.unusedKeys()) report.unused(key);
     return example;
   }
@@ -116,6 +118,11 @@ function refuseClass(cells: Cells, { kind }: Shape, objective: Objective): void 
   const fix = `T5 can learn to write a label: use data.columns=prompt=text,completion=${name}.`;
   const task = objective.kind === "masked" ? "masked words" : "corrupted spans";
   throw refusal(`the row has a "${name}", but this model would learn only ${task}, and not to classify`, name, fix);
+}
+
+function hasEmptyPrompt(example: Example): boolean {
+  if (example.kind === "pair") return example.prompt.trim() === "";
+  return example.kind === "chat" && example.messages.some(({ role, content }) => role === "user" && !content.trim());
 }
 
 function textsOf(example: Example): string[] {

@@ -69,15 +69,16 @@ function turnOf(given: unknown, name: string, options: MessageOptions): Turn {
     return value;
   };
   const written = take(...ROLE_KEYS);
-  const hasContent = isRecord(given) && CONTENT_KEYS.some((key) => key in given);
-  if (typeof written !== "string" || !(hasContent || /^(assistant|gpt|model)$/i.test(written))) {
-    throw new InputError(`${name} is ${preview(given)}. It must have a role and content, as in ${EXAMPLE}.`);
-  }
+  const malformed = (): InputError =>
+    new InputError(`${name} is ${preview(given)}. It must have a role and content, as in ${EXAMPLE}.`);
+  if (typeof written !== "string" || !isRecord(given)) throw malformed();
   const role = ROLES.get(spelling(written));
   if (!role) {
     const hint = didYouMean(spelling(written), Object.keys(ROLE_NAMES));
     throw new InputError(`${name} has the role ${preview(written)}. ${hint}`);
   }
+  const saysSomething = [...CONTENT_KEYS, "tool_calls", "function_call"].some((key) => key in given);
+  if (!saysSomething) throw malformed();
 
   // ShareGPT writes a call as a message of its own, and OpenAI's older format has one "function_call".
   const isCall = /_call$/.test(spelling(written));

@@ -201,6 +201,7 @@ describe("warns", () => {
     [plain, { text: "t\0\n" }, 'ended with "\\u0000", which is added too'],
     [plain, { text: JSON.stringify([Q, A]) }, "looks like a list of messages"],
     [plain, { prompt: "q", completion: JSON.stringify([A]) }, "looks like a list of messages"],
+    [plain, { messages: [{ role: "user", content: null }, A] }, "had an empty prompt"],
     [plain, [{ text: "t" }, { text: "u", sample_weight: 0 }], 'had a "sample_weight" of 0'],
   ])("under %j of %j", async (turn, row, warning) => {
     const { warnings } = await read(row, { tokenizer: await withTemplate(loop(turn)), seqLength: 128 });
