@@ -28,6 +28,7 @@ describe("a caption", () => {
     ["x/a.json", '{"prompt": "a, cat"}'],
     ["x/a.json", '{"tags": ["a", "cat"]}'],
     ["metadata.jsonl", '{"file_name": "x/a.png", "prompt": "a, cat"}'],
+    ["captions.txt", 'image,caption\nx/a.png,"a, cat"\n'],
     ["metadata.csv", 'File Name;Text\r\nx\\a.png;"a, cat"\r\n'],
     ["x/captions.json", '[{"image": "a.png", "caption": "a, cat"}]'],
     ["captions.json", '{"a.png": "a, cat"}'],
@@ -54,7 +55,7 @@ describe("a caption", () => {
 
 describe("a folder's name", () => {
   it("is no caption if a camera, a program or a split chose it", async () => {
-    const names = `IMG_0042 DSC00012 100CANON 101_PANA train test images Downloads 00001 2024-01-05 batch_3 512x512 10_
+    const names = `trainA Desktop IMG_0042 DSC00012 100CANON 101_PANA train test images Downloads 00001 2024-01-05 batch_3 512x512 10_
       5_img part-00000 d41d8cd98f00b204e9800998ecf8427e 123e4567-e89b-12d3-a456-426614174000 xK3m9Qw7Zp2L train2017`;
     const files = inFolders([...names.split(/\s+/), "Screenshot 2024-01-05 at 10.11.12 PM", "New folder (2)"]);
     expect(new Set(captionsOf(await open(files, { caption: "sks dog" })))).toEqual(new Set(["sks dog"]));

@@ -8,13 +8,21 @@ export interface Conversation {
   variables: Record<string, unknown>;
 }
 
+export interface Pair {
+  prompt: string;
+  /** Without a chat template, this goes between the two. */
+  joiner: string;
+  answer: string;
+  reasoning?: string;
+}
+
 /** Datasets and templates differ in the key under which an answer's reasoning stands. */
 export const REASONING_KEYS = ["reasoning_content", "reasoning", "thinking"];
 
-export function exchange(prompt: string, answer: string): Conversation {
+export function exchange({ prompt, answer, reasoning }: Omit<Pair, "joiner">): Conversation {
   const messages = [
     { role: "user", content: prompt },
-    { role: "assistant", content: answer },
+    { role: "assistant", content: answer, ...(reasoning && { reasoning_content: reasoning }) },
   ];
   return { messages, isTarget: [false, true], variables: {} };
 }

@@ -3,12 +3,11 @@
 // an answer is.
 import { InputError } from "../../errors.ts";
 import { IGNORED_LABEL, type Labelled } from "../dataset.ts";
-import type { Example } from "../rows/example.ts";
 import { commonLength } from "../text/encode-text.ts";
 import type { Reporter } from "../text/findings.ts";
 import type { ChatTemplate, Span, Tokenizer } from "../tokenizer.ts";
 import { RenderedChat } from "./answer-spans.ts";
-import { type Conversation, callsOf, exchange, REASONING_KEYS, reasoningOf } from "./conversation.ts";
+import { type Conversation, callsOf, exchange, type Pair, REASONING_KEYS, reasoningOf } from "./conversation.ts";
 import { checkNotFramed, checkNotTemplated } from "./doubling.ts";
 import { type Fitted, fitToTemplate } from "./fit.ts";
 
@@ -23,17 +22,14 @@ const NO_STOP =
   "into the chat template's {% generation %} block.";
 
 /** A chat needs a tokenizer with a template. */
-export function encodeAnswers(
-  example: Example & { kind: "pair" | "chat" },
-  tokenizer: Tokenizer,
-  report: Reporter,
-): Labelled {
+export function encodeAnswers(example: Conversation | Pair, tokenizer: Tokenizer, report: Reporter): Labelled {
   if (tokenizer.chat) {
-    const conversation = example.kind === "chat" ? example : exchange(example.prompt, example.answer);
+    const conversation = "messages" in example ? example : exchange(example);
     return encodeChat(conversation, tokenizer, tokenizer.chat, report);
   }
-  if (example.kind === "chat") throw new NeedsTemplate();
-  const { prompt, joiner, answer } = example;
+  if ("messages" in example) throw new NeedsTemplate();
+  const { prompt, joiner, answer, reasoning } = example;
+  if (reasoning) report.fault("had reasoning, which only a chat template can write, so the model will not see it.");
   checkNotFramed({ start: prompt, end: answer }, tokenizer, report);
   const { prefix, stops } = tokenizer;
   const tokens = tokenizer.encode(prompt + joiner + answer);
@@ -60,16 +56,16 @@ function encodeChat(given: Conversation, tokenizer: Tokenizer, chat: ChatTemplat
   const { ids } = rendered;
   const spans: Span[] = [];
   for (const [turn, message] of given.messages.entries()) {
-    const written = visibleLength(message.content + reasoningOf(message));
+    const isWritten = /\S/.test(message.content + reasoningOf(message)) || callsOf(message).length > 0;
     const pieces = fitted.pieces.filter((piece) => piece.turn === turn);
     // An answer that is empty, or that the template dropped, would teach the model to say nothing.
-    const isEmpty =
-      pieces.length > 0 ? !pieces.some(({ isShown }) => isShown) : written + callsOf(message).length === 0;
+    const isEmpty = pieces.length > 0 ? !pieces.some(({ isShown }) => isShown) : !isWritten;
     if (!given.isTarget[turn] || isEmpty) continue;
 
     const own = rendered.spansOf(turn);
     const learnt = own.flatMap((span) => ids.slice(...span));
-    if (2 * visibleLength(tokenizer.decode(learnt)) < written && pieces.every(({ isShown }) => isShown)) {
+    const isChanged = pieces.every(({ isShown }) => isShown) && !rendered.text.includes(message.content.trim());
+    if (isChanged && 2 * visibleLength(tokenizer.decode(learnt)) < visibleLength(message.content)) {
       report.fault(MOSTLY_DROPPED);
     }
     // Without a stop token among its targets, the model would never stop.
@@ -104,6 +100,12 @@ function reportLosses(
     report.fault(
       'had a tool call whose "arguments" are a string, which the chat template quotes a second time. Save them as an object.',
     );
+  }
+  const isListedInSystem = (tool: { function?: { name?: string } }): boolean =>
+    messages[0].role === "system" &&
+    messages[0].content.replaceAll("'", '"').includes(`"name": "${tool.function?.name}"`);
+  if (Array.isArray(variables.tools) && variables.tools.some(isListedInSystem) && !lost.has("the tools")) {
+    report.fault('had tools that their system message lists too, so they come twice. Add "tools=" to data.columns.');
   }
   const keys = new Set([...messages.flatMap(Object.keys), ...Object.keys(variables)]);
   for (const key of keys) if (!PROBED_KEYS.includes(key) && !chat.mentions?.(key)) report.unused(key);

@@ -2,8 +2,8 @@
 // A template is a program, so the way to know what it prints is to run it: each piece of the conversation is given a
 // marker of its own, and the markers that do not come out belong to the pieces that were dropped.
 import { InputError } from "../../errors.ts";
+import { parsed } from "../../io/cell-values.ts";
 import { isRecord } from "../../io/rows.ts";
-import { parsed } from "../rows/values.ts";
 import type { ChatTemplate, Message } from "../tokenizer.ts";
 import { type Conversation, callsOf, REASONING_KEYS, reasoningOf } from "./conversation.ts";
 
@@ -47,8 +47,24 @@ const RESPELLINGS: ((conversation: Conversation) => Conversation | undefined)[] 
   },
 ];
 
-/** The conversation as it was given if the template shows all of it, and otherwise the spelling that loses least. */
+/** What each template showed of the chats that are only texts, by their pattern of roles. Most rows share a few. */
+const knownPatterns = new WeakMap<ChatTemplate, Map<string, Piece[]>>();
+const MAX_PATTERNS = 1000;
+
 export function fitToTemplate(given: Conversation, chat: ChatTemplate): Fitted {
+  const { messages, variables } = given;
+  const isOnlyText = Object.keys(variables).length === 0 && messages.every((each) => Object.keys(each).length === 2);
+  if (!isOnlyText) return bestSpelling(given, chat);
+  const patterns = knownPatterns.get(chat) ?? new Map<string, Piece[]>();
+  knownPatterns.set(chat, patterns);
+  const pattern = messages.map(({ role, content }) => `${role} ${/\S/.test(content)}`).join();
+  const pieces = patterns.get(pattern) ?? bestSpelling(given, chat).pieces;
+  if (patterns.size < MAX_PATTERNS) patterns.set(pattern, pieces);
+  return { ...given, pieces };
+}
+
+/** The conversation as it was given if the template shows all of it, and otherwise the spelling that loses least. */
+function bestSpelling(given: Conversation, chat: ChatTemplate): Fitted {
   let best: Fitted | undefined;
   const lost = (pieces: readonly Piece[]): number => pieces.filter(({ isShown }) => !isShown).length;
   for (const conversation of spellingsOf(given)) {

@@ -13,7 +13,7 @@ import { decodeChunks, decodeText, lineAt } from "../../io/text.ts";
 import { CAPTION_FIELDS, type Fields, isFields, parsePythonJson, SAMPLE_FIELDS, tagsIn } from "./captions.ts";
 import { readSampleFile } from "./samples.ts";
 
-export const CAPTION_TABLE = /(^|\/)(metadata|captions?|meta(_\w+)?)\.(csv|tsv|parquet|jsonl?)$/i;
+export const CAPTION_TABLE = /(^|\/)(metadata|captions?|meta(_\w+)?)\.(csv|tsv|parquet|jsonl?)$|(^|\/)captions\.txt$/i;
 const FILE_FIELDS = ["file_name", "filename", "file", "image", "image_path", "path", "video", "media_path"];
 const COLUMNS = [...FILE_FIELDS, ...CAPTION_FIELDS, ...SAMPLE_FIELDS];
 
@@ -43,7 +43,7 @@ function rowsOf(bytes: Uint8Array, path: string): AsyncIterable<Row> | Row[] {
   const isWanted = (column: string): boolean => COLUMNS.includes(plainName(column));
   if (/\.parquet$/i.test(path)) return parquetRows(store, path, bytes.length, isWanted);
   const text = decodeChunks(contentsOf(store, path, bytes.length), path);
-  if (/\.[ct]sv$/i.test(path)) return csvRows(text, path, isWanted, () => {});
+  if (/\.([ct]sv|txt)$/i.test(path)) return csvRows(text, path, isWanted, () => {});
   return keyedRows(decodeText(bytes, path), path) ?? jsonRows(text, path);
 }
 

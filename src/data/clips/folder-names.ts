@@ -24,7 +24,8 @@ const FILING_WORDS = new Set(
   `train training test testing val valid validation eval dev split fold set subset dataset data sample example
   image img pic picture photo jpg jpeg png frame clip video latent file folder dir untitled new copy unsorted misc
   part batch shard chunk page raw original processed resized cropped upscaled final input output out result export
-  upload download backup tmp temp instance class reg regularization concept unlabeled unlabelled
+  traina trainb testa testb desktop document upload download
+  backup tmp temp instance class reg regularization concept unlabeled unlabelled
   dcim dsc dscn dscf pxl mvimg gopr dji camera roll screenshot screen shot capture whatsapp from at am pm px`.split(
     /\s+/,
   ),

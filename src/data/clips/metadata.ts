@@ -19,7 +19,7 @@ export async function readMetadata(
   findings: Findings,
 ): Promise<Map<string, Fields>> {
   const rows = await readImageFolder(set, findings);
-  const sidecars = new Set(samples.map(({ json }) => json));
+  const sidecars = new Set(samples.flatMap(({ json, text }) => [json, text]));
   const tables = set.files.filter(
     (file) => CAPTION_TABLE.test(file.name) && !METADATA.test(file.name) && !sidecars.has(file),
   );

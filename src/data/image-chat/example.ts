@@ -1,10 +1,10 @@
 // What a row with images means. The text reader reads its chat, and this finds the images and where they belong.
 import { InputError } from "../../errors.ts";
+import { parsed } from "../../io/cell-values.ts";
 import { isRecord, preview } from "../../io/rows.ts";
 import { exchange } from "../chat/conversation.ts";
-import { spelling } from "../rows/columns.ts";
+import { Cells } from "../rows/cells.ts";
 import type { Example, RowReader } from "../rows/example.ts";
-import { parsed } from "../rows/values.ts";
 import { counted, type Reporter } from "../text/findings.ts";
 import type { Message } from "../tokenizer.ts";
 import { MARK, spellsImageToken, withImageTokens } from "./marks.ts";
@@ -14,15 +14,10 @@ export type ImageExample = (Example & { kind: "chat" | "ids" }) & {
   paths: string[];
 };
 
-const OWN_FIELDS = ["images", "image", "videos", "video"];
 const NO_VIDEO = "Only text and still images are read.";
 /** Holds the place of an image part, by its number. Nobody can have typed it. */
 const PART = `<${crypto.randomUUID()}>`;
 const NUMBERED_PART = new RegExp(`(?<=${PART})(\\d+);`, "g");
-
-export function isImageField(name: string): boolean {
-  return OWN_FIELDS.includes(spelling(name));
-}
 
 /** Undefined for a row that is left out. Messages leave the place to the caller. */
 export function imageExampleOf(
@@ -30,23 +25,21 @@ export function imageExampleOf(
   reader: RowReader,
   report: Reporter,
 ): ImageExample | undefined {
-  const field = (name: string): unknown =>
-    parsed(Object.entries(row).find(([written]) => spelling(written) === name)?.[1]);
-  if (itemsIn(field("videos") ?? field("video")).length > 0) throw new InputError(`the row has a video. ${NO_VIDEO}`);
-  const listed = itemsIn(field("images") ?? field("image")).map(pathIn);
+  const cells = new Cells(row, reader.columns);
+  if (cells.all("videos").length > 0) throw new InputError(`the row has a video. ${NO_VIDEO}`);
+  const listed = itemsIn(parsed(cells.all("images")[0]?.value)).map(pathIn);
 
   // The reader may read a message twice, or drop one, so the parts that count are those that end up in the text.
   const read: (string | undefined)[] = [];
   const readPart = (part: Record<string, unknown>, role: string): string =>
     `${PART}${read.push(sourceOf(part, role)) - 1};`;
-  const unused = (key: string): void => void (isImageField(key) || report.unused(key));
-  const example = reader.read(row, { ...report, unused }, readPart);
+  const example = reader.read(row, report, readPart);
   if (!example) return undefined;
   if (example.kind === "ids") return { ...example, paths: listed };
   if (example.kind === "text") {
     throw new InputError('the row is plain text, but this model learns from chats. Give "messages", or "input_ids".');
   }
-  const chat = example.kind === "chat" ? example : exchange(example.prompt, example.answer);
+  const chat = example.kind === "chat" ? example : exchange(example);
   const parts = chat.messages.flatMap(({ content }) =>
     [...content.matchAll(NUMBERED_PART)].map(([, at]) => read[Number(at)]),
   );

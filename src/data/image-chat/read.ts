@@ -12,7 +12,7 @@ import { describe, Findings, type Place, type Reporter } from "../text/findings.
 import { checkSameKind, cleanRowsIn } from "../text/read.ts";
 import { findSources } from "../text/sources.ts";
 import { checkGivenTokens } from "../text/tokenize.ts";
-import { type ImageExample, imageExampleOf, isImageField } from "./example.ts";
+import { type ImageExample, imageExampleOf } from "./example.ts";
 import { type ImageFile, ImageFiles, imagePath } from "./image-files.ts";
 import { expandImages, imageStarts, questionIn } from "./marks.ts";
 import type { ChatRow, Chats, Grid, ImageSettings, PlacedRow, Vocabulary } from "./row.ts";
@@ -34,7 +34,7 @@ export async function readImageExamples(store: Store, path: string, columns?: st
   const findings = new Findings(path);
   for (const warning of sources.warnings) findings.warn(warning);
   const reader = new RowReader({ columns });
-  const isWanted = (name: string): boolean => reader.columns.isWanted(name) || isImageField(name);
+  const isWanted = (name: string): boolean => reader.columns.isWanted(name, true);
   const examples: PlacedExample[] = [];
   for (const file of sources.files) {
     if (file.format === "text")

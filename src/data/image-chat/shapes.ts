@@ -64,7 +64,7 @@ export async function shapeChats(vocabulary: Vocabulary, settings: ImageSettings
     const key = `${answer} ${grid.rows} ${grid.columns}`;
     let tokens = encoded.get(key);
     if (!tokens) {
-      const chat = exchange(QUESTIONS[topic], answer);
+      const chat = exchange({ prompt: QUESTIONS[topic], answer });
       tokens = encodeExample(
         { kind: "chat", ...chat, messages: withImageTokens(chat.messages, 1), paths: [] },
         [grid],

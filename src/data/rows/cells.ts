@@ -1,9 +1,10 @@
 // One row's cells, by the parts that they play. It remembers which were read, so that the others can be reported.
 import { InputError } from "../../errors.ts";
+import { isBlank, parsed } from "../../io/cell-values.ts";
 import { listed } from "../../io/rows.ts";
 import { type Columns, spelling } from "./columns.ts";
-import { learntColumn, PARTS, type Part, type Shape } from "./shapes.ts";
-import { isBlank } from "./values.ts";
+import { learntColumn, PARTS, type Part, SHAPES, type Shape } from "./shapes.ts";
+import { suggestColumns } from "./suggest.ts";
 
 export interface Cell {
   /** As the file spells it. */
@@ -86,28 +87,26 @@ export class Cells {
     return [...this.columns.chosen].flatMap(([part, column]) => (column && !this.#cells.has(part) ? [part] : []));
   }
 
+  /** The column with no name is the index that pandas writes. */
   unusedKeys(): string[] {
-    return Object.keys(this.row).filter((key) => !this.#usedKeys.has(key));
+    return Object.keys(this.row).filter((key) => key !== "" && !this.#usedKeys.has(key));
   }
 
-  /** The suggestion names the row's own columns: the longest texts, in the file's order. */
   #noShape(): InputError {
     const keys = Object.keys(this.row);
     const has = keys.length > 0 ? `only ${listed(keys)}` : "no fields";
     const [missing] = this.missingParts();
     if (missing) {
-      const column = this.columns.chosen.get(missing);
-      return new InputError(`data.columns names "${column}", but the row has ${has}. Correct the name.`);
+      return new InputError(
+        `data.columns names "${this.columns.chosen.get(missing)}", but the row has ${has}. ` +
+          "Correct the name, or give data.columns= with nothing after it.",
+      );
     }
-    const names = keys.filter((key) => /^[^,=]{1,40}$/.test(key));
-    const lengthOf = (key: string): number => (typeof this.row[key] === "string" ? this.row[key].length : 0);
-    const longest = names.toSorted((a, b) => lengthOf(b) - lengthOf(a));
-    const list = names.find((key) => Array.isArray(this.row[key]) && typeof this.row[key][0] === "object");
-    const [prompt, completion] = names.filter((key) => longest.slice(0, 2).includes(key));
-    const examples = [
-      list ? `messages=${list}` : `text=${longest[0] ?? "body"}`,
-      ...(completion && !list ? [`prompt=${prompt},completion=${completion}`] : []),
-    ].map((setting) => `data.columns=${/\s/.test(setting) ? `"${setting}"` : setting}`);
+    if (this.columns.shapes.length < SHAPES.length) {
+      const needs = this.columns.shapes[0].needs.join(" and ");
+      return new InputError(`the row has ${has}. With the parts that data.columns names, it needs such as ${needs}.`);
+    }
+    const examples = suggestColumns(this.row).map((each) => `data.columns=${/\s/.test(each) ? `"${each}"` : each}`);
     return new InputError(
       `the row has ${has}. ${SHAPES_IN_BRIEF} Say which columns to read, as in ${examples.join(" or ")}. ` +
         "A table needs a header.",
@@ -124,6 +123,7 @@ function lookUp(row: Record<string, unknown>, column: string): { key: string; va
   if (key === undefined) return undefined;
   let value = row[key];
   for (const step of path) {
+    value = parsed(value);
     if (value == null || (Array.isArray(value) && value.length === 0)) return { key, value: null };
     if (typeof value !== "object" || !Object.hasOwn(value, step)) return undefined;
     value = (value as Record<string, unknown>)[step];

@@ -41,9 +41,10 @@ export class Columns {
     }
   }
 
-  /** Whether a table's reader should read this column. */
-  isWanted(written: string): boolean {
+  /** Whether a table's reader should read this column. One of images may be large, so only a model that sees has it. */
+  isWanted(written: string, seesImages = false): boolean {
     const name = spelling(written);
+    if (!seesImages && [...PARTS.images, ...PARTS.videos].includes(name)) return false;
     const isChosen = (column: string): boolean => `${spelling(column)}.`.startsWith(`${name}.`) && name !== "";
     return this.standsForItself(name) || [...this.chosen.values()].some(isChosen);
   }

@@ -1,16 +1,16 @@
 // What a row means. A column that would change that is honoured or refused, and the others are reported as unused.
 import { InputError } from "../../errors.ts";
+import { flagIn, isBlank, textIn } from "../../io/cell-values.ts";
 import { preview } from "../../io/rows.ts";
-import type { Conversation } from "../chat/conversation.ts";
+import type { Conversation, Pair } from "../chat/conversation.ts";
 import type { Objective } from "../options.ts";
 import type { Reporter } from "../text/findings.ts";
 import { Cells } from "./cells.ts";
 import { Columns } from "./columns.ts";
-import { conversationIn, type Pair } from "./conversation.ts";
 import { looksLikeMessages, type MessageOptions } from "./messages.ts";
 import { learntColumn, PARTS, refusal, type Shape } from "./shapes.ts";
 import { type TokenRow, tokenRow } from "./token-row.ts";
-import { flagIn, isBlank, textIn } from "./values.ts";
+import { conversationIn } from "./turns.ts";
 
 export type Example =
   | { kind: "text"; pieces: AsyncIterable<string> | Iterable<string> }
@@ -59,6 +59,10 @@ export class RowReader {
     }
     if (hasEmptyPrompt(example))
       report.fault("had an empty prompt, so an answer is learnt with no question before it.");
+    if (!readPart && PARTS.images.some((name) => !isBlank(cells.peek(name)))) {
+      report.fault("had images, which this model does not see. For those, use model.type=qwen-vl.");
+    }
+    if (readPart) cells.all("images"); // The caller reads them.
     for (const key of cells.unusedKeys()) report.unused(key);
     return example;
   }

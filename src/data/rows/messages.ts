@@ -1,11 +1,11 @@
 // Turns the spellings of a message (OpenAI's, ShareGPT's, Gemini's and others) into the one that chat templates read.
 import { didYouMean, InputError } from "../../errors.ts";
+import { flagIn, isBlank, parsed, textIn } from "../../io/cell-values.ts";
 import { isRecord, preview } from "../../io/rows.ts";
 import type { Message } from "../tokenizer.ts";
 import type { Cell } from "./cells.ts";
 import { spelling } from "./columns.ts";
 import { refusal } from "./shapes.ts";
-import { flagIn, isBlank, parsed, textIn } from "./values.ts";
 
 export interface Turn {
   message: Message;
@@ -33,6 +33,8 @@ const ROLES = new Map(
 const ROLE_KEYS = ["role", "from"];
 const CONTENT_KEYS = ["content", "value", "text", "parts"];
 const TEXT_TYPES = ["text", "input_text", "output_text"];
+const PART_TYPES = /text|image/;
+const TOOL_ROLES = ["tool", "ipython", "environment"];
 const REASONING_TYPES = ["thinking", "reasoning"];
 /** The keys that say whether a message is learnt, each with the value that says it is. */
 const WEIGHT_KEYS = new Map([
@@ -104,6 +106,11 @@ function callOf(call: unknown, name: string): Record<string, unknown> {
 
 function contentOf(value: unknown, role: string, name: string, { readPart }: MessageOptions): Record<string, string> {
   const texts = { content: "", reasoning: "" };
+  const isPart = (item: unknown): boolean => isRecord(item) && ("text" in item || PART_TYPES.test(String(item.type)));
+  // A tool's result may be any JSON, where another role's content is text or parts of text.
+  if (TOOL_ROLES.includes(role) && typeof value === "object" && ![value].flat().some(isPart)) {
+    return { ...texts, content: JSON.stringify(value) };
+  }
   for (const [index, part] of (Array.isArray(value) ? value : [value]).entries()) {
     if (!isRecord(part)) {
       texts.content += textIn(part, name);

@@ -14,7 +14,7 @@ export interface Shape {
 }
 
 const CHATS = ["conversations", "conversation", "dialog", "dialogue", "chat", "contents"];
-const QUESTIONS = ["prompt", "question", "query", "problem"];
+const QUESTIONS = ["question", "query", "problem"];
 export const ANSWERS = ["completion", "output", "response", "answer", "solution", "target", "targets", "chosen"];
 
 function pairs(rank: number, prompts: string[], answers: string[], context: string[], joiner: string): Shape[] {
@@ -36,7 +36,8 @@ export const SHAPES: readonly Shape[] = [
   { kind: "text", needs: ["text"], rank: 2 },
   ...CHATS.map((name): Shape => ({ kind: "chat", needs: [name], rank: 3 })),
   ...pairs(3, ["instruction"], ANSWERS, ["context", "input", "question"], " "),
-  ...pairs(3, QUESTIONS, ANSWERS, ["context", "input"], ""),
+  ...pairs(3, ["prompt"], ANSWERS, ["context", "input"], ""),
+  ...pairs(3, QUESTIONS, ANSWERS, ["context", "input"], " "),
   ...pairs(3, ["input", "inputs"], ANSWERS, ["context"], " "),
   // A preference pair whose prompt is the start of both its answers.
   { kind: "chat", needs: ["chosen"], rank: 4 },
@@ -62,6 +63,8 @@ export const PARTS = {
   position_ids: ["position_ids"],
   seq_lengths: ["seq_lengths"],
   decoder_input_ids: ["decoder_input_ids"],
+  images: ["images", "image", "image_path", "image_paths"],
+  videos: ["videos", "video"],
 };
 
 export type Part = keyof typeof PARTS;

@@ -1,11 +1,11 @@
 // A row that is already tokenized, with the masks and other inputs that transformers and TRL keep beside its ids.
 import { InputError } from "../../errors.ts";
+import { flagIn, parsed } from "../../io/cell-values.ts";
 import { preview } from "../../io/rows.ts";
 import { IGNORED_LABEL } from "../dataset.ts";
 import type { Objective } from "../options.ts";
 import type { Cell, Cells } from "./cells.ts";
 import { refusal } from "./shapes.ts";
-import { flagIn, parsed } from "./values.ts";
 
 const MAX_TOKEN = 2 ** 31 - 1;
 

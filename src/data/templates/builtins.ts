@@ -10,19 +10,20 @@ export interface Arguments {
 type Builtin = (subject: Value, given: Arguments) => Value;
 
 /** Python's white space has four separators and U+0085, which JavaScript's lacks, and no byte-order mark. */
-const SPACES =
-  " \t\n\v\f\r\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a" +
-  "\u2028\u2029\u202f\u205f\u3000";
+const SPACES = [
+  ..." \t\n\v\f\r\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a",
+  ..."\u2028\u2029\u202f\u205f\u3000",
+];
 
 function stripper(sides: { start?: boolean; end?: boolean }): Builtin {
   return (subject, { positional: [chosen] }) => {
-    const unwanted = new Set(chosen?.value == null ? SPACES : str(chosen));
-    const characters = [...str(subject)];
-    const isKept = (character: string): boolean => !unwanted.has(character);
-    const first = characters.findIndex(isKept);
-    if (first < 0) return wrap("");
-    const end = sides.end ? characters.findLastIndex(isKept) + 1 : characters.length;
-    return wrap(characters.slice(sides.start ? first : 0, end).join(""));
+    const unwanted = chosen?.value == null ? SPACES : [...str(chosen)];
+    let text = str(subject);
+    const leading = (): string | undefined => unwanted.find((character) => text.startsWith(character));
+    const trailing = (): string | undefined => unwanted.find((character) => text.endsWith(character));
+    if (sides.start) for (let found = leading(); found; found = leading()) text = text.slice(found.length);
+    if (sides.end) for (let found = trailing(); found; found = trailing()) text = text.slice(0, -found.length);
+    return wrap(text);
   };
 }
 

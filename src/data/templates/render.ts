@@ -34,13 +34,20 @@ const GLOBALS = {
   strftime_now: (format: string): string => format.replace(/%(-?.)/g, (whole, letter) => PINNED_DATE[letter] ?? whole),
 };
 
+const globalScope = scopeOf(GLOBALS);
+
+function scopeOf(variables: Record<string, unknown>, parent?: Environment): Environment {
+  const scope = new Environment(parent);
+  for (const [name, value] of Object.entries(variables)) scope.setVariable(name, wrap(value));
+  return scope;
+}
+
 /** `markGeneration` is given the text of each `{% generation %}` block, and returns what to print for it. */
 export function renderTemplate(
   template: Node,
   variables: Record<string, unknown>,
   markGeneration = (text: string): string => text,
 ): string {
-  const scope = new Environment();
-  for (const [name, value] of Object.entries({ ...GLOBALS, ...variables })) scope.setVariable(name, wrap(value));
+  const scope = scopeOf(variables, globalScope);
   return str(new PythonInterpreter(scope, markGeneration).evaluate(template, scope));
 }

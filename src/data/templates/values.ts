@@ -8,7 +8,7 @@ export type Value = ReturnType<Interpreter["run"]>;
 const converter = new Environment();
 
 export function wrap(plain: unknown): Value {
-  converter.variables.clear();
+  converter.variables.delete("value");
   return converter.set("value", plain);
 }
 

@@ -103,16 +103,18 @@ function encodedPair({ messages: turns, isTarget }: Conversation, tokenizer: Tok
 
 /** No chat template frames these models' rows, so there is nothing to write tools or reasoning with. */
 function plainConversation(example: RowExample & { kind: "pair" | "chat" }, report: Reporter): Conversation {
-  if (example.kind === "pair") return exchange(example.prompt, example.answer);
-  const keys = [...example.messages.flatMap(Object.keys), ...Object.keys(example.variables)];
+  const conversation = example.kind === "pair" ? exchange(example) : example;
+  const keys = [...conversation.messages.flatMap(Object.keys), ...Object.keys(conversation.variables)];
   const refused = keys.find((key) => TEMPLATE_KEYS.includes(key));
   if (refused) {
+    const part = REASONING_KEYS.includes(refused) ? "reasoning" : refused === "documents" ? refused : "tools";
     throw new InputError(
-      `the row has "${refused}", which only a decoder's chat template can write. Put it in the text, or remove it.`,
+      `the row has ${part}, which only a decoder's chat template can write. Put it in the text, or remove it. ` +
+        `To pass over a column, add "${part}=" to data.columns.`,
     );
   }
   for (const key of keys) if (key !== "role" && key !== "content") report.unused(key);
-  return example;
+  return conversation;
 }
 
 function cut(

@@ -1,11 +1,11 @@
 // Streams the examples of all the files, whatever their formats.
 import { InputError, withContext } from "../../errors.ts";
+import { withoutNullKeys } from "../../io/cell-values.ts";
 import type { FileOptions } from "../../io/host.ts";
 import { type IsWanted, peek, type Row } from "../../io/rows.ts";
 import { contentsOf, type Reader } from "../../io/streams.ts";
 import { decodeChunks } from "../../io/text.ts";
 import { type Example, NO_TEXT, type RowOptions, RowReader } from "../rows/example.ts";
-import { withoutNullKeys } from "../rows/values.ts";
 import { describe, type Findings, type Place } from "./findings.ts";
 import { KNOWN_FORMATS, type Source, type Sources } from "./sources.ts";
 import { rowsIn } from "./tables.ts";
@@ -55,9 +55,6 @@ async function* examplesIn(
   }
   for await (const { fields, at } of cleanRowsIn(store, file, (name) => reader.columns.isWanted(name), findings)) {
     const place = { path, at };
-    if ([fields.image ?? [], fields.images ?? []].flat().length > 0) {
-      findings.add(place, "had images, which this model does not see. For those, use model.type=qwen-vl.");
-    }
     yield [place, withContext(describe(place), () => reader.read(fields, findings.at(place)))];
   }
 }

@@ -92,6 +92,15 @@ it.each<[unknown, string, string?]>([
   [{ messages: [{ role: "system", content: "s", tools: [TOOL] }, Q, A] }, "T=f;s:s$u:q$a:[r$]"],
   [{ input_ids: [97, 98, 99, 100], attention_mask: [0, 1, 1, 0], position_ids: [1, 0, 1, 1] }, "[bc]d"],
   [{ input_ids: [97, 98, 99], labels: [-100, 98, 99], assistant_masks: [true, true, false] }, "a[b]c"],
+  [{ messages: [Q, A], reasoning: "off" }, "u:q$a:[r$]"],
+  [{ prompt: "q", completion: "r", options: { temperature: 1 } }, "u:q$a:[r$]"],
+  [{ messages: [Q, { role: "tool", content: [1, { a: 2 }] }, A] }, 'u:q$t:[1,{"a":2}]$a:[r$]'],
+  [{ input_ids: "[ 97  98\n 99]" }, "[abc]"],
+  [
+    { question: "q", context: "['c' \"d's\"]", answers: "{'text': array(['r'], dtype=object)}" },
+    "u:q\n\nc\n\nd's$a:[r$]",
+    "completion=answers.text.0",
+  ],
   [{ body: "b", text: "t" }, "[b$]", "text=Body"],
   [{ text: "q", label: "r" }, "u:q$a:[r$]", "prompt=text, completion=label"],
   [{ problem: "q", solution: "r", answer: "z" }, "u:q$a:[r$]", "completion=solution"],
@@ -110,6 +119,10 @@ it.each<[unknown, string, Partial<DataOptions>?]>([
   [
     { id: 1, title: "a title", body: "some longer text" },
     "data.columns=text=body or data.columns=prompt=title,completion=body",
+  ],
+  [
+    { id: "a long hash", context: "c", question: "q", answers: { text: ["r"] } },
+    "in data.columns=prompt=question,completion=answers.text.0.",
   ],
   [{ turns: [Q, A] }, "data.columns=messages=turns"],
   [{ problem: "q", solution: "r", answer: "z" }, 'both "answer" and "solution"'],
@@ -197,6 +210,11 @@ describe("warns", () => {
     ],
     ["{% generation %}{{ m.content }}{% endgeneration %}{{ eos_token }}", { messages: [A] }, "will not learn to stop"],
     [`{{ m.tool_calls | tojson }}${plain}`, { messages: [Q, { ...A, tool_calls: [CALL] }] }, "quotes a second time"],
+    [
+      `{{ tools | tojson if loop.first }}${plain}`,
+      { system: "{'name': 'f'}", tools: [{ function: TOOL }], messages: [Q, A] },
+      "come twice",
+    ],
     [plain, { prompt: "[INST] q [/INST]", completion: "r" }, "will get it twice"],
     [plain, { text: "t\0\n" }, 'ended with "\\u0000", which is added too'],
     [plain, { text: JSON.stringify([Q, A]) }, "looks like a list of messages"],

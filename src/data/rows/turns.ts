@@ -1,18 +1,14 @@
 // Gathers a row's prompt, answer, system prompt, history and tools, wherever they stand, into one conversation.
 import { InputError } from "../../errors.ts";
+import { flagIn, isBlank, parsed, textIn } from "../../io/cell-values.ts";
 import { isRecord, preview } from "../../io/rows.ts";
-import type { Conversation } from "../chat/conversation.ts";
+import type { Conversation, Pair } from "../chat/conversation.ts";
 import type { Cell, Cells } from "./cells.ts";
 import { looksLikeMessages, type MessageOptions, plainTurn, type Turn, turnsIn } from "./messages.ts";
-import { ANSWERS, learntColumn, refusal, type Shape } from "./shapes.ts";
-import { flagIn, isBlank, parsed, textIn } from "./values.ts";
+import { ANSWERS, learntColumn, PARTS, refusal, type Shape } from "./shapes.ts";
 
-export interface Pair {
-  prompt: string;
-  /** Without a chat template, this goes between the two. */
-  joiner: string;
-  answer: string;
-}
+/** Some files use a column of this name to say whether the model is to reason, or how hard. */
+const REASONING_SETTING = /^\s*(on|off|true|false|yes|no|none|low|medium|high|0|1)\s*$/i;
 
 /** A prompt and an answer stay a pair, which needs no chat template, unless the row says more than a pair can. */
 export function conversationIn(cells: Cells, shape: Shape, options: MessageOptions): Conversation | Pair {
@@ -22,16 +18,22 @@ export function conversationIn(cells: Cells, shape: Shape, options: MessageOptio
   const turns = withSystem(cells, [...historyIn(cells, options), ...own], options);
   const variables = variablesIn(cells);
 
-  const reasoning = cells.one("reasoning");
+  const reasoning = reasoningIn(cells);
   const last = turns.findLast(({ message }) => message.role === "assistant");
-  if (reasoning && last) last.message.reasoning_content ??= textIn(reasoning.value, `"${reasoning.name}"`);
+  if (reasoning && last) last.message.reasoning_content ??= reasoning;
   for (const mask of cells.all("mask")) applyMask(mask, turns);
 
-  const isPlain = turns.length === 2 && turns[1].isTarget && !reasoning && Object.keys(variables).length === 0;
+  const isPlain = turns.length === 2 && turns[1].isTarget && Object.keys(variables).length === 0;
   if (typeof prompt === "string" && isPlain && !holdsMessages(answer, false)) {
-    return { prompt, joiner: shape.joiner ?? "", answer: turns[1].message.content };
+    return { prompt, joiner: shape.joiner ?? "", answer: turns[1].message.content, reasoning };
   }
   return { messages: turns.map(({ message }) => message), isTarget: turns.map(({ isTarget }) => isTarget), variables };
+}
+
+function reasoningIn(cells: Cells): string | undefined {
+  const isSetting = PARTS.reasoning.some((name) => REASONING_SETTING.test(String(cells.peek(name))));
+  const cell = isSetting ? undefined : cells.one("reasoning");
+  return cell && textIn(cell.value, `"${cell.name}"`);
 }
 
 /** An answer may well be a piece of JSON, so text is taken for messages only where messages are expected. */
@@ -46,17 +48,28 @@ function promptIn(cells: Cells, { needs: [name], context = [] }: Shape, options:
   const parts = [textIn(cell.value, `"${cell.name}"`)];
   for (const each of context) {
     const { name, value } = cells.take(each);
-    const passages = [value].flat().map((passage) => textIn(passage, `"${name}"`));
+    // Alpaca's input may be a list to work on, which is text. A context that is a list holds passages.
+    const list = each === "context" ? parsed(value) : value;
+    const passages = (Array.isArray(list) && list.every((item) => typeof item === "string") ? list : [value]).map(
+      (passage) => textIn(passage, `"${name}"`),
+    );
     // Some files keep the context beside a prompt that already holds it.
     parts.push(...passages.filter((passage) => each !== "context" || !parts[0].includes(passage)));
   }
   const prompt = parts.filter((part) => part !== "").join("\n\n");
-  const choices = cells.one("choices");
-  if (choices && ![parsed(choices.value)].flat().every((choice) => prompt.includes(String(choice)))) {
-    const fix = "Write them into the prompt.";
-    throw refusal(`the row has "${choices.name}" to choose from, which its prompt does not show`, "choices", fix);
-  }
+  checkChoicesAreShown(cells, prompt);
   return prompt;
+}
+
+/** The choices of a question are a list, an object keyed by letters, or an object that has the list as its "text". */
+function checkChoicesAreShown(cells: Cells, prompt: string): void {
+  for (const name of PARTS.choices) {
+    const given = parsed(cells.peek(name));
+    const choices = isRecord(given) ? ("A" in given ? Object.values(given) : given.text) : given;
+    if (!Array.isArray(choices) || choices.every((choice) => prompt.includes(String(choice)))) continue;
+    const fix = "Write them into the prompt.";
+    throw refusal(`the row has "${name}" to choose from, which its prompt does not show`, "choices", fix);
+  }
 }
 
 /** Only the answer is learnt. Some files repeat the prompt at the start of it. */

@@ -1,7 +1,7 @@
 // Reads a cell's value as text, a list or a flag, whether the file kept its type or saved everything as text.
 import JSON5 from "json5";
-import { InputError } from "../../errors.ts";
-import { isRecord, preview } from "../../io/rows.ts";
+import { InputError } from "../errors.ts";
+import { isRecord, preview } from "./rows.ts";
 
 export function isBlank(value: unknown): boolean {
   if (typeof value === "string") return /^\s*(\[\]\s*)?$/.test(value);
@@ -22,9 +22,14 @@ export function flagIn(value: unknown): boolean | undefined {
   return /^(true|1(\.0*)?)$/i.test(text) ? true : /^(false|0(\.0*)?)$/i.test(text) ? false : undefined;
 }
 
-const PYTHON_WORDS: Record<string, string> = { True: "true", False: "false", None: "null" };
-/** A quoted string, which is left alone, or what Python writes differently. NumPy puts no comma between two dicts. */
-const PYTHON_SYNTAX = /'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*"|\b(?:True|False|None)\b|\}(?=\s+\{)/gs;
+/** A quoted string, a word, a number or a closing bracket; and then any gap that only spaces fill, as NumPy leaves. */
+const PYTHON_TOKEN =
+  /('[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*"|array\(|,\s*dtype=\w+|[\w.]+|[)}\]])(\s+(?=[-\w'"{[]))?/gs;
+const PYTHON_WORDS = new Map(Object.entries({ True: "true", False: "false", None: "null", "array(": "", ")": "" }));
+
+function asJson5(_: string, token: string, gap?: string): string {
+  return (token.startsWith(",") ? "" : (PYTHON_WORDS.get(token) ?? token)) + (gap ? "," : "");
+}
 
 /** A table's cell holds a list or an object as JSON, or as pandas prints one. Any other value is returned as it is. */
 export function parsed(value: unknown): unknown {
@@ -32,9 +37,7 @@ export function parsed(value: unknown): unknown {
   // JSON5 would read Python's \U0001f41d as a plain U and eight characters.
   if (/(?<!\\)(\\\\)*\\U/.test(value)) return value;
   try {
-    return JSON5.parse(
-      value.replace(PYTHON_SYNTAX, (found) => (found === "}" ? "}," : (PYTHON_WORDS[found] ?? found))),
-    );
+    return JSON5.parse(value.replace(PYTHON_TOKEN, asJson5));
   } catch {
     return value;
   }
