@@ -9,9 +9,6 @@ import { MemoryStore } from "./memory-store.ts";
 import type { ByteRange, Entry, HeldFile, Store } from "./store.ts";
 import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
 
-/** The ending of vocab.json, but not of Qwen2.5-0.5B. */
-const EXTENSION = /\.[a-z]\w*$/i;
-
 /** `store`, and beside its paths hf://[ORG/]NAME[@REVISION][/file], read-only. A file is downloaded when first read. */
 export function withHub(store: Store, options: FileOptions, patience: Patience = PATIENCE): Store {
   return store instanceof HubStore ? store : new HubStore(store, options, patience);
@@ -35,6 +32,8 @@ class HubStore implements Store {
   readonly #trees = new Map<string, Promise<Tree>>();
   /** For each hf://A/B, whether B has turned out to be in the repository A. */
   readonly #shortNames = new Map<string, Promise<boolean>>();
+  /** The repositories that a path has led to. */
+  readonly #opened = new Set<string>();
   readonly #files = new Map<string, CachedFile>();
   readonly #queues = new Map<string, DownloadQueue>();
   #knownClient: HubClient | undefined;
@@ -122,24 +121,28 @@ class HubStore implements Store {
     const isShort = short && (await once(this.#shortNames, nameOf(long.repository), () => this.#isShort(long, short)));
     const { repository, file } = isShort ? short : long;
     const { commit, files, folders } = await this.#tree(repository);
+    this.#opened.add(nameOf(repository));
     return { repository, commit, file: files.get(file), folder: folders.get(file) };
   }
 
-  /** hf://A/B is the repository A/B, unless A is a repository that we know already, or the hub has no A/B. */
+  /**
+   * Whether B in hf://A/B lies in the repository A. Once A has been opened, every path under it does, so that a reader
+   * may ask for a file that A lacks. Until then, A must really hold B, and be in the cache or the hub have no A/B.
+   */
   async #isShort(long: HubPath, { repository, file }: HubPath): Promise<boolean> {
+    if (this.#opened.has(nameOf(repository))) return true;
     const [name] = file.split("/");
-    const fits = (): Promise<boolean> =>
+    const holdsName = (): Promise<boolean> =>
       this.#tree(repository).then(
-        ({ folders }) => EXTENSION.test(name) || (folders.get("")?.has(name) ?? false),
+        ({ folders }) => folders.get("")?.has(name) ?? false,
         () => false,
       );
-    const isKnown = this.#trees.has(nameOf(repository)) || (await isCached(this.#client(), this.#cache, repository));
-    if (isKnown && (await fits())) return true;
+    if ((await isCached(this.#client(), this.#cache, repository)) && (await holdsName())) return true;
     try {
       await this.#tree(long.repository);
       return false;
     } catch (error) {
-      if (error instanceof InputError && (await fits())) return true;
+      if (error instanceof InputError && (await holdsName())) return true;
       throw error;
     }
   }

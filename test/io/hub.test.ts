@@ -141,6 +141,8 @@ describe("names", () => {
     for (const store of [open(), open({ offline: true })]) {
       expect(await store.stat("hf://old")).toEqual({ kind: "folder" });
       expect(await store.stat("hf://old/manifest.json")).toBeUndefined();
+      expect(await store.stat("hf://old/additional_chat_templates/tool_use.jinja")).toBeUndefined();
+      expect(await store.stat("hf://old/checkpoints")).toBeUndefined();
       expect(await store.list("hf://old@main/a b")).toEqual(["é #1.txt"]);
       expect(await readText(store, "hf://old/config.json")).toBe("new");
     }
