@@ -7,6 +7,7 @@ import { type ShardingTable, SPLITS } from "../graph/sharding.ts";
 import { completeDecoder, type DecoderConfig, decoderFields } from "../models/decoder/config.ts";
 import { decoderInput, decoderOutput, type TokenBatch, tokenBatch } from "../models/decoder/decoder.ts";
 import { decoderSharding } from "../models/decoder/sharding.ts";
+import { DECODER_TIES } from "../models/decoder/spare-weights.ts";
 import type { Activations, Family, HuggingFaceFormat, OutputStage } from "../models/family.ts";
 import { readData, TOKENIZER_KEY, tokenizerKey } from "../models/hugging-face/common-keys.ts";
 import { Settings } from "../models/hugging-face/config-json.ts";
@@ -98,6 +99,7 @@ function checkSplits(family: string, splits: ShardingTable["splits"]): void {
 
 const OWN_FORMAT: HuggingFaceFormat<DecoderConfig> = {
   peftTask: "CAUSAL_LM",
+  ties: DECODER_TIES,
   writeConfig: (config, tokenizer) => ({ ...writeOwnConfig(config), ...tokenizerKey(tokenizer) }),
   readConfig(json) {
     const { [TOKENIZER_KEY]: _, ...model } = readOwnConfig(json);

@@ -132,6 +132,15 @@ export interface ReadConfig extends StoredRecipe {
   warnings?: string[];
 }
 
+/** One tensor that transformers knows by several names. An alias counts only if the model has no tensor of that name. */
+export interface Tie {
+  /** Our name for it. It has a row for each token. */
+  name: string;
+  aliases: readonly string[];
+  /** Whether `model.tieEmbeddings=false` gives the aliases tensors of their own, and changes nothing else. */
+  canUntie?: boolean;
+}
+
 /** How a family is written in a Hugging Face folder. Its weights have those names already. */
 export interface HuggingFaceFormat<Config> {
   /** The values of "model_type" that it reads, if there are more than the family's own name. */
@@ -140,6 +149,8 @@ export interface HuggingFaceFormat<Config> {
   peftTask?: string;
   /** Where transformers renames modules as it loads them: the start of our name, and of the one that PEFT then sees. */
   peftNames?: Record<string, string>;
+  /** An adapter may change a tied tensor under any of its names. */
+  ties?: readonly Tie[];
   /** The recipe's fields for a config.json. It throws for a setting that we would otherwise ignore. */
   readConfig(json: Record<string, unknown>): ReadConfig;
   writeConfig(config: Config, tokenizer?: Tokenizer): Record<string, unknown>;

@@ -4,7 +4,7 @@ import { decoderInput, decoderOutput, denseLayer, type TokenBatch, tokenBatch } 
 import { DENSE_DIALECTS, denseDialectOf } from "./decoder/dense-dialects.ts";
 import { readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
 import { decoderSharding } from "./decoder/sharding.ts";
-import { withoutSpares } from "./decoder/spare-weights.ts";
+import { DECODER_TIES, withoutSpares } from "./decoder/spare-weights.ts";
 import type { Family } from "./family.ts";
 import { tokenData } from "./token-data.ts";
 
@@ -21,6 +21,7 @@ export const llama: Family<DecoderConfig, TokenBatch> = {
   sharding: decoderSharding,
   huggingFace: {
     peftTask: "CAUSAL_LM",
+    ties: DECODER_TIES,
     modelTypes: DENSE_DIALECTS.map(({ modelType }) => modelType),
     readConfig: (json) =>
       readDecoderConfig(

@@ -18,7 +18,7 @@ import {
 import { unfuseExperts } from "./decoder/fused-experts.ts";
 import { type Dialect, readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
 import { decoderSharding } from "./decoder/sharding.ts";
-import { withoutSpares } from "./decoder/spare-weights.ts";
+import { DECODER_TIES, withoutSpares } from "./decoder/spare-weights.ts";
 import type { Family, FamilyMetrics } from "./family.ts";
 import { asFloat } from "./hugging-face/config-json.ts";
 import { tokenData } from "./token-data.ts";
@@ -105,6 +105,7 @@ export const mixtral: Family<MixtralConfig, TokenBatch> = {
     decoderSharding(config, { gate: "partial", w1: "output", w3: "output", w2: "input" }, config.experts),
   huggingFace: {
     peftTask: "CAUSAL_LM",
+    ties: DECODER_TIES,
     readConfig: (json) => readDecoderConfig(json, dialect),
     writeConfig: (config, tokenizer) => writeDecoderConfig(config, tokenizer, dialect),
     readWeights: (source, config) => withoutSpares(unfuseExperts(source), config),

@@ -62,6 +62,7 @@ function writeConfig(config: BertConfig, tokenizer?: Tokenizer): Json {
 }
 
 const HEAD = "cls.predictions";
+const WORDS = "bert.embeddings.word_embeddings.weight";
 
 /** The pooler and the head that tells whether two sentences follow each other, and two tables of plain counting. */
 const SPARE = /^bert\.pooler\.|^cls\.seq_relationship\.|^bert\.embeddings\.(position|token_type)_ids$/;
@@ -80,10 +81,14 @@ function readWeights(source: TensorSource, { tieEmbeddings }: BertConfig): Tenso
   // Untied, the two biases are still one tensor in transformers 4. Version 5 has both, and uses only the decoder's.
   if (!tieEmbeddings) return hiding(withFallback(weights, decoderBias, bias), /^cls\.predictions\.bias$/);
   const withOneBias = withoutCopy(weights, bias, decoderBias);
-  return withoutCopy(withOneBias, "bert.embeddings.word_embeddings.weight", `${HEAD}.decoder.weight`);
+  return withoutCopy(withOneBias, WORDS, `${HEAD}.decoder.weight`);
 }
 
 export const bertFormat: HuggingFaceFormat<BertConfig> = {
+  ties: [
+    { name: WORDS, aliases: [`${HEAD}.decoder.weight`] },
+    { name: `${HEAD}.bias`, aliases: [`${HEAD}.decoder.bias`] },
+  ],
   readConfig,
   writeConfig,
   readWeights,

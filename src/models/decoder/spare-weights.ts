@@ -1,12 +1,17 @@
 import type { TensorSource } from "../../io/safetensors.ts";
+import type { Tie } from "../family.ts";
 import { hiding, withoutCopy } from "../hugging-face/tensor-views.ts";
 import type { DecoderConfig } from "./config.ts";
 
 /** Old versions of transformers saved RoPE's frequencies, which it too now takes from the config. */
 const FREQUENCIES = /\.rotary_emb\.inv_freq$/;
 
+const [EMBEDDING, HEAD] = ["model.embed_tokens.weight", "lm_head.weight"];
+
+export const DECODER_TIES: readonly Tie[] = [{ name: EMBEDDING, aliases: [HEAD], canUntie: true }];
+
 /** Hides the tensors that only repeat something. */
 export function withoutSpares(source: TensorSource, { tieEmbeddings }: DecoderConfig): TensorSource {
   const weights = hiding(source, FREQUENCIES);
-  return tieEmbeddings ? withoutCopy(weights, "model.embed_tokens.weight", "lm_head.weight") : weights;
+  return tieEmbeddings ? withoutCopy(weights, EMBEDDING, HEAD) : weights;
 }

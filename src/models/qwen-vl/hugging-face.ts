@@ -4,7 +4,7 @@ import { InputError, withContext } from "../../errors.ts";
 import type { TensorSource } from "../../io/safetensors.ts";
 import { qwen2 } from "../decoder/dense-dialects.ts";
 import { type Dialect, readDecoderConfig, writeDecoderConfig } from "../decoder/hugging-face.ts";
-import { withoutSpares } from "../decoder/spare-weights.ts";
+import { DECODER_TIES, withoutSpares } from "../decoder/spare-weights.ts";
 import type { HuggingFaceFormat, ReadConfig } from "../family.ts";
 import { checkHeadsFill, warnOfUnknown } from "../hugging-face/common-keys.ts";
 import { type Json, Settings, withoutNulls } from "../hugging-face/config-json.ts";
@@ -111,6 +111,7 @@ function readWeights(source: TensorSource, config: QwenVlConfig): TensorSource {
 export const qwenVlFormat: HuggingFaceFormat<QwenVlConfig> = {
   modelTypes: [dialect.modelType],
   peftTask: "CAUSAL_LM",
+  ties: DECODER_TIES,
   peftNames: { "visual.": "model.visual.", "model.layers.": "model.language_model.layers." },
   readConfig,
   writeConfig,

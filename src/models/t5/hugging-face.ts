@@ -109,4 +109,10 @@ function readWeights(source: TensorSource, { tieEmbeddings }: T5Config): TensorS
   return tieEmbeddings ? withoutCopy(weights, SHARED, HEAD) : withFallback(weights, HEAD, SHARED);
 }
 
-export const t5Format: HuggingFaceFormat<T5Config> = { peftTask: "SEQ_2_SEQ_LM", readConfig, writeConfig, readWeights };
+export const t5Format: HuggingFaceFormat<T5Config> = {
+  peftTask: "SEQ_2_SEQ_LM",
+  ties: [{ name: SHARED, aliases: ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight", HEAD] }],
+  readConfig,
+  writeConfig,
+  readWeights,
+};

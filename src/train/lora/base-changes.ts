@@ -5,7 +5,9 @@
 
 import { InputError } from "../../errors.ts";
 import type { TensorSource } from "../../io/safetensors.ts";
+import type { Tie } from "../../models/family.ts";
 import { hiding, renamed, withFallback } from "../../models/hugging-face/tensor-views.ts";
+import { familyOf } from "../../models/registry.ts";
 import type { Recipe } from "../recipe-fields.ts";
 import { together } from "./adapter.ts";
 import { isTarget } from "./names.ts";
@@ -15,16 +17,6 @@ export interface BaseModel {
   model: Recipe["model"];
   weights: TensorSource;
 }
-
-const [EMBEDDING, HEAD] = ["model.embed_tokens.weight", "lm_head.weight"];
-
-/** Transformers has several names for a tied tensor. By our name, these are the others, unless the model has them too. */
-const TIES: Record<string, string[]> = {
-  [EMBEDDING]: [HEAD],
-  "shared.weight": ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight", HEAD],
-  "bert.embeddings.word_embeddings.weight": ["cls.predictions.decoder.weight"],
-  "cls.predictions.bias": ["cls.predictions.decoder.bias"],
-};
 
 /** PEFT wraps each module that it changes, and some of its wrappers show in the names. */
 const WRAPPERS = /\.(base_layer|token_adapter|modules_to_save(\.default)?)(?=\.)/g;
@@ -41,7 +33,9 @@ export async function changedBase(
   config: PeftConfig,
 ): Promise<BaseModel | undefined> {
   const saved = renamed(hiding(stored, /\.original_module\./), (name) => name.replace(WRAPPERS, ""));
-  const ties = tiesIn(base.weights);
+  const { ties: familyTies = [] } = familyOf(base.model.type).huggingFace;
+  const tieOf = (own: string): Tie | undefined => familyTies.find(({ name }) => name === own);
+  const ties = tiesIn(base.weights, familyTies);
   const everyName = [...ties].reduce((view, [alias, own]) => withFallback(view, alias, own), base.weights);
   const changes = await readChanges(everyName, saved, ties, config);
 
@@ -52,7 +46,7 @@ export async function changedBase(
     const isAdapted = adapted.includes(alias.replace(/\.weight$/, ""));
     const isChanged = changes.shapes.has(alias) || changes.shapes.has(own);
     if (!isAdapted && (!isChanged || isSame(await changed.read(alias), await changed.read(own)))) continue;
-    if (own !== EMBEDDING) {
+    if (!tieOf(own)?.canUntie) {
       throw new InputError(
         `${stored.path} changes ${alias} apart from ${own}, and a ${model.type} holds the two as one tensor. ` +
           "Train the adapter with neither among its target_modules or modules_to_save.",
@@ -64,13 +58,13 @@ export async function changedBase(
   const shapes = new Map([...changes.shapes].filter(([name]) => weights.shapes.has(name)));
   if (shapes.size === 0 && model === base.model) return undefined;
 
-  const [vocab = model.vocab] = [...shapes].find(([name]) => name in TIES)?.[1] ?? [];
+  const [vocab = model.vocab] = [...shapes].find(([name]) => tieOf(name))?.[1] ?? [];
   return { model: { ...model, vocab }, weights: together(weights, { ...changes, shapes }) };
 }
 
 /** From each second name of a tensor to ours. */
-function tiesIn({ shapes }: TensorSource): Map<string, string> {
-  const pairs = Object.entries(TIES).flatMap(([own, aliases]) => aliases.map((alias) => [alias, own] as const));
+function tiesIn({ shapes }: TensorSource, ties: readonly Tie[]): Map<string, string> {
+  const pairs = ties.flatMap(({ name, aliases }) => aliases.map((alias) => [alias, name] as const));
   return new Map(pairs.filter(([alias, own]) => shapes.has(own) && !shapes.has(alias)));
 }
 
