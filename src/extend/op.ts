@@ -10,7 +10,7 @@ import { quadsOf, type Shape, type Tensor, widthOf } from "../graph/tensor.ts";
 import { addTo, empty, launch as launchKernel } from "../graph/trace.ts";
 import { copyKernel } from "../kernels/copy/kernel.ts";
 import type { Kernel } from "../kernels/kernel.ts";
-import { checkKinds, checkWidths } from "./arguments.ts";
+import { checkKinds, checkShapes } from "./arguments.ts";
 import { A_FUNCTION, checkDefinition } from "./definition.ts";
 
 /** A number is a setting, which has no gradient. */
@@ -43,7 +43,7 @@ export function defineOp<Args extends Argument[]>(definition: OpDefinition<Args>
   const op = (...given: readonly (Argument | Weight)[]): Tensor => {
     const floats = checkKinds(name, sample, given);
     const result = traceOp(definition, given);
-    checkWidths(name, floats, result);
+    checkShapes(name, floats, result);
     return result;
   };
   OP_CASES.set(name, { name, sample: sample as OpCase["sample"], apply: (args) => op(...args) });

@@ -1,4 +1,4 @@
-/** Reporting a figure only logs it. So a figure may be called a loss only if its op has also started a backward pass. */
+/** Reporting a figure trains nothing. So a figure may join the step's "loss" only if its op has also started a backward pass. */
 import { InputError } from "../errors.ts";
 import type { Tensor } from "./tensor.ts";
 
@@ -6,7 +6,6 @@ const unreported = new WeakSet<Tensor>();
 
 /** What the trainer itself measures. "verdict" is the optimizer's tally. */
 const RESERVED = /^(verdict|step|gradNorm|lr|stepMs|tokensPerSecond|peakBytes|bytesSent|skipped|expertShares)$/;
-const A_LOSS = /loss$|^balance$/i;
 
 /** Marks the losses of an op that trains on them. */
 export function asObjective(losses: Tensor): Tensor {
@@ -23,7 +22,7 @@ export function checkReport(name: string, values: Tensor): void {
   if (RESERVED.test(name)) {
     throw new InputError(`scope.report cannot take the name "${name}", which is the trainer's own. Choose another.`);
   }
-  if (A_LOSS.test(name) && !unreported.delete(values)) {
+  if (name === "loss" && !unreported.delete(values)) {
     throw new InputError(
       `scope.report("${name}", …) was given ${values.storage.name}, which would be counted but not trained on. ` +
         "A model trains on the cross-entropy that decoderOutput reports. To train on another term too, add that " +

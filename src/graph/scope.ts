@@ -84,7 +84,10 @@ export class Scope {
     return this.primitives.wholeSequences(rows, sequences);
   }
 
-  /** Adds the rows of `values` to the step's figure of that name. This trains nothing: see objective.ts. */
+  /**
+   * Adds the rows of `values` to the step's total of that name. This trains nothing: see objective.ts. A total other
+   * than "loss" reaches the metrics only if the family's `metrics` reads it.
+   */
   report(name: string, values: Tensor): void {
     new Operands("scope.report").floats("its values", values);
     checkReport(name, values);
