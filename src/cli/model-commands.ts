@@ -3,6 +3,7 @@
 import { type Command, Option } from "commander";
 import { usableRaster } from "../data/image-chat/resize.ts";
 import { InputError } from "../errors.ts";
+import { isHubPath } from "../io/hub-name.ts";
 import { EXPORT_FORMATS, type ExportOptions } from "../train/export.ts";
 import type { GenerateOptions, TimedGenerateOptions } from "../train/generate.ts";
 import { TrainedModel } from "../train/trained-model.ts";
@@ -14,7 +15,9 @@ import { parseOverrides } from "./recipes.ts";
 export const SOURCE = "a run folder, a checkpoint folder, a Hugging Face model or adapter folder, or hf://ORG/NAME";
 
 export async function withModel<T>(source: string, use: (model: TrainedModel) => Promise<T>): Promise<T> {
-  const model = await TrainedModel.open(store, source, hostOptions());
+  // A checkpoint's run is found from its path, and an exported adapter records its base's, so neither may be relative.
+  const path = source === "" || isHubPath(source) ? source : absolutePath(source);
+  const model = await TrainedModel.open(store, path, hostOptions());
   const result = await use(model);
   warn(model.warnings);
   return result;

@@ -17,7 +17,7 @@ import { openSafetensors, type TensorSource, writeSafetensors } from "../io/safe
 import { hasContent, type Store } from "../io/store.ts";
 import type { Cluster } from "./cluster.ts";
 import { isFactor } from "./lora/names.ts";
-import { checkFiles, MANIFEST, type Manifest, readManifest, writeManifest } from "./manifest.ts";
+import { checkFiles, DATA_RULES, MANIFEST, type Manifest, readManifest, writeManifest } from "./manifest.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
 import { checkSource, gather, scatter } from "./whole-tensors.ts";
@@ -73,7 +73,7 @@ export async function saveCheckpoint(
   if (tokenizer) await saveTokenizer(store, folder, tokenizer);
   const [progress] = await cluster.all((rank) => rank.readProgress());
   const tuning = { adapter: cluster.summaries[0].adapter.name, pinned: cluster.pinned };
-  await writeManifest(store, folder, { ...run, progress, tuning, recipe: { ...recipe } });
+  await writeManifest(store, folder, { ...run, dataRules: DATA_RULES, progress, tuning, recipe: { ...recipe } });
   await store.remove(`${folder}/${UNFINISHED}`);
 }
 

@@ -66,11 +66,13 @@ async function exportModel(store: Store, source: Source, folder: string): Promis
 }
 
 async function exportAdapter(store: Store, source: Source, folder: string): Promise<string[]> {
-  const { path, recipe, weights, tokenizer, base, changedBase } = averaged(source);
+  const { path, recipe, weights, tokenizer, base, openedBase, changedBase } = averaged(source);
   if (recipe.lora.rank === 0) throw new InputError(`${path} has no LoRA adapter. Export it in the format hf.`);
   if (!base) throw new InputError(`${path} adapts random weights, which no folder holds. Export it in the format hf.`);
   checkPeftLoads(recipe, path);
-  await writePeft(store, folder, recipe, weights, (changedBase?.original ?? base).path, changedBase?.extras);
+  // The base is named where it was found, which for a checkpoint is the run's copy, since the original may be pruned.
+  const { path: basePath } = changedBase?.original ?? openedBase ?? base;
+  await writePeft(store, folder, recipe, weights, basePath, changedBase?.extras);
   if (tokenizer) await saveTokenizer(store, folder, tokenizer);
   return [];
 }

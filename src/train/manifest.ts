@@ -10,6 +10,8 @@ import { writeJson } from "../io/text.ts";
 
 export const MANIFEST = "manifest.json";
 const CHECKPOINT_FORMAT = 1;
+/** Raise it whenever the same files come to give other rows or captions, and so another fingerprint. */
+export const DATA_RULES = 2;
 const MAX_MANIFEST_BYTES = 2 ** 26;
 
 const manifestSchema = z.object({
@@ -18,6 +20,8 @@ const manifestSchema = z.object({
   progress: z.array(z.number()).length(3),
   /** The data's fingerprint. */
   data: z.string(),
+  /** The `DATA_RULES` by which the data was read. The first version wrote none. */
+  dataRules: z.int().optional(),
   /** The adapter, and the pins that chose its kernels: the class of defaults, and the variants that overruled them. */
   tuning: z.object({ adapter: z.string(), pinned: z.record(z.string(), z.string()) }),
   recipe: z.record(z.string(), z.unknown()),
@@ -38,6 +42,15 @@ export class DamagedCheckpoint extends InputError {}
 
 export function unlessDamaged(error: unknown): undefined {
   if (!(error instanceof DamagedCheckpoint)) throw error;
+}
+
+/** Why a checkpoint's fingerprint may not match though its data is untouched, if there is such a reason. */
+export function readDifferently({ dataRules = 1 }: Pick<Manifest, "dataRules">): string | undefined {
+  if (dataRules >= DATA_RULES) return undefined;
+  return (
+    "The files may well be the same: an earlier version of Shardlab wrote this checkpoint, and it read some captions, " +
+    "keys of rows and chat templates differently."
+  );
 }
 
 /** Call it last: a folder with a manifest is a finished checkpoint. */

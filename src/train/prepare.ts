@@ -10,6 +10,7 @@ import { idleSettings } from "../parallel/layout.ts";
 import { adviceOn } from "./advice.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import { adapterSpecs, checkTargets, isSameAdapter, together } from "./lora/adapter.ts";
+import { readDifferently } from "./manifest.ts";
 import { draftRecipe, fitLayout } from "./recipe.ts";
 import type { DraftRecipe, Overrides, Recipe, RecipeInput } from "./recipe-fields.ts";
 import { flatten, mergeFields, roleOf } from "./recipe-merge.ts";
@@ -57,7 +58,6 @@ export async function prepareRun(
   checkValidation(recipe, data);
   if (checkpoint) checkResumable(recipe, data, checkpoint);
   else if (folder && (await folder.recipe())) {
-    await folder.checkRestart(recipe);
     warnings.push(`${folder.path} has no checkpoint, so its run starts again.`);
   }
   if (!checkpoint) warnings.push(...(data.prior?.warnings ?? []), ...adviceOn(recipe, data));
@@ -81,7 +81,7 @@ async function startFrom(source: Source, recipe: Recipe): Promise<Source> {
   const whole = { ...merged(source), warnings: [...source.warnings, ...(source.recipe.lora.rank > 0 ? [note] : [])] };
   if (recipe.lora.rank === 0) return whole;
   const adapter = initialWeights(adapterSpecs(recipe), recipe.trainer.seed);
-  return { ...whole, weights: together(whole.weights, adapter), base: await asBase(whole) };
+  return { ...whole, weights: together(whole.weights, adapter), base: await asBase(whole), openedBase: source };
 }
 
 function checkValidation({ trainer: { keepBy, targetLoss, evalEvery } }: Recipe, { validation }: TrainingData): void {
@@ -145,12 +145,14 @@ function checkResumable(recipe: Recipe, data: TrainingData, checkpoint: Checkpoi
     .filter((key) => roleOf(key, familyOf(recipe.model.type)) !== "means" && now[key] !== before[key])
     .filter((key) => key !== "model.from" || !checkpoint.base) // An adapter's base is known by its hash, so it may move.
     .map((key) => `${key} was ${before[key] ?? "not set"} and is now ${now[key] ?? "not set"}`);
-  if (data.fingerprint !== checkpoint.data) changes.push(`${recipe.data.path} is not the data that it was trained on`);
+  const isOtherData = data.fingerprint !== checkpoint.data;
+  if (isOtherData) changes.push(`${recipe.data.path} is not the data that it was trained on`);
   if (changes.length > 0) {
-    throw new InputError(
-      `Cannot resume from ${folder}: ${changes.join("; ")}. ` +
-        "Use the same settings, or start a new run from these weights with model.from.",
-    );
+    const cause = isOtherData && readDifferently(checkpoint);
+    const advice = cause
+      ? `${cause} If so, finish the run with that version, or go on from its weights in a new run, with model.from=${folder}.`
+      : "Use the same settings, or start a new run from these weights with model.from.";
+    throw new InputError(`Cannot resume from ${folder}: ${changes.join("; ")}. ${advice}`);
   }
   if (recipe.trainer.steps < step) {
     throw new InputError(`${folder} is already past trainer.steps=${recipe.trainer.steps}. Ask for ${step} or more.`);

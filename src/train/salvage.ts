@@ -13,7 +13,7 @@ import { inRunOf, RECIPE } from "./run-folder.ts";
 /** What using a checkpoint's model takes. Only a manifest knows the data's fingerprint and an adapter's base. */
 export type SavedModel = Pick<
   Checkpoint,
-  "store" | "folder" | "recipe" | "weights" | "averages" | "tokenizer" | "base"
+  "store" | "folder" | "recipe" | "weights" | "averages" | "tokenizer" | "base" | "dataRules"
 > & {
   data?: string;
   warnings?: string[];
@@ -58,8 +58,9 @@ async function salvage(store: Store, folder: string, fault: DamagedCheckpoint): 
   const outcome = manifest
     ? `${weights.path} is intact, and is used without it.`
     : `The weights are read by ${recipePath}, with no check for damage${from ? ` or that ${from} is still their base` : ""}.`;
-  const { data, base } = manifest ?? {};
-  return { store, folder, recipe, weights, averages, tokenizer, data, base, warnings: [`${fault.message} ${outcome}`] };
+  const { data, dataRules, base } = manifest ?? {};
+  const warnings = [`${fault.message} ${outcome}`];
+  return { store, folder, recipe, weights, averages, tokenizer, data, dataRules, base, warnings };
 }
 
 /** A checkpoint that a run passed over has a copy of the recipe. Any other shares its run's. */

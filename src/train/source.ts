@@ -12,13 +12,15 @@ import type { Store } from "../io/store.ts";
 import { readJson } from "../io/text.ts";
 import type { ReadConfig } from "../models/family.ts";
 import { familyOf, familyOfHuggingFace } from "../models/registry.ts";
+import { holdsWeights } from "./checkpoint.ts";
 import { isSameAdapter, mergedWeights, together } from "./lora/adapter.ts";
+import { keptBaseOf } from "./lora/kept-base.ts";
 import { openPeft, type PeftExtras } from "./lora/peft.ts";
 import { ADAPTER_CONFIG } from "./lora/peft-config.ts";
 import { type Base, hashOfTensors, MANIFEST } from "./manifest.ts";
 import { resolveRecipe } from "./recipe.ts";
 import type { Recipe } from "./recipe-fields.ts";
-import { BASE, inRunOf, RunFolder } from "./run-folder.ts";
+import { RunFolder } from "./run-folder.ts";
 import { openSavedModel, type SavedModel } from "./salvage.ts";
 import { weightSpecs } from "./stages.ts";
 import { checkSource, initialWeights } from "./whole-tensors.ts";
@@ -28,6 +30,8 @@ export const CONFIG = "config.json";
 /** An adapter's base may be an adapter too. A longer chain than this is taken for a loop. */
 const MAX_BASES = 16;
 
+class LoopOfBases extends InputError {}
+
 export interface Source {
   /** For a run, the checkpoint's own folder. */
   path: string;
@@ -35,6 +39,8 @@ export interface Source {
   recipe: Recipe;
   /** The fingerprint of the data that it was trained on, if it comes from a run. */
   data?: string;
+  /** See the manifest's field of this name. */
+  dataRules?: number;
   /** With any adapter's beside the model's own. */
   weights: TensorSource;
   /** Their moving average, if the run kept one. */
@@ -42,6 +48,8 @@ export interface Source {
   tokenizer?: Tokenizer;
   /** Where the frozen weights under an adapter come from, unless they are random. */
   base?: Base;
+  /** That base as it was opened, which may have been from the run's own copy of it. */
+  openedBase?: Source;
   /** For a checkpoint, where to read its other files: they stay there even if its run deletes the folder. */
   snapshot?: Store;
   /** If a PEFT adapter replaced some of those: the model that it names as its base, and what it laid over that. */
@@ -53,7 +61,7 @@ export interface Source {
 
 export async function openSource(store: Store, path: string, depth = 0): Promise<Source> {
   const kinds = "Give a run folder, a checkpoint folder, a Hugging Face folder, or hf://ORG/NAME for one on the hub.";
-  if (depth > MAX_BASES) throw new InputError(`${path} is an adapter whose bases lead back to itself.`);
+  if (depth > MAX_BASES) throw new LoopOfBases(`${path} is an adapter whose bases lead back to itself.`);
   const entry = await store.stat(path);
   if (entry?.kind !== "folder") throw new InputError(`${path} ${entry ? "is a file" : "does not exist"}. ${kinds}`);
   const saved = await openSavedModel(store, path);
@@ -61,7 +69,12 @@ export async function openSource(store: Store, path: string, depth = 0): Promise
   if (await store.stat(`${path}/${ADAPTER_CONFIG}`)) return openAdapter(store, path, depth);
   if (await store.stat(`${path}/${CONFIG}`)) return openHuggingFace(store, path);
   const run = new RunFolder(store, path);
-  if (!(await run.recipe())) throw new InputError(`${path} has no recipe.json, ${MANIFEST} or ${CONFIG}. ${kinds}`);
+  if (!(await run.recipe())) {
+    const rescue =
+      "If it is a checkpoint that has lost its manifest, name it within its run, as RUN/checkpoints/step-N.";
+    const advice = (await holdsWeights(store, path)) ? `${kinds} ${rescue}` : kinds;
+    throw new InputError(`${path} has no recipe.json, ${MANIFEST} or ${CONFIG}. ${advice}`);
+  }
   const { checkpoint, warnings } = await run.newestCheckpoint();
   if (!checkpoint) throw new InputError(`The run in ${path} has no checkpoint yet. Train it further first.`);
   const source = await sourceOf(store, checkpoint, { depth });
@@ -90,22 +103,9 @@ export function merged(source: Source): Source {
     weights: mergedWeights(weights, recipe.lora),
     averages: undefined,
     base: undefined,
+    openedBase: undefined,
     changedBase: undefined,
   };
-}
-
-/** The models that a run's adapter may lie on, if it names this source as its base. */
-function basesIn(source: Source): Source[] {
-  const { recipe, weights, changedBase } = source;
-  if (!changedBase) return [merged(source)];
-  const { original } = changedBase;
-  return [
-    // A run that trains this adapter on lies on the changed tensors, and has factors of its own.
-    { ...source, weights: { ...weights, shapes: merged(source).weights.shapes } },
-    merged(source),
-    // Earlier versions merged the adapter without its changes.
-    { ...original, weights: mergedWeights(together(weights, original.weights), recipe.lora) },
-  ];
 }
 
 /** How an adapter's checkpoint finds a merged source again, and tells it from any other. */
@@ -119,46 +119,97 @@ export async function asBase({ path, recipe, weights }: Source): Promise<Base> {
   };
 }
 
-/** An adapter's base is looked for where it was, then at `movedTo`, and then near the run, which may have moved with it. */
-export async function sourceOf(
-  store: Store,
-  { store: snapshot, folder: path, recipe, weights, averages, tokenizer, data, base, warnings = [] }: SavedModel,
-  { movedTo, depth = 0 }: { movedTo?: string; depth?: number },
-): Promise<Source> {
-  const source = { path, recipe, weights, averages, tokenizer, data, snapshot, warnings };
+interface Search {
+  /** Where the user says that an adapter's base is now. */
+  movedTo?: string;
+  /** How many adapters lie above this one. */
+  depth?: number;
+}
+
+/** A checkpoint as a whole model: if it holds only an adapter, that is laid on its base. */
+export async function sourceOf(store: Store, saved: SavedModel, search: Search): Promise<Source> {
+  const { store: snapshot, folder: path, recipe, weights, averages, tokenizer, data, dataRules, warnings = [] } = saved;
+  const source = { path, recipe, weights, averages, tokenizer, data, dataRules, snapshot, warnings };
   if (recipe.lora.rank === 0) return checked(source);
-  if (!base && recipe.model.from) {
-    // The manifest that named the base is lost, so it is found as it was when the run began.
-    const copy = inRunOf(path, BASE);
-    const origin = await openSource(store, (await store.stat(copy)) ? copy : recipe.model.from, depth + 1);
-    base = (isSameAdapter(recipe, origin.recipe) && origin.base) || (await asBase(merged(origin)));
-  }
-  const under = (frozen: TensorSource): Source => ({
+  const on = (frozen: TensorSource): Source => ({
     ...source,
     weights: together(frozen, weights),
     averages: averages && together(frozen, averages),
   });
-  if (!base) return checked(under(initialWeights(weightSpecs(recipe.model), recipe.trainer.seed)));
+  const base = saved.base ?? (await baseWithoutManifest(store, saved, search));
+  if (!base) return checked(on(initialWeights(weightSpecs(recipe.model), recipe.trainer.seed)));
 
+  const { place, opened, frozen } = await findBase(store, path, base, search);
+  const { changedBase, generation } = frozen;
+  // The original's path is worth remembering, in case the copy is lost.
+  const known = place === keptBaseOf(path) ? base : { ...base, path: place };
+  return checked({ ...on(frozen.weights), base: known, openedBase: opened, changedBase, generation });
+}
+
+/** If the manifest that named the base is lost, the base is worked out again as it was when the run began. */
+async function baseWithoutManifest(
+  store: Store,
+  { folder, recipe }: SavedModel,
+  { depth = 0 }: Search,
+): Promise<Base | undefined> {
+  if (!recipe.model.from) return undefined;
+  const copy = keptBaseOf(folder);
+  if (await store.stat(copy)) return asBase(merged(await openSource(store, copy, depth + 1)));
+  const origin = await openSource(store, recipe.model.from, depth + 1);
+  return (isSameAdapter(recipe, origin.recipe) && origin.base) || asBase(merged(origin));
+}
+
+/**
+ * A path cannot be trusted, since folders move and are trained again. So we open each place where the base may be, and
+ * take the first whose weights have the hash that the checkpoint recorded.
+ */
+async function findBase(
+  store: Store,
+  checkpoint: string,
+  base: Base,
+  { movedTo = base.path, depth = 0 }: Search,
+): Promise<{ place: string; opened: Source; frozen: Source }> {
+  const places = [
+    keptBaseOf(checkpoint), // First, because it is the one that lasts.
+    base.path,
+    movedTo,
+    ...placesNear(checkpoint, base.path), // The run and its base may have moved together.
+  ];
   const faults: string[] = [];
-  for (const place of new Set([base.path, movedTo ?? base.path, inRunOf(path, BASE), ...placesNear(path, base.path)])) {
+  for (const place of new Set(places)) {
     try {
       if (!(await store.stat(place))) continue;
-      for (const found of basesIn(await openSource(store, place, depth + 1))) {
-        if ((await asBase(found)).hash !== base.hash) continue;
-        const { weights: frozen, changedBase, generation } = found;
-        return checked({ ...under(frozen), base: { ...base, path: place }, changedBase, generation });
+      const opened = await openSource(store, place, depth + 1);
+      for (const frozen of frozenForms(opened)) {
+        if ((await asBase(frozen)).hash === base.hash) return { place, opened, frozen };
       }
       faults.push(`${place} has other weights than it was trained on.`);
     } catch (error) {
-      if (!(error instanceof InputError) || depth > 0) throw error;
+      // Going on to other places from within a loop would only enter it again, many times over.
+      if (!(error instanceof InputError) || (error instanceof LoopOfBases && depth > 0)) throw error;
       faults.push(error.message);
     }
   }
   throw new InputError(
-    `${path} holds only an adapter. ${faults.join(" ") || `Its base, ${base.path}, is gone.`} ` +
+    `${checkpoint} holds only an adapter. ${faults.join(" ") || `Its base, ${base.path}, is gone.`} ` +
       "Put the base back, or resume the run once with model.from set to where the base is now.",
   );
+}
+
+/**
+ * The frozen weights that a run may have made of this source. Usually there is one way: any adapter is merged in.
+ * A PEFT adapter that replaces tensors of its own base allows three, and only the hash tells which the run took.
+ */
+function frozenForms(source: Source): Source[] {
+  const { recipe, weights, changedBase } = source;
+  const withChangesAndFactors = merged(source);
+  if (!changedBase) return [withChangesAndFactors];
+  // A run that trains this very adapter further holds the factors itself.
+  const withChangesOnly = { ...source, weights: { ...weights, shapes: withChangesAndFactors.weights.shapes } };
+  // Earlier versions dropped the replaced tensors.
+  const { original } = changedBase;
+  const withFactorsOnly = { ...original, weights: mergedWeights(together(weights, original.weights), recipe.lora) };
+  return [withChangesOnly, withChangesAndFactors, withFactorsOnly];
 }
 
 /** Each ending of a path, from the two folders above a checkpoint's run. */
@@ -179,13 +230,12 @@ function checked(source: Source): Source {
 
 async function openAdapter(store: Store, path: string, depth: number): Promise<Source> {
   const adapter = await openPeft(store, path);
-  const original = merged(
-    await openSource(store, adapter.base, depth + 1).catch((error) => {
-      // The user never typed this name, and a bare one may have meant a folder that is gone.
-      if (!(error instanceof InputError && isHubPath(adapter.base))) throw error;
-      throw new InputError(`base_model_name_or_path in ${path}/${ADAPTER_CONFIG} does not open: ${error.message}`);
-    }),
-  );
+  const opened = await openSource(store, adapter.base, depth + 1).catch((error) => {
+    // The user never typed this name, and a bare one may have meant a folder that is gone.
+    if (!(error instanceof InputError && isHubPath(adapter.base))) throw error;
+    throw new InputError(`base_model_name_or_path in ${path}/${ADAPTER_CONFIG} does not open: ${error.message}`);
+  });
+  const original = merged(opened);
   const { factors, lora, changed } = await adapter.on({ model: original.recipe.model, weights: original.weights });
   // Changed tensors are nowhere but in the adapter's folder, so a run must look for its frozen weights there.
   const base = changed
@@ -199,6 +249,7 @@ async function openAdapter(store: Store, path: string, depth: number): Promise<S
     tokenizer: own ? withStopsOf(original, own) : original.tokenizer,
     generation: original.generation,
     base: await asBase(base),
+    openedBase: changed ? undefined : opened,
     changedBase: changed && { original, extras: adapter.extras },
     warnings: base.warnings,
   });

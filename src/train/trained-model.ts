@@ -10,6 +10,7 @@ import { drawOn } from "./draw.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
 import { type ExportOptions, exportSource } from "./export.ts";
 import { continuesRawText, type GenerateOptions, generateText } from "./generate.ts";
+import { readDifferently } from "./manifest.ts";
 import { resolveWithData } from "./prepare.ts";
 import type { TextOrChat } from "./prompt.ts";
 import { onOneRank } from "./recipe.ts";
@@ -75,9 +76,8 @@ export class TrainedModel {
       data.fingerprint !== trainedOn &&
       !Object.keys(overrides).some((key) => key.startsWith("data."))
     ) {
-      this.warnings.push(
-        `${recipe.data.path} has changed since the run, so its validation split may hold trained text.`,
-      );
+      const change = `${recipe.data.path} has changed since the run, so its validation split may hold trained text.`;
+      this.warnings.push(`${change} ${readDifferently(this.source) ?? ""}`.trimEnd());
     }
     const dataset = isOtherData ? data.train : data.validation;
     const result =

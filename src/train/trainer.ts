@@ -1,5 +1,6 @@
 import type { Clip } from "../data/clips/clip.ts";
 import type { Prompt, SampleOptions } from "../data/diffusion/draw.ts";
+import { InputError } from "../errors.ts";
 import { parseOptions, whole } from "../fields.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { TALLY_STEPS } from "../graph/tallies.ts";
@@ -17,6 +18,7 @@ import { drawOn } from "./draw.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
 import { type GenerateOptions, generateText, type TextModel } from "./generate.ts";
 import { type Inspection, inspectText } from "./inspect.ts";
+import { keepBase } from "./lora/kept-base.ts";
 import { readManifest, writeManifest } from "./manifest.ts";
 import type { StepMetrics } from "./metrics.ts";
 import { addFigures, type Monitor, type MonitoredRun, monitorsOf } from "./monitors.ts";
@@ -121,9 +123,7 @@ export class Trainer {
       if (recipe.optim.ema) await scatter(cluster, "averages", source?.averages ?? weights);
       if (checkpoint) await restoreOptimizer(store, checkpoint, cluster);
       await folder?.begin(recipe, checkpoint?.step ?? 0);
-      if (!checkpoint && source?.snapshot && source.base?.path === source.path) {
-        await folder?.keepBase(source.snapshot, source.path);
-      }
+      if (folder) await keepBase(store, folder.path, source?.openedBase);
       if (checkpoint && source?.base?.path !== checkpoint.base?.path) {
         await writeManifest(store, checkpoint.folder, {
           ...(await readManifest(store, checkpoint.folder)),
@@ -215,8 +215,14 @@ export class Trainer {
   }
 
   /** The text that the model, as it is now, adds to the prompt. During a run, it waits for the steps under way. */
-  generate(prompt: TextOrChat, options: GenerateOptions = {}): Promise<string> {
-    return this.withModel((cluster) => generateText(cluster, this.textModel, prompt, options));
+  async generate(prompt: TextOrChat, options: GenerateOptions = {}): Promise<string> {
+    if (options.base === true && this.prepared.source?.changedBase) {
+      throw new InputError(
+        "This run's adapter replaces tensors of its base, so the trainer does not hold that base as it was. " +
+          "Open the run or the adapter with TrainedModel.open, whose generate takes base.",
+      );
+    }
+    return await this.withModel((cluster) => generateText(cluster, this.textModel, prompt, options));
   }
 
   /** How the model, as it is now, routes and attends as it reads a text. It waits like `generate`. */

@@ -87,14 +87,14 @@ test("a checkpoint holds the adapter alone, resumes to the same bits, and gives 
     );
   await expect(openWith({ use_dora: true })).rejects.toThrow('"use_dora" is true');
   await expect(openWith({ r: 2 })).rejects.toThrow("the config makes it [2, 32]");
-  await expect(openWith({ base_model_name_or_path: "peft" })).rejects.toThrow("lead back to itself");
+  await expect(openWith({ base_model_name_or_path: "./peft" })).rejects.toThrow("lead back to itself");
 });
 
 test("a base that has changed is refused, and one that has moved can be named", async () => {
   const store = await storeWithBase();
   await train({ store, overrides: { ...LORA, "trainer.steps": 1 }, out: "run" });
   await (await TrainedModel.open(store, "base")).export("moved");
-  await store.remove("base");
+  for (const folder of ["base", "run/base"]) await store.remove(folder);
   await train({ store, out: "base", overrides: { "trainer.steps": 2, "trainer.seed": 5 } });
   await expect(TrainedModel.open(store, "run")).rejects.toThrow("has other weights than it was trained on");
   expect(await train({ store, overrides: { ...LORA, "model.from": "moved", "trainer.steps": 1 }, out: "run" })).toEqual(

@@ -1,9 +1,11 @@
 import { describe, expect, test } from "vitest";
 import { FolderStore, InputError, MemoryStore, TrainedModel, Trainer } from "../../src/index.ts";
 import { prepareRun } from "../../src/train/prepare.ts";
+import { Retention } from "../../src/train/retention.ts";
 import { RunFolder } from "../../src/train/run-folder.ts";
 import { openSource } from "../../src/train/source.ts";
 import { fillingUp } from "../support/crashes.ts";
+import { copyOfFixtures } from "../support/fixture-copy.ts";
 import { reuseWorkers } from "../support/reuse-workers.ts";
 import { readMetrics, storeWithText, TINY, train } from "../support/runs.ts";
 
@@ -13,10 +15,16 @@ const SMALL = { ...TINY, model: { type: "llama", layers: 1, hidden: 8, heads: 1,
 const ONE = { "trainer.steps": 2, "trainer.checkpointEvery": 1, "trainer.keep": 1, "data.split": "100" };
 const SEVERAL = { ...ONE, "trainer.keep": 2 };
 const LORA = { ...ONE, "model.from": "one", "lora.rank": 2 };
-const BEST = { ...ONE, "data.split": "90,10,0", "trainer.keepBy": "best" };
 const RUNS = { one: ONE, several: SEVERAL, lora: LORA };
 
 const run = (store, out, overrides) => train({ store, out, overrides }, { base: SMALL });
+
+/** All that a trainer does to its checkpoints before the first step. */
+async function start(store, name, overrides) {
+  const folder = new RunFolder(store, name);
+  const { recipe, checkpoint } = await prepareRun(store, SMALL, overrides, folder);
+  await folder.begin(recipe, checkpoint?.step ?? 0);
+}
 
 async function filesIn(store, path = "") {
   if ((await store.stat(path)).kind === "file") return { [path.slice(1)]: await store.read(path) };
@@ -47,12 +55,8 @@ describe.each(Object.keys(RUNS))("with each file of the run %s deleted or emptie
     expect(paths).toEqual(expect.arrayContaining([weights, `${last}/manifest.json`, `${name}/recipe.json`]));
     for (const [path, bytes] of cases) {
       const store = withFiles({ [path]: bytes });
-      // These two calls are all that a trainer does to its folder before the first step.
-      const folder = new RunFolder(store, name);
-      await prepareRun(store, SMALL, RUNS[name], folder).then(
-        ({ recipe, checkpoint }) => folder.begin(recipe, checkpoint?.step ?? 0),
-        (error) =>
-          expect([error instanceof InputError, error.message]).toEqual([true, expect.not.stringMatching(/delete/)]),
+      await start(store, name, RUNS[name]).catch((error) =>
+        expect([error instanceof InputError, error.message]).toEqual([true, expect.not.stringMatching(/delete/)]),
       );
       if (path === weights) continue;
       expect(await tensorsOf(await openSource(store, last)), path).toEqual(expected);
@@ -63,42 +67,78 @@ describe.each(Object.keys(RUNS))("with each file of the run %s deleted or emptie
   });
 });
 
-test("a run whose only manifest is lost is refused untouched, and points to its weights", async () => {
-  const store = withFiles({ "one/checkpoints/step-2/manifest.json": undefined });
-  const before = await filesIn(store);
-  const advice = "give one/checkpoints/step-2 to generate, export or model.from";
-  await expect(run(store, "one", ONE)).rejects.toThrow(advice);
-  await expect(TrainedModel.open(store, "one")).rejects.toThrow(advice);
-  expect(await filesIn(store)).toEqual(before);
-  const model = await TrainedModel.open(store, "one/checkpoints/step-2");
-  expect(model.warnings).toEqual([expect.stringContaining("no check for damage")]);
+test.each([[["manifest.json"]], [["manifest.json", "optimizer.safetensors"]]])(
+  "a run whose only checkpoint has lost %j is refused untouched, and points to its weights",
+  async (lost) => {
+    const store = withFiles(Object.fromEntries(lost.map((name) => [`one/checkpoints/step-2/${name}`, undefined])));
+    const before = await filesIn(store);
+    const advice = "give one/checkpoints/step-2 to generate, export or model.from";
+    await expect(run(store, "one", ONE)).rejects.toThrow(advice);
+    await expect(TrainedModel.open(store, "one")).rejects.toThrow(advice);
+    expect(await filesIn(store)).toEqual(before);
+    const model = await TrainedModel.open(store, "one/checkpoints/step-2");
+    expect(model.warnings).toEqual([expect.stringContaining("no check for damage")]);
+  },
+);
+
+test("a run no longer stands for a checkpoint that it has passed over, until it resumes from that", async () => {
+  const lost = "several/checkpoints/step-2/optimizer.safetensors";
+  const store = withFiles({ [lost]: undefined });
+  await start(store, "several", { ...SEVERAL, "trainer.steps": 1 });
+  expect(await openSource(store, "several")).toMatchObject({
+    path: "several/checkpoints/step-1",
+    warnings: [expect.stringContaining("step-2 was passed over")],
+  });
+  await store.write(lost, FILES[lost]);
+  await start(store, "several", SEVERAL);
+  expect(await openSource(store, "several")).toMatchObject({ path: "several/checkpoints/step-2", warnings: [] });
 });
 
-test("weights that may be from an older release's cut-off save give way only to the same recipe", async () => {
-  const folder = "one/checkpoints/step-2";
-  const store = withFiles({ [`${folder}/manifest.json`]: undefined, [`${folder}/optimizer.safetensors`]: undefined });
-  await expect(run(store, "one", { ...ONE, "optim.lr": 0.5 })).rejects.toThrow("weights that other settings made");
-  expect(await run(store, "one", ONE)).toHaveLength(2);
-  expect(await filesIn(store, `/${folder}`)).toEqual(await filesIn(original, `/${folder}`));
+test("adapters, and their exports, outlast the checkpoints of finished runs that they began from", async () => {
+  // The first version kept no copy of a base, so its adapters get one when they resume.
+  const store = withFiles({});
+  await store.remove("lora/base");
+  await run(store, "lora", LORA);
+  await run(store, "stacked", { ...LORA, "model.from": "lora", "lora.rank": 1, "trainer.steps": 1 });
+  await (await TrainedModel.open(store, "lora")).export("peft", { format: "peft" });
+  const tensorsIn = (paths) => Promise.all(paths.map(async (path) => tensorsOf(await openSource(store, path))));
+  const [lora, stacked] = await tensorsIn(["lora", "stacked"]);
+  await store.remove("one");
+  expect(await tensorsIn(["lora", "peft"])).toEqual([lora, lora]);
+  await store.remove("lora");
+  expect(await tensorsIn(["stacked"])).toEqual([stacked]);
+});
+
+test("other data is blamed on how it was read only for a checkpoint that an earlier version wrote", async () => {
+  const store = await copyOfFixtures("run-format-1");
+  await store.write("text.txt", FILES["text.txt"].subarray(1));
+  const { recipe } = await openSource(store, "run-format-1");
+  await expect(prepareRun(store, recipe, {}, new RunFolder(store, "run-format-1"))).rejects.toThrow(
+    /files may well be the same.* model.from=run-format-1\/checkpoints\/step-2/,
+  );
+  const changed = withFiles({ "text.txt": await store.read("text.txt") });
+  await expect(start(changed, "one", ONE)).rejects.toThrow("trained on. Use the same settings");
 });
 
 test("a first save that was cut off just before its manifest starts again", async () => {
-  const store = storeWithText();
+  const [store, short] = [storeWithText(), { ...ONE, "trainer.steps": 1 }];
   const write = (path, content) =>
     path.endsWith("manifest.json") ? Promise.reject(new Error("killed")) : store.write(path, content);
-  await expect(run({ ...fillingUp(store, Infinity).faulty, write }, "one", ONE)).rejects.toThrow("killed");
-  expect(await run(store, "one", { ...ONE, "optim.lr": 0.5 })).toHaveLength(2);
-  expect(await store.list("one/checkpoints")).toEqual(["step-2"]);
+  await expect(run({ ...fillingUp(store, Infinity).faulty, write }, "one", short)).rejects.toThrow("killed");
+  expect(await run(store, "one", { ...short, "optim.lr": 0.5 })).toHaveLength(1);
+  expect((await openSource(store, "one")).warnings).toEqual([]);
 });
 
 test("pruning spares later weights, and under keepBy=best a checkpoint that it cannot rank", async () => {
-  const later = "best/checkpoints/step-9/model.safetensors";
-  const store = storeWithText();
-  await run(store, "best", { ...BEST, "trainer.keep": 2 });
-  await store.remove("best/checkpoints/step-1/manifest.json");
-  await store.write(later, FILES["one/checkpoints/step-2/model.safetensors"]);
-  await run(store, "best", { ...BEST, "trainer.steps": 3 });
-  expect(await store.list("best/checkpoints")).toEqual(["step-1", "step-3", "step-9"]);
+  const store = withFiles({
+    "several/checkpoints/step-1/manifest.json": undefined,
+    "several/checkpoints/step-9/model.safetensors": FILES["one/checkpoints/step-2/model.safetensors"],
+  });
+  const retention = new Retention(store, "several/checkpoints");
+  await retention.prune(2, { keep: 1, keepBy: "best" });
+  expect(await store.list("several/checkpoints")).toEqual(["step-1", "step-2", "step-9"]);
+  await retention.prune(2, { keep: 1, keepBy: "newest" });
+  expect(await store.list("several/checkpoints")).toEqual(["step-2", "step-9"]);
 });
 
 test("a model that is open outlasts its checkpoint's folder on disk", async () => {
@@ -131,11 +171,6 @@ test("a reader finds a checkpoint, whichever of its reads the run saves and prun
     const source = await openSource(racing, "live");
     expect([source.warnings, (await tensorsOf(source)).length]).toEqual([[], 12]);
   }
+  await trainer.close();
   expect(trainer.step).toBeGreaterThan(8);
-
-  // An adapter on the live run outlasts the checkpoint that it started from.
-  await run(store, "lora", { ...LORA, "model.from": "live" });
-  const expected = await tensorsOf(await openSource(store, "lora"));
-  await trainer.run({ steps: 1 }).finally(() => trainer.close());
-  expect(await tensorsOf(await openSource(store, "lora"))).toEqual(expected);
 });

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { TrainedModel } from "../../src/index.ts";
+import { TrainedModel, Trainer } from "../../src/index.ts";
 import { openSafetensors } from "../../src/io/safetensors.ts";
 import { readJson } from "../../src/io/text.ts";
 import { openPeft } from "../../src/train/lora/peft.ts";
@@ -8,7 +8,7 @@ import { expectCurves, expectGradients, expectLogits, fixture } from "../oracle/
 import { copyOfFixtures, editJson } from "../support/fixture-copy.ts";
 import { fixtures, withProbe } from "../support/probe.ts";
 import { reuseWorkers } from "../support/reuse-workers.ts";
-import { train } from "../support/runs.ts";
+import { readMetrics } from "../support/runs.ts";
 
 reuseWorkers();
 
@@ -48,7 +48,10 @@ test("a saved head lasts through further training and both exports", async () =>
   const [from, path] = ["cases/adapter-saved-head/input", "cases/tiny-base/ids.jsonl"];
   const store = await copyOfFixtures(from, "cases/tiny-base");
   const data = { path, seqLength: 32, globalBatch: 4, split: "100" };
-  const [{ loss }] = await train({ store, out: "run" }, { base: { model: { from }, data, trainer: { steps: 1 } } });
+  const trainer = await Trainer.open({ model: { from }, data, trainer: { steps: 1 } }, { store, out: "run" });
+  await expect(trainer.generate("Hi", { base: true })).rejects.toThrow("replaces tensors of its base");
+  await trainer.run().finally(() => trainer.close());
+  const [{ loss }] = await readMetrics(store, "run");
   expect(loss).toBeCloseTo(7.262809, 4); // PEFT's, over the file's four rows.
 
   const model = await TrainedModel.open(store, "run");
@@ -80,6 +83,15 @@ test("a base with no organisation is looked for on the hub, and pickled weights 
   const store = await copyOfFixtures("llama-peft");
   await editJson(store, "llama-peft/adapter_config.json", { base_model_name_or_path: "t5-small" });
   expect((await openPeft(store, "llama-peft")).base).toBe("hf://t5-small");
+  // Neither a folder that holds no model hides the hub, nor the adapter's own if it is named after its base.
+  for (const name of ["t5-small", "google/flan-t5"]) {
+    await editJson(store, "llama-peft/adapter_config.json", { base_model_name_or_path: name });
+    for (const file of ["adapter_model.safetensors", "adapter_config.json"]) {
+      await store.write(`${name}/${file}`, await store.read(`llama-peft/${file}`));
+      expect((await openPeft(store, "llama-peft")).base).toBe(`hf://${name}`);
+    }
+    expect((await openPeft(store, name)).base).toBe(`hf://${name}`);
+  }
   await store.remove("llama-peft/adapter_model.safetensors");
   await store.write("llama-peft/adapter_model.bin", Uint8Array.of(0));
   await expect(openPeft(store, "llama-peft")).rejects.toThrow("only pickled weights");

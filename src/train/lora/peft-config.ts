@@ -3,8 +3,9 @@
 import { z } from "zod";
 import { InputError } from "../../errors.ts";
 import { isHubPath } from "../../io/hub-name.ts";
-import type { Store } from "../../io/store.ts";
+import { isOccupied, type Store } from "../../io/store.ts";
 import { readJson } from "../../io/text.ts";
+import { MANIFEST } from "../manifest.ts";
 
 export const ADAPTER_CONFIG = "adapter_config.json";
 
@@ -79,6 +80,9 @@ export async function readPeftConfig(store: Store, folder: string): Promise<Peft
   return config;
 }
 
+/** What a Hugging Face model, an adapter, a checkpoint and a run have in their folders. */
+const SIGNS_OF_A_MODEL = ["config.json", ADAPTER_CONFIG, MANIFEST, "checkpoints"];
+
 /** PEFT writes a folder's path and a name on the hub alike. An adapter from the hub may not choose a local folder. */
 export async function locateBase(store: Store, folder: string, config: PeftConfig): Promise<string> {
   const { base_model_name_or_path: name, revision } = config;
@@ -88,13 +92,25 @@ export async function locateBase(store: Store, folder: string, config: PeftConfi
       `${folder} does not say which model it adapts. Set ${where} to that model's folder, or to its name on the hub.`,
     );
   }
-  // The name may match some other folder where the command happens to run, so one that holds a model comes first.
   const places = isHubPath(folder) ? [] : [name, `${folder}/${name}`];
-  for (const file of ["/config.json", ""]) {
-    for (const place of places) if (await store.stat(place + file)) return place;
-  }
-  const isLocal = !isHubPath(folder) && (await store.stat(name.split("/")[0]));
   // The hub's oldest models, such as t5-small, are named without an organisation.
-  if (!isLocal && /^(\w[\w.-]*\/)?\w[\w.-]*$/.test(name)) return `hf://${name}${revision ? `@${revision}` : ""}`;
-  throw new InputError(`The base of ${folder}, ${name}, does not exist. Correct ${where}.`);
+  const mayBeOnHub = /^(\w[\w.-]*\/)?\w[\w.-]*$/.test(name);
+  // Any folder may happen to have the name, so one that holds a model comes first, and then the hub.
+  for (const sign of mayBeOnHub ? SIGNS_OF_A_MODEL : [...SIGNS_OF_A_MODEL, ""]) {
+    for (const place of places) {
+      if ((await store.stat(`${place}/${sign}`)) && !(mayBeOnHub && (await adapts(store, place, name)))) return place;
+    }
+  }
+  // A name such as runs/old, beside other things in runs/, is a folder that is gone.
+  const isGone = !isHubPath(folder) && !(await store.stat(name)) && (await isOccupied(store, name.split("/")[0]));
+  if (mayBeOnHub && !isGone) return `hf://${name}${revision ? `@${revision}` : ""}`;
+  const hint = mayBeOnHub ? `, to hf://${name} if it is on the hub` : "";
+  throw new InputError(`The base of ${folder}, ${name}, does not exist. Correct ${where}${hint}.`);
+}
+
+/** Adapters are often saved in a folder that is named after their base, and such a folder is not that base. */
+async function adapts(store: Store, folder: string, base: string): Promise<boolean> {
+  const path = `${folder}/${ADAPTER_CONFIG}`;
+  const json = (await store.stat(path)) && ((await readJson(store, path)) as Partial<PeftConfig> | null);
+  return json?.base_model_name_or_path === base;
 }

@@ -12,7 +12,7 @@ import { familyOf, isPlainDecoder } from "../../models/registry.ts";
 import { type Checkpoint, OPTIMIZER, openCheckpoint } from "../checkpoint.ts";
 import { adapterSpecs } from "../lora/adapter.ts";
 import { writePeft } from "../lora/peft.ts";
-import { DamagedCheckpoint } from "../manifest.ts";
+import { DamagedCheckpoint, readDifferently } from "../manifest.ts";
 import { CONFIG, type Source } from "../source.ts";
 import { weightSpecs } from "../stages.ts";
 import { checkSource } from "../whole-tensors.ts";
@@ -91,5 +91,9 @@ async function openRows(store: Store, checkpoint: Checkpoint, files: FileOptions
       throw new InputError(`The export needs the data that ${folder} was trained on. ${error.message}`);
     });
   if (fingerprint === checkpoint.data) return train;
-  throw new InputError(`${data.path} is not the data that ${folder} was trained on. ${fix}`);
+  const cause = readDifferently(checkpoint);
+  const advice = cause
+    ? `${cause} If so, train it for a step with model.from, and export that run. If not: ${fix}`
+    : fix;
+  throw new InputError(`${data.path} is not the data that ${folder} was trained on. ${advice}`);
 }
