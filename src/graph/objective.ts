@@ -4,8 +4,8 @@ import type { Tensor } from "./tensor.ts";
 
 const unreported = new WeakSet<Tensor>();
 
-/** What the trainer itself measures. "verdict" is the optimizer's tally. */
-const RESERVED = /^(verdict|step|gradNorm|lr|stepMs|tokensPerSecond|peakBytes|bytesSent|skipped|expertShares)$/;
+/** The optimizer keeps its clip state under this name, and a report would be added to that. */
+const RESERVED = "verdict";
 
 /** Marks the losses of an op that trains on them. */
 export function asObjective(losses: Tensor): Tensor {
@@ -19,7 +19,7 @@ export function likewise(from: Tensor, to: Tensor): Tensor {
 }
 
 export function checkReport(name: string, values: Tensor): void {
-  if (RESERVED.test(name)) {
+  if (name === RESERVED) {
     throw new InputError(`scope.report cannot take the name "${name}", which is the trainer's own. Choose another.`);
   }
   if (name === "loss" && !unreported.delete(values)) {
