@@ -1,4 +1,10 @@
-import { type AdamSettings, adamwKernel, averageKernel, clipKernel } from "../../kernels/adamw/kernel.ts";
+import {
+  type AdamSettings,
+  adamwKernel,
+  averageKernel,
+  clipKernel,
+  squaredNormKernel,
+} from "../../kernels/adamw/kernel.ts";
 import { SQUARES } from "../../kernels/reduce/kernel.ts";
 import { zeros } from "../autodiff.ts";
 import { quadsOf, type Tensor, widthOf } from "../tensor.ts";
@@ -33,7 +39,9 @@ export function adamw(
   settings: AdamSettings,
 ): Tensor {
   const verdict = empty("the verdict on the gradient", [3]);
-  launch(clipKernel(widthOf(squares), settings), { squares, verdict, progress });
+  const squaredNorm = empty("the gradient's squared norm", [1]);
+  launch(squaredNormKernel(widthOf(squares)), { squares, squared_norm: squaredNorm });
+  launch(clipKernel(settings), { squared_norm: squaredNorm, verdict, progress });
   for (const { weightDecay, average, ...tensors } of groups) {
     launch(adamwKernel(quadsOf(tensors.weights), settings, weightDecay), { ...tensors, lr, verdict, progress });
     if (!average) continue;

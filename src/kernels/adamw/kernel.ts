@@ -14,29 +14,47 @@ function rates({ beta1, beta2 }: AdamSettings): Record<string, number> {
   return { rate1: 1 - beta1, rate2: 1 - beta2 };
 }
 
-/**
- * From `squares` [width], partial sums of the squared gradient, it writes
- *   verdict   the gradient's norm; 1 if that is not finite, which refuses the step; the factor that clips it
- *   progress  the steps taken, and the bias corrections 1 − β₁ᵗ and 1 − β₂ᵗ
- */
-export function clipKernel(width: number, settings: AdamSettings): Kernel<"squares" | "verdict" | "progress"> {
+/** Adds up `squares` [width], the partial sums of the squared gradient. */
+export function squaredNormKernel(width: number): Kernel<"squares" | "squared_norm"> {
   return {
-    name: "clip",
-    buffers: { squares: "read quads", verdict: "write quads", progress: "update quads" },
+    name: "squared-norm",
+    buffers: { squares: "read quads", squared_norm: "write quads" },
     sizes: { quads: quadsIn(width) },
-    scalars: { clip: settings.clip, ...rates(settings) },
     grid: oneThreadEach(1, 1),
     code: () => /* wgsl */ `
       fn run(task: u32) {
         var sum = vec4f(0);
         for (var quad = 0u; quad < params.quads; quad++) { sum += load_squares(quad); }
-        let squared_norm = sum4(sum);
-        // Compilers may drop a test such as x != x, but not one on the exponent's bits.
-        if ((bitcast<u32>(squared_norm) & 0x7f800000) == 0x7f800000) {
+        store_squared_norm(0, vec4f(sum4(sum), 0, 0, 0));
+      }`,
+    flops: width,
+  };
+}
+
+/**
+ * From the gradient's `squared_norm` [1], it writes
+ *   verdict   the gradient's norm; 1 if that is not finite, which refuses the step; the factor that clips it
+ *   progress  the steps taken, and the bias corrections 1 − β₁ᵗ and 1 − β₂ᵗ
+ *
+ * A fast-math compiler assumes that no arithmetic gives NaN or infinity, so it may drop any test of a sum, even a test
+ * of its bits. That is why an earlier dispatch stores the sum, and this one loads it as an integer.
+ */
+export function clipKernel(settings: AdamSettings): Kernel<"squared_norm" | "verdict" | "progress"> {
+  return {
+    name: "clip",
+    buffers: { squared_norm: "read ints", verdict: "write quads", progress: "update quads" },
+    sizes: {},
+    scalars: { clip: settings.clip, ...rates(settings) },
+    grid: oneThreadEach(1, 1),
+    code: () => /* wgsl */ `
+      fn run(task: u32) {
+        // NaN and infinity have every bit of the exponent set.
+        let bits = load_squared_norm(0);
+        if ((bits & 0x7f800000) == 0x7f800000) {
           store_verdict(0, vec4f(0, 1, 0, 0));
           return;
         }
-        let norm = sqrt(squared_norm);
+        let norm = sqrt(bitcast<f32>(bits));
         store_verdict(0, vec4f(norm, 0, select(min(1, params.clip / (norm + 1e-6)), 1.0, params.clip == 0), 0));
 
         // A correction is the moving average of a constant 1, so it needs no pow.
@@ -44,7 +62,7 @@ export function clipKernel(width: number, settings: AdamSettings): Kernel<"squar
         let corrections = progress.yz + vec2f(params.rate1, params.rate2) * (1 - progress.yz);
         store_progress(0, vec4f(progress.x + 1, corrections, 0));
       }`,
-    flops: width,
+    flops: 12,
   };
 }
 

@@ -26,10 +26,12 @@ export function partPeaksKernel(spec: SamplingSpec, tuning: Tuning): Kernel<"log
         var is_broken = false;
         ${eachOf("offset", "part.count")} {
           let quad = part.first + offset;
-          let logits = select(any_logit, logits_at(part.row, quad), is_usable(quad));
-          peaks = max(peaks, logits);
-          // A compiler may assume that no float is NaN or infinite, so this tests the exponent's bits.
-          is_broken = is_broken || any((bitcast<vec4u>(logits) & vec4u(EXPONENT)) == vec4u(EXPONENT));
+          let logits = logits_at(part.row, quad);
+          peaks = max(peaks, select(any_logit, logits, is_usable(quad)));
+          // A compiler may assume that no operation on floats, even a select, gives NaN or infinity. So this tests
+          // the exponent's bits just as an earlier dispatch stored them.
+          let exponents = select(vec4u(0), bitcast<vec4u>(logits) & vec4u(EXPONENT), is_usable(quad));
+          is_broken = is_broken || any(exponents == vec4u(EXPONENT));
         }
         let found = team_max(vec4f(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), f32(is_broken), 0, 0));
         if (lane == 0) {

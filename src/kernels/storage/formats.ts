@@ -29,9 +29,10 @@ const BF16 = /* wgsl */ `
 
   fn to_bf16(quad: vec4f) -> vec2u {
     let bits = bitcast<vec4u>(quad);
-    let rounded = bits + 0x7fff + ((bits >> vec4u(16)) & vec4u(1));
-    let is_nan = (bits & vec4u(0x7fffffff)) > vec4u(0x7f800000); // Rounding could carry a NaN into the sign.
-    let halves = select(rounded >> vec4u(16), vec4u(0x7fc0), is_nan);
+    // Rounding could carry a NaN into the sign, and leave zero. A fast-math compiler may drop a test for NaN, so
+    // this caps the magnitude's bits at those of the usual NaN instead.
+    let capped = min(bits, (bits & vec4u(0x80000000)) | vec4u(0x7fc00000));
+    let halves = (capped + 0x7fff + ((capped >> vec4u(16)) & vec4u(1))) >> vec4u(16);
     return halves.xz | (halves.yw << vec2u(16));
   }`;
 
