@@ -1,7 +1,8 @@
+import type { CompileProgress } from "../gpu/compiler.ts";
 import type { Progress as Task } from "../io/host.ts";
 import type { StepMetrics } from "../train/metrics.ts";
 import type { TuningProgress } from "../train/tuning/first-use.ts";
-import { count, note, printable } from "./output.ts";
+import { count, note, printable, warn } from "./output.ts";
 
 const BAR_WIDTH = 20;
 const CLEAR_LINE = "\r\x1b[K";
@@ -72,6 +73,34 @@ export function showTuning({ share, timed, shapes, summary }: TuningProgress): v
   if (Deno.stderr.isTerminal()) draw(share < 1 ? `${bar(share)} ${task}: ${timed} of ${shapes} shapes` : "");
   else if (share === 0) note(`${task}, which takes about ten seconds.`);
   if (summary) note(summary);
+}
+
+/** Most drivers are done sooner than this, and then there is nothing to say. */
+const COMPILE_QUIET_MS = { terminal: 500, pipe: 3000 };
+const COMPILE_LINE_EVERY_MS = 10_000;
+
+/** When the kernels that are now compiling should next be mentioned. */
+let nextCompileMention: number | undefined;
+
+/** A bar on a terminal, and a line now and then in a pipe. */
+export function showCompiling({ done, total }: CompileProgress): void {
+  const isTerminal = Deno.stderr.isTerminal();
+  nextCompileMention ??= performance.now() + COMPILE_QUIET_MS[isTerminal ? "terminal" : "pipe"];
+  const isDue = performance.now() >= nextCompileMention;
+  if (done === total) nextCompileMention = undefined;
+  if (!isDue) return;
+  const text = `Compiling kernels: ${done} of ${total}`;
+  if (isTerminal) draw(done < total ? `${bar(done / total)} ${text}` : "");
+  else if (done < total) {
+    note(text);
+    nextCompileMention = performance.now() + COMPILE_LINE_EVERY_MS;
+  }
+}
+
+/** It may come while a bar is showing. */
+export function showFallback(warning: string): void {
+  draw("");
+  warn([warning]);
 }
 
 function bar(share: number): string {

@@ -14,7 +14,13 @@ export interface AdapterSummary {
   maxBindingBytes: number;
 }
 
+/** Whether the adapter's buffers come out of the machine's own memory, as on a CPU and on Apple's chips. */
+export function sharesHostMemory(adapter: Pick<AdapterSummary, "class">): boolean {
+  return adapter.class !== "gpu";
+}
+
 const SOFTWARE_NAMES = /llvmpipe|lavapipe|swiftshader|basic render|\bwarp\b/i;
+const UNNAMED = "unnamed adapter";
 
 const SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix" as GPUFeatureName;
 /** Our own names for the square sizes (M = N = K) of subgroup matrix that kernels are written for. */
@@ -47,7 +53,7 @@ export async function requestAdapter(): Promise<GPUAdapter> {
 export function nameOf({ info: { description, device, vendor, architecture } }: GPUAdapter): string {
   // Dawn's `description` names only the driver. Its `device` is the card, as in "apple-m2-pro".
   if (usesDawn()) return `${device.replace(/-+$/, "") || description} on Dawn`;
-  return description || `${vendor} ${architecture}`.trim() || "unnamed adapter";
+  return description || `${vendor} ${architecture}`.trim() || UNNAMED;
 }
 
 /**
@@ -79,12 +85,30 @@ function subgroupMatrixSizes({ features, info }: Pick<GPUAdapter, "features" | "
     .map(([name]) => name);
 }
 
-export function summarize(adapter: GPUAdapter, device: GPUDevice): AdapterSummary {
+/**
+ * Firefox withholds an adapter's name, so there only `isFallbackAdapter` tells a software adapter. A browser that does
+ * not set that flag even on its own fallback adapter is caught by comparing the two.
+ */
+async function isSoftware(adapter: GPUAdapter): Promise<boolean> {
   const name = nameOf(adapter);
-  const isSoftware = adapter.info.isFallbackAdapter || SOFTWARE_NAMES.test(name);
+  if (adapter.info.isFallbackAdapter || SOFTWARE_NAMES.test(name)) return true;
+  if (name !== UNNAMED) return false;
+  const fallback = await (await webGpu()).requestAdapter({ forceFallbackAdapter: true });
+  return fallback !== null && !fallback.info.isFallbackAdapter && abilitiesOf(fallback) === abilitiesOf(adapter);
+}
+
+function abilitiesOf({ features, limits }: GPUAdapter): string {
+  const abilities = [...features];
+  // The limits are getters of a prototype, which `Object.entries` would miss.
+  for (const name in limits) abilities.push(`${name} ${limits[name as keyof GPUSupportedLimits]}`);
+  return abilities.sort().join();
+}
+
+export async function summarize(adapter: GPUAdapter, device: GPUDevice): Promise<AdapterSummary> {
+  const name = nameOf(adapter);
   return {
     name,
-    class: isSoftware ? "software" : /apple/i.test(name) ? "apple" : "gpu",
+    class: (await isSoftware(adapter)) ? "software" : /apple/i.test(name) ? "apple" : "gpu",
     features: optionalFeatures(adapter),
     maxBindingBytes: Math.min(device.limits.maxStorageBufferBindingSize, device.limits.maxBufferSize),
   };

@@ -1,26 +1,40 @@
+import { abortable } from "./abortable.ts";
+
+export const HOW_TO_RESUME = "To resume a run from its last checkpoint, train again into the same folder.";
+
+const OUT_OF_MEMORY_ADVICE =
+  "Use a smaller model or batch. If the card has memory to spare, turn on resizable BAR in the computer's firmware, " +
+  "use fewer workers, or set SHARDLAB_WEBGPU=dawn.";
+
+const SCOPES = ["validation", "out-of-memory", "internal"] as const;
+
 /**
  * WebGPU throws nothing: a bad call voids its submit and leaves stale numbers behind.
  * So every call runs inside an error scope, and every wait for the GPU checks what the scopes caught.
  */
 export class Faults {
   private readonly pending = new Set<Promise<void>>();
+  private readonly loss = new AbortController();
   private first: Error | undefined;
 
   constructor(private readonly device: GPUDevice) {
-    device.lost.then(({ message }) => this.note(new Error(`The GPU device was lost: ${message || "no reason given"}`)));
+    device.lost.then(({ message }) => {
+      const error = new Error(`The GPU device was lost (${message || "no reason given"}). ${HOW_TO_RESUME}`);
+      this.note(error);
+      this.loss.abort(error);
+    });
   }
 
   /** Runs `work`, and blames `subject` for any error that the device raises because of it. */
   watch<T>(subject: () => string, work: () => T): T {
-    this.device.pushErrorScope("out-of-memory");
-    this.device.pushErrorScope("validation");
+    for (const filter of SCOPES) this.device.pushErrorScope(filter);
     try {
       return work();
     } finally {
-      const scopes = Promise.all([this.device.popErrorScope(), this.device.popErrorScope()]);
-      const noted = scopes
-        .then(([invalid, outOfMemory]) => {
-          if (outOfMemory) throw new Error(`The GPU ran out of memory for ${subject()}. Use a smaller model or batch.`);
+      const noted = Promise.all(SCOPES.map(() => this.device.popErrorScope()))
+        .then(([internal, outOfMemory, invalid]) => {
+          if (outOfMemory) throw new Error(`The GPU ran out of memory for ${subject()}. ${OUT_OF_MEMORY_ADVICE}`);
+          if (internal) throw new Error(`The GPU's driver failed on ${subject()}: ${internal.message}`);
           if (invalid) throw new Error(`The GPU refused ${subject()}: ${invalid.message}`);
         })
         .catch((error: Error) => this.note(error))
@@ -29,14 +43,21 @@ export class Faults {
     }
   }
 
+  /** Starts a wait, unless the device is known to be lost, and gives it up if the device is lost meanwhile. */
+  async unlessLost<T>(wait: () => Promise<T>): Promise<T> {
+    this.loss.signal.throwIfAborted();
+    return await abortable(wait(), this.loss.signal);
+  }
+
   /** Throws the first fault so far. A device that has had one stays failed, until `forget`. */
   async check(): Promise<void> {
     await Promise.all(this.pending);
     if (this.first) throw this.first;
   }
 
+  /** A lost device does not come back. */
   forget(): void {
-    this.first = undefined;
+    this.first = this.loss.signal.reason;
   }
 
   private note(error: Error): void {

@@ -1,45 +1,44 @@
 import { type AdapterSummary, deviceFeatures, requestAdapter, summarize } from "./adapter.ts";
+import { Compiler, type Pipeline } from "./compiler.ts";
 import { Faults } from "./faults.ts";
-import { MIRROR_FORMATS, MIRROR_WIDTH, type MirrorFormat, type TexelBytes } from "./mirror.ts";
-import { type BufferRange, type Pipeline, Queue } from "./queue.ts";
+import { MIRROR_FORMATS, MIRROR_WIDTH, type TexelBytes } from "./mirror.ts";
+import { type BufferRange, Queue } from "./queue.ts";
+import { Receipts } from "./receipts.ts";
+import { Uploads } from "./uploads.ts";
 
 /** WebGPU's default alignment for the offset of a binding. */
 export const BINDING_ALIGNMENT = 256;
 
-export type BindingType = GPUBufferBindingType | { mirror: MirrorFormat };
-
-export interface Shader {
-  name: string;
-  source: string;
-  /** The type of each binding of group 0, in order. */
-  bindings: readonly BindingType[];
-}
-
 /** One device and what has been created on it. */
 export class Gpu {
   readonly queue: Queue;
+  readonly compiler: Compiler;
   /** `bytes` counts what holds tensors, and leaves out uniforms and staging. */
-  readonly created = { bytes: 0, buffers: 0, bindGroups: 0, pipelines: 0 };
+  readonly created = { bytes: 0, buffers: 0, bindGroups: 0 };
   private readonly faults: Faults;
-  private readonly pipelines = new Map<string, Pipeline>();
-  private compiling: Promise<unknown> = Promise.resolve();
   private readonly staging: GPUBuffer[] = [];
 
   private constructor(
     readonly device: GPUDevice,
     readonly adapter: AdapterSummary,
+    receipts: Receipts,
+    sharers: number,
   ) {
     this.faults = new Faults(device);
-    this.queue = new Queue(device, this.faults, adapter.class);
+    this.compiler = new Compiler(device, this.faults);
+    this.queue = new Queue(device, this.faults, receipts, new Uploads(device, this.faults, sharers), adapter.class);
   }
 
-  /** Opens a device at WebGPU's default limits. "largest" raises the buffer sizes, and only those, to the adapter's. */
-  static async open(buffers: "default" | "largest" = "default"): Promise<Gpu> {
+  /**
+   * Opens a device at WebGPU's default limits. "largest" raises the buffer sizes, and only those, to the adapter's.
+   * `sharers` is the number of devices, this one included, that will use the card at once.
+   */
+  static async open(buffers: "default" | "largest" = "default", sharers = 1): Promise<Gpu> {
     const adapter = await requestAdapter();
     const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
     const requiredLimits = buffers === "largest" ? { maxBufferSize, maxStorageBufferBindingSize } : undefined;
     const device = await adapter.requestDevice({ requiredLimits, requiredFeatures: deviceFeatures(adapter) });
-    return new Gpu(device, summarize(adapter, device));
+    return new Gpu(device, await summarize(adapter, device), await Receipts.on(device), sharers);
   }
 
   /** A buffer of zeros. */
@@ -64,40 +63,6 @@ export class Gpu {
       () => "a mirror texture",
       () => this.device.createTexture({ label: "mirror", size, format: MIRROR_FORMATS[texelBytes], usage }),
     );
-  }
-
-  /** Sizes travel in uniforms, not in the source, so equal layers and most shapes share a pipeline. */
-  pipeline({ name, source, bindings }: Shader): Pipeline {
-    const known = this.pipelines.get(source);
-    if (known) return known;
-    const { device, faults } = this;
-    const subject = (): string => `the kernel ${name}`;
-    const [layout, descriptor] = faults.watch(subject, () => {
-      const layout = device.createBindGroupLayout({ entries: bindings.map(layoutEntry) });
-      const compute = { module: device.createShaderModule({ label: name, code: source }), entryPoint: "main" };
-      return [
-        layout,
-        { label: name, layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }), compute },
-      ] as const;
-    });
-    const made: Pipeline = { layout };
-    // Browsers compile these side by side. The plain call is for runtimes that lack this one, and reports any error.
-    const compile = async (): Promise<void> => {
-      try {
-        made.compiled = await device.createComputePipelineAsync(descriptor);
-      } catch {
-        made.compiled = faults.watch(subject, () => device.createComputePipeline(descriptor));
-      }
-    };
-    this.compiling = Promise.all([this.compiling, compile()]);
-    this.created.pipelines++;
-    this.pipelines.set(source, made);
-    return made;
-  }
-
-  /** Resolves when every pipeline so far may be dispatched. */
-  async compiled(): Promise<void> {
-    await this.compiling;
   }
 
   bindGroup(name: string, { layout }: Pipeline, resources: readonly (BufferRange | GPUTexture)[]): GPUBindGroup {
@@ -133,7 +98,7 @@ export class Gpu {
 
   /** Throws if anything created or submitted so far has failed. It does not wait for the GPU. */
   async check(): Promise<void> {
-    await this.compiled();
+    await this.compiler.finish();
     await this.faults.check();
   }
 
@@ -141,6 +106,7 @@ export class Gpu {
   async recover(): Promise<void> {
     await this.queue.drain().catch(() => {});
     for (const buffer of this.staging) if (buffer.mapState !== "unmapped") buffer.unmap();
+    this.queue.forgetLostWork();
     this.faults.forget();
   }
 
@@ -149,10 +115,4 @@ export class Gpu {
     await this.queue.drain().catch(() => {});
     this.device.destroy();
   }
-}
-
-function layoutEntry(type: BindingType, binding: number): GPUBindGroupLayoutEntry {
-  const common = { binding, visibility: GPUShaderStage.COMPUTE };
-  if (typeof type === "object") return { ...common, storageTexture: { access: "read-only", format: type.mirror } };
-  return { ...common, buffer: { type } };
 }

@@ -1,15 +1,14 @@
 import type { AdapterClass } from "./adapter.ts";
-import type { Faults } from "./faults.ts";
+import type { Pipeline } from "./compiler.ts";
+import { withDeadline } from "./deadline.ts";
+import { type Faults, HOW_TO_RESUME } from "./faults.ts";
+import { collectGarbage } from "./garbage.ts";
 import { encodeMirrorCopy, type MirrorCopy } from "./mirror.ts";
+import type { Receipts } from "./receipts.ts";
 import type { Stopwatch } from "./stopwatch.ts";
+import type { Uploads } from "./uploads.ts";
 
-/** Bind groups need only the layout, so they can be made while the shader compiles. */
-export interface Pipeline {
-  layout: GPUBindGroupLayout;
-  compiled?: GPUComputePipeline;
-}
-
-/** One kernel launch with everything built, ready to be encoded any number of times. */
+/** One kernel launch, or a part of a long one, with everything built, ready to be encoded any number of times. */
 export interface Dispatch {
   name: string;
   /** The part of the model that it belongs to. */
@@ -18,7 +17,7 @@ export interface Dispatch {
   operation?: unknown;
   pipeline: Pipeline;
   bindGroup: GPUBindGroup;
-  grid: readonly [number, number];
+  workgroups: number;
   mirrors: readonly MirrorCopy[];
   flops: number;
   bytes: number;
@@ -33,62 +32,85 @@ export interface BufferRange {
 
 /** About 100 ms of work on a slow member of each class. Windows resets a GPU that is busy for 2 s. */
 const SUBMIT_FLOPS: Record<AdapterClass, number> = { software: 2e9, apple: 5e10, gpu: 2e10 };
+/** One dispatch may be this many submits long. A tighter bound would leave a fast GPU with too few workgroups. */
+const SUBMITS_PER_DISPATCH = 5;
 /** Even the slowest adapter should finish a full submit in this time. */
 const SUBMIT_SECONDS_AT_WORST = 5;
+/** Some drivers compile a kernel only when it first runs. */
+const FIRST_RUN_SECONDS = 2;
 /** Moving a byte takes about as long as this many operations. */
 const FLOPS_PER_BYTE = 8;
 const MAX_DISPATCHES_PER_SUBMIT = 256;
 /** Too much queued work crashes phones, but each wait costs 11 ms in Deno and 100 ms in Firefox. */
 export const MAX_SUBMITS_IN_FLIGHT = 64;
+/** The encoders of this many submits hold a few megabytes. See garbage.ts. */
+const SUBMITS_PER_COLLECTION = 1024;
+
+const WORK_LOST =
+  "The GPU reported work as done that it did not run, so its results were thrown away. Drivers drop work that takes " +
+  `too long or runs out of memory. Close other programs that use the GPU, or use a smaller batch. ${HOW_TO_RESUME}`;
+
+type Cost = Pick<Dispatch, "flops" | "bytes">;
+
+function workOf({ flops, bytes }: Cost): number {
+  return flops + FLOPS_PER_BYTE * bytes;
+}
 
 /** Orders dispatches, uploads and readbacks, and cuts them into submits of bounded length and number. */
 export class Queue {
   /** `hostMs` encoded and submitted `timedDispatches`: those sent to an idle device, since a busy one may block a submit. */
   readonly counts = { dispatches: 0, submits: 0, waits: 0, timedDispatches: 0, hostMs: 0 };
-  /** Wraps each wait, and hears of a generous bound on the work queued and of the pipelines in it. */
-  aroundWait = (_work: Queue["queued"], wait: () => Promise<unknown>): Promise<unknown> => wait();
+  /** Wraps each wait, and hears of a generous bound on the seconds that the queued work will take. */
+  aroundWait: <T>(seconds: number, wait: () => Promise<T>) => Promise<T> = withDeadline;
   /** While one is set, it times every dispatch. */
   stopwatch: Stopwatch | undefined;
-  private queued = { seconds: 0, pipelines: new Set<Pipeline>() };
+  private queued = { seconds: 0, dispatches: 0 };
+  private readonly hasRun = new Set<Pipeline>();
   private batch: Dispatch[] = [];
   private batchFlops = 0;
   private inFlight = 0;
+  private submitsCollected = 0;
 
   constructor(
     private readonly device: GPUDevice,
     private readonly faults: Faults,
+    private readonly receipts: Receipts,
+    readonly uploads: Uploads,
     private readonly adapterClass: AdapterClass,
   ) {}
 
-  /** Whether the caller should `drain` before adding more. */
+  /** Whether the caller should `drain` before it dispatches or copies more. */
   get isFull(): boolean {
-    return this.inFlight >= MAX_SUBMITS_IN_FLIGHT || this.stopwatch?.isFull === true;
+    return this.inFlight >= MAX_SUBMITS_IN_FLIGHT || this.uploads.hasBacklog || this.stopwatch?.isFull === true;
   }
 
   /** Whether anything has been dispatched since the last wait. */
   get isBusy(): boolean {
-    return this.queued.pipelines.size > 0;
+    return this.queued.dispatches > 0;
+  }
+
+  /** How many dispatches a launch must be cut into. A GPU cannot be interrupted in one, so systems reset it instead. */
+  partsFor(cost: Cost): number {
+    return Math.ceil(workOf(cost) / (SUBMITS_PER_DISPATCH * SUBMIT_FLOPS[this.adapterClass]));
   }
 
   dispatch(dispatch: Dispatch): void {
-    const flops = dispatch.flops + FLOPS_PER_BYTE * dispatch.bytes;
+    const flops = workOf(dispatch);
     const isLong = this.batchFlops + flops > SUBMIT_FLOPS[this.adapterClass];
     if (isLong || this.batch.length === MAX_DISPATCHES_PER_SUBMIT) this.flush();
     this.batch.push(this.stopwatch?.start(dispatch) ?? dispatch);
     this.batchFlops += flops;
     this.counts.dispatches++;
     this.queued.seconds += (SUBMIT_SECONDS_AT_WORST * flops) / SUBMIT_FLOPS[this.adapterClass];
-    this.queued.pipelines.add(dispatch.pipeline);
+    this.queued.dispatches++;
+    if (!this.hasRun.has(dispatch.pipeline)) this.queued.seconds += FIRST_RUN_SECONDS;
+    this.hasRun.add(dispatch.pipeline);
   }
 
   write({ buffer, offset }: BufferRange, data: ArrayBufferView): void {
-    if (data.byteLength === 0) return; // Deno panics on an empty upload.
     this.flush(); // An upload would overtake work that is not submitted yet.
     const bytes = new Uint8Array(data.buffer as ArrayBuffer, data.byteOffset, data.byteLength);
-    this.faults.watch(
-      () => `an upload to ${buffer.label}`,
-      () => this.device.queue.writeBuffer(buffer, offset, bytes),
-    );
+    this.uploads.add({ buffer, offset, bytes });
   }
 
   /** Fills these textures, after all the work queued so far. */
@@ -108,13 +130,14 @@ export class Queue {
       });
       return { staging, copies, end };
     });
-    this.submit((encoder) => {
+    const encodeCopies = (encoder: GPUCommandEncoder): void => {
       for (const { staging, copies } of laidOut) {
         for (const { buffer, offset, start, size } of copies)
           encoder.copyBufferToBuffer(buffer, offset, staging, start, size);
       }
-    });
-    await this.wait(() => Promise.all(laidOut.map(({ staging, end }) => staging.mapAsync(GPUMapMode.READ, 0, end))));
+    };
+    while (this.uploads.hasBacklog) await this.wait(); // Each wait makes room for more of it.
+    await this.wait(encodeCopies, () => laidOut.map(({ staging, end }) => staging.mapAsync(GPUMapMode.READ, 0, end)));
     return laidOut.flatMap(({ staging, copies, end }) => {
       const mapped = staging.getMappedRange(0, end);
       const data = copies.map(({ start, size }) => mapped.slice(start, start + size));
@@ -124,54 +147,87 @@ export class Queue {
   }
 
   flush(): void {
-    if (this.batch.length > 0) this.submit();
+    if (this.batch.length > 0) this.submit(() => {});
   }
 
   /** Resolves when the GPU has finished everything, and rejects if any of it failed. */
   async drain(): Promise<void> {
-    this.flush();
-    await this.wait(() => this.device.queue.onSubmittedWorkDone());
+    await this.read([]);
   }
 
-  private async wait(start: () => Promise<unknown>): Promise<void> {
+  /** After a fault, lets later work be judged by itself. */
+  forgetLostWork(): void {
+    this.receipts.reset();
+  }
+
+  /**
+   * Submits what is queued, with some last copies, and waits for it and for the buffers that `map` maps.
+   * Even a wait with nothing to read maps a buffer: on a lost device Deno rejects that, but `onSubmittedWorkDone` panics.
+   */
+  private async wait(
+    encodeCopies?: (encoder: GPUCommandEncoder) => void,
+    map?: () => Promise<unknown>[],
+  ): Promise<void> {
+    const confirm = this.submit((encoder) => {
+      encodeCopies?.(encoder);
+      return this.receipts.request(encoder);
+    });
+    const { seconds } = this.queued;
+    this.queued = { seconds: 0, dispatches: 0 };
     this.counts.waits++;
-    const work = this.queued;
-    this.queued = { seconds: 0, pipelines: new Set() };
-    await this.aroundWait(work, start)
-      .catch((error: Error) =>
-        Promise.reject(new Error(`The GPU device is lost, or failed its work: ${error.message}`)),
-      )
-      .finally(() => this.faults.check()); // If the scopes know the cause, their error replaces that one.
+    const start = async (): Promise<boolean> => {
+      const waiting = Promise.all([confirm(), ...(map?.() ?? [])]);
+      this.collectGarbageIfDue(); // Deno sleeps for 10 ms in every wait, so here it costs next to nothing.
+      const [hasAllRun] = await waiting.catch((error: Error) => {
+        throw new Error(`The GPU device is lost, or failed its work (${error.message}). ${HOW_TO_RESUME}`);
+      });
+      return hasAllRun;
+    };
+    // If the scopes know the cause of a failure, their error replaces the wait's.
+    const hasAllRun = await this.aroundWait(seconds, () => this.faults.unlessLost(start)).finally(() =>
+      this.faults.check(),
+    );
+    if (!hasAllRun) throw new Error(WORK_LOST);
     this.inFlight = 0;
+    this.uploads.stageMore();
     await this.stopwatch?.collect();
   }
 
-  private submit(encodeCopies?: (encoder: GPUCommandEncoder) => void): void {
+  private collectGarbageIfDue(): void {
+    if (this.counts.submits < this.submitsCollected + SUBMITS_PER_COLLECTION) return;
+    this.submitsCollected = this.counts.submits;
+    collectGarbage();
+  }
+
+  private submit<T>(encodeCopies: (encoder: GPUCommandEncoder) => T): T {
     const { batch } = this;
     this.batch = [];
     this.batchFlops = 0;
     this.inFlight++;
     this.counts.submits++;
     const started = performance.now();
-    this.faults.watch(
+    const result = this.faults.watch(
       () => `a submit of ${[...new Set(batch.map(({ name }) => name))].join(", ") || "copies"}`,
       () => {
         const encoder = this.device.createCommandEncoder();
-        encodeDispatches(encoder, batch);
-        encodeCopies?.(encoder);
+        encodeDispatches(encoder, batch, this.receipts);
+        const result = encodeCopies(encoder);
         this.device.queue.submit([encoder.finish()]);
+        return result;
       },
     );
-    if (this.inFlight > 1 || batch.length === 0) return;
-    this.counts.hostMs += performance.now() - started;
-    this.counts.timedDispatches += batch.length;
+    if (this.inFlight === 1 && batch.length > 0) {
+      this.counts.hostMs += performance.now() - started;
+      this.counts.timedDispatches += batch.length;
+    }
+    return result;
   }
 }
 
 /** A pass costs far more than a dispatch, so a new one begins only where a copy or a timestamp needs it. */
-function encodeDispatches(encoder: GPUCommandEncoder, dispatches: readonly Dispatch[]): void {
+function encodeDispatches(encoder: GPUCommandEncoder, dispatches: readonly Dispatch[], receipts: Receipts): void {
   let pass: GPUComputePassEncoder | undefined;
-  for (const { pipeline, bindGroup, grid, mirrors, timestampWrites } of dispatches) {
+  for (const { pipeline, bindGroup, workgroups, mirrors, timestampWrites } of dispatches) {
     if (!pass || mirrors.length > 0 || timestampWrites) {
       pass?.end();
       for (const mirror of mirrors) encodeMirrorCopy(encoder, mirror);
@@ -179,7 +235,13 @@ function encodeDispatches(encoder: GPUCommandEncoder, dispatches: readonly Dispa
     }
     pass.setPipeline(pipeline.compiled as GPUComputePipeline);
     pass.setBindGroup(0, bindGroup);
-    pass.dispatchWorkgroups(grid[0], grid[1]);
+    pass.dispatchWorkgroups(workgroups);
   }
-  pass?.end();
+  // The receipt stays out of a pass that is being timed.
+  if (!pass || dispatches.at(-1)?.timestampWrites) {
+    pass?.end();
+    pass = encoder.beginComputePass();
+  }
+  receipts.sign(pass);
+  pass.end();
 }

@@ -1,10 +1,12 @@
 /** Puts programs on a device. Loading creates every buffer, pipeline and bind group; replaying creates none. */
 import { InputError } from "../errors.ts";
+import type { Pipeline } from "../gpu/compiler.ts";
 import { BINDING_ALIGNMENT, type Gpu } from "../gpu/gpu.ts";
 import type { MirrorCopy } from "../gpu/mirror.ts";
 import type { BufferRange, Dispatch } from "../gpu/queue.ts";
-import { range, sum } from "../kernels/kernel.ts";
-import { paramsOf, shaderOf, workgroupsOf } from "../kernels/shader.ts";
+import { type Range, range, sum } from "../kernels/kernel.ts";
+import { dispatchesOf, paramsOf, shaderOf } from "../kernels/shader.ts";
+import { CompileError } from "./fallback.ts";
 import { LastingMirrors, mirroredConstantsOf, stateWrittenBy } from "./lasting-mirrors.ts";
 import { type Block, MemoryPlan, type MirrorBlock, type Placement } from "./memory.ts";
 import { bytesMovedBy, type Io, type Launch, mirroredBy, type Program, type Transfer } from "./program.ts";
@@ -17,6 +19,12 @@ export type Replay = (io?: Io, slot?: number) => Promise<void>;
 type BoundStep = Dispatch | { transfer: Transfer; reads: BufferRange[]; writes: BufferRange[] };
 
 type Locate = (tensor: Tensor) => BufferRange;
+
+/** One of the dispatches that a launch is cut into. Most launches have only one. */
+interface Part {
+  params: BufferRange;
+  workgroups: number;
+}
 
 /** The textures that a program reads through: those that all launches share, and copies of its `constants`. */
 interface Mirrors {
@@ -32,6 +40,8 @@ export class Workspace {
   private readonly textures = new Map<Block, GPUTexture>();
   private readonly lasting: LastingMirrors;
   private readonly params: GPUBuffer[] = [];
+  /** What has been loaded since the last `compile`. */
+  private readonly uncompiled: { launch: Launch; pipeline: Pipeline }[] = [];
 
   /** `memoryLimit` is for adapters that would sooner take the whole machine down than refuse a buffer. */
   constructor(
@@ -62,6 +72,17 @@ export class Workspace {
     this.checkFit(storages, "Make the model smaller.");
   }
 
+  /** Compiles the kernels loaded so far, as a replay would. After a CompileError, load their programs afresh. */
+  async compile(): Promise<void> {
+    await this.gpu.compiler.finish();
+    const failures = this.uncompiled
+      .splice(0)
+      .flatMap(({ launch, pipeline: { failure } }) => (failure ? { launch, reason: failure } : []));
+    if (failures.length === 0) return;
+    await this.gpu.check(); // If the WGSL itself is at fault, that error says where.
+    throw new CompileError(failures);
+  }
+
   /** Reads state back, in one wait. */
   read(tensors: readonly Tensor[]): Promise<ArrayBuffer[]> {
     return this.gpu.read(tensors.map((tensor) => this.locate(tensor, tensor.storage, 0)));
@@ -76,9 +97,9 @@ export class Workspace {
   /** Frees all that it has allocated. Its replays must have finished, and may not run again. */
   dispose(): void {
     this.lasting.dispose();
-    for (const resource of [...this.buffers.values(), this.params, [...this.textures.values()]].flat()) {
-      resource.destroy();
-    }
+    const buffers = [...this.buffers.values(), this.params].flat();
+    this.gpu.queue.uploads.cancel(buffers);
+    for (const resource of [...buffers, ...this.textures.values()]) resource.destroy();
   }
 
   private loadWith(programs: readonly Program[], slots: number, constants: ReadonlySet<Storage>): Replay[] {
@@ -94,17 +115,18 @@ export class Workspace {
           return this.locate(tensor, block, placement.saved.has(block) ? slot : 0);
         }),
       );
-      return (io = { inputs: {}, outputs: {} }, slot = 0) => {
+      return async (io = { inputs: {}, outputs: {} }, slot = 0) => {
+        await this.compile();
+        if (this.gpu.queue.isFull) await this.gpu.queue.drain();
         for (const storage of written) this.lasting.invalidate(storage);
         this.lasting.refresh(mirrors.lasting);
-        return this.replay(bound[slot], io);
+        await this.replay(bound[slot], io);
       };
     });
   }
 
   private async replay(steps: readonly BoundStep[], io: Io): Promise<void> {
     const { queue } = this.gpu;
-    await this.gpu.compiled();
     for (const step of steps) {
       if (queue.isFull) await queue.drain();
       if ("pipeline" in step) {
@@ -153,22 +175,31 @@ export class Workspace {
 
   /** Builds what all slots share, the pipelines and their parameters, and returns how to bind one slot. */
   private lower(program: Program, mirrors: Mirrors): (locate: Locate) => BoundStep[] {
-    const words = new Uint32Array((Math.max(program.length, 1) * BINDING_ALIGNMENT) / 4);
+    const { queue } = this.gpu;
+    // Each dispatch has its own slot of parameters, since each part of a long launch starts at its own workgroup.
+    const partsOf = (launch: Launch): Range[] =>
+      dispatchesOf(launch.kernel.grid, queue.partsFor({ flops: launch.kernel.flops, bytes: bytesMovedBy(launch) }));
+    const cuts = program.map((step) => (step.kind === "launch" ? partsOf(step) : []));
+    const words = new Uint32Array((Math.max(cuts.flat().length, 1) * BINDING_ALIGNMENT) / 4);
     const buffer = this.gpu.createBuffer("kernel parameters", words.byteLength, "uniform");
     this.params.push(buffer);
-    const binders = program.map((step, index): ((locate: Locate) => BoundStep) => {
+    let slots = 0;
+    const binders = program.map((step, index): ((locate: Locate) => BoundStep[]) => {
       if (step.kind === "transfer") {
-        return (locate) => ({ transfer: step, reads: step.reads.map(locate), writes: step.writes.map(locate) });
+        return (locate) => [{ transfer: step, reads: step.reads.map(locate), writes: step.writes.map(locate) }];
       }
-      const params = { buffer, offset: index * BINDING_ALIGNMENT, size: BINDING_ALIGNMENT };
-      words.set(paramsOf(step.kernel), params.offset / 4);
-      return this.lowerLaunch(step, params, mirrors);
+      const parts = cuts[index].map(({ start, count }): Part => {
+        const offset = slots++ * BINDING_ALIGNMENT;
+        words.set(paramsOf(step.kernel, start), offset / 4);
+        return { params: { buffer, offset, size: BINDING_ALIGNMENT }, workgroups: count };
+      });
+      return this.lowerLaunch(step, parts, mirrors);
     });
-    this.gpu.queue.write({ buffer, offset: 0, size: words.byteLength }, words);
-    return (locate) => binders.map((bind) => bind(locate));
+    queue.write({ buffer, offset: 0, size: words.byteLength }, words);
+    return (locate) => binders.flatMap((bind) => bind(locate));
   }
 
-  private lowerLaunch(launch: Launch, params: BufferRange, mirrors: Mirrors): (locate: Locate) => Dispatch {
+  private lowerLaunch(launch: Launch, parts: readonly Part[], mirrors: Mirrors): (locate: Locate) => Dispatch[] {
     const { kernel } = launch;
     const mirrored = mirroredBy(launch).map(({ name, source, mirror }) => {
       if (!mirrors.constants.has(source.storage)) {
@@ -182,29 +213,27 @@ export class Workspace {
       ...wiring,
       texture: mirrored.find(({ name }) => name === wiring.name)?.texture,
     }));
-    const pipeline = this.gpu.pipeline(shaderOf(kernel, wired));
+    const pipeline = this.gpu.compiler.pipeline(shaderOf(kernel, wired));
+    this.uncompiled.push({ launch, pipeline });
     return (locate) => {
       const resources = wired.flatMap(({ source, target, from, texture }) => [
         ...(source && from !== "self" ? [texture ?? locate(source)] : []),
         ...(target ? [locate(target)] : []),
       ]);
-      return {
+      const copies = mirrored
+        .filter(({ isLasting }) => !isLasting)
+        .map(({ source, texture }) => ({ from: locate(source), texture, texelBytes: quadBytesOf(source) }));
+      return parts.map(({ params, workgroups }, index) => ({
         name: kernel.name,
         label: launch.label,
         operation: launch.operation,
         pipeline,
         bindGroup: this.gpu.bindGroup(kernel.name, pipeline, [params, ...resources]),
-        grid: workgroupsOf(kernel.grid),
-        mirrors: mirrored
-          .filter(({ isLasting }) => !isLasting)
-          .map(({ source, texture }) => ({
-            from: locate(source),
-            texture,
-            texelBytes: quadBytesOf(source),
-          })),
-        flops: kernel.flops,
-        bytes: bytesMovedBy(launch),
-      };
+        workgroups,
+        mirrors: index === 0 ? copies : [],
+        flops: kernel.flops / parts.length,
+        bytes: bytesMovedBy(launch) / parts.length,
+      }));
     };
   }
 }

@@ -1,6 +1,16 @@
-import type { BindingType, Shader } from "../gpu/gpu.ts";
+import type { BindingType, Shader } from "../gpu/compiler.ts";
 import { MIRROR_FORMATS, MIRROR_WIDTH } from "../gpu/mirror.ts";
-import { type Access, ceilDiv, type Element, type Grid, type Kernel, NONE } from "./kernel.ts";
+import {
+  type Access,
+  ceilDiv,
+  type Element,
+  evenPart,
+  type Grid,
+  type Kernel,
+  NONE,
+  type Range,
+  range,
+} from "./kernel.ts";
 import { type FloatType, STORAGE } from "./storage/formats.ts";
 
 /** How one of a kernel's buffers is wired up for a launch. */
@@ -20,7 +30,16 @@ export interface Wiring {
 }
 
 const WGSL_TYPES: Record<Element, string> = { quads: "vec4f", floats: "f32", ints: "u32" };
-const MAX_WORKGROUPS_PER_AXIS = 65535;
+const MAX_WORKGROUPS = 65535;
+
+/**
+ * Lavapipe 22 tries baking up to four uniforms into a shader, and means to give that up unless the code halves. But it
+ * takes code that has grown, as a product with 32 does by becoming a shift, for code that has halved. It then compiles
+ * the shader again for every dispatch, and never frees the copies (see bench/memory/lavapipe-leak.js).
+ * So `params` begins with four words that are always zero, and each shader tests those first. Baking them in can only
+ * shorten that test, and lavapipe gives up. They must be scalars, since it would take a vector apart, which adds code.
+ */
+const DECOYS = range(4).map((index) => `decoy_${index}`);
 
 /** The compiler cannot see that an offset made from the subgroup's number is the same in all of its invocations. */
 const SUBGROUP_MATRIX_DIRECTIVES = [
@@ -89,22 +108,25 @@ function directives({ needs, grid }: Kernel): string[] {
 }
 
 function paramsStruct({ sizes, scalars = {} }: Kernel): string {
-  const integers = ["tasks", ...Object.keys(sizes)].map((name) => `${name}: u32`);
+  const integers = [...DECOYS, "dispatch_start", "tasks", ...Object.keys(sizes)].map((name) => `${name}: u32`);
   const floats = Object.keys(scalars).map((name) => `${name}: f32`);
   return `struct Params { ${[...integers, ...floats].join(", ")} }`;
 }
 
-/** The contents of `params`. */
-export function paramsOf({ grid, sizes, scalars = {} }: Kernel): Uint32Array {
+/** The contents of `params`, for a dispatch that starts at this workgroup. */
+export function paramsOf({ grid, sizes, scalars = {} }: Kernel, start: number): Uint32Array {
   const floatBits = new Uint32Array(new Float32Array(Object.values(scalars)).buffer);
-  return new Uint32Array([grid.tasks, ...Object.values(sizes), ...floatBits]);
+  return new Uint32Array([...DECOYS.map(() => 0), start, grid.tasks, ...Object.values(sizes), ...floatBits]);
 }
 
-/** Workgroup counts, folded into two axes when one cannot hold them. */
-export function workgroupsOf({ tasks, team, workgroupSize }: Grid): [number, number] {
+/**
+ * Cuts a grid's workgroups into at least `least` dispatches, if it has that many, and more if one could not hold them.
+ * Tasks are independent, so the cut changes no bit of the result.
+ */
+export function dispatchesOf({ tasks, team, workgroupSize }: Grid, least = 1): Range[] {
   const workgroups = ceilDiv(tasks * team, workgroupSize);
-  const rows = ceilDiv(workgroups, MAX_WORKGROUPS_PER_AXIS);
-  return [ceilDiv(workgroups, rows), rows];
+  const parts = Math.min(workgroups, Math.max(least, ceilDiv(workgroups, MAX_WORKGROUPS)));
+  return range(parts).map((part) => evenPart(workgroups, parts, part));
 }
 
 function entryPoint({ team, workgroupSize, usesSubgroups }: Grid): string {
@@ -116,10 +138,12 @@ function entryPoint({ team, workgroupSize, usesSubgroups }: Grid): string {
     @compute @workgroup_size(${workgroupSize})
     fn main(
       @builtin(workgroup_id) id: vec3u,
-      @builtin(num_workgroups) grid: vec3u,
       @builtin(local_invocation_index) local: u32,${forSubgroups("\n@builtin(subgroup_id) own: u32,\n@builtin(num_subgroups) count: u32,")}
     ) {
-      let workgroup = id.y * grid.x + id.x;${forSubgroups("\nsubgroup = own;\nsubgroups = count;")}
+      // This is never true. It keeps lavapipe from compiling the shader again for each dispatch.
+      if ((${DECOYS.map((name) => `params.${name}`).join(" | ")}) != 0) { return; }
+
+      let workgroup = params.dispatch_start + id.x;${forSubgroups("\nsubgroup = own;\nsubgroups = count;")}
       ${team === 1 ? `let task = workgroup * ${workgroupSize} + local;` : "let task = workgroup;\nlane = local;"}
       if (task < params.tasks) { run(task); }
     }`;

@@ -1,6 +1,7 @@
 /** The workers of a run, seen from outside. Requests go through Comlink; tensors go straight from rank to rank. */
 import { type Remote, transfer, wrap } from "comlink";
 import { InputError, messageOf } from "../errors.ts";
+import { abortable } from "../gpu/abortable.ts";
 import type { Totals } from "../graph/tallies.ts";
 import type { WeightSpec } from "../graph/weights.ts";
 import type { Pinned } from "../kernels/tuning.ts";
@@ -13,7 +14,7 @@ import { loadedPlugins } from "./plugins.ts";
 import type { Rank, RankSetup, RankSummary, StepReport } from "./rank.ts";
 import type { RankOpener } from "./rank-worker.ts";
 import { treatmentOf, weightSpecs } from "./stages.ts";
-import { Watchdog } from "./watchdog.ts";
+import { type CompileListener, Watchdog } from "./watchdog.ts";
 import { connect, probeAdapter, startWorkers, terminateAll } from "./workers.ts";
 
 /** How long ranks get to put their devices down before their workers are ended anyway. */
@@ -38,17 +39,16 @@ export class Cluster {
   private readonly watchdog: Watchdog;
   private readonly workers: Worker[];
   private readonly ranks: Remote<Rank>[] = [];
-  /** Rejects at the first failure, or on closing. One rank's failure leaves the others waiting for it, so it ends all. */
-  private readonly ended = Promise.withResolvers<never>();
+  /** Aborts at the first failure, or on closing. One rank's failure leaves the others waiting for it, so it ends all. */
+  private readonly ended = new AbortController();
   private closing: Promise<void> | undefined;
 
-  private constructor({ recipe, pinned = {} }: RankSetup) {
+  private constructor({ recipe, pinned = {} }: RankSetup, listener: CompileListener) {
     this.pinned = pinned;
     this.layout = recipe.parallel;
     this.specs = weightSpecs(recipe.model, recipe.lora);
     this.trained = this.specs.filter((spec) => !treatmentOf(recipe, spec).isFrozen);
-    this.watchdog = new Watchdog(recipe.trainer.stallSeconds);
-    this.ended.promise.catch(() => {});
+    this.watchdog = new Watchdog(recipe.trainer.stallSeconds, listener);
     this.workers = startWorkers(
       countWorkers(this.layout),
       () => new Worker(new URL("./rank-worker.ts", import.meta.url), { type: "module" }),
@@ -56,11 +56,15 @@ export class Cluster {
     );
   }
 
-  static async open(setup: RankSetup): Promise<Cluster> {
+  static async open({ onCompiling, onFallback, ...setup }: RankSetup & CompileListener): Promise<Cluster> {
     await probeAdapter();
-    const cluster = new Cluster(setup);
+    const cluster = new Cluster(setup, { onCompiling, onFallback });
     const { workers, ranks, watchdog } = cluster;
-    const share = { ...setup, hostMemory: setup.hostMemory && setup.hostMemory / workers.length };
+    const share = {
+      ...setup,
+      mayFallBack: onFallback !== undefined,
+      hostMemory: setup.hostMemory && setup.hostMemory / workers.length,
+    };
     const allPeers = connect(workers.length, (rank) => peersOf(cluster.layout, rank));
     await cluster.settle(
       workers.map(async (worker, rank) => {
@@ -95,7 +99,7 @@ export class Cluster {
 
   /** Asks every rank at once. */
   all<T>(request: (rank: Remote<Rank>, index: number) => Promise<T>): Promise<T[]> {
-    return this.closing ? this.ended.promise : this.settle(this.ranks.map(request));
+    return this.closing ? Promise.reject(this.ended.signal.reason) : this.settle(this.ranks.map(request));
   }
 
   /** Has every rank take some steps, and adds up their reports on each. */
@@ -113,7 +117,7 @@ export class Cluster {
   }
 
   close(): Promise<void> {
-    this.ended.reject(new Error("This model has been closed."));
+    this.ended.abort(new Error("This model has been closed."));
     this.closing ??= this.endWorkers();
     return this.closing;
   }
@@ -126,13 +130,10 @@ export class Cluster {
         (error) => this.fail(rank, error),
       );
     }
-    const stopWatching = this.watchdog.watch(pending, (rank, seconds) => {
-      const advice = "If it is only slow, raise trainer.stallSeconds.";
-      this.fail(rank, new Error(`It has made no progress for ${Math.round(seconds)} s. ${advice}`));
-    });
+    const stopWatching = this.watchdog.watch(pending, (rank, error) => this.fail(rank, error));
     try {
-      // `ended` is first, and hears of a failure first, so its error is the one that names the rank.
-      return await Promise.race([this.ended.promise, Promise.all(replies)]);
+      // `ended` hears of a failure first, so its error is the one that names the rank.
+      return await abortable(Promise.all(replies), this.ended.signal);
     } catch (error) {
       await this.close();
       throw error;
@@ -145,7 +146,7 @@ export class Cluster {
     // An error keeps its name between workers, but not its class.
     const Kind = (error as Error | undefined)?.name === "InputError" ? InputError : Error;
     const where = this.workers.length > 1 ? `The run failed on ${nameOf(this.layout, rank)}. ` : "";
-    this.ended.reject(Object.assign(new Kind(where + messageOf(error)), { cause: error }));
+    this.ended.abort(Object.assign(new Kind(where + messageOf(error)), { cause: error }));
   }
 
   private async endWorkers(): Promise<void> {

@@ -75,6 +75,13 @@ export class Decoder {
     return drawn.slice(0, count);
   }
 
+  /** Has the programs traced and loaded again when they are next needed. The KV cache keeps its contents. */
+  unload(): void {
+    this.prefills.clear();
+    this.samplers.clear();
+    this.decode = undefined;
+  }
+
   /** Puts all but the last of the tokens into the cache, and leaves the last for a decoding step. */
   private async prefill(tokens: readonly number[], start: number, { fields, side }: Extras): Promise<void> {
     if (start === 0) {

@@ -11,9 +11,10 @@ import { readTuning, type TuningCache } from "./tuning/cache.ts";
 import { type TuningRun, tuneOnFirstUse } from "./tuning/first-use.ts";
 import { takesTensorCores } from "./tuning/tasks.ts";
 import { traceWorkload } from "./tuning/workload.ts";
+import type { CompileListener } from "./watchdog.ts";
 import { probeAdapter } from "./workers.ts";
 
-export interface HostOptions extends Pick<DeviceOptions, "hostMemory">, FileOptions {
+export interface HostOptions extends Pick<DeviceOptions, "hostMemory">, FileOptions, CompileListener {
   /** Where tuning keeps its winners between runs. */
   tuningCache?: TuningCache;
   /** Prefers kernels that compile sooner to ones that run faster, where the difference is seconds: on SwiftShader. */
@@ -31,10 +32,11 @@ const QUICK_TO_COMPILE: Pinned = {
 
 /** Chooses the kernels once, for all the ranks. Only a training `run` may tune. Anything else uses what is cached. */
 export async function deviceFor(
-  { hostMemory, tuningCache: cache, quickStart }: HostOptions,
+  { hostMemory, tuningCache: cache, quickStart, onCompiling, onFallback }: HostOptions,
   checkpoint?: Checkpoint,
   run?: Omit<TuningRun, "cache">,
-): Promise<DeviceOptions> {
+): Promise<DeviceOptions & CompileListener> {
+  const host = { hostMemory, onCompiling, onFallback: onFallback ?? run?.onWarning ?? console.warn };
   const adapter = await probeAdapter();
   const { name, features } = adapter;
   if (run?.recipe.trainer.tensorCores) checkTensorCores(run.recipe, adapter);
@@ -49,13 +51,13 @@ export async function deviceFor(
     }
     if (defaults !== requested)
       run?.onWarning(`The run keeps the kernels of the class "${defaults}", which it began with.`);
-    return { hostMemory, pinned: { ...usablePins(recorded, features), defaults } };
+    return { ...host, pinned: { ...usablePins(recorded, features), defaults } };
   }
   const { pinned, shapes } = await readTuning(cache, adapter, run?.onWarning);
   const quick = quickStart && /swiftshader/i.test(name) && QUICK_TO_COMPILE;
   const known = usablePins({ ...quick, ...pinned }, features);
   const found = run && (await tuneOnFirstUse({ ...run, cache }, adapter, { pinned: known, shapes }));
-  return { hostMemory, pinned: { ...known, ...found, defaults: requested } };
+  return { ...host, pinned: { ...known, ...found, defaults: requested } };
 }
 
 /** Refuses a run that asks for tensor cores and would get none, before any time goes into tuning. */

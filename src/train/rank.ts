@@ -1,9 +1,10 @@
 /** One device and its programs. A rank lives in a worker, and knows nothing of files or datasets. */
 
 import type { Batch } from "../data/batch.ts";
-import type { AdapterSummary } from "../gpu/adapter.ts";
+import { type AdapterSummary, sharesHostMemory } from "../gpu/adapter.ts";
 import { Gpu } from "../gpu/gpu.ts";
 import { type Lap, stopwatchFor } from "../gpu/stopwatch.ts";
+import { CompileError, fallBack } from "../graph/fallback.ts";
 import { type LiveTensor, liveAtPeak, type MemoryPlan } from "../graph/memory.ts";
 import type { Primitives } from "../graph/primitives.ts";
 import type { Totals } from "../graph/tallies.ts";
@@ -12,6 +13,7 @@ import { type Replay, Workspace } from "../graph/workspace.ts";
 import { tensorCoreVariantFor } from "../kernels/matmul/tensor-cores.ts";
 import { type Tuning, tuningFor } from "../kernels/tuning.ts";
 import type { CommonConfig } from "../models/family.ts";
+import { countWorkers } from "../parallel/layout.ts";
 import { Mailbox } from "../parallel/mailbox.ts";
 import { Mesh } from "../parallel/mesh.ts";
 import { Recorder, type Recording, type TurnTaking } from "../parallel/recorder.ts";
@@ -25,7 +27,7 @@ import { microBatchesOf, StepRunner } from "./step-runner.ts";
 import { StatusReporter } from "./watchdog.ts";
 
 export interface DeviceOptions {
-  /** The bytes that a software adapter may use. It has no limit of its own short of the machine's memory. */
+  /** The bytes that a software adapter or Apple's may use. They have no limit of their own short of the machine's memory. */
   hostMemory?: number;
   /** Kernel variants to use instead of the adapter's defaults. */
   pinned?: Tuning["pinned"];
@@ -35,6 +37,8 @@ export interface RankSetup extends DeviceOptions {
   recipe: Recipe;
   /** Without this the rank holds weights alone, to evaluate and generate. */
   trains: boolean;
+  /** Whether a simpler kernel may replace one that does not compile. It may only if someone will hear of it. */
+  mayFallBack?: boolean;
 }
 
 export interface RankLines {
@@ -71,6 +75,7 @@ type DecoderExtras = Extras & { base?: boolean };
 
 export class Rank {
   readonly summary: RankSummary;
+  /** The programs share this object, so what a fallback pins holds for all that they trace from then on. */
   private readonly tuning: Tuning;
   private readonly mailbox: Mailbox;
   private readonly mesh: Mesh;
@@ -96,8 +101,8 @@ export class Rank {
     this.tuning = { ...tuningFor(adapter, setup.pinned), tensorCores };
     this.mailbox = new Mailbox(lines.peers);
     this.mesh = new Mesh(recipe.parallel, lines.rank, this.mailbox);
-    this.status = new StatusReporter(lines.watchdog, gpu.queue, this.mailbox);
-    this.workspace = new Workspace(gpu, adapter.class === "software" ? setup.hostMemory : undefined);
+    this.status = new StatusReporter(lines.watchdog, gpu, this.mailbox);
+    this.workspace = new Workspace(gpu, sharesHostMemory(adapter) ? setup.hostMemory : undefined);
     this.programs = new Programs(recipe, this.mesh, this.tuning);
 
     this.state = new RankState(this.programs, this.workspace, recipe, trains);
@@ -107,14 +112,27 @@ export class Rank {
   }
 
   static async open(setup: RankSetup, lines: RankLines): Promise<Rank> {
-    const gpu = await Gpu.open("largest");
+    const gpu = await Gpu.open("largest", countWorkers(setup.recipe.parallel));
     try {
-      const rank = new Rank(gpu, setup, lines);
-      await rank.status.compiling(gpu.created.pipelines, () => gpu.check());
-      return rank;
+      return await Rank.load(gpu, setup, lines);
     } catch (error) {
       await gpu.close();
       throw error;
+    }
+  }
+
+  private static async load(gpu: Gpu, setup: RankSetup, lines: RankLines): Promise<Rank> {
+    const rank = new Rank(gpu, setup, lines);
+    try {
+      await rank.workspace.compile();
+      await gpu.check();
+      return rank;
+    } catch (error) {
+      rank.chooseSimplerKernels(error);
+      // Starting afresh frees the activations of the programs that failed.
+      await gpu.queue.drain();
+      rank.workspace.dispose();
+      return await Rank.load(gpu, { ...setup, pinned: rank.tuning.pinned }, lines);
     }
   }
 
@@ -160,11 +178,14 @@ export class Rank {
     return liveAtPeak([...programs.training(programs.chunks[0]), programs.update()]);
   }
 
-  evaluate(batches: readonly Batch[]): Promise<StepReport[]> {
+  async evaluate(batches: readonly Batch[]): Promise<StepReport[]> {
     const { programs, workspace } = this;
-    this.evaluation ??= programs.chunks.flatMap((chunk) => workspace.load([programs.evaluation(chunk)]));
-    const { evaluation } = this;
-    return this.report(batches, async (batch) => {
+    const evaluation = await this.withFallback(async () => {
+      this.evaluation ??= programs.chunks.flatMap((chunk) => workspace.load([programs.evaluation(chunk)]));
+      await workspace.compile();
+      return this.evaluation;
+    });
+    return await this.report(batches, async (batch) => {
       const ios = microBatchesOf(batch, this.setup.recipe, this.mesh);
       for (const replay of evaluation) for (const io of ios) await replay(io);
       return undefined;
@@ -173,7 +194,7 @@ export class Rank {
 
   /** For a rank that holds the whole model. See `Decoder.feed`. */
   feed(tokens: number[], start: number, capacity: number, extras: DecoderExtras = {}): Promise<Float32Array> {
-    return this.decoderFor(capacity, extras).feed(tokens, start, extras);
+    return this.withFallback(() => this.decoderFor(capacity, extras).feed(tokens, start, extras));
   }
 
   /** For a rank that holds the whole model. See `Decoder.draw`. */
@@ -184,7 +205,7 @@ export class Rank {
     burst: Burst,
     extras: DecoderExtras = {},
   ): Promise<number[]> {
-    return this.decoderFor(capacity, extras).draw(tokens, start, burst, extras);
+    return this.withFallback(() => this.decoderFor(capacity, extras).draw(tokens, start, burst, extras));
   }
 
   /** For a rank that holds the whole model. See `Predictor.predict`. */
@@ -194,15 +215,19 @@ export class Rank {
     length: number,
     { sideLength = 0, base = false } = {},
   ): Promise<Float32Array> {
-    const predictor = this.predictors.get(base) ?? new Predictor(...this.wholeModel(base));
-    this.predictors.set(base, predictor);
-    return predictor.predict(batch, sequences, length, sideLength);
+    return this.withFallback(() => {
+      const predictor = this.predictors.get(base) ?? new Predictor(...this.wholeModel(base));
+      this.predictors.set(base, predictor);
+      return predictor.predict(batch, sequences, length, sideLength);
+    });
   }
 
   /** For a rank that holds the whole model. `length` is the most tokens that it will ever be given. */
   inspect(tokens: number[], length: number): Promise<LayerInspection[]> {
-    this.inspector ??= new Inspector(...this.wholeModel(), length);
-    return this.inspector.inspect(tokens);
+    return this.withFallback(() => {
+      this.inspector ??= new Inspector(...this.wholeModel(), length);
+      return this.inspector.inspect(tokens);
+    });
   }
 
   read(kind: StateKind, extents: readonly Extent[]): Promise<Float32Array[]> {
@@ -211,7 +236,7 @@ export class Rank {
 
   async write(kind: StateKind, parts: readonly (Extent & { values: Float32Array })[]): Promise<void> {
     for (const part of parts) this.state.write(kind, part);
-    await this.gpu.queue.drain(); // Uploads are staged until then, and a whole model's would double its memory.
+    await this.gpu.queue.drain(); // Uploads stay on the host until then, and a whole model's would double its memory.
   }
 
   readProgress(): Promise<number[]> {
@@ -227,8 +252,8 @@ export class Rank {
   }
 
   /** What the device has been asked for so far. */
-  counts(): Gpu["created"] & Gpu["queue"]["counts"] {
-    return { ...this.gpu.created, ...this.gpu.queue.counts };
+  counts(): Gpu["created"] & Gpu["queue"]["counts"] & { pipelines: number } {
+    return { ...this.gpu.created, pipelines: this.gpu.compiler.count, ...this.gpu.queue.counts };
   }
 
   close(): Promise<void> {
@@ -239,6 +264,27 @@ export class Rank {
   private get runner(): StepRunner {
     if (!this.training) throw new Error("This rank was not opened for training.");
     return this.training;
+  }
+
+  /** Throws the error again, unless it is a CompileError and there are simpler kernels to try. */
+  private chooseSimplerKernels(error: unknown): void {
+    if (!(error instanceof CompileError && this.setup.mayFallBack)) throw error;
+    const { tuning, warnings } = fallBack(error, this.tuning);
+    this.tuning.pinned = tuning.pinned;
+    for (const warning of warnings) this.status.fellBack(warning);
+  }
+
+  /** If a kernel of `work` does not compile, does it all again on simpler ones. So it must be safe to repeat. */
+  private async withFallback<T>(work: () => Promise<T>): Promise<T> {
+    try {
+      return await work();
+    } catch (error) {
+      this.chooseSimplerKernels(error);
+      this.evaluation = this.inspector = undefined;
+      this.predictors.clear();
+      for (const decoder of this.decoders.values()) decoder.unload();
+      return await this.withFallback(work);
+    }
   }
 
   private decoderFor(capacity: number, { base = false, side }: DecoderExtras): Decoder {

@@ -29,11 +29,11 @@ test.each([
   expect(optionalFeatures(adapter)).toEqual([...requested, ...sizes]);
 });
 
-test("on Dawn an adapter is named and classed by its card, and not by its driver", () => {
+test("on Dawn an adapter is named and classed by its card, and not by its driver", async () => {
   useWebGpu("dawn");
   const info = { device: "apple-m2-pro", description: "Metal driver on macOS" };
   const limits = { maxStorageBufferBindingSize: 1, maxBufferSize: 1 };
-  const summary = summarize({ info, features: new Set() }, { limits });
+  const summary = await summarize({ info, features: new Set() }, { limits });
   expect(summary).toMatchObject({ name: "apple-m2-pro on Dawn", class: "apple" });
 });
 

@@ -9,7 +9,7 @@ import type { Launch } from "../../src/graph/program.ts";
 import { ATTENTION_LADDER } from "../../src/kernels/attention/ladder.ts";
 import { MATMUL_LADDER } from "../../src/kernels/matmul/ladder.ts";
 import { ROW_LADDER, rowGrid } from "../../src/kernels/rows.ts";
-import { workgroupsOf } from "../../src/kernels/shader.ts";
+import { dispatchesOf } from "../../src/kernels/shader.ts";
 
 const launches: Launch[] = CASES.flatMap((definition) => {
   const sizes = sizesOf(definition, {});
@@ -60,9 +60,9 @@ test("every kernel that can read through mirrors is launched with and without th
   expect(mirrored).toEqual(direct);
 });
 
-test("the examples with many rows overflow one axis of workgroups", () => {
+test("the examples with many rows have more workgroups than one dispatch may", () => {
   const grid = rowGrid({ adapterClass: "gpu", pinned: { rows: "tree-32" } }, MANY_ROWS, 1);
-  expect(workgroupsOf(grid)[1]).toBeGreaterThan(1);
+  expect(dispatchesOf(grid).length).toBeGreaterThan(1);
 });
 
 test("examples name only variants that exist", () => {

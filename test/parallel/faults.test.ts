@@ -1,20 +1,20 @@
 // These give a rank only a second or two to show progress, so vitest.config.ts runs them with nothing alongside.
 
-import { afterEach, expect, test, vi } from "vitest";
+import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { Trainer } from "../../src/index.ts";
-import { StatusReporter, Watchdog } from "../../src/train/watchdog.ts";
 import { storeWithText, TINY, train } from "../support/runs.ts";
 import { layout } from "../support/sharded.ts";
 
 afterEach(() => vi.unstubAllGlobals());
 
-/** Makes every new worker a faulty one, and keeps those that are alive. */
-function watchWorkers() {
+/** Makes every new worker a faulty one, and keeps those that are alive. Each has `fault` from its start. */
+function watchWorkers(fault?: string) {
   const alive = [];
   class Watched extends Worker {
     constructor(_, options) {
       super(new URL("./faulty-worker.ts", import.meta.url), options);
       alive.push(this);
+      this.postMessage({ fault });
     }
     terminate() {
       alive.splice(alive.indexOf(this), 1);
@@ -37,7 +37,9 @@ test("a stall during a rehearsal is blamed on the rank that holds the turn", asy
   const trainer = await Trainer.open(TINY, { store: storeWithText(), overrides });
   await trainer.run();
   alive[1].postMessage({ fault: "stalls" });
-  await expect(trainer.replayTimeline()).rejects.toThrow("The run failed on rank 1 (tp 1). It has made no progress");
+  await expect(trainer.replayTimeline()).rejects.toThrow(
+    "The run failed on rank 1 (tp 1). The GPU has made no progress",
+  );
 });
 
 test.each([
@@ -61,14 +63,35 @@ test.each([
   expect(resumed[0].step).toBeGreaterThanOrEqual(3);
 });
 
-test("compiling may outlast the patience, but silence afterwards may not", async () => {
-  const watchdog = new Watchdog(0.5);
-  const reporter = new StatusReporter(watchdog.connect(), {}, { listeners: new Set() });
-  const stalls = [];
-  const stopWatching = watchdog.watch(new Set([0]), (rank) => stalls.push(rank));
-  await reporter.compiling(1, () => new Promise((resolve) => setTimeout(resolve, 1500)));
-  expect(stalls).toEqual([]);
-  await expect.poll(() => stalls, { timeout: 5000 }).toContain(0);
-  stopWatching();
-  watchdog.close();
+test("compiling may outlast the patience, and is shown as it goes", async () => {
+  const alive = watchWorkers();
+  const reports = [];
+  const overrides = { "trainer.stallSeconds": 1 };
+  const onCompiling = (report) => reports.push(report);
+  const trainer = await Trainer.open(TINY, { store: storeWithText(), overrides, onCompiling });
+  onTestFinished(() => trainer.close());
+  const { total } = reports[0];
+  expect(new Set(reports.map(({ done }) => done)).size).toBe(total + 1);
+  expect(reports.at(-1)).toEqual({ done: total, total });
+  // By now the allowance for starting is over, and generation has kernels of its own to compile.
+  alive[0].postMessage({ fault: "compiles slowly" });
+  await expect(trainer.generate("It", { tokens: 1 })).resolves.toBeTypeOf("string");
+});
+
+test("kernels that the driver cannot compile give way to simpler ones, in training and in generation", async () => {
+  const run = async () => {
+    const [warnings, steps] = [[], []];
+    const options = { overrides: { "trainer.steps": 2 }, onFallback: (warning) => warnings.push(warning) };
+    const trainer = await Trainer.open(TINY, { store: storeWithText(), ...options });
+    await trainer.run({ onStep: (step) => void steps.push(step) });
+    const text = await trainer.generate("It is a way", { tokens: 4, temperature: 0 }).finally(() => trainer.close());
+    return { warnings: warnings.join("\n"), text, ...steps[1] };
+  };
+  const usual = await run();
+  watchWorkers("cannot compile some variants");
+  const { warnings, text, loss, peakBytes } = await run();
+  expect(warnings).toMatch(/matmul-tn\/registers-8x8 \(Internal error\)\. The matmul variant registers-4x4 takes over/);
+  expect(warnings).toMatch(/attention variant plain takes over.*vector-thread/s);
+  expect([text, loss]).toEqual([usual.text, expect.closeTo(usual.loss, 4)]);
+  expect(peakBytes).toBeLessThan(1.05 * usual.peakBytes);
 });

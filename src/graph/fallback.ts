@@ -1,0 +1,77 @@
+/** What to run instead, when a driver's compiler fails on a kernel that is valid WGSL. */
+import { chooseAttention } from "../kernels/attention/ladder.ts";
+import { chooseMatmul } from "../kernels/matmul/ladder.ts";
+import { chooseRows, rowShape, rowSpecOf } from "../kernels/rows.ts";
+import { type Ladder, pinning, situationKey, type Tuning } from "../kernels/tuning.ts";
+import { type Launch, shapeOf } from "./program.ts";
+
+export interface CompileFailure {
+  launch: Launch;
+  /** What the driver said. */
+  reason: string;
+}
+
+export class CompileError extends Error {
+  constructor(readonly failures: readonly CompileFailure[]) {
+    super(`${describe(failures[0])} Update the driver, or try the other WebGPU: see SHARDLAB_WEBGPU in the docs.`);
+  }
+}
+
+/** In the order that they are tried. None uses workgroup memory or a barrier, and the last of each is plain loops. */
+const SIMPLER = {
+  matmul: ["registers-4x4", "naive"],
+  attention: ["plain"],
+  rows: ["thread"],
+  loads: ["buffers"],
+} satisfies Partial<Record<Ladder, string[]>>;
+
+/** One choice that led to a launch: the key that pins it, and the variant that a tuning gives it. */
+interface Choice {
+  ladder: keyof typeof SIMPLER;
+  key: string;
+  variantIn(tuning: Tuning): string;
+}
+
+/** Pins a simpler variant for just the shapes that failed. It throws the error if one of them has none left. */
+export function fallBack(error: CompileError, failed: Tuning): { tuning: Tuning; warnings: string[] } {
+  let tuning = failed;
+  const warnings = new Set<string>();
+  for (const failure of error.failures) {
+    const [simpler] = choicesBehind(failure.launch).flatMap((choice) => nextSimpler(choice, failed) ?? []);
+    if (!simpler) throw new CompileError([failure]);
+    tuning = pinning(tuning, simpler.key, simpler.name);
+    warnings.add(`${describe(failure)} The ${simpler.ladder} variant ${simpler.name} takes over, and may be slower.`);
+  }
+  return { tuning, warnings: [...warnings] };
+}
+
+function nextSimpler(choice: Choice, tuning: Tuning): (Choice & { name: string }) | undefined {
+  const names: readonly string[] = SIMPLER[choice.ladder];
+  const current = choice.variantIn(tuning);
+  // A pin may not take, as when the user has asked for tensor cores.
+  const takes = (name: string): boolean => choice.variantIn(pinning(tuning, choice.key, name)) === name;
+  const name = names.slice(names.indexOf(current) + 1).find(takes);
+  return name ? { ...choice, name } : undefined;
+}
+
+function choicesBehind({ kernel, operation, usesMirrors }: Launch): Choice[] {
+  const choices: Choice[] = [];
+  const rows = rowSpecOf(kernel.grid);
+  if (rows) {
+    const key = situationKey("rows", rowShape(rows));
+    choices.push({ ladder: "rows", key, variantIn: (tuning) => chooseRows(tuning, rows.items, rows.rows).name });
+  }
+  if (operation) {
+    const { ladder, spec } = operation;
+    const variantIn = (tuning: Tuning): string =>
+      (ladder === "matmul" ? chooseMatmul(tuning, spec) : chooseAttention(tuning, spec)).name;
+    choices.push({ ladder, key: situationKey(ladder, shapeOf(operation)), variantIn });
+  }
+  if (usesMirrors)
+    choices.push({ ladder: "loads", key: "loads", variantIn: ({ pinned }) => pinned?.loads ?? "mirrors" });
+  return choices;
+}
+
+function describe({ launch, reason }: CompileFailure): string {
+  return `The GPU's driver could not compile the kernel ${launch.kernel.name} (${reason.replace(/\s+/g, " ")}).`;
+}
