@@ -1,9 +1,10 @@
 #!/usr/bin/env node
 // The `shardlab` command. It starts on Node, which has no WebGPU, and hands over to the Deno that npm installed.
 import { spawn } from "node:child_process";
-import { existsSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
-import { constants } from "node:os";
+import { constants, tmpdir } from "node:os";
+import { join } from "node:path";
 import process from "node:process";
 import { fileURLToPath } from "node:url";
 
@@ -44,10 +45,23 @@ const flags = [
   `--import-map=data:application/json,${importMap}`,
 ];
 const main = isClone ? source : pathOf("../dist/cli/main.js");
+
+/** Where the command leaves what to say if Deno dies: see src/cli/last-words.ts. It can run without. */
+function makeLastWordsPath() {
+  try {
+    const folder = mkdtempSync(join(tmpdir(), "shardlab-"));
+    process.on("exit", () => rmSync(folder, { recursive: true, force: true }));
+    return join(folder, "last-words.txt");
+  } catch {
+    return "";
+  }
+}
+
+const lastWords = makeLastWordsPath();
 const deno = spawn(findDeno(), ["run", ...flags, main, ...process.argv.slice(2)], {
   stdio: "inherit",
   // Paths start at INIT_CWD, and an inherited one may be left over from an npm that was started elsewhere.
-  env: { ...process.env, INIT_CWD: process.cwd(), DENO_NO_UPDATE_CHECK: "1" },
+  env: { ...process.env, INIT_CWD: process.cwd(), DENO_NO_UPDATE_CHECK: "1", SHARDLAB_LAST_WORDS: lastWords },
 });
 
 // A terminal sends Ctrl-C to Deno as well, and the command takes two in quick succession for one.
@@ -66,4 +80,9 @@ deno.on("error", (error) => {
   console.error(`error: Cannot start Deno. ${error.message}`);
   process.exit(1);
 });
-deno.on("exit", (status, signal) => process.exit(status ?? 128 + constants.signals[signal]));
+deno.on("exit", (status, signal) => {
+  const code = status ?? 128 + constants.signals[signal];
+  const wasAskedToStop = SIGNALS.some((name) => code === 128 + constants.signals[name]);
+  if (code !== 0 && !wasAskedToStop && existsSync(lastWords)) console.error(readFileSync(lastWords, "utf8"));
+  process.exit(code);
+});
