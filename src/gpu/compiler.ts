@@ -5,6 +5,7 @@
  */
 import { messageOf } from "../errors.ts";
 import type { Faults } from "./faults.ts";
+import { compilesInBackground } from "./implementation.ts";
 import type { MirrorFormat } from "./mirror.ts";
 
 export type BindingType = GPUBufferBindingType | { mirror: MirrorFormat };
@@ -80,7 +81,7 @@ export class Compiler {
         this.onProgress({ done: ++done, total });
       }
     };
-    await Promise.all(Array.from({ length: AT_ONCE }, takeJobs));
+    await Promise.all(Array.from({ length: compilesInBackground() ? AT_ONCE : 1 }, takeJobs));
   }
 
   /** Invalid WGSL is a fault of the device. A valid shader that the driver fails on spoils only its own pipeline. */

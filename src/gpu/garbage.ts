@@ -8,8 +8,8 @@ let collect: (() => void) | undefined;
 
 /** In a browser this does nothing, since a page cannot ask. */
 export function collectGarbage(): void {
-  const process = globalThis.Deno && globalThis.process;
-  if (!process) return;
+  const { process } = globalThis;
+  if (!process?.versions?.deno) return;
   if (!collect) {
     // The flag gives a function `gc` to contexts that are made after it is set.
     process.getBuiltinModule("node:v8").setFlagsFromString("--expose-gc");

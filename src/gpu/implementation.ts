@@ -25,6 +25,11 @@ export function usesDawn(): boolean {
   return environmentChoice("SHARDLAB_WEBGPU", ["deno", "dawn"]) === "dawn";
 }
 
+/** Deno's own `createComputePipelineAsync` blocks the thread until it is done. */
+export function compilesInBackground(): boolean {
+  return usesDawn() || !globalThis.process?.versions?.deno;
+}
+
 /** What a page knows as `navigator.gpu`. */
 export async function webGpu(): Promise<GPU> {
   quietenDriver();
