@@ -12,7 +12,7 @@ import type { TuningCache } from "../train/tuning/cache.ts";
 import { workersGone } from "../train/workers.ts";
 import { CacheStore } from "./cache-store.ts";
 import { cacheFolders, hubSettings } from "./hub-settings.ts";
-import { showNotice, showTask } from "./progress.ts";
+import { showCompiling, showFallback, showNotice, showTask } from "./progress.ts";
 
 /** npm and Deno run tasks in the project's root, and leave the folder that the user was in here. */
 const USER_FOLDER = Deno.env.get("INIT_CWD") ?? Deno.cwd();
@@ -55,7 +55,13 @@ export async function checkWritable(flag: string, path: string, extensions?: rea
 }
 
 export function hostOptions(): HostOptions {
-  return { ...files, hostMemory: 0.75 * Deno.systemMemoryInfo().total, tuningCache };
+  return {
+    ...files,
+    hostMemory: 0.75 * Deno.systemMemoryInfo().total,
+    tuningCache,
+    onCompiling: showCompiling,
+    onFallback: showFallback,
+  };
 }
 
 function tuningPath(): string {

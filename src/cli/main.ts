@@ -10,6 +10,7 @@ import { addDemoCommand } from "./demo.ts";
 import { addDoctorCommand } from "./doctor.ts";
 import { displayPath, exit } from "./host.ts";
 import { addKernelsCommand } from "./kernels.ts";
+import { withLastWords } from "./last-words.ts";
 import { addModelCommands } from "./model-commands.ts";
 import { note } from "./output.ts";
 import { addPlanCommand } from "./plan.ts";
@@ -61,4 +62,4 @@ function describe(error: unknown): string {
   return `${messageOf(error)}\n  at ${displayPath(fileURLToPath(place.url))}, line ${place.line}`;
 }
 
-await exit(await main(Deno.args));
+await exit(await withLastWords(() => main(Deno.args)));

@@ -9,7 +9,8 @@ import type { Overrides, RecipeInput } from "../train/recipe-fields.ts";
 import { RunFolder } from "../train/run-folder.ts";
 import { openSource } from "../train/source.ts";
 import { Trainer } from "../train/trainer.ts";
-import { hostOptions, newRunPath, store } from "./host.ts";
+import { displayPath, hostOptions, newRunPath, store } from "./host.ts";
+import { adviseAfterCrash } from "./last-words.ts";
 import { describeOutcome } from "./outcome.ts";
 import { note, printResult, warn } from "./output.ts";
 import { showTuning } from "./progress.ts";
@@ -82,6 +83,9 @@ async function start(
     return printResult(command, recipe, JSON.stringify(recipe, null, 2));
   }
   const trace = flags.trace === undefined ? undefined : await TraceFile.open(flags.trace);
+  adviseAfterCrash(
+    `To resume from the last checkpoint, if there is one, repeat the command with --out ${displayPath(out)}`,
+  );
   const trainer = await Trainer.open(base, { overrides, store, out, ...hostOptions(), onTuning: showTuning });
   const outcome = await runToEnd(trainer, out, trace).finally(() => trainer.close());
   if (flags.profile) {

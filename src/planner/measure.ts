@@ -1,4 +1,5 @@
 /** The adapter at hand as hardware, from a second or two of the kernels that a small run uses. */
+import { sharesHostMemory } from "../gpu/adapter.ts";
 import { Gpu } from "../gpu/gpu.ts";
 import { idleWaitMs } from "../gpu/stopwatch.ts";
 import { swiglu } from "../graph/ops/activation.ts";
@@ -46,7 +47,7 @@ export async function measureAdapter(host: HostOptions): Promise<Hardware> {
     const tflops = product.flops / netMs(product) / 1e9;
     return {
       name,
-      memoryGb: adapterClass === "software" && host.hostMemory ? host.hostMemory / 2 ** 30 : ASSUMED_GIB,
+      memoryGb: sharesHostMemory(gpu.adapter) && host.hostMemory ? host.hostMemory / 2 ** 30 : ASSUMED_GIB,
       tflops,
       memoryGbPerSecond: stream.bytes / netMs(stream) / 1e6,
       ...{ devicesPerNode: 1, nodeGbPerSecond: HOST_GB_PER_SECOND, networkGbPerSecond: HOST_GB_PER_SECOND },

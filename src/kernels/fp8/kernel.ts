@@ -93,16 +93,18 @@ export function rescaleKernel(count: number): Kernel<"scalers" | "verdict"> {
         var newer = load_scalers(start + ${SCALER.peak});
         store_scalers(start + ${SCALER.peak}, 0);
         if (load_verdict(0).y != 0) { return; }
-        var peak = 0.0;
+        // Peaks are never negative, so their bits are in the same order as they are, with infinity and NaN on top.
+        // A fast-math compiler may assume that no float is either, but it can assume nothing of integers.
+        var peak = 0u;
         for (var at = start + ${SCALER.history}; at < start + ${SCALER.width}; at++) {
           let older = load_scalers(at);
           store_scalers(at, newer);
-          peak = max(peak, newer);
+          peak = max(peak, bitcast<u32>(newer));
           newer = older;
         }
         // Outside these bounds, the product of two scales could overflow.
-        if (peak > 1e-13 && peak < 1e18) {
-          store_scalers(start + ${SCALER.scale}, load_scalers(start + ${SCALER.largest}) / peak);
+        if (peak > bitcast<u32>(1e-13f) && peak < bitcast<u32>(1e18f)) {
+          store_scalers(start + ${SCALER.scale}, load_scalers(start + ${SCALER.largest}) / bitcast<f32>(peak));
         }
       }`,
     flops: HISTORY * count,
