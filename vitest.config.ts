@@ -44,7 +44,7 @@ export default defineConfig({
         test: { name: "together", include: ["test/**/*.test.ts"], exclude: [...ALONE, ...LONG], maxWorkers: 3 },
       },
       { extends: true, test: { name: "alone", include: ALONE, maxWorkers: 1, sequence: { groupOrder: 1 } } },
-      { extends: true, test: { name: "long", include: LONG, maxWorkers: 1, sequence: { groupOrder: 2 } } },
+      { extends: true, test: { name: "long", include: LONG, maxWorkers: 3, sequence: { groupOrder: 2 } } },
     ],
   },
 });

@@ -5,6 +5,7 @@ import { decodeImage } from "../../src/io/image.ts";
 import { encodePng } from "../../src/io/picture.ts";
 import { openSafetensors } from "../../src/io/safetensors.ts";
 import { readJson } from "../../src/io/text.ts";
+import { prepareRun } from "../../src/train/prepare.ts";
 import { runCli, startCli } from "../support/cli.ts";
 import { readMetrics, TEXT, TINY } from "../support/runs.ts";
 
@@ -21,6 +22,7 @@ beforeAll(async () => {
     "text.txt": TEXT,
     "tiny.yaml": stringify(TINY),
     "empty.txt": "",
+    "pairs.csv": "a,b\nx,y",
     "ids.jsonl": '{"input_ids": [1, 2]}\n{"input_ids": [1, 999]}\n',
     "typo.json": '{"optim": {"weightdecay": 0}}',
     "wrong.yaml": "model:\n  layers: 2\n  hidden: abc\n",
@@ -92,8 +94,17 @@ test("recipes lists what train takes, and a dry run writes nothing", async () =>
     // Those that need a trained model or the hub are tested elsewhere, and test/recipes prepares the scaled ones.
     if ("from" in recipe.model || recipe.data.tokenizer || recipe.parallel) continue;
     const data = ["dit", "qwen-vl"].includes(recipe.model.type) ? [] : ["data.path=text.txt"];
-    expect((await json("train", name, ...data, "--dry-run")).format).toBe(1);
+    const overrides = Object.fromEntries(data.map((word) => word.split("=")));
+    expect((await prepareRun(store, recipe, overrides)).recipe.format, name).toBe(1);
   }
+  const { stdout, stderr } = await runCli(folder, [
+    "train",
+    "mini-llama",
+    "data.path=pairs.csv",
+    "data.columns=prompt=a,completion=b",
+    "--dry-run",
+  ]);
+  expect([JSON.parse(stdout).format, stderr]).toEqual([1, expect.stringContaining("\nx⟦y\\x00⟧")]);
   expect(await store.stat("runs")).toBeUndefined();
 });
 

@@ -7,10 +7,10 @@ import { trialsOf } from "./plan.ts";
 import { closeDevice, type Report, runTrials } from "./trials.ts";
 
 /** No adapter here has both optional features, so each runtime answers for the rungs that need one of them. */
-function testEveryCase(feature: string, run: typeof runTrials): void {
+function testEveryCase(runtime: 0 | 1, feature: string, run: typeof runTrials): void {
   for (const definition of CASES) {
     test(definition.name, { concurrent: false }, async ({ expect, annotate }) => {
-      const { failures, runs, worstError, missing } = await run(definition.name, trialsOf(definition));
+      const { failures, runs, worstError, missing } = await run(definition.name, trialsOf(definition, runtime));
       expect(failures).toEqual([]);
       expect(missing).not.toContain(feature);
       await annotate(`${runs} runs, within ${worstError.toExponential(1)}`);
@@ -21,7 +21,7 @@ function testEveryCase(feature: string, run: typeof runTrials): void {
 // Most of the time goes to compiling shaders, on one core, so the two run side by side.
 describe.concurrent("in Deno", () => {
   afterAll(closeDevice);
-  testEveryCase("shader-f16", runTrials);
+  testEveryCase(0, "shader-f16", runTrials);
 });
 
 describe.concurrent("in Chromium", () => {
@@ -39,5 +39,5 @@ describe.concurrent("in Chromium", () => {
     await browser?.close();
     await site?.close();
   });
-  testEveryCase("subgroups", (...args) => page.evaluate(`runTrials(...${JSON.stringify(args)})`) as Promise<Report>);
+  testEveryCase(1, "subgroups", (...args) => page.evaluate(`runTrials(...${JSON.stringify(args)})`) as Promise<Report>);
 });
