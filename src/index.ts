@@ -10,6 +10,7 @@ export type { Clip } from "./data/clips/clip.ts";
 export { pixelsOf } from "./data/clips/grid.ts";
 export type { SampleOptions } from "./data/diffusion/draw.ts";
 export { InputError } from "./errors.ts";
+export { endWorker, listenForEnd } from "./gpu/shutdown.ts";
 export { FolderStore } from "./io/folder-store.ts";
 export { withHub } from "./io/hub-store.ts";
 export { MemoryStore } from "./io/memory-store.ts";

@@ -1,6 +1,6 @@
 /** All the work happens in workers, so the page never waits for it, and a hidden tab does not slow it down. */
 import { proxy, type Remote, wrap } from "comlink";
-import type { TuningCache } from "../../src/index.ts";
+import { endWorker, type TuningCache } from "../../src/index.ts";
 import { recall, store } from "../shell/preferences.ts";
 
 /** What a call rejects with once its engine has been ended. */
@@ -21,9 +21,10 @@ export class Engine<Api> {
     return Promise.race([this.ended.promise, request(this.remote)]);
   }
 
-  end(): void {
+  /** Its calls reject at once. It settles when the worker is gone. */
+  end(): Promise<void> {
     this.ended.reject(new Ended());
-    this.worker.terminate();
+    return endWorker(this.worker);
   }
 }
 

@@ -1,6 +1,7 @@
 import { expose } from "comlink";
 import {
   checkKernels,
+  listenForEnd,
   type QuickCheck,
   type Report,
   renderHtml,
@@ -33,4 +34,5 @@ const api = {
 
 export type KernelsApi = typeof api;
 
+listenForEnd();
 expose(api);

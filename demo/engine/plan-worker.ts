@@ -1,5 +1,5 @@
 import { expose } from "comlink";
-import { type Plan, plan } from "../../src/index.ts";
+import { listenForEnd, type Plan, plan } from "../../src/index.ts";
 import type { PlanRequest } from "../plan/request.ts";
 
 const api = {
@@ -8,4 +8,5 @@ const api = {
 
 export type PlanApi = typeof api;
 
+listenForEnd();
 expose(api);

@@ -1,4 +1,5 @@
 import { expose } from "comlink";
+import { listenForEnd } from "../../src/index.ts";
 import { copyFolder, copyRun, downloadBase, lookUpBase } from "../finetune/base-loading.ts";
 import { LiveRun } from "../runs/live-run.ts";
 import { compareLayouts } from "../shard/measure.ts";
@@ -7,4 +8,5 @@ const api = Object.assign(new LiveRun(), { compareLayouts, lookUpBase, downloadB
 
 export type TrainingApi = typeof api;
 
+listenForEnd();
 expose(api);

@@ -9,8 +9,6 @@ import type { Opening, Setup, TuningProgress } from "./live-run.ts";
 
 /** How long a worker gets to finish what it is doing and save, before it is ended anyway. */
 const SAVING_MS = 15_000;
-/** A failed run has just ended its ranks. If their parent is ended before they are gone, Chromium may never free it. */
-const WIND_DOWN_MS = 1500;
 
 export class ModelHolder {
   /** Known once the model is on the GPU. */
@@ -54,14 +52,12 @@ export class ModelHolder {
 
   /** After a failure, when there is nothing to save. */
   abandon(): void {
-    if (this.held) this.endAfter(new Promise((resolve) => setTimeout(resolve, WIND_DOWN_MS)));
+    this.drop();
   }
 
-  /** Ends the worker at once. It settles when any earlier release has. */
+  /** Ends the worker without saving. It settles when that worker and any earlier one are gone. */
   drop(): Promise<void> {
-    this.held?.engine.end();
-    [this.held, this.setup.value, this.tuning.value] = [undefined, undefined, undefined];
-    return this.releasing;
+    return this.endAfter(Promise.resolve(this.held?.engine.end()));
   }
 
   /** Lets go of the model now, and ends its worker once `pending` and any earlier release have settled. */

@@ -89,9 +89,4 @@ export class CollectiveRank {
     for (let repeat = 0; repeat < repeats; repeat++) await this.loaded?.replay();
     await this.gpu.queue.drain();
   }
-
-  close(): Promise<void> {
-    this.group.mailbox.close();
-    return this.gpu.close();
-  }
 }

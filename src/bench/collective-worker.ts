@@ -1,5 +1,6 @@
 import { expose, proxy } from "comlink";
 import { Gpu } from "../gpu/gpu.ts";
+import { listenForEnd } from "../gpu/shutdown.ts";
 import { CollectiveRank } from "./collective-rank.ts";
 
 const opener = {
@@ -9,4 +10,5 @@ const opener = {
 
 export type CollectiveOpener = typeof opener;
 
+listenForEnd();
 expose(opener);

@@ -2,7 +2,7 @@
 import { type Remote, transfer, wrap } from "comlink";
 import { range } from "../kernels/kernel.ts";
 import { elapsedSince, takeTurns, timingOf, type Work } from "../train/tuning/timing.ts";
-import { connect, probeAdapter, startWorkers, terminateAll } from "../train/workers.ts";
+import { connect, endWorkers, probeAdapter, startWorkers } from "../train/workers.ts";
 import { COLLECTIVES, type CollectiveName, type CollectiveRank } from "./collective-rank.ts";
 import type { CollectiveOpener } from "./collective-worker.ts";
 import { isWanted, type Job, type Plan } from "./plan.ts";
@@ -40,12 +40,11 @@ async function timeCollectives(rig: Rig, count: number, trials: readonly Trial[]
     (_, error) => crashed.reject(error),
   );
   const all = <T>(replies: Promise<T>[]): Promise<T[]> => Promise.race([crashed.promise, Promise.all(replies)]);
-  let ranks: Remote<CollectiveRank>[] = [];
   try {
     const opening = connect(count, () => range(count)).map((peers, index) =>
       wrap<CollectiveOpener>(workers[index]).open(index, transfer(peers, [...peers.values()])),
     );
-    ranks = (await all(opening)) as Remote<CollectiveRank>[];
+    const ranks = (await all(opening)) as Remote<CollectiveRank>[];
     const work: Work = async (repeats) => {
       const start = performance.now();
       await all(ranks.map((rank) => rank.repeat(repeats)));
@@ -60,7 +59,6 @@ async function timeCollectives(rig: Rig, count: number, trials: readonly Trial[]
     }
     return results;
   } finally {
-    await all(ranks.map((rank) => rank.close())).catch(() => {}); // The first fault is the one to report.
-    terminateAll(workers);
+    await endWorkers(workers);
   }
 }

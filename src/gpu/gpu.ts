@@ -4,6 +4,7 @@ import { Faults } from "./faults.ts";
 import { MIRROR_FORMATS, MIRROR_WIDTH, type TexelBytes } from "./mirror.ts";
 import { type BufferRange, Queue } from "./queue.ts";
 import { Receipts } from "./receipts.ts";
+import { atShutdown } from "./shutdown.ts";
 import { Uploads } from "./uploads.ts";
 
 /** WebGPU's default alignment for the offset of a binding. */
@@ -17,6 +18,7 @@ export class Gpu {
   readonly created = { bytes: 0, buffers: 0, bindGroups: 0 };
   private readonly faults: Faults;
   private readonly staging: GPUBuffer[] = [];
+  private readonly cancelShutdown = atShutdown(() => this.close());
 
   private constructor(
     readonly device: GPUDevice,
@@ -111,6 +113,7 @@ export class Gpu {
   }
 
   async close(): Promise<void> {
+    this.cancelShutdown();
     // Deno can hang when a device is destroyed with work outstanding. Any fault has been reported already.
     await this.queue.drain().catch(() => {});
     this.device.destroy();

@@ -67,10 +67,6 @@ export class Mailbox {
     return message;
   }
 
-  close(): void {
-    for (const port of this.ports.values()) port.close();
-  }
-
   private line(peer: number, channel: string): Line {
     const key = `${peer} ${channel}`;
     const line = this.lines.get(key) ?? { arrived: [], waiting: [] };

@@ -15,10 +15,7 @@ import type { Rank, RankSetup, RankSummary, StepReport } from "./rank.ts";
 import type { RankOpener } from "./rank-worker.ts";
 import { treatmentOf, weightSpecs } from "./stages.ts";
 import { type CompileListener, Watchdog } from "./watchdog.ts";
-import { connect, probeAdapter, startWorkers, terminateAll } from "./workers.ts";
-
-/** How long ranks get to put their devices down before their workers are ended anyway. */
-const CLOSING_MS = 3000;
+import { connect, endWorkers, probeAdapter, startWorkers } from "./workers.ts";
 
 /** One step, over all the ranks. */
 export interface StepResult {
@@ -118,7 +115,7 @@ export class Cluster {
 
   close(): Promise<void> {
     this.ended.abort(new Error("This model has been closed."));
-    this.closing ??= this.endWorkers();
+    this.closing ??= endWorkers(this.workers).finally(() => this.watchdog.close());
     return this.closing;
   }
 
@@ -147,14 +144,5 @@ export class Cluster {
     const Kind = (error as Error | undefined)?.name === "InputError" ? InputError : Error;
     const where = this.workers.length > 1 ? `The run failed on ${nameOf(this.layout, rank)}. ` : "";
     this.ended.abort(Object.assign(new Kind(where + messageOf(error)), { cause: error }));
-  }
-
-  private async endWorkers(): Promise<void> {
-    const deadline = Promise.withResolvers<void>();
-    const timer = setTimeout(deadline.resolve, CLOSING_MS);
-    await Promise.race([Promise.allSettled(this.ranks.map((rank) => rank.close())), deadline.promise]);
-    clearTimeout(timer);
-    terminateAll(this.workers);
-    this.watchdog.close();
   }
 }

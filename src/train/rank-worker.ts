@@ -1,4 +1,5 @@
 import { expose, proxy } from "comlink";
+import { listenForEnd } from "../gpu/shutdown.ts";
 import { loadPlugin } from "./plugins.ts";
 import { Rank, type RankLines, type RankSetup } from "./rank.ts";
 
@@ -11,4 +12,5 @@ const opener = {
 
 export type RankOpener = typeof opener;
 
+listenForEnd();
 expose(opener);

@@ -256,11 +256,6 @@ export class Rank {
     return { ...this.gpu.created, pipelines: this.gpu.compiler.count, ...this.gpu.queue.counts };
   }
 
-  close(): Promise<void> {
-    this.mailbox.close();
-    return this.gpu.close();
-  }
-
   private get runner(): StepRunner {
     if (!this.training) throw new Error("This rank was not opened for training.");
     return this.training;

@@ -1,12 +1,17 @@
 import { type AdapterSummary, requestAdapter, summarize } from "../gpu/adapter.ts";
+import { atShutdown, checkNotEnding, endWorkerWithin } from "../gpu/shutdown.ts";
 import { range } from "../kernels/kernel.ts";
 
 /**
- * A worker lets go of the GPU's driver some time after it is terminated, and in Deno a process that exits meanwhile
- * can crash. So we hold an adapter for good, which keeps the driver loaded, and a timer while workers wind down.
+ * In Deno, a worker's thread goes on unloading the GPU's driver after the worker is gone, and gives no sign when it has
+ * done. A process that exits meanwhile can crash. So we hold an adapter for good, which keeps the driver loaded, and a
+ * timer, which ends nothing and only puts off the process's exit.
  */
 const held: { adapter?: GPUAdapter; windingDown?: Promise<unknown> } = {};
 const WIND_DOWN_MS = { base: 300, perWorker: 30 };
+
+/** If this thread is itself a worker, it ends those that it started before it is ended. These take that back. */
+const cancellers = new WeakMap<Worker, () => void>();
 
 /** Resolves when it is safe to exit. */
 export async function workersGone(): Promise<void> {
@@ -26,18 +31,26 @@ export function startWorkers(
   start: () => Worker,
   onCrash: (rank: number, error: Error) => void,
 ): Worker[] {
+  checkNotEnding();
   return range(count).map((rank) => {
     const worker = start();
+    cancellers.set(
+      worker,
+      atShutdown((patienceMs) => endWorkerWithin(worker, patienceMs)),
+    );
     worker.onerror = (event) => {
       event.preventDefault();
+      endWorkerWithin(worker, 0); // After an uncaught error it may never answer.
       onCrash(rank, new Error(event.message ?? "Its worker's script could not be loaded."));
     };
     return worker;
   });
 }
 
-export function terminateAll(workers: readonly Worker[]): void {
-  for (const worker of workers) worker.terminate();
+/** Resolves when they have closed their devices and are gone. */
+export async function endWorkers(workers: readonly Worker[]): Promise<void> {
+  await Promise.all(workers.map((worker) => endWorkerWithin(worker)));
+  for (const worker of workers) cancellers.get(worker)?.();
   const ms = WIND_DOWN_MS.base + WIND_DOWN_MS.perWorker * workers.length;
   held.windingDown = Promise.all([held.windingDown, new Promise((resolve) => setTimeout(resolve, ms))]);
 }

@@ -1,6 +1,6 @@
 import { wrap } from "comlink";
 import { afterAll, afterEach, vi } from "vitest";
-import { terminateAll, workersGone } from "../../src/train/workers.ts";
+import { endWorkers, workersGone } from "../../src/train/workers.ts";
 
 /**
  * Loading a worker's code costs more than most of these runs do, so in the calling file a run takes over the workers of
@@ -12,20 +12,31 @@ export function reuseWorkers(): void {
   vi.stubEnv("LP_NUM_THREADS", "0");
 
   const idle: Worker[] = [];
+  const proxies: unknown[] = [];
   const Fresh = Worker;
   // It is called with `new`, which an arrow function refuses.
   function Reused(url, options) {
     const worker = idle.pop() ?? new Fresh(url, options);
-    worker.terminate = () => void idle.push(worker);
-    // Comlink tells a worker to stop listening once its last proxy is collected.
-    worker.proxy ??= wrap(worker);
-    return worker;
+    // Each run gets a handle of its own, since a worker is ended only once.
+    const handle = {
+      postMessage: worker.postMessage.bind(worker),
+      addEventListener: worker.addEventListener.bind(worker),
+      removeEventListener: worker.removeEventListener.bind(worker),
+      set onerror(handler) {
+        worker.onerror = handler;
+      },
+      terminate: () => void idle.push(worker),
+    };
+    // Comlink tells a worker to stop listening once a handle's last proxy is collected.
+    proxies.push(wrap(handle));
+    return handle;
   }
+  // A worker that lives on never lets go of the lock that would say it is gone.
+  vi.spyOn(navigator.locks, "request").mockResolvedValue(undefined);
   vi.stubGlobal("Worker", Reused);
 
-  function endIdle() {
-    for (const worker of idle) worker.terminate = Fresh.prototype.terminate;
-    terminateAll(idle.splice(0));
+  async function endIdle() {
+    await endWorkers(idle.splice(0));
     return workersGone();
   }
   // A failed run may leave its workers stuck.

@@ -5,7 +5,7 @@ import { sum } from "../../kernels/kernel.ts";
 import { type Pinned, type Tuning, tuningFor } from "../../kernels/tuning.ts";
 import { loadedPlugins } from "../plugins.ts";
 import type { Recipe } from "../recipe-fields.ts";
-import { startWorkers, terminateAll } from "../workers.ts";
+import { endWorkers, startWorkers } from "../workers.ts";
 import { type CacheEntry, type TuningCache, updateTuning } from "./cache.ts";
 import type { Finding, SearchEvent, SearchRequest } from "./search.ts";
 import { chosenFor, type Task, takesTensorCores, variantKey } from "./tasks.ts";
@@ -129,7 +129,7 @@ async function searchInWorker(
   await ended.promise;
   clearTimeout(cutOff);
   worker.onmessage = null;
-  terminateAll([worker]);
+  await endWorkers([worker]);
 }
 
 function describe(found: readonly Finding[], shapes: number, changed: number, ms: number): string {

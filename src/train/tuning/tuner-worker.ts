@@ -1,6 +1,7 @@
 /** The tuner has a worker and a device of its own, so that it blocks no page, can be cut off, and leaves no memory held. */
 import { messageOf } from "../../errors.ts";
 import { Gpu } from "../../gpu/gpu.ts";
+import { listenForEnd } from "../../gpu/shutdown.ts";
 import { loadPlugin } from "../plugins.ts";
 import { Search, type SearchEvent, type SearchRequest } from "./search.ts";
 import { Track } from "./track.ts";
@@ -28,6 +29,7 @@ async function search({ deadline, plugins, ...request }: TunerOrder): Promise<vo
   }
 }
 
+listenForEnd();
 addEventListener("message", ({ data }: MessageEvent<TunerOrder>) => {
   search(data)
     .catch((error: unknown) => send({ warning: `Tuning stopped early. ${messageOf(error)}` }))
