@@ -1,13 +1,15 @@
 /**
- * How every worker is ended. `terminate()` alone stops a worker wherever it is, and that does harm: Deno can crash with
- * a device in use, and Chromium may never free a worker that is ended while its own workers are going. So ending is a
- * handshake:
+ * How every worker is ended. `terminate()` alone stops a worker wherever it is, and Deno can crash if a device is in use
+ * there. So ending is a handshake:
  *
  *   parent                                  worker
- *   asks it to end  ─────────────────────►  closes its devices, and ends its own workers in this same way
+ *   asks it to end  ─────────────────────►  closes its devices, and asks the same of its own workers
  *                   ◄─────────────────────  takes a Web Lock, and answers
- *   terminates it
+ *   terminates it, which ends its workers
  *   waits for the lock, which the runtime hands on only once the worker is gone
+ *
+ * Chromium may never free a worker that is terminated just after it has terminated one of its own. So a worker leaves
+ * those that have answered idle: they go when it does, or when it starts others.
  */
 
 /** A worker that is stuck in a loop never answers. Each level gets half of its parent's time, so it gives up first. */
@@ -22,7 +24,8 @@ type Release = (patienceMs: number) => Promise<void>;
 /** What this thread must put down before it ends. */
 const releases = new Set<Release>();
 const endings = new WeakMap<Worker, Promise<void>>();
-let hasBeenAsked = false;
+const idleWorkers: Worker[] = [];
+let state: "has no parent" | "listening" | "asked to end" = "has no parent";
 
 /** Has `release` run if this thread is asked to end. Call the result once there is no more need. */
 export function atShutdown(release: Release): () => void {
@@ -30,9 +33,10 @@ export function atShutdown(release: Release): () => void {
   return () => void releases.delete(release);
 }
 
-/** A worker that started now would miss the handshake. */
-export function checkNotEnding(): void {
-  if (hasBeenAsked) throw new Error("This worker is being ended.");
+/** To be called before starting workers. One that started after this thread was asked to end would miss the handshake. */
+export function makeRoomForWorkers(): void {
+  if (state === "asked to end") throw new Error("This worker is being ended.");
+  for (const worker of idleWorkers.splice(0)) worker.terminate();
 }
 
 /** Ends a worker whose script has called `listenForEnd`, and resolves when it is gone. */
@@ -49,13 +53,14 @@ export function endWorkerWithin(worker: Worker, patienceMs = PATIENCE_MS): Promi
 async function shakeHands(worker: Worker, patienceMs: number): Promise<void> {
   const lock = `shardlab worker ${Math.random()}`;
   const { port1, port2: answer } = new MessageChannel();
-  const answered = Promise.withResolvers<unknown>();
-  const timer = setTimeout(answered.resolve, patienceMs);
-  port1.onmessage = answered.resolve;
+  const outcome = Promise.withResolvers<boolean>();
+  const timer = setTimeout(() => outcome.resolve(false), patienceMs);
+  port1.onmessage = () => outcome.resolve(true);
   worker.postMessage({ shardlabEnds: { lock, patienceMs: patienceMs / 2, answer } } satisfies Request, [answer]);
-  await answered.promise;
+  const hasAnswered = await outcome.promise;
   clearTimeout(timer);
   port1.close();
+  if (state === "asked to end" || (state === "listening" && hasAnswered)) return void idleWorkers.push(worker);
   worker.terminate();
   // A page that is not served securely has no locks, but it has no WebGPU either.
   await navigator.locks?.request(lock, { signal: AbortSignal.timeout(PATIENCE_MS) }, () => {}).catch(() => {});
@@ -63,11 +68,12 @@ async function shakeHands(worker: Worker, patienceMs: number): Promise<void> {
 
 /** The worker's half. Call it at the top of the worker's script, before anything else listens for messages. */
 export function listenForEnd(): void {
+  state = "listening";
   addEventListener("message", async (event: MessageEvent<Partial<Request> | undefined>) => {
     if (!event.data?.shardlabEnds) return;
     event.stopImmediatePropagation();
     const { lock, patienceMs, answer } = event.data.shardlabEnds;
-    hasBeenAsked = true;
+    state = "asked to end";
     await Promise.allSettled([...releases].map((release) => release(patienceMs)));
     const answerAndHold = (): Promise<never> => {
       answer.postMessage("ready");

@@ -1,5 +1,5 @@
 import { type AdapterSummary, requestAdapter, summarize } from "../gpu/adapter.ts";
-import { atShutdown, checkNotEnding, endWorkerWithin } from "../gpu/shutdown.ts";
+import { atShutdown, endWorkerWithin, makeRoomForWorkers } from "../gpu/shutdown.ts";
 import { range } from "../kernels/kernel.ts";
 
 /**
@@ -31,7 +31,7 @@ export function startWorkers(
   start: () => Worker,
   onCrash: (rank: number, error: Error) => void,
 ): Worker[] {
-  checkNotEnding();
+  makeRoomForWorkers();
   return range(count).map((rank) => {
     const worker = start();
     cancellers.set(
@@ -47,7 +47,7 @@ export function startWorkers(
   });
 }
 
-/** Resolves when they have closed their devices and are gone. */
+/** Resolves when they have closed their devices. */
 export async function endWorkers(workers: readonly Worker[]): Promise<void> {
   await Promise.all(workers.map((worker) => endWorkerWithin(worker)));
   for (const worker of workers) cancellers.get(worker)?.();

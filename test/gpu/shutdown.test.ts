@@ -23,7 +23,7 @@ function chain(name: string, depth: number): string {
   return `data:text/javascript;base64,${btoa(script)}`;
 }
 
-test("a worker's device is closed, and its own worker is gone, by the time that ending it resolves", async () => {
+test("ending a worker closes its own worker's device first, and leaves neither", async () => {
   const name = crypto.randomUUID();
   const channel = new BroadcastChannel(name);
   const closed = new Promise((resolve) => channel.addEventListener("message", ({ data }) => resolve(data)));
@@ -32,6 +32,10 @@ test("a worker's device is closed, and its own worker is gone, by the time that 
   const alive = async () => (await navigator.locks.query()).held?.filter((lock) => lock.name?.startsWith(name));
   expect(await alive()).toHaveLength(2);
   await endWorker(worker);
-  expect([await alive(), await closed]).toEqual([[], "destroyed"]);
+  expect([(await alive()).map((lock) => lock.name), await closed]).toEqual([
+    expect.not.arrayContaining([`${name} 1`]),
+    "destroyed",
+  ]);
+  await expect.poll(alive, { timeout: 30_000 }).toEqual([]);
   channel.close();
 });
