@@ -58,7 +58,7 @@ export interface Plan extends Timing {
 }
 
 export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSettings = {}): Plan {
-  const { parallel, data, trainer } = recipe;
+  const { parallel, data } = recipe;
   const { overlap = DEFAULT_OVERLAP, tokens, cache = new Map() } = settings;
   const [workers, microBatches] = [countWorkers(parallel), countMicroBatches(recipe)];
   const costs = traceStages(recipe, hardware);
@@ -86,10 +86,6 @@ export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSet
     ? timeOnOneAdapter(pipeline, workers / parallel.pp, hardware.local.fill)
     : timeOnCluster(pipeline, overlap);
   const modelFlopsPerStep = overAllRanks("modelFlops");
-  const peak =
-    (trainer.precision === "f32" && hardware.tflopsF32) ||
-    (trainer.precision === "fp8" && hardware.tflopsFp8) ||
-    hardware.tflops;
   const tokensPerStep = data.globalBatch * data.seqLength;
   const misfit = misfitOf(stages, costs, hardware, workers);
   return {
@@ -100,12 +96,21 @@ export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSet
     bytesSent: Math.max(...stages.map(({ bytesSent }) => bytesSent)),
     ...timing,
     tokensPerSecond: (1000 * tokensPerStep) / timing.stepMs,
-    utilisation: modelFlopsPerStep / timing.stepMs / (1e9 * peak * (hardware.local ? 1 : workers)),
+    utilisation: modelFlopsPerStep / timing.stepMs / (1e9 * peakTflops(recipe, hardware, workers)),
     days: tokens && ((tokens / tokensPerStep) * timing.stepMs) / MS_PER_DAY,
     fits: misfit === undefined,
     ...{ misfit, workers, stages, hardware, recipe },
     assumptions: assumptionsOf(recipe, hardware, overlap),
   };
+}
+
+/** Of all the devices together. */
+function peakTflops({ trainer: { precision } }: Recipe, hardware: Hardware, workers: number): number {
+  const { tflops, tflopsF32, tflopsFp8, attentionShare, local } = hardware;
+  // An adapter has no published peak, and its `tflops` is only what one rank's matmul reached. Attention may have done
+  // better, and one rank uses just the part `fill` of the adapter, so several together go faster still.
+  if (local) return (tflops * Math.max(1, attentionShare)) / local.fill;
+  return workers * ((precision === "f32" && tflopsF32) || (precision === "fp8" && tflopsFp8) || tflops);
 }
 
 /** Stages in the middle differ only if their layers do. */

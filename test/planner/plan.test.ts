@@ -5,6 +5,7 @@ import { range } from "../../src/kernels/kernel.ts";
 import { Mailbox } from "../../src/parallel/mailbox.ts";
 import { Mesh } from "../../src/parallel/mesh.ts";
 import { scheduleOf } from "../../src/parallel/schedule.ts";
+import { planRecipe } from "../../src/planner/plan.ts";
 import { simulate } from "../../src/planner/simulate.ts";
 import { Programs } from "../../src/train/programs.ts";
 import { layout } from "../support/sharded.ts";
@@ -70,3 +71,14 @@ test.each([
 ])("%o is refused", async (options, message) => {
   await expect(plan(MINI, options)).rejects.toThrow(message);
 });
+
+test.each([0.5, 3])(
+  "ranks that share an adapter never pass its peak, with attention at %f of matmul's rate",
+  async (attentionShare) => {
+    const { recipe, hardware } = await plan(MINI, { overrides: { "parallel.dp": 2 } });
+    // Arithmetic is all that takes time here, and two ranks together go twice as fast as one.
+    const local = { tuning: { adapterClass: "gpu" }, waitMs: 0, fill: 0.5, maxBindingBytes: 2 ** 30 };
+    const adapter = { ...hardware, tflops: 1e-4, tflopsF32: undefined, matmulShare: 1, attentionShare, local };
+    expect(planRecipe(recipe, adapter).utilisation).toSatisfy((share) => share > 0.25 && share <= 1);
+  },
+);
