@@ -70,13 +70,15 @@ test("HTML escapes every text of a report, and refers to nothing outside itself"
 test("the roofline puts a kernel that reaches both ceilings at the ridge, and skips what has no logarithm", () => {
   const kernels = [kernel({ flops: 4e8, bytes: 1e8 }), kernel({ flops: 0 }), kernel({ time: timed(0) })];
   const page = renderHtml(report({ kernels }));
-  const ridge = page.match(/class="roof" d="M[^L]+L([^H]+)H/)?.[1];
-  expect([...page.matchAll(/<g transform="translate\(([^)]+)\)/g)].map(([, place]) => place)).toEqual([ridge]);
+  const ridges = [...page.matchAll(/class="roof" d="M[^L]+L([^H]+)H/g)].map(([, ridge]) => ridge);
+  expect([...page.matchAll(/<g transform="translate\(([^)]+)\)/g)].map(([, place]) => place)).toEqual(ridges);
+  expect(ridges).toHaveLength(2); // The wide plot and the narrow one.
   expect(page).not.toMatch(/NaN|Infinity/);
 });
 
 test("the roofline names a default by its operation, and another variant by its own name", () => {
-  const names = [...renderHtml(report()).matchAll(/<text class="name[^>]*>([^<]*)/g)].map(([, name]) => name);
+  const [wide] = renderHtml(report()).split("</svg>");
+  const names = [...wide.matchAll(/<text class="name[^>]*>([^<]*)/g)].map(([, name]) => name);
   expect(names).toEqual(["matmul", "naive", "row"]);
 });
 

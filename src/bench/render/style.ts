@@ -42,7 +42,13 @@ tbody tr:hover, .group { background: var(--paper); }
 .group ~ tr > td:first-child { padding-left: 1.5rem; }
 .number + .words { padding-left: 2rem; }
 
-.roofline { display: block; min-width: 44rem; }
+.roofline { display: block; margin: 0.75rem auto 0; }
+.roofline.narrow { display: none; max-width: 28rem; }
+@media (max-width: 48rem) {
+  section { padding-inline: 0.75rem; }
+  .roofline.wide { display: none; }
+  .roofline.narrow { display: block; }
+}
 .roofline text { fill: var(--muted); font-size: 13px; text-anchor: middle; }
 .roofline .start { text-anchor: start; }
 .roofline .end { text-anchor: end; }
