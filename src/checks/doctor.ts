@@ -20,11 +20,18 @@ type Finding = Pick<QuickCheck, "error" | "message">;
 /** What stands for the variant in the row of a plugin's op. */
 const GRADIENT = "gradient";
 
+interface CheckOptions {
+  cases?: readonly Case[];
+  filter?: string;
+  /** Hears how many checks there are for this adapter, before the first is run. */
+  onCount?(count: number): unknown;
+}
+
 /** `quickChecks` on a device of their own. */
-export async function* checkKernels(): AsyncGenerator<QuickCheck> {
+export async function* checkKernels({ onCount }: Pick<CheckOptions, "onCount"> = {}): AsyncGenerator<QuickCheck> {
   const gpu = await Gpu.open();
   try {
-    yield* quickChecks(gpu);
+    yield* quickChecks(gpu, { onCount });
   } finally {
     await gpu.close();
   }
@@ -36,20 +43,23 @@ export async function* checkKernels(): AsyncGenerator<QuickCheck> {
  */
 export async function* quickChecks(
   gpu: Gpu,
-  { cases = CASES, filter = "" }: { cases?: readonly Case[]; filter?: string } = {},
+  { cases = CASES, filter = "", onCount }: CheckOptions = {},
 ): AsyncGenerator<QuickCheck> {
   const isWanted = (name: string, variant: string): boolean =>
     `${name} ${variant}`.toLowerCase().includes(filter.toLowerCase());
+  const checks: (() => Promise<QuickCheck>)[] = [];
   for (const definition of cases) {
     const { name, slowVariants } = definition;
     for (const variant of variantsOf(definition).filter((rung) => canRun(rung, gpu.adapter))) {
       if (gpu.adapter.class === "software" && slowVariants?.includes(variant.name)) continue;
       const examples = examplesOf(definition).filter((one) => !one.isSlow && appliesTo(definition, one, variant));
       if (examples.length === 0 || !isWanted(name, variant.name)) continue;
-      yield await rowOf(name, variant.name, checkVariant(gpu, definition, variant, examples));
+      checks.push(() => rowOf(name, variant.name, checkVariant(gpu, definition, variant, examples)));
     }
   }
-  for (const op of OP_CASES.values()) if (isWanted(op.name, GRADIENT)) yield await checkOp(gpu, op);
+  for (const op of OP_CASES.values()) if (isWanted(op.name, GRADIENT)) checks.push(() => checkOp(gpu, op));
+  await onCount?.(checks.length);
+  for (const check of checks) yield await check();
 }
 
 export function checkOp(gpu: Gpu, op: OpCase): Promise<QuickCheck> {
