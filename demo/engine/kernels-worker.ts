@@ -20,8 +20,8 @@ export interface Measured {
 type OnProgress = (text: string) => void;
 
 const api = {
-  async check(onCheck: (check: QuickCheck) => void): Promise<void> {
-    for await (const check of checkKernels()) await onCheck(check);
+  async check(onCheck: (check: QuickCheck) => void, onCount: (count: number) => void): Promise<void> {
+    for await (const check of checkKernels({ onCount })) await onCheck(check);
   },
   async measure(selection: Selection, tuningCache: TuningCache, onProgress: OnProgress): Promise<Measured> {
     const report = await runBenchmark({ ...selection, tuningCache, onProgress });

@@ -1,6 +1,7 @@
 import { expose } from "comlink";
 import { listenForEnd, type Plan, plan } from "../../src/index.ts";
 import type { PlanRequest } from "../plan/request.ts";
+import { sendFieldsOfErrors } from "../shell/error-transfer.ts";
 
 const api = {
   plan: ({ base, ...options }: PlanRequest): Promise<Plan> => plan(base, options),
@@ -9,4 +10,5 @@ const api = {
 export type PlanApi = typeof api;
 
 listenForEnd();
+sendFieldsOfErrors();
 expose(api);

@@ -3,10 +3,12 @@ import { listenForEnd } from "../../src/index.ts";
 import { copyFolder, copyRun, downloadBase, lookUpBase } from "../finetune/base-loading.ts";
 import { LiveRun } from "../runs/live-run.ts";
 import { compareLayouts } from "../shard/measure.ts";
+import { sendFieldsOfErrors } from "../shell/error-transfer.ts";
 
 const api = Object.assign(new LiveRun(), { compareLayouts, lookUpBase, downloadBase, copyFolder, copyRun });
 
 export type TrainingApi = typeof api;
 
 listenForEnd();
+sendFieldsOfErrors();
 expose(api);
