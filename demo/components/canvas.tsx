@@ -1,7 +1,7 @@
-import { useSignal } from "@preact/signals";
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import { otherTheme } from "../shell/theme.ts";
+import { useSize } from "./size.ts";
 
 interface Props {
   label: string;
@@ -15,15 +15,7 @@ interface Props {
 /** For figures with too many marks to be elements. CSS gives it its size. */
 export function Canvas({ label, class: className, draw, onPoint }: Props): VNode {
   const canvas = useRef<HTMLCanvasElement>(null);
-  const size = useSignal([0, 0]);
-  const [width, height] = size.value;
-  useEffect(() => {
-    const observer = new ResizeObserver(([{ contentRect }]) => {
-      size.value = [contentRect.width, contentRect.height];
-    });
-    if (canvas.current) observer.observe(canvas.current);
-    return () => observer.disconnect();
-  }, []);
+  const [width, height] = useSize(canvas);
   useEffect(() => {
     const context = canvas.current && contextOf(canvas.current, width * devicePixelRatio, height * devicePixelRatio);
     if (!context || width === 0) return;

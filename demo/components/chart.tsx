@@ -25,10 +25,12 @@ interface Props {
   minSteps?: number;
   /** Likewise for the values. */
   minTop?: number;
+  /** For curves that are to be compared: the step whose values the legend has, unless the pointer is at another. */
+  comparedAt?: number;
 }
 
 /** Curves against the step. The legend has the newest values, or those under the pointer. */
-export function Chart({ name, series, format, isSmall, minSteps = 30, minTop = 0 }: Props): VNode {
+export function Chart({ name, series, format, isSmall, minSteps = 30, minTop = 0, comparedAt }: Props): VNode {
   const host = useRef<HTMLDivElement>(null);
   const chart = useRef<UPlot | undefined>(undefined);
   const pointedAt = useSignal<number | undefined>(undefined);
@@ -58,19 +60,23 @@ export function Chart({ name, series, format, isSmall, minSteps = 30, minTop = 0
   }, [looks]);
   useEffect(() => chart.current?.setData(columnsOf(series)), [series]);
 
-  const shown = (values: Series["values"]): string => {
-    const value = values.slice(0, pointedAt.value).findLast(Number.isFinite);
+  const legendStep = pointedAt.value ?? comparedAt;
+  const newest = (values: Series["values"]): string => {
+    const value = values.findLast(Number.isFinite);
     return typeof value === "number" ? format(value) : UNKNOWN;
   };
+  // Compared curves never fall back on an earlier step, which would set two different steps side by side.
+  const shown = (values: Series["values"]): string =>
+    newest(values.slice(comparedAt && legendStep ? legendStep - 1 : 0, legendStep));
   const { values } = series.findLast(({ isDotted }) => !isDotted) ?? series[0];
   const summary =
     values.length > 0
-      ? `went from ${shown(values.slice(0, 1))} to ${shown(values)} by step ${values.length}`
+      ? `went from ${newest(values.slice(0, 1))} to ${newest(values)} by step ${values.length}`
       : "has no points yet";
   return (
     <div class="chart">
       <ul class="legend">
-        {pointedAt.value ? <li>At step {pointedAt.value}</li> : null}
+        {legendStep ? <li>At step {legendStep}</li> : null}
         {series.map(({ label, colour, dash, isDotted, values }) => (
           <li key={label}>
             <svg width="20" height="10" aria-hidden="true" style={{ color: `var(--${colour})` }}>
@@ -103,7 +109,7 @@ function optionsFor({
   format,
   minSteps,
   minTop,
-}: Required<Omit<Props, "name" | "isSmall">>): Omit<UPlot.Options, "width" | "height"> {
+}: Required<Omit<Props, "name" | "isSmall" | "comparedAt">>): Omit<UPlot.Options, "width" | "height"> {
   const axis: UPlot.Axis = {
     stroke: colourOf("muted"),
     font: "12px Inter, system-ui, sans-serif",

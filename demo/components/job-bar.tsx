@@ -1,5 +1,6 @@
 import type { ComponentChildren, VNode } from "preact";
 import type { Job } from "../engine/job.ts";
+import type { Problem } from "../shell/problem.ts";
 import { webGpu } from "../shell/webgpu.ts";
 import { Button } from "./button.tsx";
 import { Notice } from "./notice.tsx";
@@ -9,10 +10,12 @@ interface Props {
   /** By each button's label. The first is the main one. */
   actions: Record<string, () => unknown>;
   isEnabled?: boolean;
+  /** The job's problem, if its view knows more of it than the job does. */
+  problem?: Problem;
   note: ComponentChildren;
 }
 
-export function JobBar({ job, actions, isEnabled = true, note }: Props): VNode {
+export function JobBar({ job, actions, isEnabled = true, problem = job.problem.value, note }: Props): VNode {
   const canStart = isEnabled && !job.isBusy.value && !webGpu.obstacle;
   return (
     <>
@@ -30,7 +33,7 @@ export function JobBar({ job, actions, isEnabled = true, note }: Props): VNode {
           <p class="note">{note}</p>
         </div>
       </section>
-      <Notice problem={job.problem.value} />
+      <Notice problem={problem} />
     </>
   );
 }

@@ -1,15 +1,18 @@
 import { useSignal } from "@preact/signals";
 import { type ComponentChildren, Fragment, type VNode } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useId, useLayoutEffect, useRef } from "preact/hooks";
 import { change, settingsOf } from "../experiment/address.ts";
 import { applicable, type Control, unmetBy } from "../experiment/control.ts";
 import { CONTROLS, type View } from "../experiment/experiments.ts";
 import { Button } from "./button.tsx";
+import { FieldNotice } from "./notice.tsx";
 
 const SWITCH_WORDS: Record<string, string | undefined> = { false: "off", true: "on" };
 
 /** On a narrow screen the settings come before the results, so they start folded. */
 const HAS_SIDEBAR = matchMedia("(min-width: 60rem)");
+
+type FieldEvent = { currentTarget: HTMLInputElement | HTMLSelectElement };
 
 interface WorkbenchProps {
   view: View;
@@ -53,19 +56,27 @@ export function Field({ view, name, placeholder }: { view: View; name: string; p
   const control = CONTROLS[view].find(({ key }) => key === name) as Control;
   const { label, allows, isLive } = control;
   const value = settingsOf(view)[name];
-  const set = ({ currentTarget: field }: { currentTarget: HTMLInputElement | HTMLSelectElement }): void => {
-    const wanted = unmetBy(control, field.value);
-    field.setCustomValidity(wanted ? `This must be ${wanted}.` : "");
-    if (field.reportValidity()) change(view, { [name]: field.value });
+  // What the field's text must be, while it is not that and so the setting keeps its last good value.
+  const wanted = useSignal<string | undefined>(undefined);
+  const refusalId = useId();
+  const judge = ({ currentTarget: field }: FieldEvent): void => {
+    wanted.value = unmetBy(control, field.value);
+  };
+  const set = (event: FieldEvent): void => {
+    judge(event);
+    const { value: text } = event.currentTarget;
+    if (!wanted.value) change(view, { [name]: "min" in allows ? String(Number(text)) : text });
   };
   // A number is taken only once it is whole, so a redraw must leave what is being typed alone.
   const number = useRef<HTMLInputElement>(null);
   useLayoutEffect(() => {
     if (number.current) number.current.value = value;
-    number.current?.setCustomValidity("");
+    wanted.value = undefined;
   }, [value]);
+  const refusal = wanted.value && { "aria-invalid": true, "aria-describedby": refusalId };
   let field: VNode;
-  if ("min" in allows) field = <input type="number" name={name} {...allows} ref={number} onChange={set} />;
+  if ("min" in allows)
+    field = <input type="number" name={name} {...allows} {...refusal} ref={number} onInput={judge} onChange={set} />;
   else if (Array.isArray(allows)) {
     field = (
       <select name={name} value={value} onChange={set}>
@@ -82,11 +93,29 @@ export function Field({ view, name, placeholder }: { view: View; name: string; p
     );
   const isWide = name === "recipe" || (!("min" in allows) && !Array.isArray(allows));
   return (
-    // biome-ignore lint/a11y/noLabelWithoutControl: `field` is the control.
-    <label class={`field ${isWide ? "wide" : ""} ${isLive ? "live" : ""}`}>
-      <span>{label}</span>
-      {field}
-    </label>
+    <>
+      {/* biome-ignore lint/a11y/noLabelWithoutControl: `field` is the control. */}
+      <label class={`field ${isWide ? "wide" : ""} ${isLive ? "live" : ""}`}>
+        <span>{label}</span>
+        {field}
+      </label>
+      {wanted.value && (
+        <Refusal id={refusalId}>
+          {label} must be {wanted.value}, so it is still {value}.
+        </Refusal>
+      )}
+      <FieldNotice name={name} />
+    </>
+  );
+}
+
+function Refusal({ id, children }: { id: string; children: ComponentChildren }): VNode {
+  const words = useRef<HTMLParagraphElement>(null);
+  useLayoutEffect(() => void words.current?.scrollIntoView({ block: "nearest" }), []);
+  return (
+    <p ref={words} id={id} class="refusal beside" role="alert">
+      {children}
+    </p>
   );
 }
 

@@ -1,9 +1,16 @@
+import type { View } from "../experiment/experiments.ts";
+import { controlNamedIn, inLabWords } from "./lab-words.ts";
+
+export { inLabWords };
+
 /** Why something cannot be done, in words for a visitor. */
 export interface Problem {
   title: string;
   /** The underlying error's own message. */
   cause?: string;
   advice?: string;
+  /** The key of the control at fault, beside which it is shown. */
+  field?: string;
 }
 
 export function messageOf(error: unknown): string {
@@ -15,24 +22,19 @@ export function isBadInput(error: unknown): boolean {
   return error instanceof Error && error.name === "InputError";
 }
 
-/** The library's messages name the command's variables, and the place where we keep a model. */
-export function inLabWords(message: string): string {
-  return message
-    .replace(/ \((HF_\w+|or run `hf auth login`)\)/g, "")
-    .replaceAll("HF_TOKEN", "the token under Hub access")
-    .replaceAll("HF_ENDPOINT", "the endpoint under Hub access")
-    .replace(/models\/\d+-\w*\//g, "");
-}
-
-export function problemOf(error: unknown): Problem {
-  const cause = inLabWords(messageOf(error));
+/** `view` says whose labels to use, where two views have their own for one field. */
+export function problemOf(error: unknown, view?: View): Problem {
+  const cause = inLabWords(messageOf(error), view);
   if (error instanceof Error && error.name === "QuotaExceededError") {
     return {
       title: "This browser has no room to save the run",
       advice: "Delete some earlier runs, or free some disk space, and try again.",
     };
   }
-  if (isBadInput(error)) return { title: "That cannot work", cause };
+  if (isBadInput(error)) {
+    const field = (error as Pick<Problem, "field">).field ?? controlNamedIn(messageOf(error), view);
+    return { title: "That cannot work", cause, field };
+  }
   return {
     title: "The run failed",
     cause,
