@@ -1,4 +1,5 @@
 import type { VNode } from "preact";
+import type { QuickCheck } from "../../src/index.ts";
 import { Button } from "../components/button.tsx";
 import { download } from "../components/download.ts";
 import { JobBar } from "../components/job-bar.tsx";
@@ -6,13 +7,27 @@ import { Panel, Pending, Table } from "../components/panel.tsx";
 import { Workbench } from "../components/settings.tsx";
 import type { Measured } from "../engine/kernels-worker.ts";
 import { Ladder } from "./ladder.tsx";
-import { benchmark, check, checks, command, job, measured, progress, tune, tuned } from "./state.ts";
+import {
+  benchmark,
+  check,
+  checks,
+  command,
+  earlierChecks,
+  isChecking,
+  job,
+  measured,
+  problem,
+  progress,
+  tune,
+  tuned,
+} from "./state.ts";
 
 export function Kernels(): VNode {
   const top = (
     <JobBar
       job={job}
       actions={{ Benchmark: benchmark, Check: check, Tune: tune }}
+      problem={problem.value}
       note={job.isBusy.value ? progress : ""}
     />
   );
@@ -23,8 +38,8 @@ export function Kernels(): VNode {
     </p>
   );
   return (
-    <Workbench view="kernels" command={command()} top={top} aside={aside}>
-      {checks.value.length > 0 && <Checks />}
+    <Workbench view="kernels" command={command.value} top={top} aside={aside}>
+      {checks.value && <Checks {...checks.value} />}
       {tuned.value && (
         <Panel title="Tuned" note="Training in this browser now uses these, and the defaults for all else.">
           <Table label="Tuned kernels" headings={["Situation", "Rung"]} rows={Object.entries(tuned.value)} />
@@ -44,17 +59,22 @@ export function Kernels(): VNode {
   );
 }
 
-function Checks(): VNode {
-  const failed = checks.value.filter(({ passed }) => !passed);
-  const rows = [...failed, ...checks.value.filter(({ passed }) => passed)].map(
-    ({ name, variant, error, passed, message }) => [
-      name,
-      variant,
-      error.toExponential(1),
-      passed ? "ok" : `FAILED: ${message}`,
-    ],
-  );
-  const tally = `${rows.length - failed.length} of ${rows.length} passed`;
+function Checks({ done, count }: { done: readonly QuickCheck[]; count: number }): VNode {
+  const all = [...done, ...earlierChecks.value];
+  const failed = all.filter(({ passed }) => !passed);
+  const rows = [...failed, ...all.filter(({ passed }) => passed)].map((result) => {
+    const { name, variant, error, passed, message } = result;
+    const when = done.includes(result) ? "" : " in an earlier Check";
+    return [name, variant, error.toExponential(1), passed ? `ok${when}` : `FAILED${when}: ${message}`];
+  });
+  const [passes, left] = [done.filter(({ passed }) => passed).length, count - done.length];
+  const tally = [
+    `${passes} of ${count} passed`,
+    passes < done.length && `${done.length - passes} failed`,
+    left > 0 && `${left} ${isChecking.value ? "to go" : "not run"}`,
+  ]
+    .filter(Boolean)
+    .join(", ");
   return (
     <Panel
       title="Checks"
@@ -66,9 +86,14 @@ function Checks(): VNode {
   );
 }
 
-function ReportFrame({ report, html }: Measured): VNode {
+function ReportFrame({ report, html, command: madeBy }: Measured & { command: string }): VNode {
   return (
     <section class="stack" aria-label="Report">
+      {madeBy !== command.value && (
+        <p class="note remark">
+          This report is not of the present settings. It was made by <code>{madeBy}</code>
+        </p>
+      )}
       <div class="row end">
         <Button kind="quiet" onPress={() => download("shardlab-bench.html", html, "text/html")}>
           Download as HTML

@@ -1,4 +1,5 @@
 import type { VNode } from "preact";
+import { Button } from "../components/button.tsx";
 import { initialSettings, lesson, settingsOf, view } from "../experiment/address.ts";
 import type { Settings } from "../experiment/control.ts";
 import { writeLink } from "../experiment/link.ts";
@@ -32,7 +33,11 @@ export function Lessons(): VNode {
   );
 }
 
-/** Stays above a view while it is set up for a lesson. */
+function leave(): void {
+  lesson.value = undefined;
+}
+
+/** Stays above a view until the visitor leaves the lesson, or follows a link to another experiment. */
 export function LessonBanner(): VNode | null {
   const current = LESSONS.find((entry) => entry.id === lesson.value && entry.view === view.value);
   if (!current) return null;
@@ -52,6 +57,9 @@ export function LessonBanner(): VNode | null {
             </a>
           ))}
           <a href="#/lessons">All lessons</a>
+          <Button kind="quiet" onPress={leave}>
+            Leave the lesson
+          </Button>
         </div>
       </div>
       <div>

@@ -1,6 +1,7 @@
 /** The view's fields. Each shows the recipe's own value until the visitor changes it. */
 import type { VNode } from "preact";
 import { count, range } from "../components/format.ts";
+import { FieldNotice } from "../components/notice.tsx";
 import { change, settingsOf } from "../experiment/address.ts";
 import type { Control } from "../experiment/control.ts";
 import { formOf, PLAN_CONTROLS } from "../experiment/plan-controls.ts";
@@ -47,16 +48,23 @@ interface ChoiceProps {
 export function Choice({ name, options, value, onChoose = (chosen) => set(name, chosen) }: ChoiceProps): VNode {
   const { label, allows } = controlOf(name);
   return (
-    <label class={name === "recipe" ? "field wide" : "field"}>
-      <span>{label}</span>
-      <select name={name} value={value ?? shownValueOf(name)} onChange={(event) => onChoose(event.currentTarget.value)}>
-        {(options ?? (allows as string[])).map((option) => (
-          <option key={option} value={option}>
-            {WORDS[option] ?? option}
-          </option>
-        ))}
-      </select>
-    </label>
+    <>
+      <label class={name === "recipe" ? "field wide" : "field"}>
+        <span>{label}</span>
+        <select
+          name={name}
+          value={value ?? shownValueOf(name)}
+          onChange={(event) => onChoose(event.currentTarget.value)}
+        >
+          {(options ?? (allows as string[])).map((option) => (
+            <option key={option} value={option}>
+              {WORDS[option] ?? option}
+            </option>
+          ))}
+        </select>
+      </label>
+      <FieldNotice name={name} />
+    </>
   );
 }
 
@@ -76,18 +84,21 @@ export function Slider({ name, stops, format = count }: SliderProps): VNode {
     .sort((a, b) => a - b);
   const shown = value ? format(value) : "auto";
   return (
-    <label class="field slider">
-      <span>{label}</span>
-      <b aria-hidden="true">{shown}</b>
-      <input
-        type="range"
-        name={name}
-        min={0}
-        max={values.length - 1}
-        value={Math.max(0, values.indexOf(value))}
-        aria-valuetext={shown}
-        onInput={(event) => set(name, String(values[event.currentTarget.valueAsNumber]))}
-      />
-    </label>
+    <>
+      <label class="field slider">
+        <span>{label}</span>
+        <b aria-hidden="true">{shown}</b>
+        <input
+          type="range"
+          name={name}
+          min={0}
+          max={values.length - 1}
+          value={Math.max(0, values.indexOf(value))}
+          aria-valuetext={shown}
+          onInput={(event) => set(name, String(values[event.currentTarget.valueAsNumber]))}
+        />
+      </label>
+      <FieldNotice name={name} />
+    </>
   );
 }

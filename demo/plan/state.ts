@@ -3,7 +3,8 @@ import type { Plan } from "../../src/index.ts";
 import { claimAdapter, Ended } from "../engine/engine.ts";
 import { settingsOf } from "../experiment/address.ts";
 import type { Settings } from "../experiment/control.ts";
-import { isBadInput, messageOf, type Problem } from "../shell/problem.ts";
+import { Blame } from "../shell/blame.ts";
+import { isBadInput, type Problem, problemOf } from "../shell/problem.ts";
 import { webGpu } from "../shell/webgpu.ts";
 import { Planner } from "./planner.ts";
 import { requestOf } from "./request.ts";
@@ -15,7 +16,7 @@ const [onDescribed, onAdapter] = [new Planner(PATIENCE_MS), new Planner()];
 
 const text = computed(() => JSON.stringify(settingsOf("plan")));
 
-/** The newest answer. It stays on show until the next, so that the figures do not blink. */
+/** The newest answer. It stays on show while the layout changes, so that the figures do not blink under a slider. */
 export const outcome = signal<{ settings: Settings; plan?: Plan; problem?: Problem } | undefined>(undefined);
 export const isCurrent = computed(() => JSON.stringify(outcome.value?.settings) === text.value);
 
@@ -34,14 +35,19 @@ const measuring = {
   },
 };
 
+const blame = new Blame();
 let [asked, shown] = [0, 0];
 
 async function update(settings: Settings): Promise<void> {
   const turn = ++asked;
   const show = (answer: typeof outcome.value): void => {
-    if (turn > shown) [shown, outcome.value] = [turn, answer];
+    if (turn < shown) return;
+    shown = turn;
+    outcome.value = answer && { ...answer, problem: blame.assign(settings, answer.problem) };
   };
   if (awaitsConsent.value) return show(undefined);
+  const isOtherSubject = ["recipe", "size", "hardware"].some((key) => outcome.value?.settings[key] !== settings[key]);
+  if (isOtherSubject) show(undefined);
   const isAdapter = settings.hardware === "adapter";
   if (isAdapter && !isMeasured.value) claimAdapter(measuring);
   try {
@@ -53,7 +59,8 @@ async function update(settings: Settings): Promise<void> {
   } catch (error) {
     if (error instanceof Ended) return;
     const title = isBadInput(error) ? "This layout cannot work" : "The plan failed";
-    show({ settings, problem: { title, cause: messageOf(error) } });
+    const { cause, field } = problemOf(error, "plan");
+    show({ settings, problem: { title, cause, field } });
   }
 }
 

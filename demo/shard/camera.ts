@@ -9,7 +9,8 @@ export interface Angles {
   pitch: number;
 }
 
-export const [WIDTH, HEIGHT] = [680, 340];
+/** The picture's size in CSS pixels, so that its labels are as large on a phone as anywhere. */
+export type Frame = [width: number, height: number];
 
 const SPACING = 2.1;
 const FIELD_OF_VIEW = 0.25;
@@ -34,18 +35,18 @@ export interface Camera {
 }
 
 /** It orbits the origin, at a distance from which all of `centres` fit at any angle. */
-export function cameraFor(centres: readonly Point[], { yaw, pitch }: Angles): Camera {
-  const reach = Math.max(...centres.map(([x, y, z]) => Math.hypot((x * HEIGHT) / WIDTH, y, 0.75 * z)));
+export function cameraFor(centres: readonly Point[], { yaw, pitch }: Angles, [width, height]: Frame): Camera {
+  const reach = Math.max(...centres.map(([x, y, z]) => Math.hypot((x * height) / width, y, 0.75 * z)));
   const distance = (Math.max(reach, 1.2) + 0.85) / Math.tan(FIELD_OF_VIEW / 2);
   const eye = vec3.scale([Math.sin(yaw) * Math.cos(pitch), Math.sin(pitch), Math.cos(yaw) * Math.cos(pitch)], distance);
   const matrix = mat4.multiply(
-    mat4.perspective(FIELD_OF_VIEW, WIDTH / HEIGHT, 1, 2 * distance),
+    mat4.perspective(FIELD_OF_VIEW, width / height, 1, 2 * distance),
     mat4.lookAt(eye, [0, 0, 0], [0, 1, 0]),
   );
   return {
     project(point) {
       const [x, y, z] = vec3.transformMat4(point, matrix);
-      return [((1 + x) * WIDTH) / 2, ((1 - y) * HEIGHT) / 2, z];
+      return [((1 + x) * width) / 2, ((1 - y) * height) / 2, z];
     },
     facing: (point, normal) => vec3.dot(vec3.subtract(eye, point), normal),
   };

@@ -4,7 +4,7 @@ import type { Trainer } from "../../src/index.ts";
 import { Chart } from "../components/chart.tsx";
 import { bytes, count, fixed, percent, sum, UNKNOWN } from "../components/format.ts";
 import { Legend, Panel, Pending, Table } from "../components/panel.tsx";
-import { measured, measurement, selectedRank } from "./state.ts";
+import { measurement, onShow, selectedRank } from "./state.ts";
 import { type Ranks, trafficOf } from "./traffic.ts";
 
 const KINDS = {
@@ -100,7 +100,14 @@ export function Agreement({ steps, precision }: { steps: number; precision: stri
   return (
     <div class="pair">
       <Panel title="The same loss" note="The layout changes where the sums are done, and not what they are.">
-        <Chart name="The sharded loss" series={series} format={(loss) => fixed(loss, 5)} minSteps={steps} isSmall />
+        <Chart
+          name="The sharded loss"
+          series={series}
+          format={(loss) => fixed(loss, 5)}
+          minSteps={steps}
+          comparedAt={alone.length || sharded.length || undefined}
+          isSmall
+        />
       </Panel>
       <Panel
         title="The difference"
@@ -124,7 +131,7 @@ export function Agreement({ steps, precision }: { steps: number; precision: stri
 }
 
 export function Comparison(): VNode | null {
-  const rows = Object.entries(measured.value).map(([command, { ranks = [], sharded, replay }]) => {
+  const rows = Object.entries(onShow.value).map(([command, { ranks = [], sharded, replay }]) => {
     const most = (kind: Kind): string => bytes(Math.max(...ranks.map((rank) => byKind(rank)[kind])));
     const sent = sharded.length > 0 ? bytes(sharded[0].bytesSent ?? 0) : UNKNOWN;
     const name = command.replace(/ trainer\.steps=\d+/, "").replace(/\w+\.(?=\w+=)/g, "");

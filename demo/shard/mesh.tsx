@@ -1,7 +1,9 @@
 import { useSignal } from "@preact/signals";
 import type { VNode } from "preact";
+import { useRef } from "preact/hooks";
 import type { RankEvent } from "../../src/index.ts";
-import { type Angles, cameraFor, centresOf, facesOf, HEIGHT, type Point, WIDTH } from "./camera.ts";
+import { useSize } from "../components/size.ts";
+import { type Angles, cameraFor, centresOf, facesOf, type Point } from "./camera.ts";
 import { selectedRank } from "./state.ts";
 import { colourNameOf, isOneWay, type Ranks } from "./traffic.ts";
 
@@ -12,6 +14,7 @@ interface Props {
   message?: RankEvent;
 }
 
+const [MIN_WIDTH, MAX_HEIGHT] = [240, 320];
 const RADIANS_PER_PIXEL = 0.008;
 const KEY_TURNS: Record<string, [number, number] | undefined> = {
   ArrowLeft: [-20, 0],
@@ -36,8 +39,11 @@ export function Mesh({ ranks, doing, message }: Props): VNode {
     turn(...by);
   };
 
+  const box = useRef<HTMLDivElement>(null);
+  const width = Math.max(MIN_WIDTH, useSize(box)[0]);
+  const height = Math.min(MAX_HEIGHT, 0.9 * width);
   const centres = centresOf(ranks);
-  const camera = cameraFor(centres, angles.value);
+  const camera = cameraFor(centres, angles.value, [width, height]);
   const projected = centres.map(camera.project);
   const talking = message ? [message.rank, ...(message.peers ?? [])] : [];
   const isTalking = (a: number, b: number): boolean =>
@@ -85,6 +91,7 @@ export function Mesh({ ranks, doing, message }: Props): VNode {
 
   return (
     <div
+      ref={box}
       class="mesh"
       role="application"
       // biome-ignore lint/a11y/noNoninteractiveTabindex: the arrow keys turn it.
@@ -93,11 +100,12 @@ export function Mesh({ ranks, doing, message }: Props): VNode {
       onKeyDown={onKey}
       onPointerMove={({ buttons, movementX, movementY }) => buttons === 1 && turn(movementX, movementY)}
     >
-      <svg viewBox={`0 0 ${WIDTH} ${HEIGHT}`} aria-hidden="true">
+      <svg viewBox={`0 0 ${width} ${height}`} aria-hidden="true">
         {[...links, ...cubes].sort((a, b) => b.depth - a.depth).map(({ mark }) => mark)}
         <Compass
           ranks={ranks}
-          directionOf={(axis) => camera.project(axis).map((value, index) => value - [WIDTH / 2, HEIGHT / 2, 0][index])}
+          y={height - 52}
+          directionOf={(axis) => camera.project(axis).map((value, index) => value - [width / 2, height / 2, 0][index])}
         />
       </svg>
     </div>
@@ -105,7 +113,15 @@ export function Mesh({ ranks, doing, message }: Props): VNode {
 }
 
 /** Names the axes that have more than one rank. */
-function Compass({ ranks, directionOf }: { ranks: Ranks; directionOf(axis: Point): number[] }): VNode {
+function Compass({
+  ranks,
+  y: top,
+  directionOf,
+}: {
+  ranks: Ranks;
+  y: number;
+  directionOf(axis: Point): number[];
+}): VNode {
   const { tp, cp, dp, pp } = ranks[ranks.length - 1].place;
   const axes: [string, Point][] = [
     [pp ? "pp" : "", [1, 0, 0]],
@@ -114,7 +130,7 @@ function Compass({ ranks, directionOf }: { ranks: Ranks; directionOf(axis: Point
   ];
   const unit = Math.max(...axes.map(([, axis]) => Math.hypot(...directionOf(axis).slice(0, 2))));
   return (
-    <g class="compass" transform={`translate(48 ${HEIGHT - 56})`}>
+    <g class="compass" transform={`translate(32 ${top})`}>
       {axes
         .filter(([name]) => name)
         .map(([name, axis]) => {

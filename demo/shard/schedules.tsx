@@ -1,5 +1,5 @@
 /** The textbook figure, drawn from the schedules that the trainer itself follows. It needs no GPU. */
-import { useSignal } from "@preact/signals";
+import { signal } from "@preact/signals";
 import type { VNode } from "preact";
 import { useMemo, useRef } from "preact/hooks";
 import type { RankEvent } from "../../src/index.ts";
@@ -20,6 +20,11 @@ const SCHEDULES = {
 
 const [WIDTH, LEFT, RIGHT, ROW, HEADING, GAP] = [900, 58, 830, 22, 28, 14];
 
+/** The moment after every action. */
+const WHOLE = Number.POSITIVE_INFINITY;
+/** How a stage's second chunk of layers is told from its first. */
+const FADED = 0.72;
+
 /** A saved figure has no style sheet, so it carries the light theme's colours. On the page, classes overrule them. */
 const PAINTS = {
   forward: "#2b6cb8",
@@ -36,12 +41,13 @@ const paint = (name: keyof typeof PAINTS): { fill: string; class: string } => ({
 
 export function Schedules(): VNode {
   const figure = useRef<SVGSVGElement>(null);
-  const [at, isPlaying] = [useSignal(Number.POSITIVE_INFINITY), useSignal(false)];
   const [stages, microBatches] = ["parallel.pp", "microBatches"].map((key) => {
     const own = settingsOf("shard");
     return Number((own["parallel.pp"] === "1" ? PIPELINE_PRESET : own)[key]);
   });
   const schedules = useMemo(() => schedulesFor(stages, microBatches), [stages, microBatches]);
+  // A moment belongs to one figure, so each new figure starts whole and at rest.
+  const [at, isPlaying] = useMemo(() => [signal(WHOLE), signal(false)] as const, [schedules]);
   const all = schedules.flatMap(({ actions }) => actions);
   const moments = [...new Set(all.map(({ start }) => start))].sort((a, b) => a - b);
   const index = Math.min(at.value, moments.length - 1);
@@ -50,9 +56,14 @@ export function Schedules(): VNode {
   const height = schedules.length * block + 16;
   const save = (): void =>
     download("pipeline-schedules.svg", new XMLSerializer().serializeToString(figure.current as Node), "image/svg+xml");
+  const setUpPreset = (): void => {
+    change("shard", { ...initialSettings("shard"), ...PIPELINE_PRESET });
+    [at.value, isPlaying.value] = [WHOLE, false];
+  };
+  const now = index === moments.length - 1 ? WHOLE : moments[index];
   const tools = (
     <div class="row">
-      <Button kind="quiet" onPress={() => change("shard", { ...initialSettings("shard"), ...PIPELINE_PRESET })}>
+      <Button kind="quiet" onPress={setUpPreset}>
         Set up eight layers on four stages
       </Button>
       <Button kind="quiet" onPress={save}>
@@ -87,7 +98,7 @@ export function Schedules(): VNode {
               </text>
               {actions.length > 0 &&
                 range(stages).map((stage) => (
-                  <Lane key={stage} stage={stage} stages={stages} scale={scale} now={moments[index]} all={actions} />
+                  <Lane key={stage} stage={stage} stages={stages} scale={scale} now={now} all={actions} />
                 ))}
             </g>
           ))}
@@ -131,18 +142,19 @@ function Lane({
   );
   const end = Math.max(...all.map(({ start, duration }) => start + duration));
   return (
-    <g transform={`translate(0 ${HEADING + stage * ROW})`}>
+    <g class="lane" transform={`translate(0 ${HEADING + stage * ROW})`}>
       <text y="14" {...paint("muted")}>
         stage {stage}
       </text>
-      <rect x={LEFT} width={end * scale} height={ROW - 2} {...paint("bubble")} />
+      {/* Time that is still to come is left blank, since it is not yet known to be idle. */}
+      <rect x={LEFT} width={Math.min(now, end) * scale} height={ROW - 2} {...paint("bubble")} />
       {begun.map(({ pass, start, duration, microBatch = 0, chunk = 0 }) => (
         <g key={start} transform={`translate(${LEFT + start * scale})`}>
           <rect
             width={duration * scale - 1}
             height={ROW - 2}
             rx="2"
-            opacity={chunk < stages ? 1 : 0.72}
+            opacity={chunk < stages ? 1 : FADED}
             {...paint(pass === "forward" ? "forward" : "backward")}
           />
           <text
@@ -164,20 +176,26 @@ function Lane({
   );
 }
 
+/** A faded block is paler in one theme and darker in the other, so the key shows one and does not describe it. */
 function Key({ y }: { y: number }): VNode {
+  const entries = [
+    { x: 0, name: "forward", words: "forward" },
+    { x: 90, name: "backward", words: "backward" },
+    { x: 190, name: "bubble", words: "bubble" },
+    { x: 280, name: "forward", words: "forward, a stage's second chunk", opacity: FADED },
+    { x: 520, name: "backward", words: "backward, its second chunk", opacity: FADED },
+  ] as const;
   return (
-    <g transform={`translate(${LEFT} ${y})`}>
-      {(["forward", "backward", "bubble"] as const).map((name, index) => (
-        <g key={name} transform={`translate(${100 * index})`}>
-          <rect width="12" height="12" rx="2" {...paint(name)} />
+    <g class="key" transform={`translate(${LEFT} ${y})`}>
+      {entries.map((entry) => (
+        <g key={entry.x} transform={`translate(${entry.x})`}>
+          <rect width="12" height="12" rx="2" {...paint("bubble")} />
+          <rect width="12" height="12" rx="2" opacity={"opacity" in entry ? entry.opacity : 1} {...paint(entry.name)} />
           <text x="18" y="10" {...paint("muted")}>
-            {name}
+            {entry.words}
           </text>
         </g>
       ))}
-      <text x="300" y="10" {...paint("muted")}>
-        Paler blocks are a stage's second chunk of layers.
-      </text>
     </g>
   );
 }

@@ -1,4 +1,4 @@
-import { computed, effect, signal, untracked } from "@preact/signals";
+import { batch, computed, effect, signal, untracked } from "@preact/signals";
 import { proxy } from "comlink";
 import { describeLayout, type LayoutDescription, recipes } from "../../src/index.ts";
 import { tuningCache } from "../engine/engine.ts";
@@ -8,43 +8,66 @@ import { startTrainingWorker } from "../engine/workers.ts";
 import { change, settingsOf } from "../experiment/address.ts";
 import type { Settings } from "../experiment/control.ts";
 import { runSpecOf, wordsOf } from "../experiment/experiments.ts";
-import { messageOf } from "../shell/problem.ts";
+import { Blame } from "../shell/blame.ts";
+import { type Problem, problemOf } from "../shell/problem.ts";
 import type { Measurement } from "./measure.ts";
 
 /** Each has a device and its own compiled kernels, and more could take a tab down. */
 const MAX_WORKERS = 16;
 
-export type Described = (LayoutDescription & { fault?: undefined }) | { fault: string };
+export type Described = (LayoutDescription & { fault?: undefined }) | { fault: Problem };
+
+const CANNOT_WORK = "This layout cannot work";
 
 /** The layout that some settings make, or why they make none. */
 export function describe(settings: Settings): Described {
   const { recipe, overrides } = runSpecOf("shard", settings);
   if (!Number.isInteger(Number(overrides["data.microBatch"]))) {
     const [replicas, parts, batch] = ["parallel.dp", "microBatches", "data.globalBatch"].map((key) => settings[key]);
-    return {
-      fault: `dp × micro-batches (${replicas} × ${parts}) must divide the batch (${batch}), since each replica cuts its share into whole sequences.`,
-    };
+    const cause = `Data (dp) × Micro-batches (${replicas} × ${parts}) must divide Batch (${batch}), since each replica cuts its share into whole sequences.`;
+    return { fault: { title: CANNOT_WORK, cause, field: "microBatches" } };
   }
   try {
     const layout = describeLayout(recipes[recipe].recipe, overrides);
     if (layout.ranks.length <= MAX_WORKERS) return layout;
-    return {
-      fault: `This takes ${layout.ranks.length} workers, and the lab starts at most ${MAX_WORKERS}. The command starts up to 64.`,
-    };
+    const cause = `This takes ${layout.ranks.length} workers, and the lab starts at most ${MAX_WORKERS}. The command starts up to 64.`;
+    return { fault: { title: CANNOT_WORK, cause } };
   } catch (error) {
-    return { fault: messageOf(error) };
+    return { fault: { ...problemOf(error, "shard"), title: CANNOT_WORK } };
   }
 }
 
 export const layout = computed(() => describe(settingsOf("shard")));
+const blame = new Blame();
+export const layoutProblem = computed(() => blame.assign(settingsOf("shard"), layout.value.fault));
+
 export const job = new Job<TrainingApi>(startTrainingWorker);
 export const selectedRank = signal(0);
 
-/** Every layout measured during this visit, by the words of its command. */
-export const measured = signal<Readonly<Record<string, Measurement>>>({});
+/** The furthest that each layout has got during this visit, by the words of its command. */
+const kept = signal<Readonly<Record<string, Measurement>>>({});
+/** The run under way, in the same form. It takes the place of a kept one only if it gets as far. */
+const underWay = signal<Readonly<Record<string, Measurement>>>({});
+export const onShow = computed(() => ({ ...kept.value, ...underWay.value }));
 
 const currentKey = computed(() => wordsOf(runSpecOf("shard", settingsOf("shard"))).join(" "));
-export const measurement = computed((): Measurement | undefined => measured.value[currentKey.value]);
+export const measurement = computed((): Measurement | undefined => onShow.value[currentKey.value]);
+
+/** The layout whose last run ended before it had got as far as an earlier one. */
+const outdoneKey = signal<string | undefined>(undefined);
+
+/** Says so if the results on show are not those of a whole, latest run. */
+export const caveat = computed((): string | undefined => {
+  const found = measurement.value;
+  if (!found || job.isBusy.value) return undefined;
+  if (outdoneKey.value === currentKey.value) return "The results are those of this layout's earlier run.";
+  const steps = Number(settingsOf("shard")["trainer.steps"]);
+  if (found.sharded.length < steps) return `The results are of ${found.sharded.length} of the ${steps} steps.`;
+  const hasTwin = (found.ranks?.length ?? 1) > 1;
+  return hasTwin && found.alone.length < steps
+    ? `One rank took ${found.alone.length} of the ${steps} steps.`
+    : undefined;
+});
 
 effect(() => {
   void currentKey.value;
@@ -54,16 +77,34 @@ effect(() => {
   });
 });
 
-export function measure(): Promise<void> {
+export async function measure(): Promise<void> {
+  if (job.isBusy.value) return;
   change("shard", {}); // So that the address has all the settings.
   const [key, spec] = [currentKey.value, runSpecOf("shard", settingsOf("shard"))];
+  const steps = Number(settingsOf("shard")["trainer.steps"]);
+  let isOver = false;
   const onUpdate = (soFar: Measurement): void => {
-    measured.value = { ...measured.value, [key]: soFar };
-    const isShardedDone = soFar.sharded.length === Number(settingsOf("shard")["trainer.steps"]);
-    if (!job.isBusy.value) return;
+    if (isOver) return;
+    underWay.value = { [key]: soFar };
+    const isShardedDone = soFar.sharded.length === steps;
     job.status.value = soFar.replay ? "Training on one rank…" : isShardedDone ? "Timing each rank alone…" : "Training…";
   };
-  return job.run("Starting the workers…", (engine) =>
-    engine.call((api) => api.compareLayouts(spec, tuningCache(), proxy(onUpdate))),
-  );
+  await job.run("Starting the workers…", async (engine) => {
+    try {
+      await engine.call((api) => api.compareLayouts(spec, tuningCache(), proxy(onUpdate)));
+    } finally {
+      isOver = true;
+      keepFurthest(key);
+    }
+  });
+}
+
+function keepFurthest(key: string): void {
+  const progressOf = (found: Measurement | undefined): number =>
+    found ? 1 + found.sharded.length + (found.replay ? 1 : 0) + found.alone.length : 0;
+  const isOutdone = progressOf(underWay.value[key]) < progressOf(kept.value[key]);
+  batch(() => {
+    if (!isOutdone) kept.value = onShow.value;
+    [underWay.value, outdoneKey.value] = [{}, isOutdone ? key : undefined];
+  });
 }

@@ -3,7 +3,7 @@ import { useSignal } from "@preact/signals";
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import type { RankEvent } from "../../src/index.ts";
-import { bytes, percent } from "../components/format.ts";
+import { bytes, percent, sum } from "../components/format.ts";
 import { Picker, Stepper } from "../components/inputs.tsx";
 import { Legend, Panel, Pending } from "../components/panel.tsx";
 import { Mesh } from "./mesh.tsx";
@@ -89,21 +89,24 @@ function describe(message: RankEvent, ranks: Ranks): string {
 
 function Holdings({ share }: { share: Ranks[number] }): VNode {
   const { layers, heads, experts, sequences, tokens } = share;
-  const parts = { Layers: layers, Heads: [heads], Experts: [experts], Sequences: [sequences], Tokens: tokens };
+  const parts = { layer: layers, head: [heads], expert: [experts], sequence: [sequences], token: tokens };
   return (
     <div class="holdings">
       <h3>{share.name}</h3>
       <dl>
-        {Object.entries(parts)
-          .filter(([, [first]]) => first.count > 0)
-          .map(([name, ranges]) => (
-            <div key={name}>
-              <dt>{name}</dt>
-              <dd>
-                {ranges.map(({ start, count }) => (count > 1 ? `${start}–${start + count - 1}` : start)).join(", ")}
-              </dd>
-            </div>
-          ))}
+        {Object.entries(parts).map(([noun, ranges]) => {
+          // How many it holds, and then which, so that layer 0 is not read as no layers.
+          const held = sum(ranges.map(({ count }) => count));
+          const which = ranges.map(({ start, count }) => (count > 1 ? `#${start}–${start + count - 1}` : `#${start}`));
+          return (
+            held > 0 && (
+              <div key={noun}>
+                <dt>{`${held} ${noun}${held > 1 ? "s" : ""}`}</dt>
+                <dd>{which.join(", ")}</dd>
+              </div>
+            )
+          );
+        })}
       </dl>
     </div>
   );

@@ -6,7 +6,7 @@ import { settingsOf } from "../experiment/address.ts";
 import { commandOf, runSpecOf, wordsOf } from "../experiment/experiments.ts";
 import { Agreement, Comparison, Memory, Traffic } from "./costs.tsx";
 import { Schedules } from "./schedules.tsx";
-import { job, layout, measure } from "./state.ts";
+import { caveat, job, layout, layoutProblem, measure } from "./state.ts";
 import { Step } from "./step.tsx";
 
 export function Shard(): VNode {
@@ -20,9 +20,9 @@ export function Shard(): VNode {
         job={job}
         actions={{ Run: measure }}
         isEnabled={works}
-        note={works ? `${workers} worker${workers > 1 ? "s" : ""}` : ""}
+        note={works ? (caveat.value ?? `${workers} worker${workers > 1 ? "s" : ""}`) : "These settings cannot run."}
       />
-      <Notice problem={works ? undefined : { title: "This layout cannot work", cause: described.fault }} />
+      <Notice problem={layoutProblem.value} />
     </>
   );
   return (
