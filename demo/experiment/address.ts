@@ -13,6 +13,12 @@ export const addressProblem = signal<Problem | undefined>(undefined);
 /** For the views whose settings a link or the visitor has chosen. */
 const chosen = signal<Partial<Record<View, Settings>>>({});
 
+/** Each view's lesson, so that its tab leads back to it. */
+const lessons: Partial<Record<View, string>> = {};
+effect(() => {
+  lessons[view.value] = lesson.value;
+});
+
 export function initialSettings(name: View): Settings {
   return Object.fromEntries(
     CONTROLS[name].map(({ key, initial, onGpu }) => [key, (webGpu.isFast && onGpu) || initial]),
@@ -34,7 +40,8 @@ export function change(name: View, changes: Settings): void {
 
 /** Once a view is in use its link has every setting, so that it means the same on any adapter. */
 export function linkTo(name: View): string {
-  return writeLink({ view: name, settings: chosen.value[name] ?? {} });
+  const itsLesson = name === view.value ? lesson.value : lessons[name];
+  return writeLink({ view: name, settings: chosen.value[name] ?? {}, lesson: itsLesson });
 }
 
 export function followAddress(): void {
