@@ -25,7 +25,7 @@ test("the estimates follow a slider and a link, with no WebGPU", async () => {
   await untilPlanned(2);
 
   await slide("End");
-  await lab.until("[role=alert]", /This layout cannot work.*tp/);
+  await lab.until('label:has([name="parallel.tp"]) + [role=alert]', /This layout cannot work.*Tensor \(tp\) = 32/);
   await slide("Home");
   await untilPlanned(1);
   expect(await lab.text("[role=alert]")).toBe("");
@@ -33,10 +33,11 @@ test("the estimates follow a slider and a link, with no WebGPU", async () => {
 });
 
 test("a link does not measure the adapter, and a press does", async () => {
-  const lab = await Visit.open(browser, `${site.url}#/plan?recipe=mini-llama&hardware=adapter`);
+  const lab = await Visit.open(browser, `${site.url}#/plan?recipe=mini-llama&hardware=adapter&parallel.dp=2`);
   await lab.until("[role=status]", "Not measured");
   expect(lab.page.workers()).toEqual([]);
   await lab.press("Measure it");
   await lab.until("[role=status]", /It fits|No plan/);
+  expect(Number((await lab.text("Estimates")).match(/Utilisation(\d+)%/)[1])).toBeLessThanOrEqual(100);
   expect(await lab.text("[role=alert]")).toBe("");
 });
