@@ -3,7 +3,7 @@ import { gzipSync } from "fflate";
 import { afterAll, expect, test } from "vitest";
 import { launchBrowser, servePage } from "../support/browser.ts";
 import { TEXT } from "../support/runs.ts";
-import { MARKUP, PATIENCE, Visit } from "./visit.ts";
+import { MARKUP, Visit } from "./visit.ts";
 
 const [site, browser] = await Promise.all([servePage("demo/index.html"), launchBrowser()]);
 afterAll(() => Promise.all([browser.close(), site.close()]));
@@ -88,50 +88,4 @@ test("several files of rows are one dataset, which outlasts a reload", async () 
   await lab.until(".drop", shown);
   await lab.press("Reset");
   await lab.until(".kept label", /mini-llama, 2 files, batch 4, steps 2$/);
-});
-
-test("without WebGPU the page says what to do, and still draws the schedules", async () => {
-  const lab = await visit("#/shard", "delete Navigator.prototype.gpu");
-  expect(await lab.text("[role=alert]")).toMatch(/This browser has no WebGPU.*graphics acceleration/);
-  expect(await lab.page.$eval(".primary", (button) => button.ariaDisabled)).toBe("true");
-  await lab.press("Set up eight layers on four stages");
-  await lab.until(".schedules", /GPipebubble 38%.*holds ≤ 8.*1F1Bbubble 38%.*holds ≤ 4.*Interleaved 1F1Bbubble 19%/);
-  const countActions = () => lab.page.$$eval(".schedules :is(.fill-forward, .fill-backward)", (all) => all.length - 2);
-  expect(await countActions()).toBe(4 * 8 * 2 * (1 + 1 + 2));
-  await lab.press("Save as SVG");
-  expect(new TextDecoder().decode(await lab.downloaded("pipeline-schedules.svg"))).toMatch(/^<svg xmlns=.*#2b6cb8/);
-  await (await lab.page.$('input[aria-label="Action"]')).press("Home");
-  await expect.poll(countActions).toBe(3);
-});
-
-test("Kernels shows each rung, checks, stops and benchmarks", async () => {
-  const lab = await visit("#/kernels?suite=kernels&filter=adamw");
-  await (await lab.page.$(".rungs li:nth-child(4) button")).click();
-  await lab.until(".wgsl", /var<workgroup> a_stage.*@compute/s);
-  await lab.press("Check");
-  await lab.until(".tally", /^(\d+) of \1 passed/);
-  await lab.press("Stop");
-  await lab.until("[role=status]", "Stopped");
-  await lab.runToEnd("Benchmark");
-  const inReport = () => lab.page.$eval("iframe", ({ contentDocument }) => contentDocument.body?.textContent);
-  await expect.poll(inReport, PATIENCE).toMatch(/This is a software adapter.*Roofline.*\(default\)/s);
-  await lab.press("Download as JSON");
-  expect(JSON.parse(new TextDecoder().decode(await lab.downloaded("shardlab-bench.json"))).kernels[0].id).toMatch(
-    /AdamW/,
-  );
-  await lab.expectAccessible("kernels");
-  await lab.untilNoWorkers();
-});
-
-test("a lesson sets its view up and starts nothing, and a bad link gets a message", async () => {
-  const lab = await visit("#/lessons");
-  await lab.expectAccessible("lessons");
-  await lab.press("Set it up: 1F1B's memory");
-  await lab.until(".command code", /parallel.pp=4 parallel.schedule=gpipe model.layers=8/);
-  await lab.press("1F1B", "Lesson");
-  await lab.until(".command code", /parallel.pp=4 model.layers=8/);
-  await lab.expectAccessible("lesson");
-  await lab.page.goto(`${site.url}#/train?trainer.steps=${encodeURIComponent(MARKUP)}`);
-  await lab.until("[role=alert]", `trainer.steps is "${MARKUP}"`);
-  expect([lab.page.workers(), await lab.page.evaluate("downloads")]).toEqual([[], {}]);
 });

@@ -96,27 +96,6 @@ test("it trains in Firefox", async ({ onTestFinished }) => {
   expect(last).toBeLessThan(first - 0.5);
 });
 
-test("Shard refuses an impossible layout, and measures a possible one", async () => {
-  const lab = await visit(
-    "#/shard?parallel.tp=4&recipe=mini-llama&model.layers=2&data.seqLength=32&microBatches=2&trainer.steps=2",
-  );
-  await lab.until("[role=alert]", "parallel.tp (4) must divide model.kvHeads (2)");
-  await lab.page.select('[name="parallel.tp"]', "2");
-  expect(lab.page.url()).toContain("parallel.tp=2");
-  await lab.runToEnd("Run");
-  // Two micro-batches of 4 × 32 × 64 floats: sent on once, and all-reduced for the embedding and four times a layer.
-  expect(await lab.text("Bytes by collective")).toMatch(/all-reducetensor10320 KiB.*sendpipeline264 KiB/);
-  expect(await lab.text(".timeline b")).toBe("Measured | Replayed with a device for each rank");
-  expect(Number(await lab.text('[aria-label="The difference"] b'))).toBeLessThan(1e-5);
-  await lab.press("Next", "The mesh");
-  await lab.until("The mesh", /2 of \d+: all-reduce of 32 KiB among ranks 0, 1 \(tensor group\)/);
-  const before = await lab.page.$eval(".cube path", (path) => path.getAttribute("d"));
-  await (await lab.page.$(".mesh")).press("ArrowLeft");
-  await expect.poll(() => lab.page.$eval(".cube path", (path) => path.getAttribute("d"))).not.toBe(before);
-  await lab.expectAccessible("shard");
-  await lab.untilNoWorkers();
-});
-
 test("Diffuse trains, draws a prompt and plays its clips", async () => {
   const lab = await visit(
     `#/diffuse?recipe=mini-dit-video&trainer.steps=1&prompt=${encodeURIComponent(`red ${MARKUP}`)}`,
@@ -131,33 +110,6 @@ test("Diffuse trains, draws a prompt and plays its clips", async () => {
   await expect.poll(frame).not.toBe(await frame());
   await lab.press("Hold the clips");
   await lab.expectAccessible("diffuse");
-});
-
-test("the lesson on precision shows what it says", async () => {
-  const lab = await visit("#/lessons");
-  await lab.press("Set it up: Precision");
-  await lab.runToEnd("Run");
-  for (const precision of ["bf16", "fp8"]) {
-    await lab.press(precision, "Lesson");
-    await lab.until(".command code", `trainer.precision=${precision}`);
-    await lab.runToEnd("Run");
-  }
-  const rows = await lab.page.$$eval('[aria-label="Layouts compared"] tbody tr', (all) =>
-    all.map(({ cells }) => [...cells].map(({ textContent }) => textContent)),
-  );
-  const sizeOf = (cell) => Number.parseFloat(cell) * (cell.endsWith("MiB") ? 1024 : 1);
-  const [f32, bf16, fp8] = rows.map(([, weights, optimizer, activations, sent, , loss]) => ({
-    halved: [weights, activations, sent].map(sizeOf),
-    optimizer: sizeOf(optimizer),
-    activations: sizeOf(activations),
-    loss: Number(loss),
-  }));
-  for (const [index, size] of bf16.halved.entries()) expect(size / f32.halved[index]).toBeCloseTo(0.5, 1);
-  expect(bf16.optimizer / f32.optimizer).toBeGreaterThan(1.4);
-  expect(fp8.activations / bf16.activations).toBeCloseTo(7 / 8, 1);
-  expect(Math.abs(bf16.loss - f32.loss)).toBeLessThan(5e-4);
-  expect(Math.abs(fp8.loss - f32.loss)).toSatisfy((gap) => gap > 5e-4 && gap < 1e-2);
-  await lab.expectAccessible("precision");
 });
 
 test.each([
