@@ -29,7 +29,7 @@ export function JobBar({ job, actions, isEnabled = true, problem = job.problem.v
           <Button isEnabled={job.isBusy.value} onPress={() => job.giveWay()}>
             Stop
           </Button>
-          <p role="status">{job.status}</p>
+          <p role="status">{isEnabled ? job.status : "These settings cannot run."}</p>
           <p class="note">{note}</p>
         </div>
       </section>

@@ -20,7 +20,7 @@ export function Shard(): VNode {
         job={job}
         actions={{ Run: measure }}
         isEnabled={works}
-        note={works ? (caveat.value ?? `${workers} worker${workers > 1 ? "s" : ""}`) : "These settings cannot run."}
+        note={works ? (caveat.value ?? `${workers} worker${workers > 1 ? "s" : ""}`) : ""}
       />
       <Notice problem={layoutProblem.value} />
     </>

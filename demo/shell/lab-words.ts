@@ -23,6 +23,10 @@ const ADVICE: [RegExp, string][] = [
   [/Train it with data\.tokenizer set/g, "Load a model that has one"],
   [/ data\.packing=true would use it\./g, ""],
   [/is in the train share of data\.split="[^"]*"\. Raise it/g, "is left to train on. Give more rows"],
+  [/(?<=nearest layouts that work: .*)parallel\.virtualStages=/g, "virtual stages "],
+  [/(?<=nearest layouts that work: .*)parallel\.(\w+)=/g, "$1 "],
+  [/(?<=nearest layouts that work: .*\d) /g, ", "],
+  [/^This layout is impossible: (?=\w+\.)/g, ""],
   [/data\.microBatch does not fit: (.*) Change it, or leave it out to have one chosen\./g, "$1 Change one of them."],
   [/, as in data\.columns=.*?\.(?= [A-Z]|$)/g, ", under Columns."],
   [/add "(\w+)=" to data\.columns/g, "give $1 no column under Columns"],
@@ -87,13 +91,11 @@ export function inLabWords(message: string, view?: View): string {
     (text, [pattern, words]) => text.replace(pattern, (_, at) => fitted(words, at, text)),
     withLabAdvice(message),
   );
-  return placed
-    .replace(/(parallel\.\w+=\w+) (?=parallel\.)/g, "$1, ")
-    .replace(FIELD, (whole, key: string, setTo: string | undefined, size: string | undefined, at, text) => {
-      const [label, gloss, value] = [controlOf(key, view)?.label, GLOSSARY[key], setTo ?? size];
-      if (label) return value ? `${label} = ${value}` : label;
-      return gloss ? fitted(value ? `${gloss} (${value})` : gloss, at, text) : whole;
-    });
+  return placed.replace(FIELD, (whole, key: string, setTo: string | undefined, size: string | undefined, at, text) => {
+    const [label, gloss, value] = [controlOf(key, view)?.label, GLOSSARY[key], setTo ?? size];
+    if (label) return value ? `${label} = ${value}` : label;
+    return gloss ? fitted(value ? `${gloss} (${value})` : gloss, at, text) : whole;
+  });
 }
 
 /** The key of the first control that a message names. */
