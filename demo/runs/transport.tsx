@@ -4,6 +4,7 @@ import { Button } from "../components/button.tsx";
 import { download } from "../components/download.ts";
 import { bytes, count, UNKNOWN } from "../components/format.ts";
 import { Notice } from "../components/notice.tsx";
+import { inLabWords } from "../shell/problem.ts";
 import { webGpu } from "../shell/webgpu.ts";
 import type { Phase, Session } from "./session.ts";
 
@@ -44,7 +45,8 @@ export function Transport({ session, missing, isLora }: Props): VNode {
     await downloadModel(session);
     isZipping.value = false;
   };
-  const remarks = [news.value, report?.summary, ...(setup.value?.warnings ?? [])].filter(Boolean);
+  const warnings = setup.value?.warnings.map((warning) => inLabWords(warning, session.view)) ?? [];
+  const remarks = [news.value, report?.summary, ...warnings].filter(Boolean);
   return (
     <>
       <section class="panel transport" aria-label="Run">
