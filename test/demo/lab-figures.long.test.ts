@@ -129,10 +129,10 @@ test("Shard refuses beside the control at fault, measures a layout, and keeps th
 });
 
 test("Kernels says what a stopped Check left, and keeps a report through later jobs", async () => {
-  const lab = await visit("#/kernels?suite=kernels&filter=adamw&ladder=RMSNorm");
+  const lab = await visit("#/kernels?suite=kernels&filter=adamw");
   const { page } = lab;
-  await (await page.$(".rungs li:last-child button")).click();
-  await lab.until(".wgsl", /var<workgroup>.*@compute/s);
+  await (await page.$(".rungs li:nth-child(4) button")).click();
+  await lab.until(".wgsl", /var<workgroup> a_stage.*@compute/s);
   await lab.press("Check");
   await lab.until(".tally", /^[1-9]\d* of \d+ passed, \d+ to go/);
   await lab.press("Stop");
