@@ -14,10 +14,13 @@ import { parseOverrides } from "./recipes.ts";
 
 export const SOURCE = "a run folder, a checkpoint folder, a Hugging Face model or adapter folder, or hf://ORG/NAME";
 
+/** A checkpoint's run is found from its path, and an exported adapter records its base's, so neither may be relative. */
+function sourcePath(source: string): string {
+  return source === "" || isHubPath(source) ? source : absolutePath(source);
+}
+
 export async function withModel<T>(source: string, use: (model: TrainedModel) => Promise<T>): Promise<T> {
-  // A checkpoint's run is found from its path, and an exported adapter records its base's, so neither may be relative.
-  const path = source === "" || isHubPath(source) ? source : absolutePath(source);
-  const model = await TrainedModel.open(store, path, hostOptions());
+  const model = await TrainedModel.open(store, sourcePath(source), hostOptions());
   const result = await use(model);
   warn(model.warnings);
   return result;
@@ -70,7 +73,14 @@ export function addModelCommands(program: Command): void {
     .option("--gpus-per-node <n>", "torchrun: the GPUs of each (default: 8)")
     .option("--time <limit>", "torchrun: the job's time limit (default: 4:00:00)")
     .action(async (source: string, { out, ...options }: ExportOptions & { out: string }, command: Command) => {
-      await withModel(source, (model) => model.export(absolutePath(out), options));
+      const { warnings } = await TrainedModel.export(
+        store,
+        sourcePath(source),
+        absolutePath(out),
+        options,
+        hostOptions(),
+      );
+      warn(warnings);
       const { format } = options;
       const message =
         format === "torchrun"

@@ -14,6 +14,11 @@ export function withHub(store: Store, options: FileOptions, patience: Patience =
   return store instanceof HubStore ? store : new HubStore(store, options, patience);
 }
 
+/** A hub name with its commit in place of a branch or tag, so that it always means the same files. Others have none. */
+export async function pinnedName(store: Store, path: string): Promise<string | undefined> {
+  return store instanceof HubStore && isHubPath(path) ? store.pin(path) : undefined;
+}
+
 interface Tree {
   commit: string;
   files: Map<string, HubFile>;
@@ -84,6 +89,11 @@ class HubStore implements Store {
     return isHubPath(folder) ? undefined : this.#local.hold?.(folder);
   }
 
+  async pin(path: string): Promise<string> {
+    const { repository, commit, inside } = await this.#find(path);
+    return nameOf({ ...repository, revision: commit }) + (inside && `/${inside}`);
+  }
+
   #writable(path: string): Store {
     if (isHubPath(path)) throw new InputError(`${path} is on the hub, which is only read from. Give a local path.`);
     return this.#local;
@@ -122,7 +132,7 @@ class HubStore implements Store {
     const { repository, file } = isShort ? short : long;
     const { commit, files, folders } = await this.#tree(repository);
     this.#opened.add(nameOf(repository));
-    return { repository, commit, file: files.get(file), folder: folders.get(file) };
+    return { repository, commit, inside: file, file: files.get(file), folder: folders.get(file) };
   }
 
   /**

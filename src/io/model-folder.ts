@@ -13,13 +13,27 @@ const MAX_NAME_BYTES = 255;
 
 /** The weights of a Hugging Face model folder, whether they are in one file or in shards. */
 export async function openModelWeights(store: Store, folder: string): Promise<TensorSource> {
+  return (await isSharded(store, folder))
+    ? openShards(store, folder)
+    : openSafetensors(store, inside(folder, SINGLE_FILE));
+}
+
+/** The paths of the files that hold those weights. It reads none of them, so nothing large is downloaded. */
+export async function weightFilesOf(store: Store, folder: string): Promise<string[]> {
+  if (!(await isSharded(store, folder))) return [inside(folder, SINGLE_FILE)];
+  const files = new Set((await readWeightMap(store, inside(folder, SHARD_INDEX))).map(([, file]) => file));
+  return Array.fromAsync(files, (file) => findShard(store, folder, file));
+}
+
+/** It throws if the folder has no weights that we can read. */
+async function isSharded(store: Store, folder: string): Promise<boolean> {
   const entry = await store.stat(folder);
   if (!entry) throw missingFile(folder);
   if (entry.kind === "file") throw new InputError(`${folder} is a file. Give the folder that holds ${SINGLE_FILE}.`);
 
   const names = await store.list(folder);
-  if (names.includes(SINGLE_FILE)) return openSafetensors(store, inside(folder, SINGLE_FILE));
-  if (names.includes(SHARD_INDEX)) return openShards(store, folder);
+  if (names.includes(SINGLE_FILE)) return false;
+  if (names.includes(SHARD_INDEX)) return true;
   const pickle = names.find((name) => PICKLE.test(name));
   if (pickle) {
     throw new InputError(
@@ -36,7 +50,7 @@ async function openShards(store: Store, folder: string): Promise<TensorSource> {
   const shardByTensor = new Map<string, TensorSource>();
   const shapes = new Map<string, readonly number[]>();
   for (const [name, file] of await readWeightMap(store, path)) {
-    const shard = shardByFile.get(file) ?? (await openShard(store, folder, file));
+    const shard = shardByFile.get(file) ?? (await openSafetensors(store, await findShard(store, folder, file)));
     const shape = shard.shapes.get(name);
     if (!shape) throw new InputError(`${path} puts "${name}" in ${file}, which lacks it. Download the model again.`);
     shardByFile.set(file, shard);
@@ -68,7 +82,7 @@ async function readWeightMap(store: Store, path: string): Promise<[string, strin
   throw new InputError(`${path} has no "weight_map" from tensor names to file names. Download it again.`);
 }
 
-async function openShard(store: Store, folder: string, file: string): Promise<TensorSource> {
+async function findShard(store: Store, folder: string, file: string): Promise<string> {
   const listing = `${inside(folder, SHARD_INDEX)} lists the shard "${file.slice(0, MAX_NAME_BYTES)}"`;
   if (file.includes("\0") || new TextEncoder().encode(file).length > MAX_NAME_BYTES) {
     throw new InputError(`${listing}, which cannot be a file's name. Download the index again.`);
@@ -79,7 +93,7 @@ async function openShard(store: Store, folder: string, file: string): Promise<Te
   }
   const path = inside(folder, file);
   if (!(await store.stat(path))) throw new InputError(`${listing}, which is missing. Download it into ${folder}.`);
-  return openSafetensors(store, path);
+  return path;
 }
 
 function inside(folder: string, name: string): string {

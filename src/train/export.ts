@@ -10,7 +10,7 @@ import { isOccupied, type Store } from "../io/store.ts";
 import { writeJson } from "../io/text.ts";
 import { familyOf } from "../models/registry.ts";
 import { checkPeftLoads, writePeft } from "./lora/peft.ts";
-import { averaged, CONFIG, merged, type Source } from "./source.ts";
+import { averaged, CONFIG, findCheckpoint, MissingBase, merged, openSource, type Source, sourceOf } from "./source.ts";
 import { generationOf, withSpecialIds } from "./special-ids.ts";
 import { weightSpecs } from "./stages.ts";
 import { TORCHRUN_OPTIONS, type TorchrunOptions } from "./torchrun/options.ts";
@@ -20,6 +20,25 @@ export type ExportFormat = (typeof EXPORT_FORMATS)[number];
 
 export interface ExportOptions extends TorchrunOptions {
   format?: ExportFormat;
+}
+
+/**
+ * A source of which only the adapter is wanted. A checkpoint has all of that, with the tokenizer and the base's name, so
+ * the base is opened only to learn where it is today. If it is gone, the result has the factors as its only weights.
+ */
+export async function openForPeft(store: Store, path: string): Promise<Source> {
+  const saved = await findCheckpoint(store, path);
+  if (!saved) return openSource(store, path);
+  const { folder, recipe, weights, averages, tokenizer, base, warnings = [] } = saved;
+  // Tensors that an earlier adapter replaced belong in the export too, and only that adapter's folder has them.
+  if (!base || base.hasChanges) return sourceOf(store, saved, {});
+  const alone = { path: folder, recipe, weights, averages, tokenizer, base, warnings };
+  if (base.pinned) return alone;
+  return sourceOf(store, saved, {}).catch((error) => {
+    if (!(error instanceof MissingBase)) throw error;
+    const warning = `The adapter names ${base.path} as its base, but the weights that it was trained on are not there. It fits no others.`;
+    return { ...alone, warnings: [...warnings, warning] };
+  });
 }
 
 /** It returns what the user should hear about the folder. */
@@ -71,8 +90,8 @@ async function exportAdapter(store: Store, source: Source, folder: string): Prom
   if (!base) throw new InputError(`${path} adapts random weights, which no folder holds. Export it in the format hf.`);
   checkPeftLoads(recipe, path);
   // The base is named where it was found, which for a checkpoint is the run's copy, since the original may be pruned.
-  const { path: basePath } = changedBase?.original ?? openedBase ?? base;
-  await writePeft(store, folder, recipe, weights, basePath, changedBase?.extras);
+  const { path: basePath, pinned } = changedBase?.original ?? openedBase ?? base;
+  await writePeft(store, folder, recipe, weights, pinned ?? basePath, changedBase?.extras);
   if (tokenizer) await saveTokenizer(store, folder, tokenizer);
   return [];
 }

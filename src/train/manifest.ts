@@ -28,7 +28,16 @@ const manifestSchema = z.object({
   /** If the step was validated. */
   valLoss: z.number().optional(),
   /** Where an adapter's frozen weights are, and a hash of some of them. */
-  base: z.object({ path: z.string(), hash: z.string() }).optional(),
+  base: z
+    .object({
+      path: z.string(),
+      hash: z.string(),
+      /** For a model on the hub, its name with the commit that was read. The first version wrote none. */
+      pinned: z.string().optional(),
+      /** Whether `path` is a PEFT adapter, of which only the tensors that replace its own base's are frozen. */
+      hasChanges: z.boolean().optional(),
+    })
+    .optional(),
   /** The hash of each file, by name. */
   files: z.record(z.string().regex(/^\w[\w.-]*$/), z.string()).default({}),
 });

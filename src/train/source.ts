@@ -6,6 +6,7 @@ import { findTokenizer } from "../data/tokenizers/open.ts";
 import { withEndOfTurn, withStops } from "../data/tokenizers/stops.ts";
 import { InputError, withContext } from "../errors.ts";
 import { isHubPath } from "../io/hub-name.ts";
+import { pinnedName } from "../io/hub-store.ts";
 import { openModelWeights } from "../io/model-folder.ts";
 import type { TensorSource } from "../io/safetensors.ts";
 import type { Store } from "../io/store.ts";
@@ -28,13 +29,18 @@ import { checkSource, initialWeights } from "./whole-tensors.ts";
 export const CONFIG = "config.json";
 
 /** An adapter's base may be an adapter too. A longer chain than this is taken for a loop. */
-const MAX_BASES = 16;
+export const MAX_BASES = 16;
 
 class LoopOfBases extends InputError {}
+
+/** An adapter's checkpoint is whole, but the weights under it are nowhere to be found. */
+export class MissingBase extends InputError {}
 
 export interface Source {
   /** For a run, the checkpoint's own folder. */
   path: string;
+  /** If that is on the hub, the same with the commit that was read. */
+  pinned?: string;
   /** For a Hugging Face folder, all but the model and the tokenizer are defaults. */
   recipe: Recipe;
   /** The fingerprint of the data that it was trained on, if it comes from a run. */
@@ -60,14 +66,21 @@ export interface Source {
 }
 
 export async function openSource(store: Store, path: string, depth = 0): Promise<Source> {
+  const saved = await findCheckpoint(store, path, depth);
+  if (saved) return sourceOf(store, saved, { depth });
+  const isAdapter = await store.stat(`${path}/${ADAPTER_CONFIG}`);
+  return isAdapter ? openAdapter(store, path, depth) : openHuggingFace(store, path);
+}
+
+/** The checkpoint at `path`, or the newest of the run there. Undefined for a Hugging Face folder or a PEFT adapter. */
+export async function findCheckpoint(store: Store, path: string, depth = 0): Promise<SavedModel | undefined> {
   const kinds = "Give a run folder, a checkpoint folder, a Hugging Face folder, or hf://ORG/NAME for one on the hub.";
   if (depth > MAX_BASES) throw new LoopOfBases(`${path} is an adapter whose bases lead back to itself.`);
   const entry = await store.stat(path);
   if (entry?.kind !== "folder") throw new InputError(`${path} ${entry ? "is a file" : "does not exist"}. ${kinds}`);
   const saved = await openSavedModel(store, path);
-  if (saved) return sourceOf(store, saved, { depth });
-  if (await store.stat(`${path}/${ADAPTER_CONFIG}`)) return openAdapter(store, path, depth);
-  if (await store.stat(`${path}/${CONFIG}`)) return openHuggingFace(store, path);
+  if (saved) return saved;
+  if ((await store.stat(`${path}/${ADAPTER_CONFIG}`)) || (await store.stat(`${path}/${CONFIG}`))) return undefined;
   const run = new RunFolder(store, path);
   if (!(await run.recipe())) {
     const rescue =
@@ -77,8 +90,7 @@ export async function openSource(store: Store, path: string, depth = 0): Promise
   }
   const { checkpoint, warnings } = await run.newestCheckpoint();
   if (!checkpoint) throw new InputError(`The run in ${path} has no checkpoint yet. Train it further first.`);
-  const source = await sourceOf(store, checkpoint, { depth });
-  return { ...source, warnings: [...warnings, ...source.warnings] };
+  return { ...checkpoint, warnings };
 }
 
 /** For a Hugging Face model it reads only config.json, so that planning one downloads no weights. */
@@ -109,9 +121,10 @@ export function merged(source: Source): Source {
 }
 
 /** How an adapter's checkpoint finds a merged source again, and tells it from any other. */
-export async function asBase({ path, recipe, weights }: Source): Promise<Base> {
+export async function asBase({ path, pinned, recipe, weights }: Source): Promise<Base> {
   return {
     path,
+    pinned,
     hash: await hashOfTensors(
       weightSpecs(recipe.model).map(({ name }) => name),
       weights,
@@ -142,7 +155,9 @@ export async function sourceOf(store: Store, saved: SavedModel, search: Search):
   const { place, opened, frozen } = await findBase(store, path, base, search);
   const { changedBase, generation } = frozen;
   // The original's path is worth remembering, in case the copy is lost.
-  const known = place === keptBaseOf(path) ? base : { ...base, path: place };
+  const known = [keptBaseOf(path), base.pinned].includes(place)
+    ? base
+    : { ...base, path: place, pinned: opened.pinned };
   return checked({ ...on(frozen.weights), base: known, openedBase: opened, changedBase, generation });
 }
 
@@ -171,6 +186,7 @@ async function findBase(
 ): Promise<{ place: string; opened: Source; frozen: Source }> {
   const places = [
     keptBaseOf(checkpoint), // First, because it is the one that lasts.
+    base.pinned ?? base.path, // A branch may have moved on since. A commit that is in the cache takes no request.
     base.path,
     movedTo,
     ...placesNear(checkpoint, base.path), // The run and its base may have moved together.
@@ -190,7 +206,7 @@ async function findBase(
       faults.push(error.message);
     }
   }
-  throw new InputError(
+  throw new MissingBase(
     `${checkpoint} holds only an adapter. ${faults.join(" ") || `Its base, ${base.path}, is gone.`} ` +
       "Put the base back, or resume the run once with model.from set to where the base is now.",
   );
@@ -238,17 +254,19 @@ async function openAdapter(store: Store, path: string, depth: number): Promise<S
   const original = merged(opened);
   const { factors, lora, changed } = await adapter.on({ model: original.recipe.model, weights: original.weights });
   // Changed tensors are nowhere but in the adapter's folder, so a run must look for its frozen weights there.
+  const pinned = await pinnedName(store, path);
   const base = changed
-    ? { ...original, path, recipe: { ...original.recipe, model: changed.model }, weights: changed.weights }
+    ? { ...original, path, pinned, recipe: { ...original.recipe, model: changed.model }, weights: changed.weights }
     : original;
   const own = await findTokenizer(store, path, path);
   return checked({
     path,
+    pinned,
     recipe: { ...base.recipe, lora },
     weights: together(base.weights, factors),
     tokenizer: own ? withStopsOf(original, own) : original.tokenizer,
     generation: original.generation,
-    base: await asBase(base),
+    base: { ...(await asBase(base)), hasChanges: changed && true },
     openedBase: changed ? undefined : opened,
     changedBase: changed && { original, extras: adapter.extras },
     warnings: base.warnings,
@@ -297,5 +315,6 @@ async function openHuggingFace(store: Store, folder: string): Promise<Source> {
   const recipe = withContext(`${folder}/${CONFIG}`, () => resolveRecipe(fields));
   const stored = await openModelWeights(store, folder);
   const weights = familyOf(recipe.model.type).huggingFace.readWeights?.(stored, recipe.model) ?? stored;
-  return checked({ path: folder, recipe, weights, tokenizer, generation, warnings });
+  const pinned = await pinnedName(store, folder);
+  return checked({ path: folder, pinned, recipe, weights, tokenizer, generation, warnings });
 }

@@ -8,8 +8,9 @@ import { Cluster } from "./cluster.ts";
 import { deviceFor, type HostOptions } from "./device.ts";
 import { drawOn } from "./draw.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
-import { type ExportOptions, exportSource } from "./export.ts";
+import { type ExportOptions, exportSource, openForPeft } from "./export.ts";
 import { continuesRawText, type GenerateOptions, generateText } from "./generate.ts";
+import { lookUpModel, type ModelListing } from "./look-up.ts";
 import { readDifferently } from "./manifest.ts";
 import { resolveWithData } from "./prepare.ts";
 import type { TextOrChat } from "./prompt.ts";
@@ -35,6 +36,28 @@ export class TrainedModel {
   static async open(store: Store, path: string, host: HostOptions = {}): Promise<TrainedModel> {
     const files = withHub(store, host);
     return new TrainedModel(files, await openSource(files, path), host);
+  }
+
+  /** What opening a Hugging Face folder or a PEFT adapter would take. It reads the configs, and no weights. */
+  static lookUp(store: Store, path: string, host: HostOptions = {}): Promise<ModelListing> {
+    return lookUpModel(withHub(store, host), path);
+  }
+
+  /**
+   * Like `open` and then `export`, except that the format "peft" does not need the adapter's base. It gives the folder
+   * that it read, which for a run is a checkpoint, and what the user should hear.
+   */
+  static async export(
+    store: Store,
+    path: string,
+    folder: string,
+    options: ExportOptions = {},
+    host: HostOptions = {},
+  ): Promise<{ source: string; warnings: string[] }> {
+    const files = withHub(store, host);
+    const source = await (options.format === "peft" ? openForPeft : openSource)(files, path);
+    const warnings = await exportSource(files, source, folder, options, host);
+    return { source: source.path, warnings: [...source.warnings, ...warnings] };
   }
 
   get recipe(): Recipe {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { recipes, TrainedModel, Trainer } from "../../src/index.ts";
+import { MemoryStore, recipes, TrainedModel, Trainer } from "../../src/index.ts";
 import { openSafetensors } from "../../src/io/safetensors.ts";
 import { readJson, writeJson } from "../../src/io/text.ts";
 import { Mailbox } from "../../src/parallel/mailbox.ts";
@@ -10,6 +10,7 @@ import { Programs } from "../../src/train/programs.ts";
 import { stateBytes } from "../../src/train/rank-state.ts";
 import { resolveRecipe } from "../../src/train/recipe.ts";
 import { openSource } from "../../src/train/source.ts";
+import { serveHub } from "../demo/tiny-hub.ts";
 import { reuseWorkers } from "../support/reuse-workers.ts";
 import { storeWithText, TINY, train } from "../support/runs.ts";
 
@@ -109,6 +110,38 @@ test("a base that has changed is refused, and one that has moved can be named", 
   }
   await store.remove("moved");
   await TrainedModel.open(store, "new/run/checkpoints/step-1");
+});
+
+test("an adapter is exported without its base, and a run keeps to the commit that it began on", async ({
+  onTestFinished,
+}) => {
+  const store = await storeWithBase();
+  await TrainedModel.export(store, "base", "model");
+  const files = {};
+  for (const name of await store.list("model")) files[name] = await store.read(`model/${name}`);
+  const server = serveHub(files);
+  onTestFinished(() => server.close());
+  const host = { hub: { endpoint: server.url }, cache: new MemoryStore() };
+  const overrides = { "lora.rank": 2, "trainer.steps": 1 };
+  await train({ store, overrides: { ...overrides, "model.from": "hf://org/tiny" }, out: "on-hub", ...host });
+  await train({ store, overrides: { ...overrides, "model.from": "model" }, out: "on-disk" });
+  await (await TrainedModel.open(store, "on-disk")).export("with-base", { format: "peft" });
+
+  server.requests.length = 0;
+  await TrainedModel.open(store, "on-hub", host);
+  await TrainedModel.export(store, "on-hub", "pinned", { format: "peft" }, { hub: host.hub });
+  expect(server.requests).toEqual([]);
+  const config = await readJson(store, "pinned/adapter_config.json");
+  expect(config).toMatchObject({ base_model_name_or_path: "org/tiny", revision: server.commit });
+
+  await store.remove("model");
+  const { warnings } = await TrainedModel.export(store, "on-disk", "alone", { format: "peft" });
+  expect(warnings).toEqual([expect.stringContaining("names model as its base")]);
+  expect(await store.list("alone")).toEqual(await store.list("with-base"));
+  for (const name of await store.list("alone")) {
+    expect(await store.read(`alone/${name}`)).toEqual(await store.read(`with-base/${name}`));
+  }
+  await expect(TrainedModel.export(store, "on-disk", "merged")).rejects.toThrow("Its base, model, is gone");
 });
 
 test("a run stops at its target loss", async () => {

@@ -37,7 +37,7 @@ export interface PeftAdapter {
 
 export async function openPeft(store: Store, folder: string): Promise<PeftAdapter> {
   const config = await readPeftConfig(store, folder);
-  const file = await openAdapterWeights(store, folder);
+  const file = await openSafetensors(store, await findAdapterWeights(store, folder));
   const part = (isWanted: (name: string) => boolean): TensorSource => ({
     ...file,
     shapes: new Map([...file.shapes].filter(([name]) => isWanted(name))),
@@ -71,14 +71,14 @@ export async function openPeft(store: Store, folder: string): Promise<PeftAdapte
   };
 }
 
-async function openAdapterWeights(store: Store, folder: string): Promise<TensorSource> {
+export async function findAdapterWeights(store: Store, folder: string): Promise<string> {
   if (!(await store.stat(`${folder}/${ADAPTER_WEIGHTS}`)) && (await store.stat(`${folder}/${PICKLED_WEIGHTS}`))) {
     throw new InputError(
       `${folder} has only pickled weights (${PICKLED_WEIGHTS}), which need Python to read. Load the adapter with ` +
         `PeftModel.from_pretrained and call save_pretrained, which writes ${ADAPTER_WEIGHTS}.`,
     );
   }
-  return openSafetensors(store, `${folder}/${ADAPTER_WEIGHTS}`);
+  return `${folder}/${ADAPTER_WEIGHTS}`;
 }
 
 /** PEFT passes over the tensors of a module that it cannot find, so such an adapter would load and do next to nothing. */
