@@ -10,11 +10,15 @@ export class Job<Api> {
   readonly problem = signal<Problem | undefined>(undefined);
   private engine: Engine<Api> | undefined;
 
-  constructor(private readonly startWorker: () => Worker) {}
+  /** One that uses no GPU, such as a download, neither gives way to other jobs nor makes them give way. */
+  constructor(
+    private readonly startWorker: () => Worker,
+    private readonly options = { usesGpu: true },
+  ) {}
 
   async run(status: string, work: (engine: Engine<Api>) => Promise<void>): Promise<void> {
     if (this.isBusy.value) return;
-    claimAdapter(this);
+    if (this.options.usesGpu) claimAdapter(this);
     this.engine = new Engine(this.startWorker());
     [this.isBusy.value, this.status.value, this.problem.value] = [true, status, undefined];
     try {

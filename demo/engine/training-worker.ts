@@ -2,10 +2,11 @@ import { expose } from "comlink";
 import { listenForEnd } from "../../src/index.ts";
 import { copyFolder, copyRun, downloadBase, lookUpBase } from "../finetune/base-loading.ts";
 import { LiveRun } from "../runs/live-run.ts";
+import { zipRun } from "../runs/model-zip.ts";
 import { compareLayouts } from "../shard/measure.ts";
 import { sendFieldsOfErrors } from "../shell/error-transfer.ts";
 
-const api = Object.assign(new LiveRun(), { compareLayouts, lookUpBase, downloadBase, copyFolder, copyRun });
+const api = Object.assign(new LiveRun(), { compareLayouts, lookUpBase, downloadBase, copyFolder, copyRun, zipRun });
 
 export type TrainingApi = typeof api;
 
