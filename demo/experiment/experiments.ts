@@ -1,5 +1,6 @@
 /** What each view lets a visitor set, and the run that those settings mean. */
 import { recipes } from "../../src/index.ts";
+import { shownName } from "../finetune/base-names.ts";
 import { applicable, type Control, type Settings } from "./control.ts";
 import { PLAN_CONTROLS } from "./plan-controls.ts";
 
@@ -57,15 +58,15 @@ export function isDecoder({ recipe }: Settings): boolean {
 
 const WITH_EXPERTS = { appliesTo: ({ recipe }: Settings) => recipe === "mini-mixtral" };
 
-/** A name on the hub, or the place of a model that this browser keeps. */
+/** A name on the hub, or that of a model that this browser keeps. See finetune/base-names.ts. */
 export const BASE_MODEL: Control = {
   key: "model.from",
   label: "Base",
-  allows: { length: 200 },
-  form: { pattern: /^(hf:\/\/[^\s/]\S*|models\/[\w-]+\/\w[\w.-]*)$/, words: "a name such as hf://ORG/NAME" },
+  allows: { length: 300 },
+  form: { pattern: /^(hf:\/\/[^\s/]\S*|models\/[\w-]+\/[^./\\][^/\\]*)$/, words: "a name such as hf://ORG/NAME" },
   initial: "hf://HuggingFaceTB/SmolLM2-135M-Instruct",
   hasOwnField: true,
-  shown: (path) => path.replace(/^models\/[^/]+\//, ""),
+  shown: shownName,
 };
 
 export const CONTROLS: Record<View, readonly Control[]> = {
@@ -106,6 +107,7 @@ export const CONTROLS: Record<View, readonly Control[]> = {
     choice("optim.lr", "Learning rate", "0.0001 0.0004 0.001 0.003 0.01", "0.001"),
     SEED,
     TUNE,
+    { key: "system", label: "System message", allows: { length: 500 }, initial: "", isLive: true },
     { key: "prompt", label: "Your prompt", allows: { length: 500 }, initial: "", isLive: true },
   ],
   shard: [
