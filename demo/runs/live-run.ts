@@ -7,15 +7,13 @@ import {
   recipes,
   type SampleOptions,
   type StepMetrics,
-  TrainedModel,
   Trainer,
   type TrainerOptions,
   type TuningCache,
 } from "../../src/index.ts";
 import { Pacer } from "../engine/pacer.ts";
 import type { RunSpec } from "../experiment/experiments.ts";
-import { type BaseAccess, type FileOptions, keptFilesOf } from "../finetune/base-files.ts";
-import { inLabWords } from "../shell/problem.ts";
+import { type BaseAccess, explainBase, type FileOptions, keptFilesOf } from "../finetune/base-files.ts";
 import {
   labStore,
   type OwnText,
@@ -108,7 +106,7 @@ export class LiveRun {
       tuningCache,
       onTuning,
       ...this.baseFiles,
-    });
+    }).catch(explainBase);
     const { adapter, parameters, trainableParameters, ranks, warnings, notes, prompts, recipe } = this.trainer;
     // The visitor knows a file by its own name, not by where we keep it.
     const plain = (line: string): string => line.replaceAll(textPathOf(record, ""), "");
@@ -169,7 +167,7 @@ export class LiveRun {
 
   /** The step that the answer is from, or undefined if `hush` cut it short. */
   async answer(
-    prompt: string,
+    prompt: Parameters<Trainer["generate"]>[0],
     options: GenerateOptions,
     onText: (piece: string) => unknown,
   ): Promise<number | undefined> {
@@ -207,26 +205,6 @@ export class LiveRun {
       onWarning: (warning) => warnings.push(warning),
     });
     return { step: this.trainer.step, clips, denoising, warnings };
-  }
-
-  /**
-   * The model as a Hugging Face folder, or a fine-tune's adapter as PEFT's. Training must be paused, or it might delete
-   * the checkpoint that is being read.
-   */
-  async zip(model: string): Promise<{ name: string; bytes: Uint8Array }> {
-    const name = `${model}-step-${this.trainer.step}`;
-    const [store, folder] = [await labStore, `${this.folder}/export`];
-    const { strFromU8, strToU8, zipSync } = await import("fflate");
-    await store.remove(folder);
-    const trained = await TrainedModel.open(store, `${this.folder}/run`, this.baseFiles);
-    await trained.export(folder, { format: this.baseFiles ? "peft" : "hf" });
-    const files: Record<string, Uint8Array> = {};
-    for (const file of await store.list(folder)) files[file] = await store.read(`${folder}/${file}`);
-    await store.remove(folder);
-    // Outside this browser, a base that it keeps is known by its folder's name.
-    const config = files["adapter_config.json"];
-    if (config) files["adapter_config.json"] = strToU8(inLabWords(strFromU8(config)));
-    return { name: `${name}.zip`, bytes: zipSync({ [name]: files }, { level: 0 }) };
   }
 }
 

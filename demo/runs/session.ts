@@ -60,6 +60,9 @@ export class Session {
   get spec(): RunSpec {
     const { recipe, overrides } = runSpecOf(this.view, settingsOf(this.view));
     const name = this.text.value?.name;
+    // The settings know a base by its contents, and the library needs the place where it is kept.
+    const base = this.baseOf();
+    if (base) overrides["model.from"] = base.path;
     return { recipe, overrides: { ...overrides, ...(name && { "data.path": name, "data.split": "90,10,0" }) } };
   }
 

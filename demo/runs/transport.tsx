@@ -1,10 +1,14 @@
 import { useSignal } from "@preact/signals";
+import type { Remote } from "comlink";
 import type { ComponentChildren, VNode } from "preact";
 import { Button } from "../components/button.tsx";
 import { download } from "../components/download.ts";
 import { bytes, count, UNKNOWN } from "../components/format.ts";
 import { Notice } from "../components/notice.tsx";
-import { inLabWords } from "../shell/problem.ts";
+import { Engine } from "../engine/engine.ts";
+import type { TrainingApi } from "../engine/training-worker.ts";
+import { startTrainingWorker } from "../engine/workers.ts";
+import { inLabWords, problemOf } from "../shell/problem.ts";
 import { webGpu } from "../shell/webgpu.ts";
 import type { Phase, Session } from "./session.ts";
 
@@ -67,7 +71,7 @@ export function Transport({ session, missing, isLora }: Props): VNode {
             Reset
           </Button>
           <p role="status">{status}</p>
-          <Button kind="quiet" isEnabled={step > 0 && !missing && !isZipping.value} onPress={zip}>
+          <Button kind="quiet" isEnabled={step > 0 && !isZipping.value} onPress={zip}>
             Download the {isLora ? "adapter" : "model"}
           </Button>
         </div>
@@ -129,7 +133,25 @@ function timeLeft({ history: { value: history }, steps }: Session): string {
 async function downloadModel(session: Session): Promise<void> {
   const wasRunning = session.isRunning.value;
   await session.pause();
-  const zip = await session.ask((run) => run.zip(session.spec.recipe));
+  const folder = session.record.value?.folder;
+  if (!folder) return;
+  const zip = await inWorker(session, (api) => api.zipRun(folder, session.spec.recipe, session.baseOf()));
   if (zip) download(zip.name, zip.bytes.slice(), "application/zip");
   if (zip && wasRunning) session.play();
+}
+
+/** It loads no model. But it uses the worker of one that is loaded, since in a private window only that has the run. */
+async function inWorker<T>(
+  session: Session,
+  request: (api: Remote<TrainingApi>) => Promise<T>,
+): Promise<T | undefined> {
+  if (session.setup.value) return session.ask(request);
+  const engine = new Engine<TrainingApi>(startTrainingWorker());
+  try {
+    return await engine.call(request);
+  } catch (error) {
+    session.problem.value = problemOf(error);
+  } finally {
+    engine.end();
+  }
 }
