@@ -1,11 +1,12 @@
 import type { VNode } from "preact";
 import { Button } from "../components/button.tsx";
 import { count, printable } from "../components/format.ts";
+import { Notice } from "../components/notice.tsx";
 import { Panel, Pending } from "../components/panel.tsx";
 import { Field } from "../components/settings.tsx";
 import { settingsOf } from "../experiment/address.ts";
 import type { Session } from "../runs/session.ts";
-import type { Answer, Comparer } from "./comparer.ts";
+import { type Answer, type Comparer, keyOf } from "./comparer.ts";
 
 interface Props {
   session: Session;
@@ -34,6 +35,9 @@ export function Answers({ session, comparer, isReady }: Props): VNode {
       note={`Both sides take the likeliest token, up to ${comparer.tokens} times, so any difference is the adapter's.`}
     >
       <form class="row ask" onSubmit={ask}>
+        <div class="whole">
+          <Field view="finetune" name="system" placeholder="None, or the chat template's own" />
+        </div>
         <Field view="finetune" name="prompt" placeholder="What do owls eat?" />
         <button type="submit" aria-disabled={!canAsk}>
           Ask
@@ -42,17 +46,19 @@ export function Answers({ session, comparer, isReady }: Props): VNode {
           {isAnswering ? "Stop" : "Ask the held-out prompts"}
         </Button>
       </form>
+      <Notice problem={comparer.problem.value} />
       {exchanges.length === 0 && (
         <Pending>
           When training ends, the model answers prompts that it never saw, with and without its adapter.
         </Pending>
       )}
       <ol class="answers">
-        {exchanges.map(({ prompt, isHeldOut, before, after }) => (
-          <li key={prompt}>
+        {exchanges.map(({ before, after, ...question }) => (
+          <li key={keyOf(question)}>
             <h3>
-              {printable(prompt)} <small>{isHeldOut ? "held out" : "yours"}</small>
+              {printable(question.prompt)} <small>{question.isHeldOut ? "held out" : "yours"}</small>
             </h3>
+            {question.system && <p class="note">System message: {printable(question.system)}</p>}
             <div class="pair">
               <Side label="Before" answer={before} otherwise="Not asked yet." />
               <Side

@@ -5,13 +5,14 @@ import { labStore } from "../runs/shelf.ts";
 export type FileOptions = Pick<TrainerOptions, "cache" | "hub" | "onProgress">;
 export type Progress = Parameters<NonNullable<FileOptions["onProgress"]>>[0];
 
+export type Hub = NonNullable<FileOptions["hub"]>;
+
 export interface BaseAccess {
   folder: string;
-  hub: NonNullable<FileOptions["hub"]>;
-}
-
-export function isDownload({ task }: Progress): boolean {
-  return task.startsWith("Downloading");
+  /** What model.from is. */
+  path: string;
+  /** The library's cache keeps the files of each hub apart. */
+  endpoint?: string;
 }
 
 /** Each model has a cache of its own, so that deleting its folder frees all that it took. */
@@ -28,15 +29,24 @@ export async function cacheIn(folder: string): Promise<Store> {
   };
 }
 
-/** A run downloads nothing: the visitor has not agreed to its size, and an adapter fits only the weights that it had. */
-export async function keptFilesOf({ folder, hub }: BaseAccess): Promise<FileOptions> {
-  const onProgress = (progress: Progress): void => {
-    if (!isDownload(progress)) return;
+/** A kept model is read with no request, so it works whatever has become of it on the hub, and needs no token. */
+export async function keptFilesOf({ folder, endpoint }: BaseAccess): Promise<FileOptions> {
+  return { cache: await cacheIn(folder), hub: { endpoint, offline: true } };
+}
+
+/** Throws an error of opening a run, with the lab's own advice if the fault is its base's. */
+export function explainBase(error: unknown): never {
+  const message = error instanceof InputError ? error.message : "";
+  if (message.includes("has other weights than it was trained on")) {
     throw new InputError(
-      "The base model has changed on the hub, or lost some files here. Delete it, and load it again.",
+      "The model under Base model has other weights than this run started from. Delete it under In this browser, and " +
+        "load the first one again. The adapter can still be downloaded.",
     );
-  };
-  return { cache: await cacheIn(folder), hub, onProgress };
+  }
+  if (/holds only an adapter|offline mode/.test(message)) {
+    throw new InputError("The base model's files are damaged. Delete it under In this browser, and load it again.");
+  }
+  throw error;
 }
 
 /** Of the files at the top of a model's folder, those that the library may read. */

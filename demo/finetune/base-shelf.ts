@@ -1,15 +1,20 @@
 /**
  * The base models that this browser keeps. Each is a folder shardlab/models/ID:
- *   model.json   what it is. This is written last, so a folder without one is not a model
+ *   model.json   what it is. This is written last, so a folder without one is an interrupted load
  *   cache/       the library's cache: a hub model's files, and large tokenized texts
  *   NAME/        for any other model, a Hugging Face folder
  */
-import { labStore, readVersioned, writeVersioned } from "../runs/shelf.ts";
+import { sum } from "../components/format.ts";
+import { labStore, newId, readVersioned, writeVersioned } from "../runs/shelf.ts";
+import type { Named } from "./base-names.ts";
 
-export interface Base {
+const MODELS = "models";
+
+/** A worker that has just been ended takes a moment to let go of its folder. */
+const LOCK_WAIT_MS = 4000;
+
+export interface Base extends Named {
   folder: string;
-  /** What model.from is. */
-  path: string;
   /** The hub that it came from, if any. Empty means the library's own. */
   endpoint?: string;
   bytes: number;
@@ -19,39 +24,78 @@ export interface Base {
   warnings: string[];
 }
 
+/** Anything under models/, whether it can be used or not. */
+export interface Stored {
+  folder: string;
+  state: "whole" | "loading" | "interrupted" | "damaged";
+  /** All that deleting it frees. */
+  bytes: number;
+  /** Unless its model.json is missing or cannot be read. */
+  base?: Base;
+}
+
+export function newBaseFolder(): string {
+  return `${MODELS}/${newId()}`;
+}
+
 export function keepBase({ folder, ...base }: Base): Promise<void> {
   return writeVersioned(`${folder}/model.json`, base);
 }
 
 /** Newest first. */
-export async function listBases(): Promise<Base[]> {
-  const folders = (await (await labStore).list("models")).reverse().map((id) => `models/${id}`);
-  const read = async (folder: string): Promise<Base[]> => {
-    const base = await readVersioned<Base>(`${folder}/model.json`);
-    return base ? [{ ...base, folder }] : [];
-  };
-  return (await Promise.all(folders.map(read))).flat();
-}
-
-/** Locked while it is filled, so that `sweepBases` in another tab leaves it alone. */
-export function whileFilling<T>(folder: string, fill: () => Promise<T>): Promise<T> {
-  return navigator.locks.request(`shardlab ${folder}`, fill);
-}
-
-/** Deletes what loads left behind when they failed, were stopped, or lost their tab. */
-export async function sweepBases(): Promise<void> {
+export async function listStored(): Promise<Stored[]> {
   const store = await labStore;
-  for (const id of await store.list("models")) {
-    const sweep = async (lock: Lock | null): Promise<void> => {
-      if (lock && !(await store.stat(`models/${id}/model.json`))) await store.remove(`models/${id}`);
-    };
-    // A worker that has just been ended may still hold a file. The next sweep gets it.
-    await navigator.locks.request(`shardlab models/${id}`, { ifAvailable: true }, sweep).catch(() => {});
+  const { held = [] } = await navigator.locks.query();
+  const describe = async (id: string): Promise<Stored> => {
+    const folder = `${MODELS}/${id}`;
+    const [base, bytes] = await Promise.all([readBase(folder), sizeOf(folder)]);
+    if (base) {
+      const isWhole = (await sizeOf(base.path.startsWith("hf://") ? `${folder}/cache/hub` : base.path)) >= base.bytes;
+      return { folder, bytes, base, state: isWhole ? "whole" : "damaged" };
+    }
+    if (held.some(({ name }) => name === lockOf(folder))) return { folder, bytes, state: "loading" };
+    return { folder, bytes, state: (await store.stat(`${folder}/model.json`)) ? "damaged" : "interrupted" };
+  };
+  return Promise.all((await store.list(MODELS)).reverse().map(describe));
+}
+
+export function usable(stored: readonly Stored[]): Base[] {
+  return stored.flatMap(({ state, base }) => (state === "whole" && base ? [base] : []));
+}
+
+/** Locked while it is filled, so that no tab takes it for an interrupted load. */
+export function whileFilling<T>(folder: string, fill: () => Promise<T>): Promise<T> {
+  return navigator.locks.request(lockOf(folder), fill);
+}
+
+/** False if it is being filled. */
+export async function deleteStored(folder: string): Promise<boolean> {
+  const signal = AbortSignal.timeout(LOCK_WAIT_MS);
+  try {
+    await navigator.locks.request(lockOf(folder), { signal }, async () => (await labStore).remove(folder));
+    return true;
+  } catch (error) {
+    if (error === signal.reason) return false;
+    throw error;
   }
 }
 
-export async function deleteBase({ folder }: Base): Promise<void> {
+function lockOf(folder: string): string {
+  return `shardlab ${folder}`;
+}
+
+async function readBase(folder: string): Promise<Base | undefined> {
+  const base = await readVersioned<Base>(`${folder}/model.json`);
+  if (typeof base?.path !== "string" || !Array.isArray(base.warnings)) return undefined;
+  // The first version wrote no key, and its settings have the path.
+  return { ...base, key: base.key ?? base.path, folder };
+}
+
+/** Of a file, or of all that a folder holds. What a load or another tab deletes meanwhile counts for nothing. */
+async function sizeOf(path: string): Promise<number> {
   const store = await labStore;
-  await store.remove(`${folder}/model.json`);
-  await sweepBases();
+  const entry = await store.stat(path).catch(() => undefined);
+  if (entry?.kind !== "folder") return entry?.size ?? 0;
+  const names = await store.list(path).catch(() => []);
+  return sum(await Promise.all(names.map((name) => sizeOf(`${path}/${name}`))));
 }

@@ -3,44 +3,39 @@ import type { VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import { Button } from "../components/button.tsx";
 import { bytes, count } from "../components/format.ts";
-import { BASE_MODEL, isDecoder } from "../experiment/experiments.ts";
+import { Notice } from "../components/notice.tsx";
+import { isDecoder } from "../experiment/experiments.ts";
 import { nameOf } from "../runs/curves.tsx";
-import type { Session } from "../runs/session.ts";
 import { type KeptRun, listRuns } from "../runs/shelf.ts";
-import type { Base } from "./base-shelf.ts";
+import { shownName } from "./base-names.ts";
+import type { Stored } from "./base-shelf.ts";
 import type { Bases } from "./bases.ts";
 
+const FAULTS: Record<Stored["state"], string> = {
+  whole: "",
+  loading: "being loaded",
+  interrupted: "its loading was interrupted",
+  damaged: "damaged, or stored by a later version of the lab",
+};
+
 /** The models that need no download: those loaded before, and Train's runs. */
-export function KeptBases({ bases, session }: { bases: Bases; session: Session }): VNode {
+export function KeptBases({ bases }: { bases: Bases }): VNode {
   const runs = useSignal<readonly KeptRun[]>([]);
   const listTrained = async (): Promise<void> => {
     runs.value = (await listRuns("train")).filter(({ settings }) => isDecoder(settings));
   };
   useEffect(() => void listTrained(), []);
   const isIdle = !bases.job.isBusy.value;
-  const forget = async (base: Base): Promise<void> => {
-    if (!confirm(`Delete ${BASE_MODEL.shown?.(base.path)}? Runs that started from it cannot go on without it.`)) return;
-    if (base === bases.current.value) await session.reset();
-    await bases.forget(base);
-  };
-  const total = bases.kept.value.length + runs.value.length;
+  const stored = bases.stored.value ?? [];
+  const total = stored.length + runs.value.length;
   return (
-    <details class="more" onToggle={listTrained}>
+    <details class="more" onToggle={() => Promise.all([listTrained(), bases.refresh()])}>
       <summary>In this browser ({total})</summary>
       {total === 0 && <p class="note">Models that you load, and your runs from Train, will be here.</p>}
+      <Notice problem={bases.problemAt("list")} />
       <ul class="kept models">
-        {bases.kept.value.map((base) => (
-          <li key={base.folder}>
-            <span>
-              {BASE_MODEL.shown?.(base.path)} <span class="note">{bytes(base.bytes)}</span>
-            </span>
-            <Button kind="quiet" isEnabled={isIdle && base !== bases.current.value} onPress={() => bases.use(base)}>
-              Use
-            </Button>
-            <Button kind="quiet" isEnabled={isIdle} onPress={() => forget(base)}>
-              Delete
-            </Button>
-          </li>
+        {stored.map((entry) => (
+          <StoredModel key={entry.folder} bases={bases} entry={entry} />
         ))}
         {runs.value.map((run) => (
           <li key={run.folder}>
@@ -57,5 +52,34 @@ export function KeptBases({ bases, session }: { bases: Bases; session: Session }
         ))}
       </ul>
     </details>
+  );
+}
+
+function StoredModel({ bases, entry }: { bases: Bases; entry: Stored }): VNode {
+  const { folder, state, base } = entry;
+  const name = base ? shownName(base.key) : "Files of a model";
+  const forget = (): void => {
+    const question = base
+      ? `Delete ${name}? Its runs keep their adapters, but cannot go on or answer until you load it again.`
+      : "Delete these files?";
+    if (confirm(question)) bases.forget(entry);
+  };
+  // A folder is named after the time of its loading, which tells two models of one name apart.
+  const loaded = new Date(Number.parseInt(folder.split("/")[1], 10));
+  const when = loaded.getTime() > 0 && loaded.toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  return (
+    <li data-folder={folder}>
+      <span>
+        {name} <span class="note">{[bytes(entry.bytes), when, FAULTS[state]].filter(Boolean).join(" · ")}</span>
+      </span>
+      {base && state === "whole" && (
+        <Button kind="quiet" isEnabled={folder !== bases.current.value?.folder} onPress={() => bases.use(base)}>
+          Use
+        </Button>
+      )}
+      <Button kind="quiet" onPress={forget}>
+        Delete
+      </Button>
+    </li>
   );
 }

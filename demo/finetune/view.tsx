@@ -5,9 +5,9 @@ import { BASE_MODEL, commandOf, wordsOf } from "../experiment/experiments.ts";
 import { KeptRuns, LossCurve } from "../runs/curves.tsx";
 import { Session } from "../runs/session.ts";
 import { Transport } from "../runs/transport.tsx";
-import { inLabWords } from "../shell/problem.ts";
 import { webGpu } from "../shell/webgpu.ts";
 import { Answers } from "./answers.tsx";
+import { outsideName } from "./base-names.ts";
 import { BasePanel } from "./base-panel.tsx";
 import { Bases } from "./bases.ts";
 import { Comparer } from "./comparer.ts";
@@ -15,7 +15,7 @@ import { DataPanel } from "./data-panel.tsx";
 
 /** This module is fetched at the first visit. Its state stays, so that a run goes on behind the other views. */
 const session = new Session("finetune");
-const bases = new Bases();
+const bases = new Bases(session);
 const comparer = new Comparer(session);
 session.baseOf = () => bases.access;
 
@@ -23,11 +23,11 @@ export function Finetune(): VNode {
   const lacking = [!bases.current.value && "a model", !session.text.value && "examples"].filter(Boolean);
   const missing = lacking.length > 0 ? `Needs ${lacking.join(" and ")}.` : undefined;
   const { recipe, overrides } = session.spec;
-  const from = { [BASE_MODEL.key]: inLabWords(bases.path.value) };
+  const from = { [BASE_MODEL.key]: outsideName(bases.current.value?.key ?? bases.setting.value) };
   const top = (
     <>
       <div class="pair">
-        <BasePanel bases={bases} session={session} />
+        <BasePanel bases={bases} />
         <DataPanel bases={bases} session={session} />
       </div>
       <Transport session={session} missing={missing} isLora />

@@ -2,20 +2,25 @@ import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { unzipSync } from "fflate";
-import { afterAll, expect, test } from "vitest";
+import { afterAll, expect, onTestFinished, test } from "vitest";
 import { bytes } from "../../demo/components/format.ts";
 import { launchBrowser, servePage } from "../support/browser.ts";
 import { CORS, makeTinyModel, serveHub, TOKEN } from "./tiny-hub.ts";
 import { MARKUP, PATIENCE, Visit } from "./visit.ts";
 
 const [site, browser, model] = await Promise.all([servePage("demo/index.html"), launchBrowser(), makeTinyModel()]);
-const hub = serveHub(model);
+const encode = (text: string) => new TextEncoder().encode(text);
+const hub = serveHub(model, {
+  gguf: { "model.gguf": encode("weights") },
+  pickled: { "config.json": model["config.json"], "pytorch_model.bin": encode("weights") },
+  mamba: { ...model, "config.json": encode('{"model_type": "mamba"}') },
+});
 afterAll(() => Promise.all([browser.close(), site.close(), hub.close()]));
 
 const visit = (hash: string) => Visit.open(browser, site.url + hash, "globalThis.confirm = () => true");
 
 const SIZE = bytes(Object.values(model).reduce((sum, { length }) => sum + length, 0));
-const downloads = () => hub.requests.filter(({ path }) => path.includes("/resolve/"));
+const COMMIT = hub.commit.slice(0, 7);
 
 /** Every file that the lab keeps, with the text of the small ones. */
 function storedBy({ page }: Visit): Promise<Record<string, string>> {
@@ -35,6 +40,17 @@ function storedBy({ page }: Visit): Promise<Record<string, string>> {
 const storedModelFiles = async (lab: Visit) =>
   Object.keys(await storedBy(lab)).filter((path) => /\/models\//.test(path));
 
+const listedModels = ({ page }: Visit) =>
+  page.$$eval(".models [data-folder]", (all) => all.map(({ dataset }) => dataset.folder));
+
+async function downloadAdapter(lab: Visit, step: number) {
+  await lab.page.evaluate(() => void Object.assign(globalThis, { downloads: {} }));
+  await lab.press("Download the adapter");
+  const zip = unzipSync(await lab.downloaded(`llama-lora-step-${step}.zip`));
+  const textOf = (name) => new TextDecoder().decode(zip[`llama-lora-step-${step}/${name}`]);
+  return { zip, textOf, config: JSON.parse(textOf("adapter_config.json")) };
+}
+
 async function openAtHub(query: string): Promise<Visit> {
   const lab = await visit(`#/finetune?${query}`);
   await lab.unfold("Hub access");
@@ -42,7 +58,7 @@ async function openAtHub(query: string): Promise<Visit> {
   return lab;
 }
 
-test("a hub model is sized, downloaded once and fine-tuned, and its adapter is PEFT's", async () => {
+test("a hub model is pinned, downloaded once and fine-tuned, and its adapter outlasts both it and the hub", async () => {
   hub.requests.length = 0;
   const lab = await openAtHub("model.from=hf://org/private&lora.rank=8&optim.lr=0.01&trainer.steps=30");
   const { page } = lab;
@@ -54,11 +70,13 @@ test("a hub model is sized, downloaded once and fine-tuned, and its adapter is P
   await page.type('[name="token"]', TOKEN);
   await (await page.$('[name="model.from"]')).press("Enter");
   await lab.until("Base model", `Download ${SIZE}`);
-  expect(downloads()).toEqual([]);
+  expect(hub.cdn.requests).toEqual([]);
   await lab.expectAccessible("finetune-sized");
   await page.keyboard.press("Enter");
-  await lab.until("Base model", /hf:\/\/org\/private is loaded.*up to 64 tokens, with a chat template/);
-  const downloaded = downloads().length;
+  await lab.until("Base model", RegExp(`hf://org/private@${COMMIT} is loaded.*up to 64 tokens, with a chat template`));
+  expect(hub.cdn.requests).toContainEqual(expect.objectContaining({ path: "/private/model.safetensors" }));
+  expect(hub.cdn.requests.filter(({ token }) => token)).toEqual([]);
+  hub.requests.length = 0;
 
   await lab.press("Use the sailor's answers");
   await page.type('[name="prompt"]', MARKUP);
@@ -78,13 +96,19 @@ test("a hub model is sized, downloaded once and fine-tuned, and its adapter is P
   const losses = await lab.text(".legend b");
   const [before, , after] = losses.split(" | ").map(Number);
   expect(after).toBeLessThan(before - 0.5);
-  expect(await lab.text(".command code")).toMatch(/train llama-lora model.from=hf:\/\/org\/private lora.rank=8 /);
+  expect(await lab.text(".command code")).toContain(
+    `train llama-lora 'model.from=hf://org/private@${hub.commit}' lora.rank=8 `,
+  );
   await lab.expectAccessible("finetune");
 
-  await lab.press("Download the adapter");
-  const zip = unzipSync(await lab.downloaded("llama-lora-step-30.zip"));
-  const textOf = (name) => new TextDecoder().decode(zip[`llama-lora-step-30/${name}`]);
-  expect(JSON.parse(textOf("adapter_config.json"))).toMatchObject({ peft_type: "LORA", r: 8 });
+  const { zip, textOf, config } = await downloadAdapter(lab, 30);
+  expect(config).toMatchObject({
+    peft_type: "LORA",
+    r: 8,
+    base_model_name_or_path: "org/private",
+    revision: hub.commit,
+  });
+  expect(textOf("tokenizer.json")).toContain('"model"');
   const tensors = textOf("adapter_model.safetensors").match(/"[\w.]+\.weight"/g);
   expect(tensors).toContain('"base_model.model.model.layers.0.self_attn.q_proj.lora_A.weight"');
   expect(tensors.filter((name) => !name.includes("lora_"))).toEqual([]);
@@ -92,83 +116,157 @@ test("a hub model is sized, downloaded once and fine-tuned, and its adapter is P
   expect(page.url()).not.toMatch(new RegExp(`${TOKEN}|${new URL(hub.url).port}`));
   expect(JSON.stringify(await storedBy(lab))).not.toContain(TOKEN);
 
-  // A reload forgets the token, and keeps the model and the run.
+  // A reload forgets the token, and keeps the model and the run, which do not need it.
   await page.reload();
   await lab.until(".legend b", losses);
   await lab.unfold("Hub access");
   expect(await page.$eval('[name="token"]', ({ value }) => value)).toBe("");
-  await page.type('[name="endpoint"]', hub.url);
-  await page.type('[name="token"]', TOKEN);
   await lab.press("Ask");
   await lab.until(".answers", "After step 30");
   expect((await lab.text(".answers samp")).split(" | ")).toEqual(sides[0]);
-  expect(downloads().length).toBe(downloaded);
+  await page.type('[name="system"]', "It is a way I have of");
+  await lab.press("Ask");
+  await lab.until(".answers li:first-child", /System message: It is a way I have of.*After step 30/s);
+  expect((await lab.text(".answers li:first-child samp")).split(" | ")).not.toEqual(sides[0]);
 
   await lab.unfold("In this browser");
   await lab.press("Delete", "Base model");
   await lab.until("[role=status]", "Needs a model.");
   await expect.poll(() => storedModelFiles(lab), PATIENCE).toEqual([]);
+  expect((await downloadAdapter(lab, 30)).zip).toEqual(zip);
+  expect(hub.requests).toEqual([]);
   await lab.untilNoWorkers();
 });
 
-test("a refusal is explained, and a download shows its progress and leaves nothing when stopped", async () => {
-  const lab = await openAtHub("model.from=hf://org/private");
+test("a refusal is explained, a stopped download leaves nothing, and a run and a download go on side by side", async () => {
+  const lab = await openAtHub("model.from=hf://org/private&trainer.steps=100000");
   lab.expectedError = /status of 401/;
-  await lab.press("Look up");
-  await lab.until("[role=alert]", /private or gated.*set the token under Hub access/);
-  await lab.expectAccessible("finetune-refused");
-
-  const start = (body) => {
-    body.enqueue(model["model.safetensors"].slice(0, 100_000));
-    setTimeout(() => body.enqueue(model["model.safetensors"].slice(100_000, 200_000)), 500);
+  const lookUp = async (name: string) => {
+    await lab.page.locator('[name="model.from"]').fill(name);
+    expect(await lab.text("[role=alert]")).toBe("");
+    await lab.press("Look up");
   };
-  hub.intercept = (_, { pathname }) =>
-    pathname.endsWith(".safetensors") ? new Response(new ReadableStream({ start }), { headers: CORS }) : undefined;
-  await lab.page.locator('[name="model.from"]').fill("org/tiny");
   await lab.press("Look up");
+  await lab.until("form + [role=alert]", /private or gated.*set the token under Hub access/);
+  await lab.expectAccessible("finetune-refused");
+  for (const [name, fault] of [
+    ["gguf", "has no config.json"],
+    ["pickled", "only pickled weights"],
+    ["mamba", '"mamba" is not implemented'],
+  ]) {
+    await lookUp(`org/${name}`);
+    await lab.until("form + [role=alert]", fault);
+    expect(await lab.text("Base model")).not.toMatch(/Found|plugin/);
+  }
+
+  // The weights stop part of the way, until the test lets them go on.
+  const [weights, gate] = [model["model.safetensors"], Promise.withResolvers()];
+  async function* slowly() {
+    yield weights.slice(0, 100_000);
+    await new Promise((resolve) => setTimeout(resolve, 500));
+    yield weights.slice(100_000, 200_000);
+    await gate.promise;
+    yield weights.slice(200_000);
+  }
+  hub.cdn.intercept = () => new Response(ReadableStream.from(slowly()), { headers: CORS });
+  onTestFinished(() => {
+    gate.resolve();
+    hub.cdn.intercept = () => undefined;
+  });
+  await lookUp("huggingface.co/org/tiny/tree/main");
   await lab.press(`Download ${SIZE}`);
   await lab.until("Base model", /Downloading model.safetensors: [1-9]\d+ KiB of/);
   await lab.expectAccessible("finetune-downloading");
   await lab.press("Stop", "Base model");
   await expect.poll(() => storedModelFiles(lab).catch(String), PATIENCE).toEqual([]);
-  hub.intercept = () => undefined;
+
+  await drop(lab, model);
+  await lab.until("Base model", "model is loaded");
+  await lab.press("Use the sailor's answers");
+  await lab.page.type('[name="prompt"]', "Who?");
+  await lab.press("Look up");
   await lab.press(`Download ${SIZE}`);
-  await lab.until("Base model", "hf://org/tiny is loaded");
+  await lab.press("Train", "Run");
+  await lab.untilStep(1);
+  gate.resolve();
+  await lab.until("Base model", `hf://org/tiny@${COMMIT} is in this browser`);
+  await lookUp("org/gguf");
+  await lab.until("[role=alert]", "has no config.json");
+  expect(await lab.text("[role=status]")).toBe("Training…");
+  await lookUp("org/tiny");
+  await lab.press("Use it");
+  await lab.until("Base model", `hf://org/tiny@${COMMIT} is loaded`);
+  expect(await lab.page.$eval('[name="prompt"]', ({ value }) => value)).toBe("");
 });
 
-test("a dropped model learns a dropped file in fp8, and its answers can be stopped", async ({ onTestFinished }) => {
+function drop({ page }: Visit, files: Record<string, Uint8Array>): Promise<void> {
+  return page.evaluate(
+    (entries) => {
+      const dataTransfer = new DataTransfer();
+      for (const [name, content] of entries) dataTransfer.items.add(new File([Uint8Array.fromBase64(content)], name));
+      dispatchEvent(new DragEvent("drop", { dataTransfer }));
+    },
+    Object.entries(files).map(([name, content]) => [name, content.toBase64()]),
+  );
+}
+
+test("a folder's model learns a dropped file in fp8, and is known by its contents", async () => {
   const lab = await visit("#/finetune?trainer.precision=fp8&trainer.steps=2");
-  const drop = (files: Record<string, Uint8Array>) =>
-    lab.page.evaluate(
-      (entries) => {
-        const dataTransfer = new DataTransfer();
-        for (const [name, content] of entries) dataTransfer.items.add(new File([Uint8Array.fromBase64(content)], name));
-        dispatchEvent(new DragEvent("drop", { dataTransfer }));
-      },
-      Object.entries(files).map(([name, content]) => [name, content.toBase64()]),
-    );
-  await drop({ "config.json": model["config.json"] });
-  await lab.until("[role=alert]", /loadedmodel has no model.safetensors/);
-  await drop(model);
-  await lab.until("Base model", "model is loaded");
+  await drop(lab, { "config.json": model["config.json"] });
+  await lab.until("p + [role=alert]", /loadedmodel has no model.safetensors/);
   const parent = await mkdtemp(join(tmpdir(), "shardlab-base-"));
   onTestFinished(() => rm(parent, { recursive: true }));
-  await mkdir(join(parent, "my model/onnx"), { recursive: true });
+  await mkdir(join(parent, "Mon modèle/onnx"), { recursive: true });
   for (const [name, content] of Object.entries({ ...model, "onnx/config.json": "{}" }))
-    await writeFile(join(parent, "my model", name), content);
-  await (await lab.page.$('[aria-label="Base model"] [type=file]')).uploadFile(join(parent, "my model"));
-  await lab.until("Base model", `my_model is loaded.${SIZE}`);
+    await writeFile(join(parent, "Mon modèle", name), content);
+  await (await lab.page.$('[aria-label="Base model"] [type=file]')).uploadFile(join(parent, "Mon modèle"));
+  await lab.until("Base model", `Mon modèle is loaded.${SIZE}`);
+  await Promise.all([new Promise((resolve) => lab.page.once("workercreated", resolve)), drop(lab, model)]);
+  await lab.untilNoWorkers();
+  await lab.until("Base model", "Mon modèle is loaded");
+  expect(await listedModels(lab)).toHaveLength(1);
   const chat = (index) => [
     { role: "user", content: `<img src=${index}>` },
     { role: "assistant", content: "No." },
   ];
   const rows = Array.from({ length: 10 }, (_, index) => JSON.stringify({ messages: chat(index) }));
-  await drop({ "chats.jsonl": new TextEncoder().encode(rows.join("\n")) });
+  await drop(lab, { "chats.jsonl": new TextEncoder().encode(rows.join("\n")) });
   await lab.runToEnd("Train");
   await lab.press("Stop", "Answers");
   await lab.press("Ask the held-out prompts");
   await lab.until(".answers", /^<img src=9> held out.*After step 2/s);
   expect(await lab.page.$("img")).toBeNull();
+
+  // What an interrupted load and a damaged model leave is listed too.
+  await lab.page.evaluate(async () => {
+    const lab = await (await navigator.storage.getDirectory()).getDirectoryHandle("shardlab");
+    for (const [id, name] of [
+      ["1-a", "weights"],
+      ["2-b", "model.json"],
+    ]) {
+      const folder = await (await lab.getDirectoryHandle("models")).getDirectoryHandle(id, { create: true });
+      await new Blob(["{".repeat(700)])
+        .stream()
+        .pipeTo(await (await folder.getFileHandle(name, { create: true })).createWritable());
+    }
+  });
+  await lab.unfold("In this browser");
+  await lab.until('[data-folder="models/1-a"]', /700 B.*interrupted/);
+  await lab.until('[data-folder="models/2-b"]', /700 B.*damaged/);
+  await lab.expectAccessible("finetune-kept");
+  for (const folder of await listedModels(lab)) {
+    await lab.press("Delete", `[data-folder="${folder}"]`);
+    await expect.poll(() => listedModels(lab), PATIENCE).not.toContain(folder);
+  }
+  expect(await storedModelFiles(lab)).toEqual([]);
+  await lab.until("Base model", "Mon modèle is not in this browser");
+  expect((await downloadAdapter(lab, 2)).config.base_model_name_or_path).toBe("Mon modèle");
+
+  // The same files bring the run back, even under another name.
+  await drop(lab, model);
+  await lab.until("[role=status]", "Finished.");
+  await lab.press("Ask the held-out prompts");
+  await lab.until(".answers", "After step 2");
 });
 
 test("one of Train's runs is a base, even once that run is deleted", async () => {
@@ -178,7 +276,6 @@ test("one of Train's runs is a base, even once that run is deleted", async () =>
   await lab.unfold("In this browser");
   await lab.press("Use a copy");
   await lab.until("Base model", "mini-mixtral-step-2 is loaded");
-  await lab.expectAccessible("finetune-kept");
   await lab.press("Train", "nav");
   await lab.press("Reset");
   await lab.press("Delete");
@@ -187,7 +284,13 @@ test("one of Train's runs is a base, even once that run is deleted", async () =>
   await lab.press("Use the sailor's answers");
   await lab.runToEnd("Train");
   await lab.until(".answers", "After step 2");
-  await lab.press("Download the adapter");
-  const config = unzipSync(await lab.downloaded("llama-lora-step-2.zip"))["llama-lora-step-2/adapter_config.json"];
-  expect(JSON.parse(new TextDecoder().decode(config)).base_model_name_or_path).toBe("mini-mixtral-step-2");
+  expect((await downloadAdapter(lab, 2)).config.base_model_name_or_path).toBe("mini-mixtral-step-2");
+
+  await lab.page.type('[name="system"]', "Be brief.");
+  await lab.page.type('[name="prompt"]', "Who?");
+  await lab.until("Answers", "Ask the held-out prompts");
+  await lab.press("Ask");
+  await lab.until('[aria-label="Answers"] [role=alert]', "no chat template, so it takes no system message");
+  await lab.page.locator('[name="system"]').fill(" ");
+  await lab.until("[role=alert]", /^$/);
 });
