@@ -54,10 +54,9 @@ test("a saved head lasts through further training and both exports", async () =>
   const [{ loss }] = await readMetrics(store, "run");
   expect(loss).toBeCloseTo(7.262809, 4); // PEFT's, over the file's four rows.
 
-  const model = await TrainedModel.open(store, "run");
   const headOf = async (source) => merged(await openSource(store, source)).weights.read("lm_head.weight");
   for (const format of ["hf", "peft"]) {
-    await model.export(format, { format });
+    await TrainedModel.export(store, "run", format, { format });
     expect(await headOf(format)).toEqual(await headOf("run"));
   }
   const saved = await openSafetensors(store, `${from}/adapter_model.safetensors`);
@@ -65,6 +64,9 @@ test("a saved head lasts through further training and both exports", async () =>
     await saved.read("base_model.model.lm_head.base_layer.weight"),
   );
   expect((await readJson(store, "peft/adapter_config.json")).base_model_name_or_path).toMatch(/tiny-base$/);
+  // The head is nowhere else, so an export without it would be another model.
+  await store.remove(from);
+  await expect(TrainedModel.export(store, "run", "alone", { format: "peft" })).rejects.toThrow("holds only an adapter");
 });
 
 test.each([
