@@ -29,13 +29,17 @@ export class Visit {
   /** With storage of its own, after running `script`. A console error or an uncaught exception fails the test. */
   static async open(browser: Browser, url: string, script = ""): Promise<Visit> {
     const context = await browser.createBrowserContext();
-    const page = await context.newPage();
+    onTestFinished(() => context.close());
+    return Visit.inTab(await context.newPage(), url, script);
+  }
+
+  /** The same, with whatever storage the tab has. */
+  static async inTab(page: Page, url: string, script = ""): Promise<Visit> {
     const visit = new Visit(page);
     const errors: string[] = [];
     page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
     page.on("pageerror", (error) => errors.push(String(error)));
-    onTestFinished(async () => {
-      await context.close();
+    onTestFinished(() => {
       expect(errors.filter((error) => !visit.expectedError?.test(error))).toEqual([]);
     });
     await page.setViewport({ width: 1280, height: 900 });

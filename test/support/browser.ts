@@ -9,8 +9,11 @@ import { browserAdvice, FIREFOX_ADVICE, findBrowser, findFirefox } from "../../s
 
 const repository = fileURLToPath(new URL("../..", import.meta.url));
 
-/** Starts the installed browser, headless, with WebGPU on SwiftShader so that every machine tests the same adapter. */
-export async function launchBrowser(): Promise<Browser> {
+/**
+ * Starts the installed browser, headless, with WebGPU on SwiftShader so that every machine tests the same adapter.
+ * With a `profile` folder, what it stores outlasts it.
+ */
+export async function launchBrowser(profile?: string): Promise<Browser> {
   const executablePath = findBrowser();
   if (!executablePath) throw new Error(browserAdvice());
   const args = [
@@ -22,7 +25,7 @@ export async function launchBrowser(): Promise<Browser> {
   ];
   // Chromium refuses to start its sandbox as root.
   if (process.getuid?.() === 0) args.push("--no-sandbox");
-  return await puppeteer.launch({ executablePath, args });
+  return await puppeteer.launch({ executablePath, args, userDataDir: profile });
 }
 
 /** On Linux it reaches the same Vulkan driver as Deno. */
