@@ -87,8 +87,9 @@ export class LiveRun {
   ): Promise<Setup & { history: StepMetrics[] }> {
     await holdLock(record);
     const store = await labStore;
-    await writeRecord(record);
+    // The record goes last, so a copy that was cut short is never taken for the whole text.
     if (text) await writeOwnText(record, text);
+    await writeRecord(record);
     this.folder = record.folder;
     this.baseFiles = base && (await keptFilesOf(base));
     const overrides = {
@@ -214,6 +215,6 @@ function holdLock(record: RunRecord): Promise<void> {
     const hold = (): Promise<void> => new Promise(() => resolve());
     const refuse = (): void =>
       reject(new InputError("This run is open in another tab. Close that one, or press Reset."));
-    withRunLock(record, hold).then(refuse, reject);
+    withRunLock(record.folder, hold).then(refuse, reject);
   });
 }

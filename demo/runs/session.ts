@@ -5,14 +5,34 @@ import type { StepMetrics } from "../../src/index.ts";
 import { count } from "../components/format.ts";
 import { claimAdapter, Ended } from "../engine/engine.ts";
 import type { TrainingApi } from "../engine/training-worker.ts";
-import { change, initialSettings, isChosen, settingsOf } from "../experiment/address.ts";
+import {
+  type Arrival,
+  arrivalAt,
+  change,
+  initialSettings,
+  isChosen,
+  rememberWork,
+  setShown,
+  settingsOf,
+  type Work,
+} from "../experiment/address.ts";
 import type { Settings } from "../experiment/control.ts";
 import { type RunSpec, runSpecOf, type View } from "../experiment/experiments.ts";
-import { recall, remember } from "../shell/preferences.ts";
 import { isBadInput, messageOf, type Problem, problemOf } from "../shell/problem.ts";
+import { ChosenText } from "./chosen-text.ts";
+import { Inventory } from "./inventory.ts";
 import type { Opening, Setup, TuningProgress } from "./live-run.ts";
 import { ModelHolder } from "./model-holder.ts";
-import { deleteRun, type KeptRun, listRuns, newRecord, type OwnText, type RunRecord, readOwnText } from "./shelf.ts";
+import {
+  deleteFolder,
+  type KeptRun,
+  newRecord,
+  type OwnText,
+  type RunRecord,
+  readSavedStep,
+  readStored,
+  type Stored,
+} from "./shelf.ts";
 
 const DELETE_ATTEMPTS = 5;
 
@@ -25,11 +45,16 @@ export class Session {
   readonly phase = signal<Phase>("idle");
   readonly record = signal<RunRecord | undefined>(undefined);
   readonly history = signal<readonly StepMetrics[]>([]);
-  readonly text = signal<OwnText | undefined>(undefined);
+  readonly text: ReadonlySignal<OwnText | undefined>;
+  /** Where that is stored. */
+  readonly textFolder: ReadonlySignal<string | undefined>;
+  /** While a run or a text is being read from storage. A run that began then would begin without it. */
+  readonly isOpening = signal(false);
   readonly problem = signal<Problem | undefined>(undefined);
   /** What has happened that the visitor did not ask for. */
   readonly news = signal("");
-  readonly kept = signal<readonly KeptRun[]>([]);
+  readonly inventory: Inventory;
+  readonly kept: ReadonlySignal<readonly KeptRun[]>;
   readonly isRunning: ReadonlySignal<boolean> = computed(() =>
     ["preparing", "training", "pausing"].includes(this.phase.value),
   );
@@ -46,24 +71,48 @@ export class Session {
   readonly setup: ReadonlySignal<Setup | undefined> = this.model.setup;
   readonly tuning: ReadonlySignal<TuningProgress | undefined> = this.model.tuning;
   private playing: Promise<void> = Promise.resolve();
+  /** Whether the training under way is to go on to the last step. */
+  private isPlayingOn = false;
+  private readonly chosen: ChosenText;
   /** The run that a change of settings set aside. It returns if they are changed back. */
   private displaced: KeptRun | undefined;
+  /** Settles when every run that has left the show is saved and let go of. */
+  private released: Promise<void> = Promise.resolve();
+  /** Counts what has been put on show, so that a slow read from storage never replaces something newer. */
+  private showings = 0;
+  /** The problem that a request to the model caused. The next one that works clears it. */
+  private refusal: Problem | undefined;
 
   constructor(readonly view: View) {
+    [this.inventory, this.chosen] = [new Inventory(view), new ChosenText(view)];
+    [this.kept, this.text, this.textFolder] = [this.inventory.runs, this.chosen.text, this.chosen.folder];
+    const arrival = computed(() => arrivalAt(view));
+    const choice = computed(() => isChosen(view) && settingsOf(view));
+    let arrived: Arrival | undefined;
     effect(() => {
-      const settings = settingsOf(view);
-      untracked(() => this.follow(settings));
+      const [work] = [arrival.value, choice.value];
+      const isNew = work !== arrived;
+      arrived = work;
+      untracked(() => (work && isNew ? this.arrive(work) : this.follow(settingsOf(view))));
     });
-    this.restore();
+    effect(() => {
+      if (!this.isOpening.value) setShown(view, this.work);
+    });
   }
 
   get spec(): RunSpec {
     const { recipe, overrides } = runSpecOf(this.view, settingsOf(this.view));
-    const name = this.text.value?.name;
     // The settings know a base by its contents, and the library needs the place where it is kept.
     const base = this.baseOf();
     if (base) overrides["model.from"] = base.path;
-    return { recipe, overrides: { ...overrides, ...(name && { "data.path": name, "data.split": "90,10,0" }) } };
+    const { name, columns } = this.text.value ?? {};
+    const data = { "data.path": name ?? "", "data.split": "90,10,0", ...(columns && { "data.columns": columns }) };
+    return { recipe, overrides: { ...overrides, ...(name && data) } };
+  }
+
+  /** What the visitor calls the run on show. */
+  get name(): string | undefined {
+    return this.kept.value.find(({ folder }) => folder === this.record.value?.folder)?.name;
   }
 
   get steps(): number {
@@ -72,16 +121,19 @@ export class Session {
 
   /** Goes on with the run on show, or begins one. Without `steps`, until it is paused or finished. */
   play(steps?: number): void {
-    if (this.isRunning.value || this.phase.value === "finished") return;
+    if (this.isRunning.value || this.isOpening.value || this.phase.value === "finished") return;
     this.begin();
+    this.isPlayingOn = steps === undefined;
     this.playing = this.train(steps, MAX_RECOVERIES);
   }
 
   /** Takes the GPU, and sees that there is a run to `ask`, if only one with no steps. */
   begin(): void {
+    if (this.isOpening.value) return;
     claimAdapter(this);
     change(this.view, {}); // So that the address has all the settings.
-    if (!this.record.value) this.show(newRecord(this.view, settingsOf(this.view), this.text.value?.name), []);
+    if (!this.record.value) this.show(newRecord(this.view, settingsOf(this.view), this.text.value), []);
+    rememberWork(this.view, this.work);
     [this.problem.value, this.news.value] = [undefined, ""];
   }
 
@@ -103,60 +155,74 @@ export class Session {
     this.pause();
   }
 
-  /** Sets the run aside. It stays among the kept ones, unless it never took a step. */
-  async reset(): Promise<void> {
-    const [record, isEmpty] = [this.record.value, this.history.value.length === 0];
-    await this.show(undefined, []);
-    // On a busy machine, a worker that has been ended can hold on to its run for longer than one attempt waits.
-    for (let attempt = 0; record && isEmpty && attempt < DELETE_ATTEMPTS; attempt++) {
-      if (await deleteRun(record).catch(() => false)) break;
-    }
-    await this.refreshKept();
+  /** Sets the run aside, and keeps the text. */
+  reset(): Promise<void> {
+    const setAside = this.setAside();
+    rememberWork(this.view, this.work);
+    return setAside;
   }
 
   useText(text: OwnText | undefined): void {
-    this.reset();
-    this.text.value = text;
+    this.setAside();
+    change(this.view, {});
+    this.store(text);
   }
 
   /** Shows a kept run. Its model is not loaded until it is asked for something. */
-  async reopen({ history, ...record }: KeptRun, settings = record.settings): Promise<void> {
-    const text = await readOwnText(record);
-    batch(() => {
-      this.useText(text);
-      change(this.view, { ...initialSettings(this.view), ...settings });
-      this.show({ ...record, settings }, history);
-    });
+  reopen({ folder, settings: own }: KeptRun, settings = own): Promise<void> {
+    return this.open({ run: folder }, settings);
   }
 
-  async forget(run: KeptRun): Promise<void> {
-    if (this.displaced?.folder === run.folder) this.displaced = undefined;
-    if (!(await deleteRun(run)))
-      this.problem.value = { title: "That run is open in another tab", advice: "Close it there first." };
-    await this.refreshKept();
+  /** Takes up the text that a folder holds, for a new run. */
+  reuseText(folder: string): Promise<void> {
+    return this.open({ text: folder });
+  }
+
+  /** Deletes a folder. If it is a run, and the text on show is its copy, that text is first stored anew. */
+  async forget({ folder }: Pick<Stored, "folder">): Promise<void> {
+    if (this.displaced?.folder === folder) this.displaced = undefined;
+    const isRun = this.kept.value.some((run) => run.folder === folder);
+    if (this.record.value?.folder === folder) await this.reset();
+    if (this.textFolder.value === folder) {
+      if (isRun) await this.store(this.text.value);
+      else this.useText(undefined);
+    }
+    await this.released;
+    await this.inventory.delete(folder);
   }
 
   /** Asks something of the model, loading it if need be. Undefined if that fails, and then `problem` says why. */
   async ask<T>(request: (run: Remote<TrainingApi>) => Promise<T>): Promise<T | undefined> {
+    const { refusal } = this;
     try {
-      return await this.call(request);
+      const answer = await this.call(request);
+      if (this.problem.value === refusal) this.problem.value = undefined;
+      return answer;
     } catch (error) {
       // While it runs, the training hears of the same failure and deals with it.
       if (error instanceof Ended || (this.isRunning.value && !isBadInput(error))) return undefined;
       if (!isBadInput(error) || !this.setup.value) this.model.abandon();
-      this.report(error);
+      this.refusal = this.report(error);
+      this.inventory.refresh();
     }
+  }
+
+  private get work(): Work {
+    return { run: this.record.value?.folder, text: this.textFolder.value };
   }
 
   private async train(steps: number | undefined, recoveries: number): Promise<void> {
     const record = this.record.value;
-    let hasAdvanced = false;
+    let bursts = 0;
     const onSteps = proxy((metrics: StepMetrics[]): void => {
-      if (record !== this.record.value) return;
-      hasAdvanced = true;
+      // A change of Steps makes a new record of the same run, and the steps under way still count.
+      if (record?.folder !== this.record.value?.folder) return;
       this.history.value = [...this.history.value, ...metrics];
+      if (record !== this.record.value) return;
       if (this.phase.value === "preparing") this.phase.value = "training";
       this.onProgress(false);
+      // The first checkpoint follows the first burst of steps.
+      if (++bursts === 2) this.takeStock();
     });
     const isPausing = (): boolean => this.phase.value === "pausing";
     if (!isPausing()) this.phase.value = this.setup.value ? "training" : "preparing";
@@ -164,16 +230,18 @@ export class Session {
       await this.call(async (run) => isPausing() || run.play(steps, onSteps));
       this.rest();
       this.onProgress(true);
+      await this.takeStock();
     } catch (error) {
       if (error instanceof Ended) return;
       this.model.abandon();
-      const left = hasAdvanced ? MAX_RECOVERIES : recoveries;
+      const left = bursts > 0 ? MAX_RECOVERIES : recoveries;
       if (left > 0 && /device.* lost/i.test(messageOf(error))) {
         this.news.value = "The GPU device was lost, so the run has moved to a new one.";
         return this.train(steps, left - 1);
       }
       this.report(error);
       this.phase.value = "failed";
+      await this.takeStock();
     }
   }
 
@@ -190,11 +258,28 @@ export class Session {
     }
     this.history.value = history;
     if (!this.isRunning.value) this.rest();
+    this.inventory.refresh();
+  }
+
+  /** Looks at what the run on show has saved. */
+  private async takeStock(): Promise<void> {
+    const { showings, work } = this;
+    const saved = work.run ? await readSavedStep(work.run) : 0;
+    if (work.run && showings === this.showings) {
+      if (this.phase.value === "failed" && saved < this.history.value.length)
+        this.news.value = `It was last saved at step ${count(saved)}, so Resume and a download go from there.`;
+      const moved = saved > 0 && this.chosen.moveTo(work.run);
+      rememberWork(this.view, this.work);
+      await moved;
+    }
+    await this.inventory.refresh();
   }
 
   /** A run may be given more steps. Any other change makes it another run. */
   private follow(settings: Settings): void {
     const [record, history, { displaced }] = [this.record.value, [...this.history.value], this];
+    // Any change may be the one that mends it.
+    this.problem.value = undefined;
     if (!record) {
       if (displaced && this.suits(displaced, settings)) this.reopen(displaced, settings);
     } else if (!this.suits({ ...record, history }, settings)) {
@@ -202,8 +287,21 @@ export class Session {
       if (history.length === 0) return;
       this.displaced = { ...record, history };
       this.news.value = "The settings have changed, so that run is now under Earlier runs.";
-    } else if (record.settings["trainer.steps"] !== settings["trainer.steps"])
-      this.show({ ...record, settings }, history);
+    } else if (record.settings["trainer.steps"] !== settings["trainer.steps"]) this.resize({ ...record, settings });
+    else if (this.phase.value === "failed") this.rest();
+  }
+
+  /** The learning rate's schedule depends on the number of steps, so the model is saved and opened again. */
+  private async resize(record: RunRecord): Promise<void> {
+    const goesOn = this.isPlayingOn && this.isRunning.value && this.phase.value !== "pausing";
+    this.show(record, this.history.value);
+    if (goesOn) this.play();
+    await this.released;
+    if (record !== this.record.value) return;
+    // The steps that were under way have been added, and may even have passed the new end.
+    if (this.history.value.length > this.steps) return this.follow(settingsOf(this.view));
+    if (!this.isRunning.value) this.rest();
+    await this.inventory.refresh();
   }
 
   private suits({ settings: own, history }: KeptRun, settings: Settings): boolean {
@@ -217,35 +315,96 @@ export class Session {
     this.phase.value = this.history.value.length >= this.steps ? "finished" : "paused";
   }
 
-  private report(error: unknown): void {
+  private report(error: unknown): Problem {
     const { cause, ...problem } = problemOf(error);
     // The visitor knows a file by its own name, not by where we keep it.
     this.problem.value = { ...problem, cause: cause?.replaceAll(`${this.record.value?.folder}/data/`, "") };
+    return this.problem.value;
   }
 
-  /** Settles when the run that was on show has been saved and let go of. */
-  private show(record: RunRecord | undefined, history: readonly StepMetrics[]): Promise<void> {
-    const released = this.history.value.length > 0 ? this.model.release() : this.model.drop();
+  private show(record: RunRecord | undefined, history: readonly StepMetrics[]): void {
+    const isWorthSaving = this.history.value.length > 0 || record?.folder === this.record.value?.folder;
+    this.released = isWorthSaving ? this.model.release() : this.model.drop();
     this.displaced = undefined;
+    this.showings++;
     batch(() => {
       [this.record.value, this.history.value, this.problem.value, this.news.value] = [record, history, undefined, ""];
+      this.isOpening.value = false;
       if (record) this.rest();
       else this.phase.value = "idle";
     });
-    remember(`${this.view}-run`, record?.folder ?? "");
-    return released;
   }
 
-  /** Brings back the run that was on show before a reload, unless the address asks for another experiment. */
-  private async restore(): Promise<void> {
-    await this.refreshKept();
-    const last = this.kept.value.find(({ folder }) => folder === recall(`${this.view}-run`));
-    if (!last || this.record.value) return;
-    const asked = isChosen(this.view) ? settingsOf(this.view) : last.settings;
-    if (this.suits(last, asked)) await this.reopen(last, asked);
+  /** The run stays among the kept ones, unless it never took a step. */
+  private async setAside(): Promise<void> {
+    const [record, isEmpty] = [this.record.value, this.history.value.length === 0];
+    this.show(undefined, []);
+    await this.released;
+    // On a busy machine, a worker that has been ended can hold on to its run for longer than one attempt waits.
+    for (let attempt = 0; record && isEmpty && attempt < DELETE_ATTEMPTS; attempt++) {
+      if (await deleteFolder(record.folder).catch(() => false)) break;
+    }
+    await this.inventory.refresh();
   }
 
-  private async refreshKept(): Promise<void> {
-    this.kept.value = await listRuns(this.view);
+  private async store(text: OwnText | undefined): Promise<void> {
+    const stored = this.chosen.choose(text);
+    rememberWork(this.view, this.work);
+    await stored.catch(() => {
+      this.news.value = `This browser could not store ${text?.name}, so it will not last through a reload.`;
+    });
+    await this.inventory.refresh();
   }
+
+  /** Shows what the address asks for: the visitor's own work, or for a link none of it. */
+  private async arrive({ isLink, ...work }: Arrival): Promise<void> {
+    const { run, text } = this.work;
+    const isOnShow = !this.isOpening.value && (run ? work.run === run : text && !work.run && work.text === text);
+    if (isOnShow) return this.follow(settingsOf(this.view));
+    if (work.run || work.text) return this.open(work);
+    const setAside = this.setAside();
+    const { showings } = this;
+    this.chosen.show(undefined);
+    await setAside;
+    if (isLink && showings === this.showings && this.inventory.entries.value.length > 0)
+      this.news.value = "A link uses none of your own runs or data. They are listed at the foot of this page.";
+  }
+
+  /** Brings a run and its text back from storage, or a text alone. Without `settings`, the address has the say. */
+  private async open(work: Work, settings?: Settings): Promise<void> {
+    batch(() => {
+      this.setAside();
+      this.isOpening.value = true;
+    });
+    const { showings } = this;
+    await this.released;
+    const stored = work.run ? await readStored(work.run) : undefined;
+    const run = stored?.kind === "run" ? stored : undefined;
+    // A run's own copy of its text is the one that it must go on with.
+    const folder = run ? run.textName && run.folder : work.text;
+    const text = folder ? await this.chosen.read(folder).catch(() => undefined) : undefined;
+    if (showings !== this.showings) return;
+
+    const asked = settings ?? (isChosen(this.view) ? undefined : run?.settings) ?? settingsOf(this.view);
+    const isWhole = !folder || text !== undefined;
+    batch(() => {
+      this.chosen.show(text);
+      if (run || text) change(this.view, { ...initialSettings(this.view), ...asked });
+      if (run && isWhole && this.suits(run, asked)) this.show({ ...run, settings: asked }, run.history);
+      this.isOpening.value = false;
+      this.news.value = isWhole ? lossOf(stored) : "Your text is no longer in this browser. Choose it again.";
+    });
+    rememberWork(this.view, this.work);
+    // A reload in mid-run leaves the folder that the text was chosen into.
+    if (run && text && work.text) await this.chosen.discard(work.text);
+    await this.inventory.refresh();
+  }
+}
+
+/** What a run lost by being cut off, in words. */
+function lossOf(stored: Stored | undefined): string {
+  if (stored?.kind === "start") return "The last run had not saved a step, so the next one starts from the beginning.";
+  if (stored?.kind !== "run" || stored.unsavedSteps === 0) return "";
+  const saved = stored.history.length;
+  return `It had reached step ${count(saved + stored.unsavedSteps)}, but was last saved at step ${count(saved)}, so it goes on from there.`;
 }

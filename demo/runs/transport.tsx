@@ -10,6 +10,7 @@ import type { TrainingApi } from "../engine/training-worker.ts";
 import { startTrainingWorker } from "../engine/workers.ts";
 import { inLabWords, problemOf } from "../shell/problem.ts";
 import { webGpu } from "../shell/webgpu.ts";
+import { fileNameOf } from "./names.ts";
 import type { Phase, Session } from "./session.ts";
 
 /** No numbers here: a screen reader announces every change to this line. */
@@ -35,14 +36,16 @@ interface Props {
 export function Transport({ session, missing, isLora }: Props): VNode {
   const { phase, isRunning, history, setup, record, news } = session;
   const step = history.value.length;
-  const canGo = !webGpu.obstacle && !missing && !isRunning.value && phase.value !== "finished";
+  const isZipping = useSignal(false);
+  // Training would delete the checkpoint that a download is reading.
+  const isBusy = isRunning.value || session.isOpening.value || isZipping.value;
+  const canGo = !webGpu.obstacle && !missing && !isBusy && phase.value !== "finished";
   const report = session.tuning.value;
   const tuning = report && report.share < 1 ? report : undefined;
   const status =
-    missing ??
+    (session.isOpening.value ? "Opening your work…" : missing) ??
     (tuning && "Tuning the kernels for this GPU…") ??
     STATUS[phase.value === "paused" && step === 0 ? "idle" : phase.value];
-  const isZipping = useSignal(false);
   const zip = async (): Promise<void> => {
     if (isZipping.peek()) return;
     isZipping.value = true;
@@ -135,7 +138,8 @@ async function downloadModel(session: Session): Promise<void> {
   await session.pause();
   const folder = session.record.value?.folder;
   if (!folder) return;
-  const zip = await inWorker(session, (api) => api.zipRun(folder, session.spec.recipe, session.baseOf()));
+  const name = fileNameOf(session.name ?? "") || session.spec.recipe;
+  const zip = await inWorker(session, (api) => api.zipRun(folder, name, session.baseOf()));
   if (zip) download(zip.name, zip.bytes.slice(), "application/zip");
   if (zip && wasRunning) session.play();
 }
