@@ -96,7 +96,7 @@ function Row({ session, entry }: { session: Session; entry: Entry }): VNode {
             Open
           </Button>
         )}
-        {entry.kind !== "run" && !isInUse && record?.textName && (
+        {!isOnShow && record?.textName && folder !== session.textFolder.value && (
           <Button kind="quiet" onPress={() => session.reuseText(folder)}>
             Use the data
           </Button>

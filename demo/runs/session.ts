@@ -98,6 +98,7 @@ export class Session {
     effect(() => {
       if (!this.isOpening.value) setShown(view, this.work);
     });
+    this.kept.subscribe((runs) => this.catchUp(runs));
   }
 
   get spec(): RunSpec {
@@ -259,6 +260,15 @@ export class Session {
     this.history.value = history;
     if (!this.isRunning.value) this.rest();
     this.inventory.refresh();
+  }
+
+  /** Another tab may have trained the run on show, and a download would give those steps too. */
+  private catchUp(runs: readonly KeptRun[]): void {
+    const stored = runs.find(({ folder }) => folder === this.record.value?.folder);
+    if (!stored || this.setup.value || this.isRunning.value) return;
+    if (stored.history.length <= this.history.value.length) return;
+    this.history.value = stored.history;
+    this.rest();
   }
 
   /** Looks at what the run on show has saved. */

@@ -5,9 +5,11 @@ import { unmetBy } from "../../demo/experiment/control.ts";
 import { CONTROLS, commandOf, runSpecOf, VIEWS } from "../../demo/experiment/experiments.ts";
 import { readLink, writeLink } from "../../demo/experiment/link.ts";
 import { LESSONS } from "../../demo/lessons/lessons.ts";
+import { describe, fileNameOf } from "../../demo/runs/names.ts";
 import { describeLayout, recipes } from "../../src/index.ts";
 import { resolveRecipe } from "../../src/train/recipe.ts";
 import { flatten } from "../../src/train/recipe-merge.ts";
+import oldLab from "../fixtures/lab-format-1/page.json" with { type: "json" };
 
 const initialOf = (view) => Object.fromEntries(CONTROLS[view].map(({ key, initial }) => [key, initial]));
 
@@ -28,6 +30,21 @@ test.each([
 ])("the link %.50s is refused", (hash, fault) => {
   expect(readLink(hash)).toMatchObject({ fault: expect.stringContaining(fault) });
   expect(readLink(hash).settings).toEqual({});
+});
+
+test.each(Object.values(oldLab.links))("the first release's link %.30s still reads", (hash) => {
+  expect(writeLink(readLink(hash))).toBe(hash);
+});
+
+test("a run is described by what sets it apart, and its name stays a name in a file's", () => {
+  const settings = { ...initialOf("train"), recipe: "mini-llama", "optim.lr": "0.02" };
+  const others = [
+    { ...settings, "trainer.seed": "7", prompt: "Ahoy" },
+    { ...settings, recipe: "mini-bert", "optim.lr": "0.001" },
+  ];
+  const run = { folder: "train/1-a", settings, textName: "a.csv", columns: "text=body" };
+  expect(describe("train", run, others)).toBe("mini-llama, a.csv, columns text=body, seed 1234");
+  expect(["Mon modèle", "../Кит: 2"].map(fileNameOf)).toEqual(["Mon modèle", "_Кит_ 2"]);
 });
 
 test("any prompt survives a link", () => {

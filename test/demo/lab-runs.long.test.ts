@@ -1,7 +1,12 @@
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { unzipSync } from "fflate";
 import { afterAll, expect, test } from "vitest";
 import { MemoryStore, TrainedModel } from "../../src/index.ts";
 import { launchBrowser, launchFirefox, servePage } from "../support/browser.ts";
+import { OLD_LAB, storeFiles, storeOldLab } from "./old-lab.ts";
+import { serveHub } from "./tiny-hub.ts";
 import { MARKUP, PATIENCE, Visit } from "./visit.ts";
 
 const [site, browser] = await Promise.all([servePage("demo/index.html"), launchBrowser()]);
@@ -11,6 +16,181 @@ const visit = (hash = "", script = "") => Visit.open(browser, site.url + hash, s
 
 const lossesOf = async ({ page }) =>
   (await page.$eval(".plot", (plot) => plot.ariaLabel)).match(/\d+\.\d+/g).map(Number);
+
+const AGREES = "globalThis.confirm = () => true";
+
+/** Waits until a view lists just the folders that it has in storage, and that there are so many. */
+async function expectAllListed({ page }: Visit, view: string, length: number): Promise<void> {
+  const compare = async (name) => {
+    const shardlab = await (await navigator.storage.getDirectory()).getDirectoryHandle("shardlab");
+    const ids = await Array.fromAsync((await shardlab.getDirectoryHandle(name, { create: true })).keys());
+    const listed = [...document.querySelectorAll(".stored [data-folder]")].map(({ dataset }) => dataset.folder);
+    return [ids.length, listed.length, ids.filter((id) => !listed.includes(`${name}/${id}`))];
+  };
+  await expect.poll(() => page.evaluate(compare, view), PATIENCE).toEqual([length, length, []]);
+}
+
+function drop({ page }: Visit, name: string, text: string): Promise<void> {
+  return page.evaluate(
+    (fileName, content) => {
+      const dataTransfer = new DataTransfer();
+      dataTransfer.items.add(new File([content], fileName));
+      dispatchEvent(new DragEvent("drop", { dataTransfer }));
+    },
+    name,
+    text,
+  );
+}
+
+async function setSteps({ page }: Visit, steps: number): Promise<void> {
+  await page.locator('[name="trainer.steps"]').fill(String(steps));
+  await page.keyboard.press("Enter");
+}
+
+test("a text and a run outlast a reload, a link and the browser, and all that is stored is listed", async ({
+  onTestFinished,
+}) => {
+  const profile = await mkdtemp(join(tmpdir(), "shardlab-profile-"));
+  let own = await launchBrowser(profile);
+  onTestFinished(() => own.close().finally(() => rm(profile, { recursive: true })));
+  let lab = await Visit.inTab(await own.newPage(), `${site.url}#/train?recipe=mini-bert`, AGREES);
+  await drop(lab, "log.txt", "The wind is fair and the sea is calm.\n".repeat(300));
+  await lab.until("Also in this browser", /Chosen data log.txt.*11 KiB · in use/);
+  await lab.page.reload();
+  await lab.until(".command code", "data.path=log.txt");
+
+  await lab.press("Train", "Run");
+  await lab.untilStep(1);
+  await setSteps(lab, 900);
+  await lab.until(".facts", "of 900");
+  await lab.untilStep((await lab.step()) + 3);
+  expect(await lab.text("[role=status]")).toBe("Training…");
+  await expectAllListed(lab, "train", 1);
+
+  // The browser quits in mid-run.
+  await own.close();
+  own = await launchBrowser(profile);
+  lab = await Visit.inTab(await own.newPage(), site.url, AGREES);
+  const { page } = lab;
+  await lab.untilStep(1);
+  const [step, address] = [await lab.step(), page.url()];
+  const folder = await page.$eval("[data-folder]", ({ dataset }) => dataset.folder);
+  // It may just have saved, so the steps that were lost are written here, with what else can be left behind.
+  const metrics = Array.from({ length: step + 4 }, (_, index) => `{"step":${index + 1},"loss":1,"stepMs":9}\n`);
+  await storeFiles(page, {
+    [`shardlab/${folder}/run/metrics.jsonl`]: metrics.join(""),
+    [`shardlab/${folder}/export/model.safetensors`]: new Uint8Array(100_000),
+    "shardlab/train/1-a/experiment.json": "{",
+    "shardlab/train/2-b/experiment.json": '{"format":2}',
+    "shardlab/train/3-c/experiment.json": '{"format":1,"settings":{"recipe":"mini-t5"},"textName":"lost.txt"}',
+    "shardlab/train/3-c/data/lost.txt": "A start that was cut off.",
+    "shardlab/train/3-c/run/recipe.json": "",
+  });
+  await page.reload();
+  await lab.until(".remark", `reached step ${step + 4}, but was last saved at step ${step},`);
+  expect(await lab.step()).toBe(step);
+  await lab.until("Also in this browser", /saved no step mini-t5, lost.txt.*later release.*12 B.*Damaged.*1 B/);
+  const isExportLeft = async (path) => {
+    let handle = await navigator.storage.getDirectory();
+    for (const name of path.split("/")) handle = await handle.getDirectoryHandle(name);
+    return (await Array.fromAsync(handle.keys())).includes("export");
+  };
+  await expect.poll(() => page.evaluate(isExportLeft, `shardlab/${folder}`), PATIENCE).toBe(false);
+  await lab.press("Rename");
+  await page.locator('[aria-label="The run\'s name"]').fill("Mon modèle");
+  await page.keyboard.press("Enter");
+  await lab.until(".stored b", "Mon modèle");
+  await lab.press("Download the model");
+  await lab.downloaded(`Mon modèle-step-${step}.zip`);
+
+  // A problem goes with its cause.
+  await page.locator('[name="question"]').fill("no blank");
+  await page.keyboard.press("Enter");
+  await lab.until("[role=alert]", "[MASK]");
+  await page.locator('[name="question"]').fill("It was [MASK].");
+  await lab.until("[role=alert]", /^$/);
+
+  const broken = `${site.url}#/train?recipe=mini-lama`;
+  for (const arrive of [() => page.goto(broken), () => page.reload()]) {
+    await arrive();
+    await lab.until(".remark", "A link uses none");
+    await lab.until("Earlier runs", /Mon modèle mini-bert, log.txt/);
+    expect([page.url(), await lab.step()]).toEqual([broken, 0]);
+    expect(await lab.text("[role=alert]")).toContain('"mini-lama"');
+  }
+  // Someone else's link may be the same as the visitor's own address.
+  await page.goto(address);
+  await lab.until(".command code", "train mini-bert");
+  await page.reload();
+  await lab.until("Earlier runs", "Mon modèle");
+  expect([await lab.step(), await lab.text(".command code")]).toEqual([0, expect.not.stringContaining("log.txt")]);
+  await lab.press("Use the data", "Earlier runs");
+  await lab.until(".command code", "data.path=log.txt");
+  await lab.press("Open");
+  await lab.untilStep(step);
+
+  await lab.press("Reset");
+  await page.reload();
+  await lab.until(".command code", "data.path=log.txt");
+  await lab.until("Earlier runs", "Mon modèle");
+  await lab.expectAccessible("stored");
+  // The run had the only copy of the text on show, which outlasts it.
+  await lab.press("Delete", "Earlier runs");
+  await lab.until("Earlier runs", /^(?!.*Mon modèle)/);
+  await page.reload();
+  await lab.until(".command code", "data.path=log.txt");
+  for (let left = 4; left > 0; left--) {
+    await expectAllListed(lab, "train", left);
+    await lab.press("Delete", "Also in this browser");
+  }
+  await expectAllListed(lab, "train", 0);
+  expect(await lab.text(".command code")).not.toContain("log.txt");
+});
+
+test("what the first release's lab stored opens, trains on and downloads", async ({ onTestFinished }) => {
+  const hub = serveHub({});
+  hub.intercept = () => new Response(null, { status: 503, headers: { "Access-Control-Allow-Origin": "*" } });
+  onTestFinished(() => hub.close());
+  const lab = await visit("#/lessons");
+  const { page } = lab;
+  lab.expectedError = /status of 503/;
+  await storeOldLab(page, hub.url);
+  const trainOn = async (step: number, what: string, name: string, file: string) => {
+    await lab.until(".facts", `Step${step} of ${step}`);
+    await setSteps(lab, step + 1);
+    await lab.runToEnd("Resume");
+    await page.evaluate("downloads = {}");
+    await lab.press(`Download the ${what}`);
+    const zip = unzipSync(await lab.downloaded(`${name}-step-${step + 1}.zip`));
+    expect(Object.keys(zip)).toContain(`${name}-step-${step + 1}/${file}`);
+  };
+
+  // As when a tab of that release is reloaded: its address, and nothing in its history entry.
+  await page.evaluate((hash) => history.replaceState(null, "", hash), OLD_LAB.links.train);
+  await page.reload();
+  await lab.until(".command code", /mini-bert .*data.path=log.txt/);
+  expect(await page.evaluate("document.documentElement.dataset.theme")).toBe("dark");
+  await trainOn(1, "model", "mini-bert", "model.safetensors");
+
+  await lab.press("Fine-tune", "nav");
+  await lab.until("Base model", "my-model is loaded");
+  await trainOn(2, "adapter", "llama-lora", "adapter_model.safetensors");
+  await lab.press("Open", "Earlier runs");
+  await lab.until("Base model", "hf://org/tiny is loaded");
+  await trainOn(2, "adapter", "llama-lora", "adapter_model.safetensors");
+
+  await page.goto(site.url + OLD_LAB.links.folderBase);
+  await lab.until("Base model", "my-model is loaded");
+  await lab.until("Earlier runs", /sailor.jsonl, base my-model, steps 3.*base hf:\/\/org\/tiny, steps 3/);
+  for (const tick of await page.$$(".stored [type=checkbox]")) await tick.click();
+  const colours = () => page.$$eval(".legend svg", (keys) => keys.map((key) => getComputedStyle(key).color));
+  for (const theme of ["Light", "Dark"]) {
+    await lab.press(`${theme} theme`);
+    expect(new Set(await colours()).size).toBe(4);
+  }
+  await page.evaluate("localStorage.removeItem('shardlab-theme')");
+  await lab.expectAccessible("compared");
+});
 
 test("a run pauses, steps, and outlives a hidden tab, a reload and a lost device", async () => {
   const lab = await visit(`#/train?data.globalBatch=4&prompt=${encodeURIComponent(MARKUP)}`);
@@ -80,11 +260,7 @@ test("twenty starts and resets leave no worker and no file", async () => {
     await lab.press("Reset");
   }
   await lab.untilNoWorkers();
-  const countFolders = async () => {
-    const shardlab = await (await navigator.storage.getDirectory()).getDirectoryHandle("shardlab");
-    return (await Array.fromAsync((await shardlab.getDirectoryHandle("train")).keys())).length;
-  };
-  await expect.poll(() => lab.page.evaluate(countFolders), PATIENCE).toBe(0);
+  await expectAllListed(lab, "train", 0);
 });
 
 test("it trains in Firefox", async ({ onTestFinished }) => {
