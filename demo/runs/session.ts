@@ -1,10 +1,8 @@
-/** The page's side of one view's training: the run on show, and those set aside. */
+/** Which run and which text a view has on show, as the settings, the address and the visitor's choices change. */
 import { batch, computed, effect, type ReadonlySignal, signal, untracked } from "@preact/signals";
-import { proxy, type Remote } from "comlink";
 import type { StepMetrics } from "../../src/index.ts";
 import { count } from "../components/format.ts";
-import { claimAdapter, Ended } from "../engine/engine.ts";
-import type { TrainingApi } from "../engine/training-worker.ts";
+import { claimAdapter } from "../engine/engine.ts";
 import {
   type Arrival,
   arrivalAt,
@@ -18,11 +16,9 @@ import {
 } from "../experiment/address.ts";
 import type { Settings } from "../experiment/control.ts";
 import { type RunSpec, runSpecOf, type View } from "../experiment/experiments.ts";
-import { isBadInput, messageOf, type Problem, problemOf } from "../shell/problem.ts";
 import { ChosenText } from "./chosen-text.ts";
 import { Inventory } from "./inventory.ts";
-import type { Opening, Setup, TuningProgress } from "./live-run.ts";
-import { ModelHolder } from "./model-holder.ts";
+import { RunDriver } from "./run-driver.ts";
 import {
   deleteFolder,
   type KeptRun,
@@ -34,56 +30,26 @@ import {
   type Stored,
 } from "./shelf.ts";
 
+export type { Phase } from "./run-driver.ts";
+
 const DELETE_ATTEMPTS = 5;
 
-export type Phase = "idle" | "preparing" | "training" | "pausing" | "paused" | "finished" | "failed";
-
-/** How often in a row a lost device is replaced, with no step in between. */
-const MAX_RECOVERIES = 2;
-
-export class Session {
-  readonly phase = signal<Phase>("idle");
-  readonly record = signal<RunRecord | undefined>(undefined);
-  readonly history = signal<readonly StepMetrics[]>([]);
+export class Session extends RunDriver {
   readonly text: ReadonlySignal<OwnText | undefined>;
   /** Where that is stored. */
   readonly textFolder: ReadonlySignal<string | undefined>;
   /** While a run or a text is being read from storage. A run that began then would begin without it. */
   readonly isOpening = signal(false);
-  readonly problem = signal<Problem | undefined>(undefined);
-  /** What has happened that the visitor did not ask for. */
-  readonly news = signal("");
   readonly inventory: Inventory;
   readonly kept: ReadonlySignal<readonly KeptRun[]>;
-  readonly isRunning: ReadonlySignal<boolean> = computed(() =>
-    ["preparing", "training", "pausing"].includes(this.phase.value),
-  );
-
-  /** Hears of new steps, and with `isResting` that no more are coming. */
-  onProgress: (isResting: boolean) => void = () => {};
-
-  /** Hears that another job wants the GPU. */
-  onGiveWay: () => void = () => {};
-  /** For a run that starts from a trained model: how to reach it. */
-  baseOf: () => Opening["base"] = () => undefined;
-
-  private readonly model = new ModelHolder((history) => this.adopt(history));
-  readonly setup: ReadonlySignal<Setup | undefined> = this.model.setup;
-  readonly tuning: ReadonlySignal<TuningProgress | undefined> = this.model.tuning;
-  private playing: Promise<void> = Promise.resolve();
-  /** Whether the training under way is to go on to the last step. */
-  private isPlayingOn = false;
   private readonly chosen: ChosenText;
   /** The run that a change of settings set aside. It returns if they are changed back. */
   private displaced: KeptRun | undefined;
-  /** Settles when every run that has left the show is saved and let go of. */
-  private released: Promise<void> = Promise.resolve();
   /** Counts what has been put on show, so that a slow read from storage never replaces something newer. */
   private showings = 0;
-  /** The problem that a request to the model caused. The next one that works clears it. */
-  private refusal: Problem | undefined;
 
-  constructor(readonly view: View) {
+  constructor(view: View) {
+    super(view);
     [this.inventory, this.chosen] = [new Inventory(view), new ChosenText(view)];
     [this.kept, this.text, this.textFolder] = [this.inventory.runs, this.chosen.text, this.chosen.folder];
     const arrival = computed(() => arrivalAt(view));
@@ -116,19 +82,6 @@ export class Session {
     return this.kept.value.find(({ folder }) => folder === this.record.value?.folder)?.name;
   }
 
-  get steps(): number {
-    return Number(settingsOf(this.view)["trainer.steps"]);
-  }
-
-  /** Goes on with the run on show, or begins one. Without `steps`, until it is paused or finished. */
-  play(steps?: number): void {
-    if (this.isRunning.value || this.isOpening.value || this.phase.value === "finished") return;
-    this.begin();
-    this.isPlayingOn = steps === undefined;
-    this.playing = this.train(steps, MAX_RECOVERIES);
-  }
-
-  /** Takes the GPU, and sees that there is a run to `ask`, if only one with no steps. */
   begin(): void {
     if (this.isOpening.value) return;
     claimAdapter(this);
@@ -136,24 +89,6 @@ export class Session {
     if (!this.record.value) this.show(newRecord(this.view, settingsOf(this.view), this.text.value), []);
     rememberWork(this.view, this.work);
     [this.problem.value, this.news.value] = [undefined, ""];
-  }
-
-  /** Settles when the run is at rest and saved. */
-  pause(): Promise<void> {
-    // There is nothing to save yet, and another job on the GPU would spoil the timings that a tuning caches.
-    if (this.model.isTuning) {
-      this.model.drop();
-      this.rest();
-    } else if (this.isRunning.value) {
-      this.phase.value = "pausing";
-      this.model.pause();
-    }
-    return this.playing;
-  }
-
-  giveWay(): void {
-    this.onGiveWay();
-    this.pause();
   }
 
   /** Sets the run aside, and keeps the text. */
@@ -192,74 +127,8 @@ export class Session {
     await this.inventory.delete(folder);
   }
 
-  /** Asks something of the model, loading it if need be. Undefined if that fails, and then `problem` says why. */
-  async ask<T>(request: (run: Remote<TrainingApi>) => Promise<T>): Promise<T | undefined> {
-    const { refusal } = this;
-    try {
-      const answer = await this.call(request);
-      if (this.problem.value === refusal) this.problem.value = undefined;
-      return answer;
-    } catch (error) {
-      // While it runs, the training hears of the same failure and deals with it.
-      if (error instanceof Ended || (this.isRunning.value && !isBadInput(error))) return undefined;
-      if (!isBadInput(error) || !this.setup.value) this.model.abandon();
-      this.refusal = this.report(error);
-      this.inventory.refresh();
-    }
-  }
-
   private get work(): Work {
     return { run: this.record.value?.folder, text: this.textFolder.value };
-  }
-
-  private async train(steps: number | undefined, recoveries: number): Promise<void> {
-    const record = this.record.value;
-    let bursts = 0;
-    const onSteps = proxy((metrics: StepMetrics[]): void => {
-      // A change of Steps makes a new record of the same run, and the steps under way still count.
-      if (record?.folder !== this.record.value?.folder) return;
-      this.history.value = [...this.history.value, ...metrics];
-      if (record !== this.record.value) return;
-      if (this.phase.value === "preparing") this.phase.value = "training";
-      this.onProgress(false);
-      // The first checkpoint follows the first burst of steps.
-      if (++bursts === 2) this.takeStock();
-    });
-    const isPausing = (): boolean => this.phase.value === "pausing";
-    if (!isPausing()) this.phase.value = this.setup.value ? "training" : "preparing";
-    try {
-      await this.call(async (run) => isPausing() || run.play(steps, onSteps));
-      this.rest();
-      this.onProgress(true);
-      await this.takeStock();
-    } catch (error) {
-      if (error instanceof Ended) return;
-      this.model.abandon();
-      const left = bursts > 0 ? MAX_RECOVERIES : recoveries;
-      if (left > 0 && /device.* lost/i.test(messageOf(error))) {
-        this.news.value = "The GPU device was lost, so the run has moved to a new one.";
-        return this.train(steps, left - 1);
-      }
-      this.report(error);
-      this.phase.value = "failed";
-      await this.takeStock();
-    }
-  }
-
-  private call<T>(request: (run: Remote<TrainingApi>) => Promise<T>): Promise<T> {
-    const record = this.record.value;
-    if (!record) return Promise.reject(new Ended());
-    return this.model.call({ record, spec: this.spec, text: this.text.value, base: this.baseOf() }, request);
-  }
-
-  /** What is stored has the last word: steps after the last checkpoint are gone, and another tab may have added some. */
-  private adopt(history: StepMetrics[]): void {
-    if (history.length < this.history.value.length) {
-      this.news.value += ` It was last saved at step ${count(history.length)}, so it goes on from there.`;
-    }
-    this.history.value = history;
-    if (!this.isRunning.value) this.rest();
-    this.inventory.refresh();
   }
 
   /** Another tab may have trained the run on show, and a download would give those steps too. */
@@ -271,8 +140,7 @@ export class Session {
     this.rest();
   }
 
-  /** Looks at what the run on show has saved. */
-  private async takeStock(): Promise<void> {
+  protected async takeStock(): Promise<void> {
     const { showings, work } = this;
     const saved = work.run ? await readSavedStep(work.run) : 0;
     if (work.run && showings === this.showings) {
@@ -303,7 +171,7 @@ export class Session {
 
   /** The learning rate's schedule depends on the number of steps, so the model is saved and opened again. */
   private async resize(record: RunRecord): Promise<void> {
-    const goesOn = this.isPlayingOn && this.isRunning.value && this.phase.value !== "pausing";
+    const goesOn = this.isPlayingOn;
     this.show(record, this.history.value);
     if (goesOn) this.play();
     await this.released;
@@ -321,27 +189,12 @@ export class Session {
     return before === now && history.length <= Number(settings["trainer.steps"]);
   }
 
-  private rest(): void {
-    this.phase.value = this.history.value.length >= this.steps ? "finished" : "paused";
-  }
-
-  private report(error: unknown): Problem {
-    const { cause, ...problem } = problemOf(error);
-    // The visitor knows a file by its own name, not by where we keep it.
-    this.problem.value = { ...problem, cause: cause?.replaceAll(`${this.record.value?.folder}/data/`, "") };
-    return this.problem.value;
-  }
-
-  private show(record: RunRecord | undefined, history: readonly StepMetrics[]): void {
-    const isWorthSaving = this.history.value.length > 0 || record?.folder === this.record.value?.folder;
-    this.released = isWorthSaving ? this.model.release() : this.model.drop();
+  protected override show(record: RunRecord | undefined, history: readonly StepMetrics[]): void {
     this.displaced = undefined;
     this.showings++;
     batch(() => {
-      [this.record.value, this.history.value, this.problem.value, this.news.value] = [record, history, undefined, ""];
+      super.show(record, history);
       this.isOpening.value = false;
-      if (record) this.rest();
-      else this.phase.value = "idle";
     });
   }
 
