@@ -29,6 +29,7 @@ export type { Inspection } from "./train/inspect.ts";
 export type { StepMetrics } from "./train/metrics.ts";
 export type { Monitor } from "./train/monitors.ts";
 export { loadPlugin } from "./train/plugins.ts";
+export { type DataPreview, type PreviewOptions, previewData } from "./train/preview-data.ts";
 export type { Recipe, RecipeInput } from "./train/recipe-fields.ts";
 export { TrainedModel } from "./train/trained-model.ts";
 export { type RunOptions, Trainer, type TrainerOptions } from "./train/trainer.ts";

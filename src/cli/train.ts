@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { profileRun } from "../bench/profile.ts";
+import { withBrackets } from "../data/show-example.ts";
 import { InputError } from "../errors.ts";
 import { isDiffusion } from "../models/registry.ts";
 import { findRecipe } from "../recipes/recipes.ts";
@@ -78,7 +79,8 @@ async function start(
       hostOptions(),
     );
     for (const fact of data.notes ?? []) note(fact);
-    if (data.showExample) note(`The first example, with its targets in ⟦ ⟧:\n${await data.showExample()}`);
+    if (data.showExample)
+      note(`The first example, with its targets in ⟦ ⟧:\n${withBrackets(await data.showExample())}`);
     warn(warnings);
     return printResult(command, recipe, JSON.stringify(recipe, null, 2));
   }

@@ -3,41 +3,68 @@ import { count } from "../io/format.ts";
 import { IGNORED_LABEL, type Sample } from "./dataset.ts";
 import type { Tokenizer } from "./tokenizer.ts";
 
+/** One sequence of an example. A decoder's example has one, and BERT's and T5's have two. */
+export interface ShownSequence {
+  role: "text" | "input" | "source" | "target";
+  /** Runs of context and of targets, in turn. */
+  pieces: { text: string; isTarget: boolean }[];
+}
+
 /** In characters. A longer run of context or of targets loses its middle. */
 const MAX_RUN_LENGTH = 800;
 
 /** A decoder's sample. Nothing comes before the first token of a document, so that is never a target. */
-export function showNextTokens({ ids, labels, starts = [] }: Sample, tokenizer?: Tokenizer): string {
-  return showTokens(ids, (at) => at > 0 && !starts.includes(at) && labels[at] !== IGNORED_LABEL, tokenizer);
+export function showNextTokens({ ids, labels, starts = [] }: Sample, tokenizer?: Tokenizer): ShownSequence[] {
+  const isTarget = (at: number): boolean => at > 0 && !starts.includes(at) && labels[at] !== IGNORED_LABEL;
+  return [{ role: "text", pieces: piecesOf(ids, isTarget, tokenizer) }];
 }
 
 /** An encoder's sample, and then the same with the hidden tokens put back. */
-export function showMasked({ ids, labels }: Sample, tokenizer?: Tokenizer): string {
+export function showMasked({ ids, labels }: Sample, tokenizer?: Tokenizer): ShownSequence[] {
   const isTarget = (at: number): boolean => labels[at] !== IGNORED_LABEL;
   const original = Array.from(ids, (id, at) => (isTarget(at) ? labels[at] : id));
-  return `input:  ${showTokens(ids, () => false, tokenizer)}\ntarget: ${showTokens(original, isTarget, tokenizer)}`;
+  return [
+    { role: "input", pieces: piecesOf(ids, () => false, tokenizer) },
+    { role: "target", pieces: piecesOf(original, isTarget, tokenizer) },
+  ];
 }
 
-export function showPair({ ids, labels }: Sample, tokenizer?: Tokenizer): string {
+export function showPair({ ids, labels }: Sample, tokenizer?: Tokenizer): ShownSequence[] {
   const target = Array.from(labels).filter((label) => label !== IGNORED_LABEL);
-  return `source: ${showTokens(ids, () => false, tokenizer)}\ntarget: ${showTokens(target, () => true, tokenizer)}`;
+  return [
+    { role: "source", pieces: piecesOf(ids, () => false, tokenizer) },
+    { role: "target", pieces: piecesOf(target, () => true, tokenizer) },
+  ];
 }
 
-/** Each run of targets stands between ⟦ and ⟧. Without a tokenizer, the ids stand for themselves. */
-function showTokens(tokens: ArrayLike<number>, isTarget: (at: number) => boolean, tokenizer?: Tokenizer): string {
+/** For a terminal: each run of targets stands between ⟦ and ⟧. */
+export function withBrackets(example: readonly ShownSequence[]): string {
+  const lines = example.map(({ role, pieces }) => {
+    const marked = pieces.map(({ text, isTarget }) => (isTarget ? `⟦${text}⟧` : text)).join("");
+    return role === "text" ? marked : `${role}:`.padEnd("target: ".length) + marked;
+  });
+  return lines.join("\n");
+}
+
+/** Without a tokenizer, the ids stand for themselves. */
+function piecesOf(
+  tokens: ArrayLike<number>,
+  isTarget: (at: number) => boolean,
+  tokenizer?: Tokenizer,
+): ShownSequence["pieces"] {
   const ids = Array.from(tokens);
   // A token's text can depend on those before it, so a run's is what it adds to the text so far.
   const textUpTo = (end: number): string =>
     tokenizer ? tokenizer.decode(ids.slice(0, end)).replace(/\ufffd+$/, "") : ids.slice(0, end).join(" ");
-  let [shown, before] = ["", 0];
+  const pieces: ShownSequence["pieces"] = [];
+  let before = 0;
   for (const at of ids.keys()) {
     if (at + 1 < ids.length && isTarget(at + 1) === isTarget(at)) continue;
     const text = textUpTo(at + 1);
-    const run = printable(text.slice(before));
-    shown += isTarget(at) ? `⟦${run}⟧` : run;
+    pieces.push({ text: printable(text.slice(before)), isTarget: isTarget(at) });
     before = text.length;
   }
-  return shown;
+  return pieces;
 }
 
 /** Control characters are spelt out, so that the data cannot move the terminal's cursor. */

@@ -3,6 +3,7 @@ import type { Rows } from "../data/batch.ts";
 import type { Clip } from "../data/clips/clip.ts";
 import type { Predict, Prompt, SampleOptions } from "../data/diffusion/draw.ts";
 import type { DrawnClip } from "../data/diffusion/prior.ts";
+import type { ShownSequence } from "../data/show-example.ts";
 import type { Tokenizer } from "../data/tokenizer.ts";
 import type { Scope } from "../graph/scope.ts";
 import type { ShardingTable } from "../graph/sharding.ts";
@@ -105,8 +106,8 @@ export interface TrainingData {
   tokenizer?: Tokenizer;
   /** Some from the held-out data, to show samples with. */
   prompts?: TextPrompt[];
-  /** The first training sample as the model sees it, with its targets between ⟦ and ⟧. */
-  showExample?(): Promise<string>;
+  /** The first training sample as the model sees it. */
+  showExample?(): Promise<ShownSequence[]>;
   /** The fields that follow from the data. */
   settled: StoredRecipe;
   /** What to draw now and then, for the user to watch. */

@@ -30,6 +30,16 @@ export function suggestColumns(row: Record<string, unknown>): string[] {
   return (known || answer) && pair.length > 0 ? pair : [`text=${longestFirst[0] ?? names[0] ?? "body"}`, ...pair];
 }
 
+/** What `data.columns` can name in this row: each column, and each text inside one that holds a record. */
+export function nameableColumns(row: Record<string, unknown>): string[] {
+  const names = Object.entries(row).flatMap(([name, cell]) => {
+    const value = parsed(cell);
+    return [name, ...(isRecord(value) ? textsIn(value, name).map(({ path }) => path) : [])];
+  });
+  // A comma would end the entry, and an empty name means no column.
+  return names.filter((name) => name.trim() !== "" && !name.includes(","));
+}
+
 /** The texts in a cell, by their paths. Of a list, only the first item is offered. */
 function textsIn(value: unknown, path: string): { path: string; length: number }[] {
   if (Array.isArray(value)) return textsIn(value[0], `${path}.0`);

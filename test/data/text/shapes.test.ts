@@ -1,7 +1,7 @@
 // What the keys of a row mean: each is honoured, refused, or reported as unused.
 import { describe, expect, it } from "vitest";
 import type { DataOptions } from "../../../src/data/options.ts";
-import { showMasked, showNextTokens, showPair } from "../../../src/data/show-example.ts";
+import { showMasked, showNextTokens, showPair, withBrackets } from "../../../src/data/show-example.ts";
 import { byteTokenizer } from "../../../src/data/tokenizer.ts";
 import { compileChat } from "../../../src/data/tokenizers/chat.ts";
 import { expectInputError } from "../../io/support.ts";
@@ -234,7 +234,7 @@ describe("warns", () => {
 
 it("shows an example with its targets marked", async () => {
   const [sample] = await samplesOf((await read({ prompt: "é\x1b", completion: "🐝" })).train);
-  expect(showNextTokens(sample, FULL)).toBe("u:é\\x1b\\x00a:⟦🐝\\x00⟧");
-  expect(showMasked({ ids: [97, 95], labels: [-100, 98] }, FULL)).toBe("input:  a_\ntarget: a⟦b⟧");
-  expect(showPair({ ids: [5, 6], labels: [7] })).toBe("source: 5 6\ntarget: ⟦7⟧");
+  expect(withBrackets(showNextTokens(sample, FULL))).toBe("u:é\\x1b\\x00a:⟦🐝\\x00⟧");
+  expect(withBrackets(showMasked({ ids: [97, 95], labels: [-100, 98] }, FULL))).toBe("input:  a_\ntarget: a⟦b⟧");
+  expect(withBrackets(showPair({ ids: [5, 6], labels: [7] }))).toBe("source: 5 6\ntarget: ⟦7⟧");
 });
