@@ -1,4 +1,6 @@
 /** The host's side of an inspection. The rank's is in inspector.ts. */
+import type { Tokenizer } from "../data/tokenizer.ts";
+import { streamDecoder } from "../data/tokenizers/stream.ts";
 import { InputError } from "../errors.ts";
 import { isPlainDecoder } from "../models/registry.ts";
 import { checkPrompt } from "../models/writing.ts";
@@ -8,7 +10,7 @@ import type { LayerInspection } from "./inspector.ts";
 import { checkText } from "./prompt.ts";
 
 export interface Inspection {
-  /** The text of each token. */
+  /** The text that each token completes. A character of several tokens is given to the last, and the others have "". */
   tokens: string[];
   layers: LayerInspection[];
 }
@@ -23,8 +25,20 @@ export async function inspectText(cluster: Cluster, model: TextModel, text: stri
   if (!isPlainDecoder(recipe.model))
     throw new InputError(`Only a decoder can be inspected, and not a ${recipe.model.type}.`);
   const length = Math.min(recipe.data.seqLength, MAX_INSPECTED);
-  const ids = [...tokenizer.encode(checkText(text)).subarray(0, length)];
+  const encoded = tokenizer.encode(checkText(text));
+  const tokens = textsOfTokens(encoded, length, tokenizer);
+  const ids = [...encoded.subarray(0, tokens.length)];
   checkPrompt(ids, Number(recipe.model.vocab));
   const [layers] = await cluster.all((rank) => rank.inspect(ids, length));
-  return { tokens: ids.map((id) => tokenizer.decode([id])), layers };
+  return { tokens, layers };
+}
+
+/** Of at most `length` tokens. A text that must be cut is cut between two characters. */
+export function textsOfTokens(ids: Uint32Array, length: number, tokenizer: Pick<Tokenizer, "decode">): string[] {
+  // A byte is no text alone, so each token is decoded after those before it.
+  const decoder = streamDecoder(tokenizer, []);
+  const texts = Array.from(ids.subarray(0, length), (id) => decoder.push(id));
+  const [unfinished, whole] = [decoder.end(), texts.findLastIndex((text) => text !== "") + 1];
+  if (unfinished === "") return texts;
+  return ids.length > length && whole > 0 ? texts.slice(0, whole) : texts.with(-1, texts.at(-1) + unfinished);
 }
