@@ -5,6 +5,7 @@ import { settingsOf } from "../experiment/address.ts";
 import type { Drawing } from "../runs/live-run.ts";
 import type { Session } from "../runs/session.ts";
 import { webGpu } from "../shell/webgpu.ts";
+import { Asker } from "../train/asker.ts";
 
 export interface Request extends Drawing {
   prompt: string;
@@ -33,9 +34,15 @@ export class Studio {
   /** Newest first. */
   readonly requests = signal<readonly Request[]>([]);
   readonly isDrawing = signal(false);
+  /** How many grids have been asked for and have not come. */
+  readonly awaitedGrids = signal(0);
+  readonly promptAsker: Asker;
+  readonly gridAsker: Asker;
   private pacer = new Pacer(MIN_PAUSE_MS);
 
-  constructor(private readonly session: Session) {
+  constructor(session: Session) {
+    this.promptAsker = new Asker(session, () => [settingsOf("diffuse").prompt, settingsOf("diffuse").guidance]);
+    this.gridAsker = new Asker(session, () => []);
     const folder = computed(() => session.record.value?.folder);
     effect(() => {
       void folder.value;
@@ -62,15 +69,17 @@ export class Studio {
     const prompts = Array(this.hasClips ? SAMPLES_PER_PROMPT / 2 : SAMPLES_PER_PROMPT).fill(prompt);
     const options = { guidance: Number(guidance), steps: webGpu.isFast ? 35 : 14 };
     this.isDrawing.value = true;
-    const drawing = await this.session.ask((run) => run.draw(prompts, options, true));
+    const drawing = await this.promptAsker.ask((run) => run.draw(prompts, options, true));
     if (drawing)
       this.requests.value = [{ ...drawing, prompt, guidance }, ...this.requests.value].slice(0, REQUESTS_KEPT);
     this.isDrawing.value = false;
   }
 
-  private async drawGrid(): Promise<void> {
+  async drawGrid(): Promise<void> {
     const options = { steps: webGpu.isFast ? 18 : 8 };
-    const grid = await this.pacer.run(() => this.session.ask((run) => run.draw(this.captions, options, false)));
+    this.awaitedGrids.value++;
+    const grid = await this.pacer.run(() => this.gridAsker.ask((run) => run.draw(this.captions, options, false)));
+    this.awaitedGrids.value--;
     if (grid && grid.step !== this.grids.value.at(-1)?.step) this.grids.value = [...this.grids.value, grid];
   }
 }

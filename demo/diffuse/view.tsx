@@ -1,16 +1,20 @@
 import { useSignal } from "@preact/signals";
 import type { VNode } from "preact";
 import type { Clip } from "../../src/index.ts";
+import { Button } from "../components/button.tsx";
 import { count } from "../components/format.ts";
 import { Stepper } from "../components/inputs.tsx";
+import { Notice } from "../components/notice.tsx";
 import { Panel, Pending } from "../components/panel.tsx";
 import { Field, Workbench } from "../components/settings.tsx";
 import { commandOf, wordsOf } from "../experiment/experiments.ts";
 import { KeptRuns, LossCurve } from "../runs/curves.tsx";
 import { Session } from "../runs/session.ts";
 import { Transport } from "../runs/transport.tsx";
+import { webGpu } from "../shell/webgpu.ts";
 import { Picture, Playback } from "./picture.tsx";
 import { type Request, Studio } from "./studio.ts";
+import "./diffuse.css";
 
 const session = new Session("diffuse");
 const studio = new Studio(session);
@@ -74,9 +78,25 @@ function Grid(): VNode {
           </label>
         </>
       ) : (
-        <Pending>While the model trains, its drawings appear here and sharpen.</Pending>
+        <EmptyGrid />
       )}
+      <Notice problem={studio.gridAsker.problem.value} />
     </Panel>
+  );
+}
+
+/** Drawings are not stored. A stored model draws only when it is asked to, since that takes the GPU. */
+function EmptyGrid(): VNode {
+  if (session.history.value.length === 0 || session.isRunning.value) {
+    return <Pending>While the model trains, its drawings appear here and sharpen.</Pending>;
+  }
+  const isDrawing = studio.awaitedGrids.value > 0;
+  return (
+    <Pending>
+      <Button isEnabled={!isDrawing && !webGpu.obstacle} onPress={() => studio.drawGrid()}>
+        {isDrawing ? "Drawing…" : "Draw the grid"}
+      </Button>
+    </Pending>
   );
 }
 
@@ -100,6 +120,7 @@ function Prompts(): VNode {
           Draw
         </button>
       </form>
+      <Notice problem={studio.promptAsker.problem.value} />
       {studio.requests.value.map(({ prompt, guidance, step, clips, warnings, denoising }) => (
         <Strip
           key={denoising}

@@ -1,15 +1,21 @@
 import { useSignal } from "@preact/signals";
 import type { VNode } from "preact";
-import { useCallback } from "preact/hooks";
+import { useCallback, useEffect } from "preact/hooks";
 import { Canvas } from "../components/canvas.tsx";
-import { printable } from "../components/format.ts";
+import { printable, sum } from "../components/format.ts";
 import { Picker } from "../components/inputs.tsx";
+import { Notice } from "../components/notice.tsx";
 import { Panel, Pending } from "../components/panel.tsx";
 import { colourOf } from "../shell/theme.ts";
+import { charactersOf } from "./characters.ts";
 import type { Watched } from "./samples.tsx";
 
 export function Attention({ session, watcher }: Watched): VNode {
   const [layer, head, pointed] = [useSignal(0), useSignal(0), useSignal(Number.POSITIVE_INFINITY)];
+  // Another model may lack the layer or the head that was picked.
+  useEffect(() => {
+    [layer.value, head.value] = [0, 0];
+  }, [session.spec.recipe]);
   const { tokens = [], layers = [] } = watcher.inspection.value ?? {};
   const weights = layers[layer.value]?.attention[head.value];
   const query = Math.min(pointed.value, tokens.length - 1);
@@ -31,7 +37,7 @@ export function Attention({ session, watcher }: Watched): VNode {
     <Panel
       title="Attention"
       tools={tools}
-      note="Each row is one byte looking back at those before it: the stronger the mark, the more it looks there. Point at a row, or use the slider, to see it in the text."
+      note="Each row is one byte looking back at those before it: the stronger the mark, the more it looks there. Point at a row, or use the slider, to see it in the text, where a letter of several bytes has the sum of their marks."
     >
       <form class="row ask" onSubmit={read}>
         <label class="field wide live">
@@ -49,6 +55,7 @@ export function Attention({ session, watcher }: Watched): VNode {
           Read
         </button>
       </form>
+      <Notice problem={watcher.reader.problem.value} />
       {weights ? (
         <>
           <Canvas
@@ -70,13 +77,13 @@ export function Attention({ session, watcher }: Watched): VNode {
             }}
           />
           <p class="routed attended">
-            {tokens.map((token, key) => (
+            {charactersOf(tokens).map(({ text, positions }) => (
               <span
-                key={key}
-                class={key === query ? "query" : undefined}
-                style={{ "--weight": strengthOf(weights[query * tokens.length + key]) }}
+                key={positions[0]}
+                class={positions.includes(query) ? "query" : undefined}
+                style={{ "--weight": strengthOf(sum(positions.map((key) => weights[query * tokens.length + key]))) }}
               >
-                {printable(token)}
+                {printable(text)}
               </span>
             ))}
           </p>

@@ -5,6 +5,7 @@ import { percent, printable, range, sum } from "../components/format.ts";
 import { Legend, Panel, Pending } from "../components/panel.tsx";
 import { settingsOf } from "../experiment/address.ts";
 import { colourOf } from "../shell/theme.ts";
+import { charactersOf } from "./characters.ts";
 import type { Watched } from "./samples.tsx";
 
 /** The most columns in a chart of loads. Longer runs are averaged down to it. */
@@ -37,15 +38,15 @@ export function Experts({ session, watcher }: Watched): VNode {
             draw={(...canvas) => drawLoads(history, layer, ...canvas)}
           />
           <p class="routed">
-            {inspection?.tokens.map((token, at) => {
-              const chosen = inspection.layers[layer].experts?.[at] ?? [];
+            {charactersOf(inspection?.tokens ?? []).map(({ text, positions }) => {
+              const chosen = positions.map((at) => inspection?.layers[layer].experts?.[at] ?? []);
               return (
                 <span
-                  key={at}
-                  title={`Experts ${chosen.join(" and ")}`}
-                  style={{ background: `var(--expert-${chosen[0]})` }}
+                  key={positions[0]}
+                  title={`Experts ${chosen.map((ofByte) => ofByte.join(" and ")).join(", then ")}`}
+                  style={{ background: stripesOf(chosen.map(([first]) => first)) }}
                 >
-                  {printable(token)}
+                  {printable(text)}
                 </span>
               );
             })}
@@ -54,6 +55,13 @@ export function Experts({ session, watcher }: Watched): VNode {
       ))}
     </Panel>
   );
+}
+
+/** A letter of several bytes has a stripe for each, since each byte is routed by itself. */
+function stripesOf(experts: readonly number[]): string {
+  const width = 100 / experts.length;
+  const stripes = experts.map((expert, at) => `var(--expert-${expert}) ${at * width}% ${(at + 1) * width}%`);
+  return `linear-gradient(to right, ${stripes.join(", ")})`;
 }
 
 function drawLoads(

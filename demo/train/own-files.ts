@@ -4,6 +4,8 @@ import type { OwnText } from "../runs/shelf.ts";
 
 const MAX_BYTES = 32 * 2 ** 20;
 export const MAX_FILES = 5000;
+/** `data.path` is one path, so files that were chosen side by side are put in a folder of this name. */
+const GATHERED = "my-data";
 const PAIR = [/\.bin$/i, /\.idx$/i];
 
 export interface Chosen {
@@ -56,6 +58,14 @@ export async function readChoice(choice: Choice): Promise<OwnText> {
   const roots = new Set(paths.map((path) => path.split("/")[0]));
   if (isPair) return { name: paths[0], files };
   if (roots.size === 1) return { name: [...roots][0], files };
-  const name = `${paths.length} files`;
-  return { name, files: new Map([...files].map(([path, content]) => [`${name}/${path}`, content])) };
+  return { name: GATHERED, files: new Map([...files].map(([path, content]) => [`${GATHERED}/${path}`, content])) };
+}
+
+/** A page is never told where a file lies, so the command's path is relative. This says how to make it true. */
+export function commandAdvice({ name, files }: OwnText): string {
+  const paths = [...files.keys()].sort();
+  if (files.has(name)) return `Run the command in the folder that holds ${paths.join(" and ")}.`;
+  const inside = [...new Set(paths.map((path) => path.split("/")[1]))];
+  const listed = inside.length > 3 ? `${inside[0]} and the ${inside.length - 1} others` : inside.join(" and ");
+  return `The command needs ${listed} in a folder named ${name}. Run it in the folder that holds ${name}.`;
 }

@@ -2,10 +2,12 @@ import { useSignal } from "@preact/signals";
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import { Button } from "../components/button.tsx";
-import { bytes } from "../components/format.ts";
+import { bytes, count, sum } from "../components/format.ts";
+import { Notice } from "../components/notice.tsx";
+import { DataReport } from "../data/report.tsx";
 import type { Session } from "../runs/session.ts";
-import { messageOf } from "../shell/problem.ts";
-import { type Choice, chosenFiles, droppedFiles, readChoice } from "./own-files.ts";
+import { messageOf, type Problem } from "../shell/problem.ts";
+import { type Choice, chosenFiles, commandAdvice, droppedFiles, readChoice } from "./own-files.ts";
 
 export function OwnText({ session, sees }: { session: Session; sees?: boolean }): VNode {
   const builtIn = sees ? "the built-in shapes" : "Moby-Dick";
@@ -49,10 +51,17 @@ export function DropZone({
 }: DropZoneProps): VNode {
   const isHovering = useSignal(false);
   const text = session.text.value;
-  const tryToTake = (choice: Choice): Promise<void> =>
-    take(choice).catch((error) => {
-      session.problem.value = { title: "That cannot be read", cause: messageOf(error) };
+  /** Why the last choice was not taken. It goes with the next choice, however that is made. */
+  const problem = useSignal<Problem | undefined>(undefined);
+  useEffect(() => {
+    problem.value = undefined;
+  }, [text]);
+  const tryToTake = (choice: Choice): Promise<void> => {
+    problem.value = undefined;
+    return take(choice).catch((error) => {
+      problem.value = { title: "That was not taken", cause: messageOf(error) };
     });
+  };
   useEffect(() => {
     const listening = new AbortController();
     const onDrag = (event: DragEvent): void => {
@@ -63,17 +72,23 @@ export function DropZone({
     for (const type of ["dragover", "dragleave", "drop"] as const) addEventListener(type, onDrag, listening);
     return () => listening.abort();
   }, []);
-  const size = [...(text?.files.values() ?? [])].reduce((total, { length }) => total + length, 0);
+  const size = bytes(sum([...(text?.files.values() ?? [])].map(({ length }) => length)));
+  const amount = text && (text.files.size > 1 ? `${count(text.files.size)} files, ${size}` : size);
   return (
-    <div class={isHovering.value ? "drop hovering" : "drop"}>
-      <p>
-        <b>{text?.name ?? otherwise}</b> <span class="note">{text && bytes(size)}</span>
-      </p>
-      <p class="note">
-        Drop in your own {kinds}, or <Chooser label="choose files" take={tryToTake} /> or{" "}
-        <Chooser label="a folder" isFolder take={tryToTake} />. It stays on your machine.
-      </p>
-      {children}
+    <div class="own-data">
+      <div class={isHovering.value ? "drop hovering" : "drop"}>
+        <p>
+          <b>{text?.name ?? otherwise}</b> <span class="note">{amount}</span>
+        </p>
+        <p class="note">
+          Drop in your own {kinds}, or <Chooser label="choose files" take={tryToTake} /> or{" "}
+          <Chooser label="a folder" isFolder take={tryToTake} />. It stays on your machine.
+        </p>
+        {children}
+      </div>
+      <Notice problem={problem.value} />
+      {text && <DataReport session={session} text={text} />}
+      {text && <p class="note">{commandAdvice(text)}</p>}
     </div>
   );
 }

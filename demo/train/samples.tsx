@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect, useMemo } from "preact/hooks";
 import { count, printable } from "../components/format.ts";
+import { Notice } from "../components/notice.tsx";
 import { Panel, Pending } from "../components/panel.tsx";
 import { Field } from "../components/settings.tsx";
 import { settingsOf } from "../experiment/address.ts";
@@ -32,6 +33,7 @@ export function Samples({ session, watcher }: Watched): VNode {
           Write
         </button>
       </form>
+      <Notice problem={watcher.writer.problem.value} />
       {newest ? (
         <ol class="samples">
           {[newest, ...earlier].map(({ step, prompt, text, isAnswer, images }, index) => (

@@ -8,6 +8,7 @@ import { isDecoder } from "../experiment/experiments.ts";
 import type { Written } from "../runs/live-run.ts";
 import type { Session } from "../runs/session.ts";
 import { webGpu } from "../shell/webgpu.ts";
+import { Asker } from "./asker.ts";
 
 export interface Sample extends Written {
   /** Whether the text answers the prompt, rather than continuing it. */
@@ -23,9 +24,13 @@ export class TextWatcher {
   readonly isWriting = signal(false);
   readonly reading = signal("Call me Ishmael. Some years ago, never mind how long precisely,");
   readonly inspection = signal<Inspection | undefined>(undefined);
+  readonly writer: Asker;
+  readonly reader: Asker;
   private pacer = new Pacer(MIN_PAUSE_MS);
 
   constructor(private readonly session: Session) {
+    this.writer = new Asker(session, () => [settingsOf("train").prompt, settingsOf("train").question]);
+    this.reader = new Asker(session, () => [this.reading.value]);
     const folder = computed(() => session.record.value?.folder);
     effect(() => {
       void folder.value;
@@ -51,7 +56,7 @@ export class TextWatcher {
 
   async inspect(): Promise<void> {
     const text = this.reading.value || " ";
-    this.inspection.value = await this.session.ask((run) => run.inspect(text));
+    this.inspection.value = await this.reader.ask((run) => run.inspect(text));
   }
 
   private async write(): Promise<boolean> {
@@ -59,7 +64,7 @@ export class TextWatcher {
     const isAnswer = !isDecoder(settings);
     // Each token waits for the GPU, and a sample holds up training and Pause.
     const tokens = webGpu.isFast ? 200 : 96;
-    const sample = await this.session.ask((run) =>
+    const sample = await this.writer.ask((run) =>
       isAnswer ? run.quiz(settings.question, turn) : run.write(settings.prompt || "\n", tokens, turn),
     );
     if (sample) this.samples.value = [...this.samples.value, { ...sample, isAnswer }];

@@ -10,6 +10,19 @@ afterAll(() => Promise.all([browser.close(), site.close()]));
 
 const visit = (hash = "", script = "") => Visit.open(browser, site.url + hash, script);
 
+/** Each file is a name, and a text or bytes. */
+const drop = (lab, files) =>
+  lab.page.evaluate(
+    (entries) => {
+      const dataTransfer = new DataTransfer();
+      for (const [name, bytes] of entries) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+      dispatchEvent(new DragEvent("drop", { dataTransfer }));
+    },
+    Object.entries(files).map(([name, content]) => [name, [...Buffer.from(content)]]),
+  );
+
+const fixture = (path) => readFileSync(new URL(`../fixtures/${path}`, import.meta.url));
+
 test("the first load is small, and starts nothing", async () => {
   const lab = await visit();
   const urls = await lab.page.evaluate(() => performance.getEntriesByType("resource").map(({ name }) => name));
@@ -24,25 +37,16 @@ test("the first load is small, and starts nothing", async () => {
 
 test("a dropped file is trained on, and its name stays text", async () => {
   const lab = await visit("#/train?recipe=mini-llama&data.globalBatch=4&trainer.steps=2");
-  const drop = (name, text) =>
-    lab.page.evaluate(
-      (file, content) => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([content], file));
-        dispatchEvent(new DragEvent("drop", { dataTransfer }));
-      },
-      name,
-      text,
-    );
   await lab.press("Dark theme");
   expect(await lab.page.evaluate("getComputedStyle(document.body).backgroundColor")).toBe("rgb(18, 22, 27)");
-  await drop("empty.txt", " ");
-  await lab.until(".drop", "empty.txt");
-  await lab.press("Train", "Run");
-  await lab.until(".cause", /^empty.txt is empty/);
-  await drop(`${MARKUP}.txt`, TEXT);
+  await drop(lab, { "empty.txt": " " });
+  await lab.until(".own-data .cause", /^empty.txt is empty/);
+  expect(await lab.text("[role=status]")).toBe("Cannot train on empty.txt.");
+  await drop(lab, { [`${MARKUP}.txt`]: TEXT });
   await lab.until(".drop", MARKUP);
+  await lab.page.locator(".ask input[maxlength='64']").fill("café, меня");
   await lab.runToEnd("Train");
+  await lab.until(".attended", /^café, меня$/);
   expect(await lab.text(".command code")).toContain(`'data.path=${MARKUP}.txt'`);
   await lab.page.reload();
   await lab.until(".drop", MARKUP);
@@ -60,17 +64,9 @@ test("a dropped file is trained on, and its name stays text", async () => {
 
 test("several files of rows are one dataset, which outlasts a reload", async () => {
   const lab = await visit("#/train?recipe=mini-llama&data.globalBatch=4&trainer.steps=2");
-  const parquet = readFileSync(new URL("../fixtures/parquet/pairs-zstd.parquet", import.meta.url));
-  await lab.page.evaluate(
-    (bytes) => {
-      const dataTransfer = new DataTransfer();
-      dataTransfer.items.add(new File([new Uint8Array(bytes)], "a.parquet"));
-      dataTransfer.items.add(new File(["input;output\r\n2+2;4\r\n3+3;6"], "b.CSV"));
-      dispatchEvent(new DragEvent("drop", { dataTransfer }));
-    },
-    [...parquet],
-  );
-  await lab.until(".drop", /^2 files [1-9]/);
+  await drop(lab, { "a.parquet": fixture("parquet/pairs-zstd.parquet"), "b.CSV": "input;output\r\n2+2;4\r\n3+3;6" });
+  await lab.until(".own-data", /^my-data 2 files, [1-9].*needs a.parquet and b.CSV in a folder named my-data/s);
+  expect(await lab.text(".command code")).toContain(" data.path=my-data ");
   const shown = await lab.text(".drop");
   await lab.runToEnd("Train");
   // A run that was stored before the lab had a Precision setting.
@@ -87,5 +83,47 @@ test("several files of rows are one dataset, which outlasts a reload", async () 
   await lab.page.reload();
   await lab.until(".drop", shown);
   await lab.press("Reset");
-  await lab.until(".kept label", /mini-llama, 2 files, batch 4, steps 2$/);
+  await lab.until(".kept label", /mini-llama, my-data, batch 4, steps 2$/);
+});
+
+test("columns are chosen for a refused file, and a prompt and its refusal stay with their cause", async () => {
+  const lab = await visit("#/train?recipe=mini-t5&trainer.steps=1&question=for+T5");
+  const { page } = lab;
+  await drop(lab, { "a.csv": `ask,said\n${"Will you take some tea?,Yes please\n".repeat(20)}` });
+  await lab.until(".own-data .cause", /^a.csv, line 2: the row has only/);
+  await lab.expectAccessible("data-refused");
+  await page.select('[name="column-prompt"]', "ask");
+  await page.select('[name="column-completion"]', "said");
+  await lab.until(".example", /source: Will you take some tea\?.*target: Yes please/);
+  expect([await lab.text(".example mark"), await lab.text("[role=alert]")]).toEqual(["Yes please\\x00", ""]);
+  expect(await lab.text(".command code")).toContain(" data.columns=prompt=ask,completion=said");
+
+  await page.select('[name="recipe"]', "mini-bert");
+  await lab.until(".example", /input: .*\[MASK\]/);
+  expect(await page.$eval('[name="question"]', ({ value }) => value)).toBe("");
+  await lab.press("Back to Moby-Dick");
+  await page.type('[name="question"]', "the wh");
+  await lab.press("Train", "Run");
+  await lab.until('[aria-label="Samples"] [role=alert]', "The prompt has no [MASK]");
+  await page.type('[name="question"]', "[MASK]le");
+  await lab.press("Write");
+  await lab.until(".samples", "the wh[MASK]le");
+  expect(await lab.text("[role=alert]")).toBe("");
+});
+
+test("Fine-tune checks its examples against the base, with no GPU", async () => {
+  const lab = await visit("#/finetune", "delete Navigator.prototype.gpu");
+  await lab.press("Use the sailor's answers");
+  await lab.until("Examples", /Arr!.*byte by byte until a model is loaded/s);
+  await drop(lab, {
+    "config.json": fixture("llama/config.json"),
+    "model.safetensors": fixture("llama/model.safetensors"),
+  });
+  await lab.until(".own-data", /no tokenizer/);
+  await lab.page.select('[name="data.seqLength"]', "256");
+  await lab.until("Examples", /Sequence length is 256, but this model was trained on at most 64 tokens/);
+  await drop(lab, { "rows.jsonl": fixture("llama/rows.jsonl") });
+  await lab.until(".example samp", /^\d+ \d+/);
+  await lab.expectAccessible("finetune-checked");
+  await lab.untilNoWorkers();
 });
