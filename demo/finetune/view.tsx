@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { fixed } from "../components/format.ts";
 import { Workbench } from "../components/settings.tsx";
+import { checkOf } from "../data/check.ts";
 import { BASE_MODEL, commandOf, wordsOf } from "../experiment/experiments.ts";
 import { KeptRuns, LossCurve } from "../runs/curves.tsx";
 import { Session } from "../runs/session.ts";
@@ -21,7 +22,7 @@ session.baseOf = () => bases.access;
 
 export function Finetune(): VNode {
   const lacking = [!bases.current.value && "a model", !session.text.value && "examples"].filter(Boolean);
-  const missing = lacking.length > 0 ? `Needs ${lacking.join(" and ")}.` : undefined;
+  const missing = lacking.length > 0 ? `Needs ${lacking.join(" and ")}.` : checkOf(session).obstacle;
   const { recipe, overrides } = session.spec;
   const from = { [BASE_MODEL.key]: outsideName(bases.current.value?.key ?? bases.setting.value) };
   const top = (

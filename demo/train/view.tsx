@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { Workbench } from "../components/settings.tsx";
+import { checkOf } from "../data/check.ts";
 import { settingsOf } from "../experiment/address.ts";
 import { commandOf, isDecoder, wordsOf } from "../experiment/experiments.ts";
 import { KeptRuns, LossCurve, SmallCurves } from "../runs/curves.tsx";
@@ -26,7 +27,7 @@ export function Train(): VNode {
     <Workbench
       view="train"
       command={commandOf("train", ...wordsOf(session.spec))}
-      top={<Transport session={session} />}
+      top={<Transport session={session} missing={checkOf(session).obstacle} />}
       aside={<OwnText session={session} sees={task.sees} />}
     >
       <div class="pair uneven">
