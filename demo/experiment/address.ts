@@ -3,6 +3,7 @@ import { batch, effect, signal } from "@preact/signals";
 import { recall, remember } from "../shell/preferences.ts";
 import type { Problem } from "../shell/problem.ts";
 import { webGpu } from "../shell/webgpu.ts";
+import { promptsFor } from "../train/prompts.ts";
 import type { Settings } from "./control.ts";
 import { CONTROLS, type View } from "./experiments.ts";
 import { type Link, readLink, writeLink } from "./link.ts";
@@ -71,7 +72,7 @@ export function isChosen(name: View): boolean {
 export function change(name: View, changes: Settings): void {
   batch(() => {
     if (name === view.peek()) addressProblem.value = undefined;
-    chosen.value = { ...chosen.value, [name]: { ...settingsOf(name), ...changes } };
+    chosen.value = { ...chosen.value, [name]: { ...settingsOf(name), ...promptsFor(name, settingsOf(name), changes), ...changes } };
   });
 }
 
