@@ -277,11 +277,16 @@ test("Diffuse trains, draws a prompt and plays its clips", async () => {
     `#/diffuse?recipe=mini-dit-video&trainer.steps=1&prompt=${encodeURIComponent(`red ${MARKUP}`)}`,
   );
   await lab.runToEnd("Train");
+  await lab.page.setViewport({ width: 390, height: 900 });
+  await lab.page.reload();
+  await lab.press("Draw the grid");
   await lab.until("The grid", /red circle moving left.*Step 1/);
   await lab.press("Draw");
   await lab.until("Your prompt", `red ${MARKUP}Guidance 1.5, step 1The model has never seen "img"`);
   await lab.press("Next", "Denoising");
   await lab.until("Denoising", "Step 9 of 14");
+  const widths = await lab.page.$$eval(".picture", (all) => all.map(({ clientWidth }) => clientWidth));
+  expect(Math.min(...widths)).toBeGreaterThan(85);
   const frame = () => lab.page.$eval(".picture canvas", (canvas) => canvas.toDataURL());
   await expect.poll(frame).not.toBe(await frame());
   await lab.press("Hold the clips");
