@@ -44,7 +44,7 @@ export function ColumnPicker({ names, value = "", isRefused, onChange }: Props):
                 value={column}
                 onChange={({ currentTarget }) => onChange(withPart(value, part, currentTarget.value))}
               >
-                <option value="">{chosen.get(part) === "" ? "(none)" : "(automatic)"}</option>
+                <option value="">{chosen.get(part) === "" ? "(none)" : "(auto)"}</option>
                 {[...new Set([...names.map((name) => name.trim()), column])].filter(Boolean).map((name) => (
                   <option key={name} value={name}>
                     {name}

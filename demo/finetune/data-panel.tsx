@@ -25,7 +25,7 @@ export function DataPanel({ bases, session }: { bases: Bases; session: Session }
       <DropZone session={session} otherwise="None yet" take={take} />
       {context !== undefined && length > context && (
         <p class="note remark warning">
-          Sequence length is {count(length)}, but this model was trained on at most {count(context)} tokens. It will do
+          Sequence length is {count(length)}, but this model was made for at most {count(context)} tokens. It may do
           badly beyond those, so choose a shorter length.
         </p>
       )}

@@ -35,7 +35,7 @@ export async function previewData(base: RecipeInput, options: PreviewOptions = {
   const columns = await columnNames(store, path);
   // Without a tokenizer a run takes text as bytes, so the lack may be the real cause of a refusal.
   const lacksTokenizer = origin && !tokenizer && !isDiffusion(origin.model);
-  const lack = lacksTokenizer ? [`${from} has no tokenizer, so it knows only rows of "input_ids", and no text.`] : [];
+  const lack = lacksTokenizer ? [`The model has no tokenizer, so it knows only rows of "input_ids", and no text.`] : [];
   try {
     // The tokens are kept out of the cache, so that a look at a file leaves no copy of it behind.
     const { data } = await settleDraft(store, base, overrides, {

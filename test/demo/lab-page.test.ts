@@ -121,7 +121,7 @@ test("Fine-tune checks its examples against the base, with no GPU", async () => 
   });
   await lab.until(".own-data", /no tokenizer/);
   await lab.page.select('[name="data.seqLength"]', "256");
-  await lab.until("Examples", /Sequence length is 256, but this model was trained on at most 64 tokens/);
+  await lab.until("Examples", /Sequence length is 256, but this model was made for at most 64 tokens/);
   await drop(lab, { "rows.jsonl": fixture("llama/rows.jsonl") });
   await lab.until(".example samp", /^\d+ \d+/);
   await lab.expectAccessible("finetune-checked");

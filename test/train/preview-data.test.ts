@@ -60,7 +60,7 @@ test("data is previewed for a model that is loaded", async () => {
     { store },
   );
   expect([refusal, columns[0]]).toEqual([undefined, "input_ids"]);
-  expect(warnings[0]).toMatch(/^llama has no tokenizer/);
+  expect(warnings[0]).toMatch(/^The model has no tokenizer/);
 });
 
 test("an inspection keeps the bytes of a character together, and cuts between characters", () => {
