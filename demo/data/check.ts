@@ -68,7 +68,8 @@ class TextCheck {
         [this.columns.value, this.outcome.value] = [preview.columns, { preview }];
       })
       .catch((error) => {
-        if (!(error instanceof Ended)) this.outcome.value = { failure: inLabWords(messageOf(error)) };
+        if (!(error instanceof Ended))
+          this.outcome.value = { failure: inLabWords(messageOf(error), this.session.view) };
       })
       .finally(() => engine.end());
     return () => void engine.end();

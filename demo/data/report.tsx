@@ -27,7 +27,7 @@ export function DataReport({ session, text }: { session: Session; text: OwnText 
       )}
       {!check.outcome.value && <p class="note">Checking…</p>}
       {failure && <p class="note remark warning">It could not be checked. {failure}</p>}
-      {refusal && <Notice problem={{ title: "That data cannot be used", cause: inLabWords(refusal) }} />}
+      {refusal && <Notice problem={{ title: "That data cannot be used", cause: inLabWords(refusal, session.view) }} />}
       {preview && !refusal && <Example example={preview.example} />}
       {preview &&
         (check.lacksBase ? (

@@ -72,7 +72,10 @@ export function isChosen(name: View): boolean {
 export function change(name: View, changes: Settings): void {
   batch(() => {
     if (name === view.peek()) addressProblem.value = undefined;
-    chosen.value = { ...chosen.value, [name]: { ...settingsOf(name), ...promptsFor(name, settingsOf(name), changes), ...changes } };
+    chosen.value = {
+      ...chosen.value,
+      [name]: { ...settingsOf(name), ...promptsFor(name, settingsOf(name), changes), ...changes },
+    };
   });
 }
 

@@ -5,7 +5,7 @@ import { Button } from "../components/button.tsx";
 import { bytes, count } from "../components/format.ts";
 import { Notice } from "../components/notice.tsx";
 import { isDecoder } from "../experiment/experiments.ts";
-import { nameOf } from "../runs/curves.tsx";
+import { nameOf } from "../runs/names.ts";
 import { type KeptRun, listRuns } from "../runs/shelf.ts";
 import { shownName } from "./base-names.ts";
 import type { Stored } from "./base-shelf.ts";

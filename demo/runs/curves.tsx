@@ -7,9 +7,6 @@ import { Panel } from "../components/panel.tsx";
 import { comparedWith } from "./comparison.ts";
 import type { Session } from "./session.ts";
 
-export { KeptRuns } from "./kept-runs.tsx";
-export { nameOf } from "./names.ts";
-
 type Metric = "loss" | "valLoss" | "gradNorm" | "tokensPerSecond";
 
 function seriesOf(session: Session, metric: Metric, label: string): Series[] {

@@ -50,11 +50,6 @@ export class ModelHolder {
     return this.endAfter(engine.call((run) => run.settle())).then(() => clearTimeout(deadline));
   }
 
-  /** After a failure, when there is nothing to save. */
-  abandon(): void {
-    this.drop();
-  }
-
   /** Ends the worker without saving. It settles when that worker and any earlier one are gone. */
   drop(): Promise<void> {
     return this.endAfter(Promise.resolve(this.held?.engine.end()));

@@ -103,7 +103,7 @@ export abstract class RunDriver {
     } catch (error) {
       // While it runs, the training hears of the same failure and deals with it.
       if (error instanceof Ended || (this.isRunning.value && !isBadInput(error))) return undefined;
-      if (!isBadInput(error) || !this.setup.value) this.model.abandon();
+      if (!isBadInput(error) || !this.setup.value) this.model.drop();
       this.refusal = this.report(error);
       this.takeStock();
     }
@@ -141,7 +141,7 @@ export abstract class RunDriver {
       await this.takeStock();
     } catch (error) {
       if (error instanceof Ended) return;
-      this.model.abandon();
+      this.model.drop();
       const left = bursts > 0 ? MAX_RECOVERIES : recoveries;
       if (left > 0 && /device.* lost/i.test(messageOf(error))) {
         this.news.value = "The GPU device was lost, so the run has moved to a new one.";
@@ -174,9 +174,7 @@ export abstract class RunDriver {
   }
 
   private report(error: unknown): Problem {
-    const { cause, ...problem } = problemOf(error);
-    // The visitor knows a file by its own name, not by where we keep it.
-    this.problem.value = { ...problem, cause: cause?.replaceAll(`${this.record.value?.folder}/data/`, "") };
+    this.problem.value = problemOf(error, this.view);
     return this.problem.value;
   }
 }

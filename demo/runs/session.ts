@@ -32,8 +32,6 @@ import {
 
 export type { Phase } from "./run-driver.ts";
 
-const DELETE_ATTEMPTS = 5;
-
 export class Session extends RunDriver {
   readonly text: ReadonlySignal<OwnText | undefined>;
   /** Where that is stored. */
@@ -203,10 +201,8 @@ export class Session extends RunDriver {
     const [record, isEmpty] = [this.record.value, this.history.value.length === 0];
     this.show(undefined, []);
     await this.released;
-    // On a busy machine, a worker that has been ended can hold on to its run for longer than one attempt waits.
-    for (let attempt = 0; record && isEmpty && attempt < DELETE_ATTEMPTS; attempt++) {
-      if (await deleteFolder(record.folder).catch(() => false)) break;
-    }
+    // One that cannot be deleted is listed, and can be deleted from there.
+    if (record && isEmpty) await deleteFolder(record.folder).catch(() => false);
     await this.inventory.refresh();
   }
 

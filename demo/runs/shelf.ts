@@ -5,7 +5,7 @@
  *   before.json       for a fine-tune, the held-out loss of its base
  *   name.json         what the visitor calls it
  *   run/              a run folder, as the command writes one
- *   export/           the files of a download, while it is being made
+ *   export/           what a download of an earlier release left behind
  * A text that has been chosen, and not yet trained on, is such a folder with no run/.
  */
 import { MemoryStore, OpfsStore, recipes, type StepMetrics, type Store } from "../../src/index.ts";

@@ -154,7 +154,7 @@ async function inWorker<T>(
   try {
     return await engine.call(request);
   } catch (error) {
-    session.problem.value = problemOf(error);
+    session.problem.value = problemOf(error, session.view);
   } finally {
     engine.end();
   }

@@ -29,7 +29,7 @@ const ADVICE: [RegExp, string][] = [
   [/^This layout is impossible: (?=\w+\.)/g, ""],
   [/data\.microBatch does not fit: (.*) Change it, or leave it out to have one chosen\./g, "$1 Change one of them."],
   [/, as in data\.columns=.*?\.(?= [A-Z]|$)/g, ", under Columns."],
-  [/add "(\w+)=" to data\.columns/g, "give $1 no column under Columns"],
+  [/add "(\w+)=" to data\.columns/g, 'add "$1=" to the list under Columns'],
   [/Correct the name, or give data\.columns= with nothing after it/g, "Choose another under Columns"],
 ];
 
