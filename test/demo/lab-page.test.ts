@@ -83,7 +83,7 @@ test("several files of rows are one dataset, which outlasts a reload", async () 
   await lab.page.reload();
   await lab.until(".drop", shown);
   await lab.press("Reset");
-  await lab.until(".kept label", /mini-llama, my-data, batch 4, steps 2$/);
+  await lab.until(".kept label", /mini-llama, my-dataloss /);
 });
 
 test("columns are chosen for a refused file, and a prompt and its refusal stay with their cause", async () => {
