@@ -62,10 +62,11 @@ function Row({ session, entry }: { session: Session; entry: Entry }): VNode {
   const name = "name" in entry ? entry.name : undefined;
   const title = isOnShow ? (name ?? "This run") : entry.kind === "run" ? nameOf(entry) : TITLES[entry.kind];
   const isInUse = isOnShow || (entry.kind !== "run" && folder === session.textFolder.value);
+  const size = bytes(entry.bytes).replace(" ", "\u00a0"); // A line must not break before the unit.
   const facts = [
     title !== dateOf(entry) && dateOf(entry),
     history.length > 0 && `loss ${fixed(history.at(-1)?.loss, 3)} at step ${count(history.length)}`,
-    isOnShow && session.isRunning.value ? `at least ${bytes(entry.bytes)}` : bytes(entry.bytes),
+    isOnShow && session.isRunning.value ? `at least ${size}` : size,
     isInUse && "in use",
   ];
   const about = record && (entry.kind === "text" && !isOnShow ? record.textName : differencesOf(session, record));

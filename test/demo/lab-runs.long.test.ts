@@ -55,7 +55,7 @@ test("a text and a run outlast a reload, a link and the browser, and all that is
   onTestFinished(() => own.close().finally(() => rm(profile, { recursive: true })));
   let lab = await Visit.inTab(await own.newPage(), `${site.url}#/train?recipe=mini-bert`, AGREES);
   await drop(lab, "log.txt", "The wind is fair and the sea is calm.\n".repeat(300));
-  await lab.until("Also in this browser", /Chosen data log.txt.*11 KiB · in use/);
+  await lab.until("Also in this browser", /Chosen data log.txt.*11\sKiB · in use/);
   await lab.page.reload();
   await lab.until(".command code", "data.path=log.txt");
 
@@ -89,7 +89,7 @@ test("a text and a run outlast a reload, a link and the browser, and all that is
   await page.reload();
   await lab.until(".remark", `reached step ${step + 4}, but was last saved at step ${step},`);
   expect(await lab.step()).toBe(step);
-  await lab.until("Also in this browser", /saved no step mini-t5, lost.txt.*later release.*12 B.*Damaged.*1 B/);
+  await lab.until("Also in this browser", /saved no step mini-t5, lost.txt.*later release.*12\sB.*Damaged.*1\sB/);
   const isExportLeft = async (path) => {
     let handle = await navigator.storage.getDirectory();
     for (const name of path.split("/")) handle = await handle.getDirectoryHandle(name);
