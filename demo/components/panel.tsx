@@ -1,4 +1,6 @@
+import { useSignal } from "@preact/signals";
 import type { ComponentChildren, VNode } from "preact";
+import { useEffect, useRef } from "preact/hooks";
 
 interface PanelProps {
   title: string;
@@ -43,11 +45,26 @@ export function Legend({ entries }: { entries: Record<string, string> }): VNode 
 
 /** For what may be wider or longer than the page. The keyboard can scroll it. */
 export function Scroller({ label, children }: { label: string; children: ComponentChildren }): VNode {
+  const region = useRef<HTMLElement>(null);
+  const isCutOff = useSignal(false);
+  // A phone shows no scroll bar, so a figure that is cut off would look whole.
+  useEffect(() => {
+    const element = region.current;
+    if (!element) return;
+    const observer = new ResizeObserver(() => {
+      isCutOff.value = element.scrollWidth > element.clientWidth;
+    });
+    for (const watched of [element, ...element.children]) observer.observe(watched);
+    return () => observer.disconnect();
+  }, []);
   return (
-    // biome-ignore lint/a11y/noNoninteractiveTabindex: a region that scrolls has to take the focus.
-    <section class="scroller" tabIndex={0} aria-label={label}>
-      {children}
-    </section>
+    <>
+      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: a region that scrolls has to take the focus. */}
+      <section class="scroller" tabIndex={0} aria-label={label} ref={region}>
+        {children}
+      </section>
+      {isCutOff.value && <p class="note more" aria-hidden="true" />}
+    </>
   );
 }
 

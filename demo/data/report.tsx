@@ -2,6 +2,7 @@ import type { VNode } from "preact";
 import type { DataPreview } from "../../src/index.ts";
 import { Notice } from "../components/notice.tsx";
 import { Scroller } from "../components/panel.tsx";
+import type { View } from "../experiment/experiments.ts";
 import type { Session } from "../runs/session.ts";
 import type { OwnText } from "../runs/shelf.ts";
 import { inLabWords } from "../shell/problem.ts";
@@ -21,7 +22,7 @@ export function DataReport({ session, text }: { session: Session; text: OwnText 
         <ColumnPicker
           names={check.columns.value}
           value={text.columns}
-          isRefused={refusal !== undefined}
+          isRefused={refusal?.includes("data.columns") === true}
           onChange={(columns) => session.useText({ ...text, columns: columns || undefined })}
         />
       )}
@@ -33,18 +34,18 @@ export function DataReport({ session, text }: { session: Session; text: OwnText 
         (check.lacksBase ? (
           <p class="note remark">It is read byte by byte until a model is loaded.</p>
         ) : (
-          <Remarks preview={preview} />
+          <Remarks preview={preview} view={session.view} />
         ))}
     </>
   );
 }
 
-function Remarks({ preview: { warnings, notes } }: { preview: DataPreview }): VNode {
+function Remarks({ preview: { warnings, notes }, view }: { preview: DataPreview; view: View }): VNode {
   return (
     <>
       {[...warnings, ...notes].map((remark) => (
         <p key={remark} class={warnings.includes(remark) ? "note remark warning" : "note remark"}>
-          {inLabWords(remark)}
+          {inLabWords(remark, view)}
         </p>
       ))}
     </>

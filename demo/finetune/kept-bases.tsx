@@ -66,7 +66,8 @@ function StoredModel({ bases, entry }: { bases: Bases; entry: Stored }): VNode {
   };
   // A folder is named after the time of its loading, which tells two models of one name apart.
   const loaded = new Date(Number.parseInt(folder.split("/")[1], 10));
-  const when = loaded.getTime() > 0 && loaded.toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const when =
+    loaded.getTime() > 0 && loaded.toLocaleString([], { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
   return (
     <li data-folder={folder}>
       <span>

@@ -77,8 +77,10 @@ function controlOf(key: string, view?: View): Control | undefined {
     .find((control) => control.key === key && key !== "model.from"); // "Base" alone is on no field.
 }
 
-function withLabAdvice(message: string): string {
-  return ADVICE.reduce((text, [pattern, words]) => text.replace(pattern, words), message);
+/** Advice to change a length is left out where the view has no control for it. */
+function withLabAdvice(message: string, view?: View): string {
+  const advised = ADVICE.reduce((text, [pattern, words]) => text.replace(pattern, words), message);
+  return controlOf("data.seqLength", view) ? advised : advised.replace(/ Raise data\.\w+Length to keep more\./g, "");
 }
 
 /** With a capital letter, if `words` are to stand at the start of a sentence of `text`. */
@@ -89,7 +91,7 @@ function fitted(words: string, at: number, text: string): string {
 export function inLabWords(message: string, view?: View): string {
   const placed = PLACES.reduce(
     (text, [pattern, words]) => text.replace(pattern, (_, at) => fitted(words, at, text)),
-    withLabAdvice(message),
+    withLabAdvice(message, view),
   );
   return placed.replace(FIELD, (whole, key: string, setTo: string | undefined, size: string | undefined, at, text) => {
     const [label, gloss, value] = [controlOf(key, view)?.label, GLOSSARY[key], setTo ?? size];
@@ -100,5 +102,5 @@ export function inLabWords(message: string, view?: View): string {
 
 /** The key of the first control that a message names. */
 export function controlNamedIn(message: string, view?: View): string | undefined {
-  return [...withLabAdvice(message).matchAll(FIELD)].map(([, key]) => key).find((key) => controlOf(key, view));
+  return [...withLabAdvice(message, view).matchAll(FIELD)].map(([, key]) => key).find((key) => controlOf(key, view));
 }

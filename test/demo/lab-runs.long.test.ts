@@ -148,7 +148,7 @@ test("a text and a run outlast a reload, a link and the browser, and all that is
 });
 
 test("what the first release's lab stored opens, trains on and downloads", async ({ onTestFinished }) => {
-  const hub = serveHub({});
+  const hub = serveHub({ "config.json": new Uint8Array(1) });
   hub.intercept = () => new Response(null, { status: 503, headers: { "Access-Control-Allow-Origin": "*" } });
   onTestFinished(() => hub.close());
   const lab = await visit("#/lessons");

@@ -103,8 +103,11 @@ export class Cells {
       );
     }
     if (this.columns.shapes.length < SHAPES.length) {
-      const needs = this.columns.shapes[0].needs.join(" and ");
-      return new InputError(`the row has ${has}. With the parts that data.columns names, it needs such as ${needs}.`);
+      const part = this.columns.chosen.has("completion") ? "prompt" : "answer";
+      return new InputError(`the row has ${has}, and data.columns does not say which is the ${part}. Name that too.`);
+    }
+    if (keys.length > 0 && keys.every((key) => /[,=]/.test(key))) {
+      return new InputError(`the row has ${has}. ${SHAPES_IN_BRIEF} Rename its columns, with no comma or = in a name.`);
     }
     const examples = suggestColumns(this.row).map((each) => `data.columns=${/\s/.test(each) ? `"${each}"` : each}`);
     return new InputError(

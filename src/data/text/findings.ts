@@ -63,7 +63,7 @@ export class Findings {
 
   warnings(): string[] {
     const faults = [...this.#faults].map(([fault, { first, times }]) => {
-      const where = first.path === this.path ? first.at : describe(first);
+      const where = (first.path === this.path && first.at) || describe(first);
       return `${this.path}: ${count(times)} of ${counted(this.seen, first.at ? "row" : "file")} (first at ${where}) ${fault}`;
     });
     return [...this.#others, ...faults];

@@ -121,6 +121,7 @@ it.each<[string, string | Uint8Array, string]>([
   ["f.json", '[{"text": "a"}]\n[]', "line 2: not valid JSON: more follows"],
   ["f.json", '[{"text": "a"}, {"body": "b"}]', 'line 1, row 2: the row has only "body"'],
   ["f.json", "[]", "f.json is empty"],
+  ["f.txt", " ", "(first at f.txt) had no text"],
   ["f.csv", "left;right\na;b", 'line 2: the row has only "left", "right"'],
   ["f.csv", 'id,text\n1,"a\nb"\n\n2,c, d', "line 5: the row has 3 cells"],
   ["f.csv", 'id,text\n1,a\n2,"b\n3,c', "line 3: a quote is never closed"],

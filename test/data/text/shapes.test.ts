@@ -124,6 +124,8 @@ it.each<[unknown, string, Partial<DataOptions>?]>([
     { id: "a long hash", context: "c", question: "q", answers: { text: ["r"] } },
     "in data.columns=prompt=question,completion=answers.text.0.",
   ],
+  [{ "Question, in full": "q" }, "Rename its columns"],
+  [{ a: "q", b: "r" }, "does not say which is the answer", { columns: "prompt=a" }],
   [{ turns: [Q, A] }, "data.columns=messages=turns"],
   [{ problem: "q", solution: "r", answer: "z" }, 'both "answer" and "solution"'],
   [{ question: "q", choices: ["x", "y"], answer: 1 }, '"choices" to choose from'],
