@@ -41,8 +41,8 @@ export class Session extends RunDriver {
   readonly inventory: Inventory;
   readonly kept: ReadonlySignal<readonly KeptRun[]>;
   private readonly chosen: ChosenText;
-  /** The run that a change of settings set aside. It returns if they are changed back. */
-  private displaced: KeptRun | undefined;
+  /** The run that a change of settings or data set aside, and its data. It returns if they are changed back. */
+  private displaced: { run: KeptRun; text: OwnText | undefined } | undefined;
   /** Counts what has been put on show, so that a slow read from storage never replaces something newer. */
   private showings = 0;
 
@@ -97,8 +97,9 @@ export class Session extends RunDriver {
   }
 
   useText(text: OwnText | undefined): void {
-    this.setAside();
+    if (this.bringBack(settingsOf(this.view), text)) return;
     change(this.view, {});
+    this.displace("The data has changed");
     this.store(text);
   }
 
@@ -114,7 +115,7 @@ export class Session extends RunDriver {
 
   /** Deletes a folder. If it is a run, and the text on show is its copy, that text is first stored anew. */
   async forget({ folder }: Pick<Stored, "folder">): Promise<void> {
-    if (this.displaced?.folder === folder) this.displaced = undefined;
+    if (this.displaced?.run.folder === folder) this.displaced = undefined;
     const isRun = this.kept.value.some((run) => run.folder === folder);
     if (this.record.value?.folder === folder) await this.reset();
     if (this.textFolder.value === folder) {
@@ -153,18 +154,32 @@ export class Session extends RunDriver {
 
   /** A run may be given more steps. Any other change makes it another run. */
   private follow(settings: Settings): void {
-    const [record, history, { displaced }] = [this.record.value, [...this.history.value], this];
+    const [record, history] = [this.record.value, [...this.history.value]];
     // Any change may be the one that mends it.
     this.problem.value = undefined;
-    if (!record) {
-      if (displaced && this.suits(displaced, settings)) this.reopen(displaced, settings);
-    } else if (!this.suits({ ...record, history }, settings)) {
-      this.reset();
-      if (history.length === 0) return;
-      this.displaced = { ...record, history };
-      this.news.value = "The settings have changed, so that run is now under Earlier runs.";
-    } else if (record.settings["trainer.steps"] !== settings["trainer.steps"]) this.resize({ ...record, settings });
+    if (!record) this.bringBack(settings, this.text.value);
+    else if (!this.suits({ ...record, history }, settings)) this.displace("The settings have changed");
+    else if (record.settings["trainer.steps"] !== settings["trainer.steps"]) this.resize({ ...record, settings });
     else if (this.phase.value === "failed") this.rest();
+  }
+
+  /** Sets the run aside because it is no longer the experiment on show, and says so. */
+  private displace(cause: string): void {
+    const [record, history, earlier] = [this.record.value, [...this.history.value], this.displaced];
+    this.reset();
+    this.displaced = record && history.length > 0 ? { run: { ...record, history }, text: this.text.value } : earlier;
+    if (this.displaced !== earlier) this.news.value = `${cause}, so that run is now under Earlier runs.`;
+  }
+
+  /** Whether these are the settings and the data of the run that was displaced, which is then put back on show. */
+  private bringBack(settings: Settings, text: OwnText | undefined): boolean {
+    const { run, text: own } = this.displaced ?? {};
+    if (!run || !this.suits(run, settings) || own?.files !== text?.files || own?.columns !== text?.columns)
+      return false;
+    // The run has a copy of its data, so one that was stored only for a change of columns can go.
+    const isCopy = text !== undefined && text.files === this.text.value?.files;
+    this.open({ run: run.folder, text: isCopy ? this.textFolder.value : undefined }, settings);
+    return true;
   }
 
   /** The learning rate's schedule depends on the number of steps, so the model is saved and opened again. */
@@ -262,7 +277,7 @@ export class Session extends RunDriver {
 
 /** What a run lost by being cut off, in words. */
 function lossOf(stored: Stored | undefined): string {
-  if (stored?.kind === "start") return "The last run had not saved a step, so the next one starts from the beginning.";
+  if (stored?.kind === "start") return "No step had been saved, so training starts from the beginning.";
   if (stored?.kind !== "run" || stored.unsavedSteps === 0) return "";
   const saved = stored.history.length;
   return `It had reached step ${count(saved + stored.unsavedSteps)}, but was last saved at step ${count(saved)}, so it goes on from there.`;

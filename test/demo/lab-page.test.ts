@@ -82,6 +82,12 @@ test("several files of rows are one dataset, which outlasts a reload", async () 
   });
   await lab.page.reload();
   await lab.until(".drop", shown);
+  // Other columns are another run too, until they are changed back.
+  await lab.page.waitForSelector('[name="column-context"]');
+  await lab.page.select('[name="column-context"]', "input");
+  await lab.until(".transport .remark", "The data has changed");
+  await lab.page.select('[name="column-context"]', "");
+  await lab.until("[role=status]", "Finished");
   await lab.press("Reset");
   await lab.until(".kept label", /mini-llama, my-dataloss /);
 });
