@@ -95,11 +95,15 @@ function arrivalOf({ view: name, settings, fault }: Link & { fault?: string }, i
   return history.state?.work ?? (isReload ? recallWork(name) : { isLink: true });
 }
 
+/** The address as it was last read or written. */
+let lastHash = "";
+
 /** Once a view is in use its address has every setting, so that it means the same on any adapter. */
 function writeAddress(): void {
   const [settings, work = {}] = [chosen.value[view.value], shown.value[view.value]];
-  if (!settings || addressProblem.value) return;
-  history.replaceState({ work }, "", writeLink({ view: view.value, settings, lesson: lesson.value }));
+  if (settings && !addressProblem.value)
+    history.replaceState({ work }, "", writeLink({ view: view.value, settings, lesson: lesson.value }));
+  lastHash = location.hash;
 }
 
 export function followAddress(): void {
@@ -131,5 +135,7 @@ export function followAddress(): void {
   const [navigation] = performance.getEntriesByType("navigation") as PerformanceNavigationTiming[];
   read(navigation?.type === "reload");
   addEventListener("hashchange", () => read(false));
+  // Back may lead from a link to the visitor's own run at the very same address, and then there is no hashchange.
+  addEventListener("popstate", ({ state }) => state && location.hash === lastHash && read(false));
   effect(writeAddress);
 }
