@@ -62,7 +62,7 @@ export abstract class RunDriver {
   }
 
   /** Whether it is training, and nobody has asked it to stop before the last step. */
-  protected get isPlayingOn(): boolean {
+  get isPlayingOn(): boolean {
     return this.isToTheEnd && this.isRunning.value && this.phase.value !== "pausing";
   }
 

@@ -134,14 +134,14 @@ function timeLeft({ history: { value: history }, steps }: Session): string {
 }
 
 async function downloadModel(session: Session): Promise<void> {
-  const wasRunning = session.isRunning.value;
+  const [goesOn, folder] = [session.isPlayingOn, session.record.value?.folder];
+  const isStillOnShow = (): boolean => folder === session.record.value?.folder;
   await session.pause();
-  const folder = session.record.value?.folder;
-  if (!folder) return;
+  if (!folder || !isStillOnShow()) return;
   const name = fileNameOf(session.name ?? "") || session.spec.recipe;
   const zip = await inWorker(session, (api) => api.zipRun(folder, name, session.baseOf()));
   if (zip) download(zip.name, zip.bytes.slice(), "application/zip");
-  if (zip && wasRunning) session.play();
+  if (zip && goesOn && isStillOnShow()) session.play();
 }
 
 /** It loads no model. But it uses the worker of one that is loaded, since in a private window only that has the run. */
