@@ -194,9 +194,13 @@ export class Bases {
     let base: Base | undefined;
     [this.fault.value, this.progress.value] = [undefined, undefined];
     await job.run(status, async (engine) => {
-      base = await engine.call(request);
+      // Reading the list is a part of the call, so that Stop and Delete work for as long as the page offers them.
+      base = await engine.call(async (api) => {
+        const loaded = await request(api);
+        if (loaded) await this.refresh();
+        return loaded;
+      });
       if (!base) return;
-      await this.refresh();
       this.offer(base, session.isRunning.value || session.history.value.length > steps);
     });
     const problem = job.problem.value;
