@@ -33,6 +33,8 @@ export default defineConfig({
     env: {
       // Without this variable, which containers lack, Mesa prints an error for every adapter request.
       XDG_RUNTIME_DIR: process.env.XDG_RUNTIME_DIR ?? tmpdir(),
+      // Lavapipe spends longer optimising a kernel than a test spends running it.
+      GALLIVM_PERF: process.env.GALLIVM_PERF ?? "nopt",
       // Commands under test get an empty XDG_CACHE_HOME, which would have them compile every module and shader anew.
       DENO_DIR: process.env.DENO_DIR ?? join(caches, "deno"),
       MESA_SHADER_CACHE_DIR: process.env.MESA_SHADER_CACHE_DIR ?? caches,

@@ -293,23 +293,20 @@ test("Diffuse trains, draws a prompt and plays its clips", async () => {
   await lab.expectAccessible("diffuse");
 });
 
-test.each([
-  ["mini-qwen-vl", /What (colour|shape)\?/],
-  ["mini-bert", /\[MASK\]/],
-  ["mini-t5", /<extra_id_0>/],
-])("%s trains, and answers held-out prompts", async (recipe, prompt) => {
-  const lab = await visit(`#/train?recipe=${recipe}&trainer.steps=12`);
+// BERT and T5 take the same path without the pictures, and lab-page.test.ts has them.
+test("Qwen2.5-VL trains, and answers held-out prompts", async () => {
+  const lab = await visit("#/train?recipe=mini-qwen-vl&trainer.steps=12");
   await lab.runToEnd("Train");
   await lab.until(".samples li:first-child", "Step 12");
-  expect(await lab.text(".samples li:first-child b")).toMatch(prompt);
+  expect(await lab.text(".samples li:first-child b")).toMatch(/What (colour|shape)\?/);
   const areDrawn = await lab.page.$$eval(".samples li:first-child img", (all) =>
     all.map((one) => one.naturalWidth > 0),
   );
-  expect(areDrawn).toEqual(recipe === "mini-qwen-vl" ? [true] : []);
+  expect(areDrawn).toEqual([true]);
   const losses = await lossesOf(lab);
   expect(losses[1]).toBeLessThan(losses[0] - 0.3);
   expect(await lab.text("[role=alert]")).toBe("");
-  await lab.expectAccessible(recipe);
+  await lab.expectAccessible("mini-qwen-vl");
 });
 
 test("a tuning shows its progress, gives way to a pause, and is kept for the next run", async () => {

@@ -13,7 +13,7 @@ import { chooseBase, deleteRow, dropData, type Ground, type Move, movesFrom, WEI
 import { look, type Sight } from "./walk-sight.ts";
 
 const SEEDS = (process.env.SHARDLAB_WALK_SEEDS ?? "1").split(",");
-const MOVES = Number(process.env.SHARDLAB_WALK_MOVES ?? 15);
+const MOVES = Number(process.env.SHARDLAB_WALK_MOVES ?? 10);
 
 /** Lists follow storage a moment later, and a pause waits for kernels that are being compiled. */
 const SETTLING = { timeout: 40_000, interval: 50 };

@@ -205,7 +205,7 @@ test("Apple's GPU is held to the host's memory, and a card with its own is not",
   const open = (description) => {
     vi.spyOn(GPUAdapter.prototype, "info", "get").mockReturnValue({ description });
     const lines = { rank: 0, peers: new Map(), watchdog: { postMessage() {} } };
-    return Rank.open({ recipe, trains: false, hostMemory: 1000 }, lines).then((rank) => rank.close());
+    return Rank.open({ recipe, trains: false, hostMemory: 1000 }, lines).then((rank) => rank.gpu.close());
   };
   await expect(open("Apple M2")).rejects.toThrow("too big for this device");
   await expect(open("NVIDIA GeForce RTX 3060")).resolves.toBeUndefined();

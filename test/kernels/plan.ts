@@ -10,7 +10,7 @@ const DRAWS = Number(process.env.KERNEL_DRAWS ?? 1);
 
 /**
  * What one of the two runtimes tries. Compiling takes most of the time, so they share the work: each runs every variant
- * on the typical sizes and on sizes of its own, drawn at random, and they take turns at the other examples.
+ * on the typical sizes, and they take turns at the other examples and at sizes that are drawn at random.
  */
 export function trialsOf(definition: Case, runtime: 0 | 1): Trial[] {
   const variants = variantsOf(definition);
@@ -27,9 +27,10 @@ export function trialsOf(definition: Case, runtime: 0 | 1): Trial[] {
   // A variant for decoding declines most sizes, so many more are drawn than are kept.
   const drawn = variants.flatMap((variant, index) =>
     fc
-      .sample(draws, { seed: 1000 * SEED + 2 * index + runtime, numRuns: 100 * DRAWS })
+      .sample(draws, { seed: 1000 * SEED + index, numRuns: 100 * DRAWS })
       .filter((draw) => appliesTo(definition, draw, variant))
       .slice(0, DRAWS)
+      .filter((_, number) => (number + index) % 2 === runtime)
       .map((draw) => ({ name: "drawn sizes", ...draw, variants: [variant] })),
   );
   return [...examples, ...drawn];

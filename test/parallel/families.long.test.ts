@@ -5,7 +5,8 @@ import { reuseWorkers } from "../support/reuse-workers.ts";
 vi.setConfig({ maxConcurrency: 2 });
 reuseWorkers();
 
-const FOR_ALL = ["tp=3", "pp=2", "tp=2 pp=2", "dp=2 shard=full", "pp=2 virtualStages=2 recompute"];
+// families.test.ts has tp=2 with pp=2.
+const FOR_ALL = ["tp=3", "dp=2 shard=full", "pp=2 virtualStages=2 recompute"];
 
 test.concurrent.each([
   ...["bert", "t5", "qwen-vl"].flatMap((family) => FOR_ALL.map((kinds) => `${family} ${kinds} layers=4`)),

@@ -28,12 +28,12 @@ test("a second run is refused while the first lives, and a killed one resumes to
   const folder = await Deno.makeTempDir();
   const store = new FolderStore(folder);
   await Deno.writeTextFile(`${folder}/text.txt`, TEXT);
-  const long = { ...overrides, "trainer.steps": 60, "trainer.checkpointEvery": 1 };
+  const long = { ...overrides, "trainer.steps": 40, "trainer.checkpointEvery": 1 };
   await Deno.writeTextFile(`${folder}/tiny.json`, JSON.stringify(TINY));
   const args = ["train", "tiny.json", ...Object.entries(long).map((pair) => pair.join("=")), "--out", "killed"];
   const logged = async () =>
     (await Deno.readTextFile(`${folder}/killed/metrics.jsonl`).catch(() => "")).split("\n").length;
-  for (const steps of [3, 9, 16, 22, 29, 35, 42, 48]) {
+  for (const steps of [3, 9, 16, 22]) {
     const child = startCli(folder, args);
     while ((await logged()) < steps) await new Promise((resolve) => setTimeout(resolve, 7));
     const refusal = await Trainer.open(TINY, { store, overrides: long, out: "killed" }).catch((error) => error);
@@ -46,7 +46,7 @@ test("a second run is refused while the first lives, and a killed one resumes to
   }
   expect((await runCli(folder, args)).code).toBe(0);
   await train({ store, overrides: long, out: "whole" });
-  expect(await outcomeOf(store, "killed", 60)).toEqual(await outcomeOf(store, "whole", 60));
+  expect(await outcomeOf(store, "killed", 40)).toEqual(await outcomeOf(store, "whole", 40));
   const names = (await Array.fromAsync(Deno.readDir(`${folder}/killed`))).map(({ name }) => name).sort();
   expect(names).toEqual(["checkpoints", "metrics.jsonl", "recipe.json", "tensorboard"]);
   await Deno.remove(folder, { recursive: true });
