@@ -7,10 +7,10 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 // A software adapter takes seconds to compile one kernel, and shares its cores with the other files.
 const timeoutMs = 240_000;
 
-/** These race a clock, so they go last, with nothing alongside. */
+/** These race a clock, so they have nothing alongside. `npm run test:long` runs them first. */
 const ALONE = ["test/**/*faults.test.ts"];
 
-/** Layouts in combination, runs cut off again and again, whole runs in the lab, and the installed package. See `npm run test:long`. */
+/** Layouts in combination, runs cut off again and again, the lab, and the installed package. See `npm run test:long`. */
 const LONG = ["test/**/*.long.test.ts", "test/package/*.test.ts"];
 
 /** Started first, so that the short files fill in around them. */

@@ -293,7 +293,7 @@ test("Diffuse trains, draws a prompt and plays its clips", async () => {
   await lab.expectAccessible("diffuse");
 });
 
-// BERT and T5 take the same path without the pictures, and lab-page.test.ts has them.
+// BERT and T5 take the same path without the pictures, and lab-page.long.test.ts has them.
 test("Qwen2.5-VL trains, and answers held-out prompts", async () => {
   const lab = await visit("#/train?recipe=mini-qwen-vl&trainer.steps=12");
   await lab.runToEnd("Train");
