@@ -4,7 +4,8 @@
  *   cache/       the library's cache: a hub model's files, and large tokenized texts
  *   NAME/        for any other model, a Hugging Face folder
  */
-import { sum } from "../components/format.ts";
+
+import { sizeOf } from "../runs/inventory.ts";
 import { labStore, newId, readVersioned, writeVersioned } from "../runs/shelf.ts";
 import type { Named } from "./base-names.ts";
 
@@ -89,13 +90,4 @@ async function readBase(folder: string): Promise<Base | undefined> {
   if (typeof base?.path !== "string" || !Array.isArray(base.warnings)) return undefined;
   // The first version wrote no key, and its settings have the path.
   return { ...base, key: base.key ?? base.path, folder };
-}
-
-/** Of a file, or of all that a folder holds. What a load or another tab deletes meanwhile counts for nothing. */
-async function sizeOf(path: string): Promise<number> {
-  const store = await labStore;
-  const entry = await store.stat(path).catch(() => undefined);
-  if (entry?.kind !== "folder") return entry?.size ?? 0;
-  const names = await store.list(path).catch(() => []);
-  return sum(await Promise.all(names.map((name) => sizeOf(`${path}/${name}`))));
 }

@@ -74,8 +74,8 @@ export class Inventory {
   }
 }
 
-/** A live run may delete a checkpoint while it is being measured, and then that counts for nothing. */
-async function sizeOf(path: string): Promise<number> {
+/** Of a file, or of all that a folder holds. What a live run or another tab deletes meanwhile counts for nothing. */
+export async function sizeOf(path: string): Promise<number> {
   const store = await labStore;
   const entry = await store.stat(path).catch(() => undefined);
   if (entry?.kind !== "folder") return entry?.size ?? 0;
