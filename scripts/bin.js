@@ -34,8 +34,10 @@ function findDeno() {
 }
 
 // Wherever a plugin lies, it must add to the Shardlab that is running. In a clone's tasks, deno.json sees to that.
-const extend = new URL(isClone ? "../src/extend.ts" : "../dist/extend.js", import.meta.url);
-const importMap = encodeURIComponent(JSON.stringify({ imports: { "shardlab/extend": extend } }));
+const entry = (/** @type {string} */ name) =>
+  new URL(isClone ? `../src/${name}.ts` : `../dist/${name}.js`, import.meta.url);
+const imports = { shardlab: entry("index"), "shardlab/extend": entry("extend"), "shardlab/nn": entry("nn") };
+const importMap = encodeURIComponent(JSON.stringify({ imports }));
 // A deno.json or a lock file in the user's folder has no bearing on the command.
 const flags = [
   "-A",

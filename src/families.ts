@@ -35,6 +35,13 @@ addFamily("qwen-vl", qwenVl, imageChat);
 addFamily("bert", bert, maskedLm);
 addFamily("t5", t5, seq2seq);
 
+const BUILT_IN = new Set(FAMILIES.keys());
+
+/** Whether tracing this model runs code of the user's, which a rank has only if its thread has loaded that code. */
+export function isUserDefined({ type }: CommonConfig): boolean {
+  return !BUILT_IN.has(type);
+}
+
 /** The `model.type` of a recipe that gives none. */
 export const DEFAULT_FAMILY = "llama";
 

@@ -4,13 +4,18 @@ import { scan } from "./scan.ts";
 const DEMO = "demo/";
 const EXAMPLES = "examples/";
 const PUBLIC_API = "src/index.ts";
-const EXTENSION_API = "shardlab/extend";
+/** What users import, and the file that each name stands for. */
+const ENTRY_POINTS = new Map([
+  ["shardlab", PUBLIC_API],
+  ["shardlab/extend", "src/extend.ts"],
+  ["shardlab/nn", "src/nn.ts"],
+]);
 
 /** From the top down. A part may import the rows below its own, but not its neighbours in the row. */
 const LAYERS = [
   [DEMO, EXAMPLES],
   ["src/cli/"],
-  [PUBLIC_API, "src/extend.ts"],
+  [...ENTRY_POINTS.values()],
   ["src/extend/"],
   ["src/bench/", "src/planner/"],
   ["src/checks/"],
@@ -19,7 +24,7 @@ const LAYERS = [
   ["src/families.ts"],
   ["src/tasks/"],
   ["src/parallel/", "src/models/"],
-  ["src/optim/"],
+  ["src/nn/", "src/optim/"],
   ["src/data/"],
   ["src/graph/"],
   ["src/io/"],
@@ -40,11 +45,11 @@ export function findViolations(path: string, source: string): string[] {
   const { references, denoLines, syntaxErrors } = scan(path, source);
   const violations = syntaxErrors.map((message) => `${path}: ${message}`);
   for (const { specifier, line } of references) {
-    if (part === EXAMPLES && specifier !== EXTENSION_API) {
-      violations.push(`${path}:${line}: imports ${specifier}, but an example may use only ${EXTENSION_API}`);
+    const target = targetOf(specifier, path);
+    if (part === EXAMPLES && !ENTRY_POINTS.has(specifier) && !specifier.startsWith("node:")) {
+      violations.push(`${path}:${line}: imports ${specifier}, but an example may use only the package's entry points`);
       continue;
     }
-    const target = targetOf(specifier, path);
     const fault = target && importFault(part, target);
     if (fault) violations.push(`${path}:${line}: imports ${target}, but ${fault}`);
   }
@@ -56,9 +61,7 @@ export function findViolations(path: string, source: string): string[] {
 
 /** The repository file that a specifier names, or nothing for a package. */
 export function targetOf(specifier: string, importer: string): string | undefined {
-  if (specifier === "shardlab") return PUBLIC_API;
-  if (specifier === EXTENSION_API) return "src/extend.ts";
-  if (!specifier.startsWith(".")) return undefined;
+  if (!specifier.startsWith(".")) return ENTRY_POINTS.get(specifier);
   // A query such as "?worker" tells Vite how to load the file.
   return posix.join(posix.dirname(importer), specifier.replace(/\?.*/, ""));
 }

@@ -51,8 +51,8 @@ test.each([
   ["src/errors.ts", "./gpu/device.ts", "is not below"],
   ["src/cli/a.ts", "../../test/support/browser.ts", "in no layer"],
   ["src/models/a.ts", "shardlab/extend", "is not below"],
-  ["examples/a.ts", "../src/extend.ts", "may use only shardlab/extend"],
-  ["examples/a.ts", "zod", "may use only shardlab/extend"],
+  ["examples/a.ts", "../src/extend.ts", "may use only the package's entry points"],
+  ["examples/a.ts", "zod", "may use only the package's entry points"],
   ["src/utils/a.ts", "zod", "in no layer"],
 ])("%s may not import %s", (path, specifier, reason) => {
   expect(findViolations(path, `import "${specifier}";`)).toEqual([expect.stringContaining(reason)]);

@@ -1,0 +1,3 @@
+/** `shardlab/nn`: ops, layers and losses for a model of your own. */
+
+export type { Scope } from "./graph/scope.ts";
