@@ -126,7 +126,7 @@ export class Gpu {
   async close(): Promise<void> {
     this.cancelShutdown();
     // Deno can hang when a device is destroyed with work outstanding. Any fault has been reported already.
-    await this.queue.drain().catch(() => {});
+    await this.queue.finish().catch(() => {});
     this.device.destroy();
   }
 }

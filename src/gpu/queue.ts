@@ -186,6 +186,12 @@ export class Queue {
     await this.read([]);
   }
 
+  /** The last wait, before the device is destroyed. It does not go through `aroundWait`, whose owner may have stopped. */
+  async finish(): Promise<void> {
+    const confirm = this.submit((encoder) => this.receipts.request(encoder));
+    await withDeadline(this.queued.seconds, () => this.faults.unlessLost(confirm));
+  }
+
   /** After a fault, stops the submits that were lost from failing later waits too. See receipts.ts. */
   writeOffLostWork(): void {
     this.receipts.reset();

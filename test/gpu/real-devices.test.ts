@@ -15,7 +15,7 @@ import { addTo, converted, launch, output, trace } from "../../src/graph/trace.t
 import { Workspace } from "../../src/graph/workspace.ts";
 import { copyKernel } from "../../src/kernels/copy/kernel.ts";
 import { oneThreadEach } from "../../src/kernels/kernel.ts";
-import { Rank } from "../../src/train/cluster/rank.ts";
+import { RankOpener } from "../../src/train/cluster/rank-opener.ts";
 import { resolveRecipe } from "../../src/train/recipe/recipe.ts";
 import { TINY } from "../support/runs.ts";
 
@@ -204,11 +204,12 @@ test("Apple's GPU is held to the host's memory, and a card with its own is not",
   const recipe = resolveRecipe(TINY, { "model.vocab": 300 });
   const open = (description) => {
     vi.spyOn(GPUAdapter.prototype, "info", "get").mockReturnValue({ description });
-    const lines = { rank: 0, peers: new Map(), watchdog: { postMessage() {} } };
-    return Rank.open({ recipe, trains: false, hostMemory: 1000 }, lines).then((rank) => rank.gpu.close());
+    const lines = { rank: 0, peers: new Map(), watchdog: { postMessage() {}, close() {} } };
+    const opener = new RankOpener();
+    return opener.open({ recipe, trains: false, hostMemory: 1000 }, lines).finally(() => opener.close());
   };
   await expect(open("Apple M2")).rejects.toThrow("too big for this device");
-  await expect(open("NVIDIA GeForce RTX 3060")).resolves.toBeUndefined();
+  await expect(open("NVIDIA GeForce RTX 3060")).resolves.toBeDefined();
 });
 
 test("what is not finite is still caught under a compiler that assumes all arithmetic is", async () => {

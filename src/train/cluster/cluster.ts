@@ -1,9 +1,9 @@
 /**
  * The ranks of a run, as the trainer sees them. The cluster starts a worker for each rank, or one for all of them under
  * `parallel.transport=shared`, and sends every rank the same requests, through Comlink's remote calls. Tensors do not
- * pass through here: ranks send them straight to each other.
+ * pass through here: ranks send them straight to each other. rank-threads.ts says when ranks do without workers.
  */
-import { type Remote, transfer, wrap } from "comlink";
+import { type Remote, transfer } from "comlink";
 import { InputError, messageOf } from "../../errors.ts";
 import { architectureOf } from "../../families.ts";
 import { abortable } from "../../gpu/abortable.ts";
@@ -16,11 +16,10 @@ import { checkUnshared } from "../../parallel/pipeline.ts";
 import type { Recording } from "../../parallel/transport/recorder.ts";
 import { range } from "../../util/math.ts";
 import { treatmentOf, weightSpecs } from "../blocks.ts";
-import { loadedPlugins } from "./plugins.ts";
 import type { Rank, RankSetup, RankSummary, StepReport } from "./rank.ts";
-import type { RankOpener } from "./rank-worker.ts";
+import { type RankThreads, startRankThreads } from "./rank-threads.ts";
 import { type CompileListener, Watchdog } from "./watchdog.ts";
-import { connect, endWorkers, probeAdapter, startWorkers } from "./workers.ts";
+import { connect, probeAdapter } from "./workers.ts";
 
 /** One step, over all the ranks. */
 export interface StepResult {
@@ -39,7 +38,7 @@ export class Cluster {
   readonly pinned: Pinned;
   private readonly layout: Layout;
   private readonly watchdog: Watchdog;
-  private readonly workers: Worker[];
+  private readonly threads: RankThreads;
   private readonly ranks: Remote<Rank>[] = [];
   /**
    * Aborts at the first failure, or on closing. One rank's failure leaves the others waiting for it, so it ends all.
@@ -53,12 +52,7 @@ export class Cluster {
     this.specs = weightSpecs(recipe.model, recipe.lora);
     this.trained = this.specs.filter((spec) => !treatmentOf(recipe, spec).isFrozen);
     this.watchdog = new Watchdog(recipe.trainer.stallSeconds, listener);
-    const isShared = this.layout.transport === "shared";
-    this.workers = startWorkers(
-      isShared ? 1 : countWorkers(this.layout),
-      () => new Worker(new URL("./rank-worker.ts", import.meta.url), { type: "module" }),
-      (rank, error) => this.fail(isShared ? undefined : rank, error),
-    );
+    this.threads = startRankThreads(recipe, (rank, error) => this.fail(rank, error));
   }
 
   static async open({ onCompiling, onFallback, ...setup }: RankSetup & CompileListener): Promise<Cluster> {
@@ -70,7 +64,7 @@ export class Cluster {
       hostMemory: setup.hostMemory && setup.hostMemory / countWorkers(cluster.layout),
     };
     const opening =
-      cluster.layout.transport === "shared" ? cluster.openOnOneDevice(share) : cluster.openInWorkers(share);
+      cluster.layout.transport === "shared" ? cluster.openOnOneDevice(share) : cluster.openOnOwnDevices(share);
     cluster.ranks.push(...(await cluster.settle(opening)));
     cluster.summaries = await cluster.all((rank) => rank.summary);
     try {
@@ -113,25 +107,24 @@ export class Cluster {
 
   close(): Promise<void> {
     this.ended.abort(new Error("This model has been closed."));
-    this.closing ??= endWorkers(this.workers).finally(() => this.watchdog.close());
+    this.closing ??= this.threads.end().finally(() => this.watchdog.close());
     return this.closing;
   }
 
-  private openInWorkers(setup: RankSetup): Promise<Remote<Rank>>[] {
-    const allPeers = connect(this.workers.length, (rank) => peersOf(this.layout, rank));
-    return this.workers.map(async (worker, rank) => {
-      const lines = { rank, peers: allPeers[rank], watchdog: this.watchdog.connect() };
-      const ports = [lines.watchdog, ...lines.peers.values()];
-      return (await wrap<RankOpener>(worker).open(setup, transfer(lines, ports), loadedPlugins())) as Remote<Rank>;
+  private openOnOwnDevices(setup: RankSetup): Promise<Remote<Rank>>[] {
+    const allPeers = connect(countWorkers(this.layout), (rank) => peersOf(this.layout, rank));
+    return allPeers.map(async (peers, rank) => {
+      const lines = { rank, peers, watchdog: this.watchdog.connect() };
+      const opener = await this.threads.openerFor(rank);
+      return (await opener.open(setup, transfer(lines, [lines.watchdog, ...peers.values()]))) as Remote<Rank>;
     });
   }
 
   private openOnOneDevice(setup: RankSetup): Promise<Remote<Rank>>[] {
-    const opening = wrap<RankOpener>(this.workers[0]).openShared(setup, loadedPlugins());
     return range(countWorkers(this.layout)).map(async (rank) => {
       const watchdog = this.watchdog.connect();
-      const device = await opening;
-      return (await device.openRank(transfer({ rank, watchdog }, [watchdog]))) as Remote<Rank>;
+      const opener = await this.threads.openerFor(rank);
+      return (await opener.openShared(setup, transfer({ rank, watchdog }, [watchdog]))) as Remote<Rank>;
     });
   }
 

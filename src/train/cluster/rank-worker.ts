@@ -1,22 +1,23 @@
-/** The script that a worker runs. It loads any plugins, and hands the cluster a remote `Rank` or `SharedDevice`. */
-import { expose, proxy } from "comlink";
+/** The script that a worker runs. It loads any plugins, and hands the cluster a remote `RankOpener`. */
+import { expose, type ProxyMarked, proxy } from "comlink";
+import { InputError } from "../../errors.ts";
+import { FAMILIES } from "../../families.ts";
 import { listenForEnd } from "../../gpu/shutdown.ts";
 import { loadPlugin } from "./plugins.ts";
-import { Rank, type RankLines, type RankSetup } from "./rank.ts";
-import { SharedDevice } from "./shared-device.ts";
+import { RankOpener } from "./rank-opener.ts";
 
-const opener = {
-  async open(setup: RankSetup, lines: RankLines, plugins: readonly string[]) {
+const worker = {
+  async prepare(plugins: readonly string[], modelType: string): Promise<RankOpener & ProxyMarked> {
     for (const url of plugins) await loadPlugin(url);
-    return proxy(await Rank.open(setup, lines));
-  },
-  async openShared(setup: RankSetup, plugins: readonly string[]) {
-    for (const url of plugins) await loadPlugin(url);
-    return proxy(await SharedDevice.open(setup));
+    if (FAMILIES.has(modelType)) return proxy(new RankOpener());
+    throw new InputError(
+      `The workers have been given plugins, but none that defines the model "${modelType}". Define it in one of ` +
+        "them. Or give the workers no plugin, and the ranks will run in this thread.",
+    );
   },
 };
 
-export type RankOpener = typeof opener;
+export type RankWorker = typeof worker;
 
 listenForEnd();
-expose(opener);
+expose(worker);

@@ -1,41 +1,37 @@
 /**
- * All the ranks of a run in one worker, on one device, which is `parallel.transport=shared`. A worker and a device for
+ * All the ranks of a run in one thread, on one device, which is `parallel.transport=shared`. A worker and a device for
  * each rank cost tens of megabytes each, and cannot exchange tensors without the host.
  *
  * The ranks are coroutines, and a lock makes them take turns. A request to a rank holds the lock from start to end,
  * except while the rank is blocked on a peer. So the device has one user at a time, and a rank's code is the same as if
  * it had the device to itself. parallel/transport/shared-transport.ts shows how their work interleaves.
  */
-import { type ProxyMarked, proxy } from "comlink";
-import { Gpu } from "../../gpu/gpu.ts";
+import type { Gpu } from "../../gpu/gpu.ts";
 import { countWorkers } from "../../parallel/layout.ts";
 import { type Block, Rendezvous } from "../../parallel/transport/rendezvous.ts";
 import { SharedTransport } from "../../parallel/transport/shared-transport.ts";
-import { Rank, type RankLines, type RankSetup } from "./rank.ts";
+import { Rank, type RankSetup } from "./rank.ts";
 import { Turns } from "./turns.ts";
-import { StatusReporter } from "./watchdog.ts";
+import type { StatusReporter } from "./watchdog.ts";
 
 export class SharedDevice {
   private readonly lock = new Turns();
+  private readonly rendezvous: Rendezvous;
 
-  private constructor(
+  constructor(
     private readonly setup: RankSetup,
-    private readonly rendezvous: Rendezvous,
-  ) {}
-
-  static async open(setup: RankSetup): Promise<SharedDevice> {
+    gpu: Gpu,
+  ) {
     const ranks = countWorkers(setup.recipe.parallel);
-    const gpu = await Gpu.open("largest");
     // Every rank's uploads end a submit. So the ranks may queue as many as they could with a device each, up to a limit,
     // since too much queued work crashes phones.
     gpu.queue.maxSubmitsInFlight *= Math.min(ranks, 8);
-    return new SharedDevice(setup, new Rendezvous(gpu, ranks));
+    this.rendezvous = new Rendezvous(gpu, ranks);
   }
 
-  async openRank({ rank: number, watchdog }: Omit<RankLines, "peers">): Promise<Rank & ProxyMarked> {
+  async openRank(number: number, status: StatusReporter): Promise<Rank> {
     const { lock, rendezvous } = this;
     const { gpu } = rendezvous;
-    const status = new StatusReporter(watchdog);
     // The device's waits are reported under the name of the rank that holds the lock.
     const takeTurn = async (): Promise<void> => {
       await lock.take();
@@ -58,7 +54,7 @@ export class SharedDevice {
         lock.give();
       }
     };
-    return proxy(withCallsWrapped(rank, inTurn));
+    return withCallsWrapped(rank, inTurn);
   }
 }
 

@@ -32,10 +32,11 @@ const START_SECONDS = 15;
 /** For one kernel. All the ranks' kernels share a few cores. */
 const COMPILE_SECONDS = 60;
 
-/** Runs in each rank's worker, and tells the watchdog what the rank is waiting for. */
+/** Runs in each rank's thread, and tells the watchdog what the rank is waiting for. */
 export class StatusReporter {
   /** With overlap, a rank may wait for a message and for its GPU at once. */
   private readonly waits = new Set<Status>();
+  private isStopped = false;
 
   constructor(private readonly port: MessagePort) {}
 
@@ -62,6 +63,15 @@ export class StatusReporter {
     };
   }
 
+  /**
+   * From now on no wait of this rank ever ends, so the rank stops at its next one, as if its thread had been terminated.
+   * Making the waits fail instead would raise errors in work that nothing is waiting for any more.
+   */
+  stop(): void {
+    this.isStopped = true;
+    this.port.close();
+  }
+
   /** The status goes first, since Deno blocks the whole thread while it waits for the GPU. */
   private during<T>(status: Status, wait: () => Promise<T>): Promise<T> {
     const postLongest = (): void =>
@@ -71,11 +81,12 @@ export class StatusReporter {
     return wait().finally(() => {
       this.waits.delete(status);
       postLongest();
+      return this.isStopped ? new Promise(() => {}) : undefined;
     });
   }
 
   private post(status: Status): void {
-    this.port.postMessage(status);
+    if (!this.isStopped) this.port.postMessage(status);
   }
 }
 
@@ -83,7 +94,10 @@ export class StatusReporter {
 export class Watchdog {
   private readonly statuses: Status[] = [];
   private readonly ports: MessagePort[] = [];
-  /** Counted in ticks, not by the clock, so that the time a tab spends frozen is not held against its workers. */
+  /**
+   * Counted in ticks, not by the clock. So the time that a tab spends frozen is not held against its workers, nor the
+   * time that ranks in this thread keep it busy, during which their reports cannot arrive.
+   */
   private silentTicks = 0;
   /** Each rank's progress in compiling, since the last time that all had finished. */
   private readonly compiles = new Map<number, CompileProgress>();

@@ -1,0 +1,44 @@
+/**
+ * Chooses the threads that ranks run in. Workers are the rule, since they run in parallel and block no page. But a
+ * worker cannot be sent a function, so a model that is defined only in the caller's script has its ranks run in the
+ * calling thread, where they take turns at their waits. They run the same programs, so the results have the same bits.
+ */
+import { type Remote, wrap } from "comlink";
+import { isUserDefined } from "../../families.ts";
+import { countWorkers } from "../../parallel/layout.ts";
+import type { Recipe } from "../recipe/fields.ts";
+import { wrapLocally } from "./local-calls.ts";
+import { loadedPlugins } from "./plugins.ts";
+import { RankOpener } from "./rank-opener.ts";
+import type { RankWorker } from "./rank-worker.ts";
+import { endWorkers, startWorkers } from "./workers.ts";
+
+export interface RankThreads {
+  /** What opens ranks in this rank's thread. */
+  openerFor(rank: number): Promise<Remote<RankOpener>>;
+  /** Resolves when the ranks' devices are closed. */
+  end(): Promise<void>;
+}
+
+/** Without a `rank`, the crash is that of the worker that all the ranks share. */
+type CrashListener = (rank: number | undefined, error: Error) => void;
+
+export function startRankThreads(recipe: Recipe, onCrash: CrashListener): RankThreads {
+  return isUserDefined(recipe.model) && loadedPlugins().length === 0 ? inThisThread() : inWorkers(recipe, onCrash);
+}
+
+function inThisThread(): RankThreads {
+  const opener = new RankOpener();
+  return { openerFor: async () => wrapLocally(opener), end: () => opener.close() };
+}
+
+function inWorkers({ parallel, model }: Recipe, onCrash: CrashListener): RankThreads {
+  const isShared = parallel.transport === "shared";
+  const workers = startWorkers(
+    isShared ? 1 : countWorkers(parallel),
+    () => new Worker(new URL("./rank-worker.ts", import.meta.url), { type: "module" }),
+    (rank, error) => onCrash(isShared ? undefined : rank, error),
+  );
+  const openers = workers.map((worker) => wrap<RankWorker>(worker).prepare(loadedPlugins(), model.type));
+  return { openerFor: (rank) => openers[isShared ? 0 : rank], end: () => endWorkers(workers) };
+}
