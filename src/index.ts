@@ -24,6 +24,8 @@ export { type PlanOptions, plan } from "./planner/request.ts";
 export type { Overlap } from "./planner/work.ts";
 export { recipes } from "./recipes/recipes.ts";
 export { loadPlugin } from "./train/cluster/plugins.ts";
+export { serveWorker } from "./train/cluster/service.ts";
+export { setWorkerFactory } from "./train/cluster/start-services.ts";
 export type { Evaluation } from "./train/evaluate.ts";
 export type { GenerateOptions } from "./train/inference/generate.ts";
 export type { Inspection } from "./train/inference/inspect.ts";

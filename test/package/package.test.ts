@@ -2,8 +2,10 @@
 import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import type { Page } from "puppeteer-core";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { launchBrowser } from "../support/browser.ts";
+import { TEXT } from "../support/runs.ts";
 import { installTarball, makeClone, type Outcome, output, repository, run, start } from "./install.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "shardlab-package-"));
@@ -44,6 +46,12 @@ async function serve(command: string[]): Promise<string> {
     if (url) return url;
   }
   throw new Error(`The server ended.\n${printed}${await errors}`);
+}
+
+async function newPage(): Promise<Page> {
+  const browser = await launchBrowser();
+  onTestFinished(() => browser.close());
+  return await browser.newPage();
 }
 
 // git-install.ts trains on two workers through npx.
@@ -138,6 +146,44 @@ describe("the example plugins", () => {
   });
 });
 
+describe("a plugin in a page that Vite builds", () => {
+  const root = join(app, "plugged-page");
+
+  test("trains to the same bits in the page's thread and in workers, as the guide shows", async () => {
+    const guide = readFileSync(join(repository, "docs/library.md"), "utf8").split("## Plugins in a browser")[1];
+    const [, worker, , main] = guide.split(/```(?:js)?\n/);
+    cpSync(join(app, "node_modules/shardlab/examples"), join(root, "examples"), { recursive: true });
+    writeFileSync(join(root, "worker.js"), worker);
+    // The same page, but under "#inline" it sets no factory. A small text and a small model keep the test short.
+    const small = `{ ...overrides, "model.hidden": 16, "model.ffn": 16, "data.seqLength": 8, "data.path": "text.txt" }`;
+    const options = `{ overrides: ${small}, store: new MemoryStore({ "text.txt": ${JSON.stringify(TEXT)} }) }`;
+    const changed = main.replace(/^setWorkerFactory/m, "if (!location.hash) $&").replace("{ overrides }", options);
+    writeFileSync(join(root, "main.js"), `import { MemoryStore } from "shardlab";\n${changed}console.log("closed");`);
+    writeFileSync(
+      join(root, "index.html"),
+      '<link rel="icon" href="data:,"><script type="module" src="/main.js"></script>',
+    );
+    await output(root, [binOf("vite"), "build"]);
+    const url = await serve([binOf("vite"), "preview", root, "--host", "127.0.0.1", "--port", "0"]);
+    const browser = (await newPage()).browser();
+
+    const visit = async (address: string) => {
+      const [page, closed, steps, workers] = [await browser.newPage(), Promise.withResolvers(), [], []];
+      page.on("pageerror", closed.reject);
+      page.on("workercreated", (started) => workers.push(started.url()));
+      page.on("console", (line) => (line.text() === "closed" ? closed.resolve() : steps.push(line.text())));
+      await Promise.all([page.goto(address), closed.promise]);
+      return { steps: steps.filter((line) => line.startsWith("step")), workers };
+    };
+    const [inline, inWorkers] = [await visit(`${url}#inline`), await visit(url)];
+    expect(inline).toEqual({
+      steps: [expect.any(String), expect.stringMatching(/^step 2: loss \d\.\d+/)],
+      workers: [],
+    });
+    expect(inWorkers).toEqual({ steps: inline.steps, workers: Array(2).fill(expect.stringContaining("/worker-")) });
+  });
+});
+
 describe("the README's examples", () => {
   beforeAll(() => {
     writeFileSync(join(app, "train.ts"), readmeExample("ts"));
@@ -162,9 +208,7 @@ describe("the README's examples", () => {
   test.each(["dev", "preview"])("train in a browser, under vite %s", async (mode) => {
     if (mode === "preview") await output(app, [binOf("vite"), "build"]);
     const url = await serve([binOf("vite"), mode, "--host", "127.0.0.1", "--port", "0"]);
-    const browser = await launchBrowser();
-    onTestFinished(() => browser.close());
-    const page = await browser.newPage();
+    const page = await newPage();
     const failed = new Promise((_, reject) => page.on("pageerror", reject));
     const sampled = () => document.querySelector("pre")?.textContent?.includes("\nThe ");
     await Promise.race([

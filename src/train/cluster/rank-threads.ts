@@ -3,15 +3,13 @@
  * worker cannot be sent a function, so a model that is defined only in the caller's script has its ranks run in the
  * calling thread, where they take turns at their waits. They run the same programs, so the results have the same bits.
  */
-import { type Remote, wrap } from "comlink";
+import type { Remote } from "comlink";
 import { isUserDefined } from "../../families.ts";
 import { countWorkers } from "../../parallel/layout.ts";
 import type { Recipe } from "../recipe/fields.ts";
 import { wrapLocally } from "./local-calls.ts";
-import { loadedPlugins } from "./plugins.ts";
 import { RankOpener } from "./rank-opener.ts";
-import type { RankWorker } from "./rank-worker.ts";
-import { endWorkers, startWorkers } from "./workers.ts";
+import { startServices, workersHavePlugins } from "./start-services.ts";
 
 export interface RankThreads {
   /** What opens ranks in this rank's thread. */
@@ -24,7 +22,7 @@ export interface RankThreads {
 type CrashListener = (rank: number | undefined, error: Error) => void;
 
 export function startRankThreads(recipe: Recipe, onCrash: CrashListener): RankThreads {
-  return isUserDefined(recipe.model) && loadedPlugins().length === 0 ? inThisThread() : inWorkers(recipe, onCrash);
+  return isUserDefined(recipe.model) && !workersHavePlugins() ? inThisThread() : inWorkers(recipe, onCrash);
 }
 
 function inThisThread(): RankThreads {
@@ -34,11 +32,9 @@ function inThisThread(): RankThreads {
 
 function inWorkers({ parallel, model }: Recipe, onCrash: CrashListener): RankThreads {
   const isShared = parallel.transport === "shared";
-  const workers = startWorkers(
-    isShared ? 1 : countWorkers(parallel),
-    () => new Worker(new URL("./rank-worker.ts", import.meta.url), { type: "module" }),
-    (rank, error) => onCrash(isShared ? undefined : rank, error),
+  const { services, end } = startServices(isShared ? 1 : countWorkers(parallel), (rank, error) =>
+    onCrash(isShared ? undefined : rank, error),
   );
-  const openers = workers.map((worker) => wrap<RankWorker>(worker).prepare(loadedPlugins(), model.type));
-  return { openerFor: (rank) => openers[isShared ? 0 : rank], end: () => endWorkers(workers) };
+  const openers = services.map(async (service) => await (await service).openerFor(model.type));
+  return { openerFor: (rank) => openers[isShared ? 0 : rank], end };
 }

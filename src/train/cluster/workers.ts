@@ -33,8 +33,15 @@ export function startWorkers(
   onCrash: (rank: number, error: Error) => void,
 ): Worker[] {
   makeRoomForWorkers();
-  return range(count).map((rank) => {
-    const worker = start();
+  const workers: Worker[] = [];
+  for (const rank of range(count)) {
+    let worker: Worker;
+    try {
+      worker = start();
+    } catch (error) {
+      endWorkers(workers); // Those that did start would keep the program from exiting.
+      throw error;
+    }
     const cancel = atShutdown((patienceMs) => endWorkerWithin(worker, patienceMs));
     cancellers.set(worker, cancel);
     worker.onerror = (event) => {
@@ -42,8 +49,9 @@ export function startWorkers(
       endWorkerWithin(worker, 0); // After an uncaught error it may never answer.
       onCrash(rank, new Error(event.message ?? "Its worker's script could not be loaded."));
     };
-    return worker;
-  });
+    workers.push(worker);
+  }
+  return workers;
 }
 
 /** Resolves when the workers have closed their devices. */

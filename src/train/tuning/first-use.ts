@@ -1,16 +1,16 @@
 /** Tuning on first use. We cannot measure every GPU, so a run measures the one that it meets, for its own shapes. */
+import { transfer } from "comlink";
 import { messageOf } from "../../errors.ts";
 import type { AdapterSummary } from "../../gpu/adapter.ts";
 import { type Pinned, type Tuning, tuningFor } from "../../kernels/tuning.ts";
 import { sum } from "../../util/math.ts";
-import { loadedPlugins } from "../cluster/plugins.ts";
-import { endWorkers, startWorkers } from "../cluster/workers.ts";
+import { startServices } from "../cluster/start-services.ts";
 import type { Recipe } from "../recipe/fields.ts";
 import { type CacheEntry, type TuningCache, updateTuning } from "./cache.ts";
 import type { Finding, SearchEvent, SearchRequest } from "./search.ts";
 import { chosenFor, type Task, takesTensorCores, variantKey } from "./tasks.ts";
 import { transferWinners } from "./transfer.ts";
-import type { TunerMessage, TunerOrder } from "./tuner-worker.ts";
+import { stoppedEarly, type TunerMessage } from "./tuner.ts";
 import { traceWorkload } from "./workload.ts";
 
 const BUDGET_MS = 10_000;
@@ -116,21 +116,20 @@ async function searchInWorker(
   hear: (event: SearchEvent) => void,
 ): Promise<void> {
   const ended = Promise.withResolvers<void>();
-  const [worker] = startWorkers(
-    1,
-    () => new Worker(new URL("./tuner-worker.ts", import.meta.url), { type: "module" }),
-    (_, error) => {
-      hear({ warning: `Tuning stopped early. ${error.message}` });
-      ended.resolve();
-    },
-  );
-  worker.onmessage = ({ data }: MessageEvent<TunerMessage>) => (data === "done" ? ended.resolve() : hear(data));
-  worker.postMessage({ ...request, deadline, plugins: loadedPlugins() } satisfies TunerOrder);
+  const stop = (error: unknown): void => {
+    hear(stoppedEarly(error));
+    ended.resolve();
+  };
+  const { services, end } = startServices(1, (_, error) => stop(error));
+  const { port1: reports, port2 } = new MessageChannel();
+  reports.onmessage = ({ data }: MessageEvent<TunerMessage>) => (data === "done" ? ended.resolve() : hear(data));
+  services[0].then((service) => service.tune({ ...request, deadline }, transfer(port2, [port2]))).catch(stop);
   const cutOff = setTimeout(ended.resolve, deadline + GRACE_MS - Date.now());
   await ended.promise;
   clearTimeout(cutOff);
-  worker.onmessage = null;
-  await endWorkers([worker]);
+  reports.onmessage = null;
+  reports.close();
+  await end();
 }
 
 function describe(found: readonly Finding[], shapes: number, changed: number, ms: number): string {
