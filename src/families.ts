@@ -16,6 +16,7 @@ import { diffusion } from "./tasks/diffusion.ts";
 import type { Lengths } from "./tasks/generation.ts";
 import { imageChat } from "./tasks/image-chat.ts";
 import { maskedLm } from "./tasks/masked-lm.ts";
+import { LANGUAGE_LOSSES, withOwnLoss } from "./tasks/own-loss.ts";
 import { seq2seq } from "./tasks/seq2seq.ts";
 import type { DataSettings, Task } from "./tasks/task.ts";
 import { type Range, sum } from "./util/math.ts";
@@ -23,6 +24,8 @@ import { type Range, sum } from "./util/math.ts";
 export interface Family {
   architecture: Architecture;
   task: Task;
+  /** The `model` fields that a user's definition gave the family, which mean only what that definition makes of them. */
+  ownFields: readonly string[];
 }
 
 /** Every family, by its `model.type`. A plugin's `defineFamily` adds to these. */
@@ -38,8 +41,8 @@ addFamily("t5", t5, seq2seq);
 const BUILT_IN = new Set(FAMILIES.keys());
 
 /** Whether tracing this model runs code of the user's, which a rank has only if its thread has loaded that code. */
-export function isUserDefined({ type }: CommonConfig): boolean {
-  return !BUILT_IN.has(type);
+export function isUserDefined(model: CommonConfig): boolean {
+  return !BUILT_IN.has(model.type) || LANGUAGE_LOSSES.has(String(lossOf(model)));
 }
 
 /** The `model.type` of a recipe that gives none. */
@@ -56,8 +59,9 @@ export function addFamily<Config extends CommonConfig, Batch, Head extends Model
   type: string,
   architecture: Architecture<Config, Batch, Head>,
   task: NoInfer<Task<Config, Batch, Head>>,
+  ownFields: readonly string[] = [],
 ): void {
-  FAMILIES.set(type, { architecture, task } as Family);
+  FAMILIES.set(type, { architecture, task, ownFields } as Family);
 }
 
 export function familyOf(type: unknown): Family {
@@ -66,7 +70,15 @@ export function familyOf(type: unknown): Family {
 
 export const architectureOf = ({ type }: CommonConfig): Architecture => familyOf(type).architecture;
 
-export const taskOf = ({ type }: CommonConfig): Task => familyOf(type).task;
+export function taskOf(model: CommonConfig): Task {
+  const [{ task }, loss] = [familyOf(model.type), lossOf(model)];
+  return loss === undefined ? task : (withOwnLoss(task as never, loss) as Task);
+}
+
+/** The name of the loss that replaces a language model's cross-entropy, if one does. See tasks/own-loss.ts. */
+function lossOf({ type, loss }: CommonConfig & { loss?: string }): string | undefined {
+  return familyOf(type).ownFields.includes("loss") ? undefined : loss;
+}
 
 /** The `model.type` and the architecture that read a config.json with this "model_type". */
 export function familyOfHuggingFace(modelType: unknown): readonly [type: string, architecture: Architecture] {

@@ -61,7 +61,9 @@ function describe(error: unknown): string {
   if (Deno.env.get("SHARDLAB_DEBUG") && stacks.length > 0) return stacks.join("\nCaused by ");
   const place = placeInPlugin(error);
   if (!place) return messageOf(error);
-  return `${messageOf(error)}\n  at ${displayPath(fileURLToPath(place.url))}, line ${place.line}`;
+  // The library may have told the same line already, with its whole path.
+  const message = messageOf(error).replace(/\n {2}at .+, line \d+$/, "");
+  return `${message}\n  at ${displayPath(fileURLToPath(place.url))}, line ${place.line}`;
 }
 
 await exit(await withLastWords(() => main(Deno.args)));

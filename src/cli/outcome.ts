@@ -37,7 +37,7 @@ export function describeOutcome(outcome: Outcome, lossUnit: string): string {
     ...comparisons.map(describeComparison),
     expertShares && `Each expert's share of the tokens in the last step:\n${shareTable(expertShares)}`,
     profile && describeProfile(profile),
-    loss !== undefined && `Step ${step}: loss ${loss.toFixed(3)}${validation} (${lossUnit}).`,
+    loss !== undefined && `Step ${step}: loss ${loss.toFixed(3)}${validation}${lossUnit && ` (${lossUnit})`}.`,
     secondsToTarget !== undefined && `The target loss was reached after ${clock(1000 * secondsToTarget)}.`,
     preview && `Some samples are in ${displayPath(preview)}`,
     best && `The best checkpoint is ${displayPath(best)}`,

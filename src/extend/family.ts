@@ -8,18 +8,20 @@ import { addFamily, FAMILIES } from "../families.ts";
 import { flag, oneOf, positive, real, whole } from "../fields.ts";
 import type { Scope } from "../graph/scope.ts";
 import { type ShardingTable, SPLITS } from "../graph/sharding.ts";
-import type { Tensor } from "../graph/tensor.ts";
-import type { Activations, Architecture, Layer, ModelHead } from "../models/architecture.ts";
+import type { Activations, Architecture, Layer } from "../models/architecture.ts";
 import { completeDecoder, type DecoderConfig, decoderFields } from "../models/decoder/config.ts";
-import { decoderHead, decoderInput, type TokenBatch } from "../models/decoder/decoder.ts";
+import { decoderHead, type TokenBatch } from "../models/decoder/decoder.ts";
 import { decoderSharding } from "../models/decoder/sharding.ts";
 import { DECODER_TIES } from "../models/decoder/spare-weights.ts";
 import { readData, TOKENIZER_KEY, tokenizerKey } from "../models/hugging-face/common-keys.ts";
 import { Settings } from "../models/hugging-face/config-json.ts";
 import type { HuggingFaceFormat } from "../models/hugging-face/format.ts";
 import { readOwnConfig, writeOwnConfig } from "../models/hugging-face/own-config.ts";
+import type { LanguageHead } from "../models/transformer.ts";
 import { causalLm } from "../tasks/causal-lm.ts";
+import { decoderInput, type OutputStage, REPLACEABLE_FIELDS, withoutOwnFields } from "./decoder-parts.ts";
 import { A_FUNCTION, checkDefinition, optional, type Rule } from "./definition.ts";
+import { withUserLine } from "./user-line.ts";
 
 /** The kinds of a family's own fields. Each takes the default first. */
 export const field = {
@@ -30,20 +32,6 @@ export const field = {
   oneOf: <const Name extends string>(fallback: Name, ...others: Name[]): z.ZodType<Name> =>
     oneOf(fallback, ...others).default(() => fallback as never),
 };
-
-/** A plugin's last part is a head and its loss in one, so that a plugin can wrap both without defining a task. */
-export interface OutputStage<Batch> {
-  /** Starts the backward pass, and reports the sum over the targets as "loss". */
-  loss(activations: Activations, batch: Batch): void;
-  /** The logits, [tokens, vocab], as a block of columns for each part of the vocabulary. */
-  predict(activations: Activations): Tensor[];
-}
-
-/** Llama's final norm and projection to the vocabulary, with the cross-entropy of the next token as the loss. */
-export function decoderOutput(scope: Scope, config: DecoderConfig): OutputStage<TokenBatch> {
-  const head = decoderHead(scope, config);
-  return { loss: (activations, batch) => causalLm.loss(head, activations, batch), predict: head.predict };
-}
 
 export interface FamilyDefinition<Own> {
   /** Its `model.type`. */
@@ -58,59 +46,72 @@ export interface FamilyDefinition<Own> {
   sharding?(config: Config<Own>): Partial<Pick<ShardingTable, "splits" | "equalUnderTp" | "refusesCp">>;
 }
 
+/** Only a family with an `output` of its own has a stage. */
+type FamilyHead = LanguageHead & { stage?: OutputStage<TokenBatch> };
+
 type Config<Own> = DecoderConfig & NoInfer<Own>;
 
-const FIELDS: Rule = [
+export const FIELDS: Rule = [
   "an object of fields, such as { gain: field.positive(1) }",
   (value) => value instanceof Object && Object.values(value).every((kind) => kind instanceof z.ZodType),
 ];
 
+/** The names that a new family may not take. */
+export function familyNames(): string[] {
+  return [...FAMILIES].flatMap(([type, { architecture }]) => [type, ...(architecture.huggingFace.modelTypes ?? [])]);
+}
+
 /** Adds a `model.type`. */
 export function defineFamily<Own = unknown>(definition: FamilyDefinition<Own>): void {
-  const taken = [...FAMILIES].flatMap(([type, { architecture }]) => [type, architecture.huggingFace.modelTypes ?? []]);
-  checkDefinition("family", definition, taken.flat(), {
+  checkDefinition("family", definition, familyNames(), {
     fields: optional(FIELDS),
     layer: A_FUNCTION,
     input: optional(A_FUNCTION),
     output: optional(A_FUNCTION),
     sharding: optional(A_FUNCTION),
   });
-  const { name, fields: ownFields = {}, layer, input = decoderInput, output = decoderOutput, sharding } = definition;
+  const { name, fields: ownFields = {}, layer, input = decoderInput, output, sharding } = definition;
   const shared = decoderFields.extend({ type: oneOf(name) });
-  const clash = Object.keys(ownFields).find((key) => key in shared.shape || key === "from");
+  const isTaken = (key: string): boolean =>
+    (key in shared.shape && !REPLACEABLE_FIELDS.includes(key)) || key === "from";
+  const clash = Object.keys(ownFields).find(isTaken);
   if (clash)
     throw new InputError(`The family "${name}" has model.${clash} already. Choose another name for its field.`);
   const fields = shared.extend(ownFields);
-  const architecture: Architecture<Config<Own>, TokenBatch, ModelHead & { stage: OutputStage<TokenBatch> }> = {
+  const architecture: Architecture<Config<Own>, TokenBatch, FamilyHead> = {
     fields,
     complete: (given, seqLength) => completeDecoder(fields.parse(given), seqLength) as Config<Own>,
-    input,
-    layer,
+    input: withUserLine(input),
+    layer: withUserLine(layer),
     layersMayDiffer: true,
     head(scope, config) {
-      const stage = output(scope, config);
-      return { scope, stage, predict: (activations) => stage.predict(activations) };
+      if (!output) return decoderHead(scope, withoutOwnFields(config));
+      const stage = withUserLine(output)(scope, config);
+      const crossEntropy = (): never => {
+        throw new InputError(`The family "${name}" has an output of its own, so it gives logits but no logProbs.`);
+      };
+      return { scope, stage, vocab: config.vocab, crossEntropy, predict: withUserLine((x) => stage.predict(x)) };
     },
     sharding(config) {
       const { splits = {}, equalUnderTp, refusesCp } = sharding?.(config) ?? {};
       checkSplits(name, splits);
-      const table = decoderSharding(config, {});
+      const table = decoderSharding(withoutOwnFields(config), {});
       return {
         ...table,
         splits: { ...table.splits, ...splits },
         equalUnderTp: { ...table.equalUnderTp, ...equalUnderTp },
-        refusesCp,
+        refusesCp: refusesCp ?? table.refusesCp,
       };
     },
     huggingFace: OWN_FORMAT,
   };
-  addFamily(name, architecture, {
-    ...causalLm,
-    loss: ({ stage }, activations, batch) => stage.loss(activations, batch),
-  });
+  const loss = withUserLine((head: FamilyHead, activations: Activations, batch: TokenBatch) =>
+    head.stage ? head.stage.loss(activations, batch) : causalLm.loss(head, activations, batch),
+  );
+  addFamily(name, architecture, { ...causalLm, loss }, Object.keys(ownFields));
 }
 
-function checkSplits(family: string, splits: ShardingTable["splits"]): void {
+export function checkSplits(family: string, splits: ShardingTable["splits"]): void {
   for (const [module, split] of Object.entries(splits)) {
     if (split === undefined || SPLITS.includes(split)) continue;
     throw new InputError(

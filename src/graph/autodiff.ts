@@ -18,21 +18,12 @@
  */
 import { zeroKernel } from "../kernels/copy/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
+import { cast, plus } from "./elementwise.ts";
 import { Operands, sizeLike } from "./operands.ts";
 import { withRecomputation } from "./passes/recompute.ts";
 import { type Origin, type Program, writesOf } from "./program.ts";
 import { type DType, quadsOf, type Shape, type Storage, type Tensor } from "./tensor.ts";
-import {
-  added,
-  converted,
-  currentOrigin,
-  empty,
-  emptyLike,
-  labelled,
-  launch,
-  trace,
-  withInstructions,
-} from "./trace.ts";
+import { currentOrigin, empty, emptyLike, labelled, launch, trace, withInstructions } from "./trace.ts";
 
 interface Rule {
   origin: Origin;
@@ -111,7 +102,7 @@ export function onBackward(outputs: readonly Tensor[], backward: (gradients: Ten
 export function addGradient(tensor: Tensor, share: () => Tensor): void {
   if (!tape?.gradients.has(tensor)) return;
   const soFar = tape.gradients.get(tensor);
-  tape.gradients.set(tensor, soFar ? added(soFar, share()) : converted(share(), tensor.dtype));
+  tape.gradients.set(tensor, soFar ? plus(soFar, share()) : cast(share(), tensor.dtype));
 }
 
 /** The usual case of `addGradient`: the share is a new tensor with this name, and `fill` launches what writes it. */
@@ -128,7 +119,7 @@ export function add(left: Tensor, right: Tensor): Tensor {
   const check = new Operands("add");
   check.floats("its first term", left);
   check.floats(`its second term, like its first (${left.storage.name}),`, right, sizeLike(left));
-  const total = added(left, right);
+  const total = plus(left, right);
   onBackward([total], ([gradient]) => {
     addGradient(left, () => gradient);
     addGradient(right, () => gradient);

@@ -6,6 +6,7 @@
  *   withTensorParallelism   cuts each linear layer, and adds collectives     parallel/tensor.ts
  *   withContextParallelism  replaces attention with one across ranks         parallel/context/
  *   withLora                adds a low-rank term to linear layers            train/lora/wrap.ts
+ *   withDropout             gives dropout its masks, in training             train/dropout.ts
  *   withKvCache             makes attention keep its keys and values         train/inference/decoding-programs.ts
  *
  * So a model is written once, as code for one device, and the techniques combine by nesting. In PyTorch,
@@ -23,17 +24,18 @@ import {
   crossEntropy,
   embedding,
   type LogitTerm,
-  logitsOf,
   type Targets,
   type VocabularyBlock,
   type VocabularyShare,
+  wholeLogits,
 } from "./ops/vocabulary.ts";
 import { bytesOf, rowsOf, type Tensor, type Weight, widthOf } from "./tensor.ts";
 import { partOf, type WeightSpec, type Weights } from "./weights.ts";
 
 /** The output projection, from hidden states to a logit for each token of the vocabulary. */
 export interface Head {
-  /** Starts the backward pass from the cross-entropy, and returns each row's loss. */
+  vocab: number;
+  /** Each row's cross-entropy. With `targets.weight`, the backward pass starts from it. */
   loss(x: Tensor, targets: Targets, share?: VocabularyShare): Tensor;
   /** The logits, as one tensor for each block of the vocabulary. See ops/vocabulary.ts. */
   logits(x: Tensor): Tensor[];
@@ -62,6 +64,8 @@ export interface Primitives {
   embedding(spec: WeightSpec): (ids: Tensor) => Tensor;
   head(spec: WeightSpec, extras?: HeadExtras): Head;
   attention(name: string): (inputs: AttentionInputs) => Tensor;
+  /** The plain dropout does nothing, as in inference. train/dropout.ts has the one that training uses. */
+  dropout(name: string, rate: number): (x: Tensor) => Tensor;
   /**
    * Under sequence parallelism, a rank's residual stream holds only some of its batch's tokens. Given a row for each of
    * those, this gathers a row for every token of the batch. It has no gradient.
@@ -118,14 +122,16 @@ export function plainPrimitives(
         ...(more ? [{ x: more.input(x), blocks: moreBlocks }] : []),
       ];
       return {
+        vocab: rowsOf(spec),
         loss: (x, targets, share) => crossEntropy(termsOf(x), targets, { share }),
         logits(x) {
           const terms = termsOf(x);
-          return blocks.map((_, part) => logitsOf(terms, part));
+          return blocks.map((_, part) => wholeLogits(terms, part));
         },
       };
     },
     attention: () => attention,
+    dropout: () => (x) => x,
     wholeBatch: (rows) => rows,
     wholeSequences: (rows) => rows,
     report: (name, values) => metrics.add(name, values),

@@ -14,7 +14,7 @@ import type { AttentionInputs } from "./ops/attention.ts";
 import { addBias } from "./ops/linear.ts";
 import type { Experts, Routing } from "./ops/moe.ts";
 import type { Head, Mixture, Primitives } from "./primitives.ts";
-import type { Tensor, Weight } from "./tensor.ts";
+import { type Shape, type Tensor, view, type Weight } from "./tensor.ts";
 import type { WeightSpec } from "./weights.ts";
 
 /** Several projections of one input: each one's name and output width, and what they have in common. */
@@ -50,9 +50,26 @@ export class Scope {
     return projections.bias ? this.withBiases(stack) : this.primitives.linear(stack);
   }
 
-  /** One projection with a bias, under this scope's own name. Tensor parallelism must not cut it. */
+  /** One projection with a bias, under this scope's own name. */
   biasedLinear(from: number, to: number, std: number): (x: Tensor) => Tensor {
     return this.withBiases([this.matrix(to, from, std)]);
+  }
+
+  unbiasedLinear(from: number, to: number, std: number): (x: Tensor) => Tensor {
+    return this.primitives.linear([this.matrix(to, from, std)]);
+  }
+
+  /** A weight of any shape, under this scope's own name. */
+  parameter(shape: Shape, init: WeightSpec["init"]): Weight {
+    const weight = this.primitives.weight([{ ...named(this.path), shape, init }]);
+    if (shape.length <= 2) return weight;
+    // Its bucket holds it as a matrix, which has the same layout.
+    return { ...weight, shape, value: () => view(weight.value(), shape) };
+  }
+
+  /** Dropout on [rows, width]. It does nothing at a rate of 0, or outside training. */
+  dropout(rate: number): (x: Tensor) => Tensor {
+    return rate > 0 ? this.primitives.dropout(this.at("weight").path, rate) : (x) => x;
   }
 
   /**
@@ -89,7 +106,11 @@ export class Scope {
   /** The output projection. Its bias, if it has one, belongs to the module `biasOwner`. */
   head(vocab: number, width: number, std: number, biasOwner?: Scope): Head {
     const head = this.primitives.head(this.matrix(vocab, width, std), { bias: biasOwner?.constants("bias", vocab, 0) });
-    return { ...head, loss: (...operands) => asObjective(head.loss(...operands)) };
+    return {
+      ...head,
+      loss: (x, targets, share) =>
+        targets.weight ? asObjective(head.loss(x, targets, share)) : head.loss(x, targets, share),
+    };
   }
 
   attention(): (inputs: AttentionInputs) => Tensor {
@@ -112,14 +133,6 @@ export class Scope {
     new Operands("scope.report").floats("its values", values);
     checkReport(name, values);
     this.primitives.report(name, values);
-  }
-
-  /** Hugging Face numbers a model's layers in their names, so a weight's layer is its path up to the first number. */
-  private named(own: string): Pick<WeightSpec, "name" | "layer"> {
-    const name = this.at(own).path;
-    const modules = name.split(".").slice(0, -1);
-    const numbered = modules.findIndex((module, depth) => depth > 0 && /^\d+$/.test(module));
-    return { name, layer: numbered < 0 ? undefined : modules.slice(0, numbered + 1).join(".") };
   }
 
   private withBiases(stack: readonly WeightSpec[]): (x: Tensor) => Tensor {
@@ -147,7 +160,7 @@ export class Scope {
     const check = new Operands(`The weight ${this.at(name).path}`);
     check.count("its width", width);
     check.number("its first value", constant);
-    return { ...this.named(name), shape: [width], init: { constant } };
+    return { ...named(this.at(name).path), shape: [width], init: { constant } };
   }
 
   private matrix(rows: number, columns: number, std: number): WeightSpec {
@@ -155,6 +168,13 @@ export class Scope {
     check.count("the width that it maps from", columns);
     check.count("the width that it maps to", rows);
     check.number("its std", std);
-    return { ...this.named("weight"), shape: [rows, columns], init: { std } };
+    return { ...named(this.at("weight").path), shape: [rows, columns], init: { std } };
   }
+}
+
+/** Hugging Face numbers a model's layers in their names, so a weight's layer is its path up to the first number. */
+function named(name: string): Pick<WeightSpec, "name" | "layer"> {
+  const modules = name.split(".").slice(0, -1);
+  const numbered = modules.findIndex((module, depth) => depth > 0 && /^\d+$/.test(module));
+  return { name, layer: numbered < 0 ? undefined : modules.slice(0, numbered + 1).join(".") };
 }

@@ -43,11 +43,11 @@ export interface ShardingTable {
   refusesCp?: string;
 }
 
-export function isUncut({ uncut }: ShardingTable, { name }: WeightSpec): boolean {
+export function isUncut({ uncut }: ShardingTable, { name }: Pick<WeightSpec, "name">): boolean {
   return uncut !== undefined && name.startsWith(uncut);
 }
 
-export function splitOf(table: ShardingTable, spec: WeightSpec): Split | undefined {
+export function splitOf(table: ShardingTable, spec: Pick<WeightSpec, "name">): Split | undefined {
   const [parent, module] = ["", ...spec.name.split(".")].slice(-3);
   return isUncut(table, spec) ? undefined : (table.splits[`${parent}.${module}`] ?? table.splits[module]);
 }

@@ -2,7 +2,7 @@
  * Tensors as tracing sees them. Like a tensor on PyTorch's "meta" device, one has a shape and a type but no data. As in
  * PyTorch, a tensor is a view of a storage, and several tensors may share one storage.
  *
- * A tensor is a vector or a matrix. Kernels load four values at a time, which is called a quad, so each row is padded
+ * In memory a tensor is a matrix: its last dimension is the width, and all the others together count the rows. Kernels load four values at a time, which is called a quad, so each row is padded
  * with zeros to a whole number of quads. A tensor of shape [2, 6] takes four quads:
  *
  *   a b c d | e f 0 0
@@ -10,11 +10,14 @@
  */
 import { quadsIn } from "../kernels/kernel.ts";
 import { type FloatType, STORAGE } from "../kernels/storage/formats.ts";
-import { range } from "../util/math.ts";
+import { product, range } from "../util/math.ts";
 
 export type DType = FloatType | "u32";
 
-/** [length] or [rows, width]. Batch, sequence and head dimensions are folded into these two. */
+/**
+ * The ops in ops/ take [length] or [rows, width], with batch, sequence and head dimensions folded into those two. The
+ * ops of shardlab/nn take any number of dimensions, and [] is a scalar.
+ */
 export type Shape = readonly number[];
 
 /**
@@ -52,11 +55,11 @@ export interface Weight {
 }
 
 export function rowsOf({ shape }: { shape: Shape }): number {
-  return shape.length === 1 ? 1 : shape[0];
+  return product(shape.slice(0, -1));
 }
 
 export function widthOf({ shape }: { shape: Shape }): number {
-  return shape[shape.length - 1];
+  return shape.at(-1) ?? 1;
 }
 
 /** How many quads hold the tensor, with the padding of each row. */

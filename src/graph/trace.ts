@@ -21,8 +21,16 @@
 import { copyKernel } from "../kernels/copy/kernel.ts";
 import type { Access, Element, Kernel } from "../kernels/kernel.ts";
 import type { Tuning } from "../kernels/tuning.ts";
-import type { Instruction, Io, Operand, Origin, Program, TunableOperation } from "./program.ts";
-import { bytesOf, type DType, padRows, quadsOf, type Shape, storedAs, type Tensor } from "./tensor.ts";
+import {
+  type Instruction,
+  type Io,
+  type Operand,
+  type Origin,
+  type Program,
+  readsOf,
+  type TunableOperation,
+} from "./program.ts";
+import { bytesOf, type DType, padRows, quadsOf, type Shape, type Storage, storedAs, type Tensor } from "./tensor.ts";
 
 interface Trace {
   readonly tuning: Tuning;
@@ -30,6 +38,8 @@ interface Trace {
   origin: Origin;
   /** The tensors of `oncePerTrace`, by name. */
   readonly made: Map<string, Tensor>;
+  /** The counts of `countInTrace`, by name. */
+  readonly counts: Map<string, number>;
 }
 
 let current: Trace | undefined;
@@ -43,7 +53,7 @@ function currentTrace(): Trace {
 export function trace(tuning: Tuning, build: () => void): Program {
   const outer = current;
   const instructions: Instruction[] = [];
-  current = { tuning, instructions, origin: { label: "" }, made: new Map() };
+  current = { tuning, instructions, origin: { label: "" }, made: new Map(), counts: new Map() };
   try {
     build();
     return instructions;
@@ -83,6 +93,14 @@ export function oncePerTrace(name: string, make: () => Tensor): Tensor {
   const { made } = currentTrace();
   if (!made.has(name)) made.set(name, make());
   return made.get(name) as Tensor;
+}
+
+/** How many times the trace has asked for this name before. */
+export function countInTrace(name: string): number {
+  const { counts } = currentTrace();
+  const count = counts.get(name) ?? 0;
+  counts.set(name, count + 1);
+  return count;
 }
 
 /** A new tensor, which holds garbage until an instruction writes it, like one from `torch.empty`. */
@@ -151,9 +169,18 @@ function operandsOf({ name: kernel, buffers }: Kernel, tensors: Record<string, D
 
 type WithoutOrigin<Kind> = Kind extends Instruction ? Omit<Kind, keyof Origin> : never;
 
+const readStorages = new WeakSet<Storage>();
+
+/** Whether any instruction that has been traced so far reads this tensor's memory. */
+export function isRead({ storage }: Tensor): boolean {
+  return readStorages.has(storage);
+}
+
 /** Appends an instruction to the program that is being traced. */
 export function record(instruction: WithoutOrigin<Instruction>): void {
-  currentTrace().instructions.push({ ...instruction, ...currentOrigin() });
+  const labelledInstruction = { ...instruction, ...currentOrigin() };
+  for (const { storage } of readsOf(labelledInstruction)) readStorages.add(storage);
+  currentTrace().instructions.push(labelledInstruction);
 }
 
 /**

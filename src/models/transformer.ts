@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { InputError } from "../errors.ts";
-import { oneOf, positive, whole, withRole } from "../fields.ts";
+import { belowOne, oneOf, positive, whole, withRole } from "../fields.ts";
 import { swiglu } from "../graph/ops/activation.ts";
 import { layerNorm, rmsNorm } from "../graph/ops/norm.ts";
 import type { Targets } from "../graph/ops/vocabulary.ts";
@@ -24,6 +24,8 @@ export const transformerFields = z.object({
   ffn: whole(1, 2 ** 22).default(128),
   /** The standard deviation of the initial weights. */
   initStd: withRole("choice", positive.default(0.02)),
+  /** In training, the share of the embeddings and of each block's result that dropout zeroes. */
+  dropout: withRole("choice", belowOne.optional()),
   attention: withRole("means", oneOf("flash", "unfused").default("flash")),
 });
 
@@ -58,7 +60,11 @@ export function completeHeads(fields: HeadFields): { kvHeads: number; headDim: n
  * Ainslie et al. 2023, "GQA: Training Generalized Multi-Query Transformer Models from Multi-Head Checkpoints",
  * arXiv:2305.13245.
  */
-export function qkvProjection(scope: Scope, config: Required<TransformerFields>, bias = false): (x: Tensor) => Tensor {
+export function qkvProjection(
+  scope: Scope,
+  config: Required<HeadFields> & Pick<TransformerFields, "initStd">,
+  bias = false,
+): (x: Tensor) => Tensor {
   const { hidden, heads, kvHeads, headDim, initStd } = config;
   const to = { q_proj: heads * headDim, k_proj: kvHeads * headDim, v_proj: kvHeads * headDim };
   return scope.linear({ from: hidden, to, std: initStd, bias });
@@ -104,8 +110,9 @@ export function layerNormAt(scope: Scope, width: number, eps: number, isZeroCent
 
 /** The head of a model that predicts tokens. Its predictions are the logits, [tokens, vocab]. */
 export interface LanguageHead extends ModelHead {
+  vocab: number;
   /**
-   * Each token's cross-entropy against its target, which starts the backward pass. The head offers this because it is
+   * Each token's cross-entropy against its target, which with `targets.weight` starts the backward pass. The head offers this because it is
    * fused with the projection: the logits are often a step's largest tensor, and this way they are never all in memory.
    */
   crossEntropy(activations: Activations, targets: Targets): Tensor;
@@ -115,6 +122,7 @@ export interface LanguageHead extends ModelHead {
 export function languageHead(scope: Scope, projection: Head, features: (x: Activations) => Tensor): LanguageHead {
   return {
     scope,
+    vocab: projection.vocab,
     predict: (activations) => projection.logits(features(activations)),
     crossEntropy: (activations, targets) => projection.loss(features(activations), targets),
   };

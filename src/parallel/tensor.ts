@@ -20,6 +20,7 @@
  * arXiv:1909.08053. Korthikanti et al. 2022, "Reducing Activation Recomputation in Large Transformer Models",
  * arXiv:2205.05198.
  */
+import { InputError } from "../errors.ts";
 import { checkpointActivations } from "../graph/autodiff.ts";
 import type { Primitives } from "../graph/primitives.ts";
 import { type ShardingTable, splitOf } from "../graph/sharding.ts";
@@ -97,7 +98,11 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, table: Shar
       const head = inner.head(shard(spec), { bias: bias && shard(bias) });
       // The logits are never sent. The softmax needs only three numbers for each token from each rank.
       const share = { ids: ceilDiv(rowsOf(spec), group.size), gather: allGather };
-      return { ...head, loss: (x, targets) => head.loss(enter(x), targets, share) };
+      const logits = (): never => {
+        const fix = "Use logProbs, or leave parallel.tp out.";
+        throw new InputError(`Under tensor parallelism no rank has a token's whole logits. ${fix}`, "parallel.tp");
+      };
+      return { ...head, logits, loss: (x, targets) => head.loss(enter(x), targets, share) };
     },
   };
 }

@@ -22,12 +22,29 @@ import type { LanguageHead } from "../models/transformer.ts";
 import { range } from "../util/math.ts";
 import { promptTokens } from "./generation.ts";
 import type { DataRequest, Task, TrainingData } from "./task.ts";
+import { hiddenStates, logitsAs, longest, nextTokenLogProbs, passOfOne, readSequences } from "./token-outputs.ts";
 import { crossEntropyObjective, openTokens, tokenFields } from "./tokens.ts";
 
 export const causalLm: Task<DecoderConfig, TokenBatch, LanguageHead> = {
   data: { fields: tokenFields, isSettled: (isGiven) => isGiven("model.vocab") || !isGiven("data.tokenizer"), open },
   inputs,
   ...crossEntropyObjective,
+  prediction: {
+    passes({ vocab }, given) {
+      const [sequences] = readSequences(given, ["tokens"], vocab);
+      const length = longest(sequences);
+      return sequences.map((ids) => passOfOne(collate([{ ids, labels: ids }], 1, length), length));
+    },
+    outputs(head, stages, { shape }) {
+      const [last, sizes] = [stages[stages.length - 1], [1, shape.length]];
+      const byName = {
+        logits: () => logitsAs(head, last, sizes),
+        logProbs: () => nextTokenLogProbs(head, last, shape, sizes),
+        hiddenStates: () => hiddenStates(stages.map(({ hidden }) => hidden)),
+      };
+      return { byName, usual: ["logits"] };
+    },
+  },
   text: {
     generate: (generator, request) => generator.continue({ tokens: promptTokens(request) }),
     blankPrompt: (_, { positions }) => ({ tokens: range(positions) }),

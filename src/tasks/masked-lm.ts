@@ -33,6 +33,7 @@ import { tokenPlaces } from "../models/inputs.ts";
 import type { LanguageHead } from "../models/transformer.ts";
 import { checkPrompt, paddedLength, type TextGenerator, type TextRequest } from "./generation.ts";
 import type { DataRequest, DataSettings, Task, TrainingData } from "./task.ts";
+import { hiddenStates, logitsAs, longest, passOfOne, readSequences } from "./token-outputs.ts";
 import { checkTokenId, crossEntropyObjective, noRoomFor, openTokens, tokenFields } from "./tokens.ts";
 
 const fields = tokenFields.extend({
@@ -52,6 +53,25 @@ export const maskedLm: Task<BertConfig, BertBatch, LanguageHead> = {
   // The mask is not causal: a token attends to both sides.
   inputs: (_, shape) => ({ shape, mask: new Mask(shape.sequences, false, tokenPlaces(shape)) }),
   ...crossEntropyObjective,
+  prediction: {
+    passes({ vocab, maxPositions }, given) {
+      const [sequences] = readSequences(given, ["tokens"], vocab);
+      const length = longest(sequences);
+      if (length > maxPositions) {
+        throw new InputError(
+          `A sequence has ${length} tokens, and this BERT has ${maxPositions} positions. Shorten it.`,
+        );
+      }
+      return sequences.map((ids) => passOfOne(collateMasked([{ ids, labels: [] }], 1, length), length));
+    },
+    outputs(head, stages, { shape }) {
+      const byName = {
+        logits: () => logitsAs(head, stages[stages.length - 1], [1, shape.length]),
+        hiddenStates: () => hiddenStates(stages.map(({ hidden }) => hidden)),
+      };
+      return { byName, usual: ["logits"] };
+    },
+  },
   text: { generate: fillMasks },
 };
 

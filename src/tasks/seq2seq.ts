@@ -33,6 +33,7 @@ import type { LanguageHead } from "../models/transformer.ts";
 import { range, roundUp } from "../util/math.ts";
 import { checkPrompt, type EncodedPrompt, paddedLength, type TextGenerator, type TextRequest } from "./generation.ts";
 import type { DataRequest, DataSettings, Task, TrainingData } from "./task.ts";
+import { hiddenStates, logitsAs, longest, passOfOne, readSequences, targetLogProbs } from "./token-outputs.ts";
 import {
   checkTokenId,
   crossEntropyObjective,
@@ -79,6 +80,23 @@ export const seq2seq: Task<T5Config, T5Batch, LanguageHead> = {
   },
   inputs,
   ...crossEntropyObjective,
+  prediction: {
+    passes({ vocab, startId }, given) {
+      const [sources, targets] = readSequences(given, ["source", "tokens"], vocab);
+      const shape = { rows: 1, seqLength: longest(sources), targetLength: longest(targets), startId };
+      const batches = sources.map((ids, at) => collatePairs([{ ids, labels: targets[at] }], shape));
+      return batches.map((batch) => passOfOne(batch, shape.targetLength, shape.seqLength));
+    },
+    outputs(head, stages, { shape }, { layers: encoderLayers }) {
+      const [last, sizes] = [stages[stages.length - 1], [1, shape.length]];
+      const byName = {
+        logits: () => logitsAs(head, last, sizes),
+        logProbs: () => targetLogProbs(head, last, shape, sizes),
+        hiddenStates: () => hiddenStates(stages.slice(encoderLayers).map(({ target }) => target)),
+      };
+      return { byName, usual: ["logits"] };
+    },
+  },
   text: { generate: answerSource, blankPrompt: (config, { sideLength }) => encodePrompt(config, [], sideLength) },
 };
 

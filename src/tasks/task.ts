@@ -8,6 +8,7 @@
  *   seq2seq.ts      a source text            a target text             cross-entropy
  *   image-chat.ts   a chat with images       the answers               cross-entropy
  *   diffusion.ts    a noisy image            how to denoise it         squared error
+ *   own-loss.ts     the user's arrays        what the user chooses     the user's own
  *
  * A task may also hook into the start of a run and make previews during it: see `TrainingData` below.
  *
@@ -16,11 +17,13 @@
  * field "tokens" of a batch from `data` is uploaded to the tensor that was declared as the input "tokens".
  */
 import type { z } from "zod";
-import type { Rows } from "../data/batch.ts";
+import type { Batch as HostBatch, Rows } from "../data/batch.ts";
 import type { Clip } from "../data/clips/clip.ts";
 import type { Predict, Prompt, SampleOptions } from "../data/diffusion/draw.ts";
+import type { SampleArrays } from "../data/samples.ts";
 import type { ShownSequence } from "../data/show-example.ts";
 import type { Tokenizer } from "../data/tokenizer.ts";
+import type { Tensor } from "../graph/tensor.ts";
 import type { FileOptions } from "../io/host.ts";
 import type { Store } from "../io/store/store.ts";
 import type { Activations, BatchShape, CommonConfig, ModelHead } from "../models/architecture.ts";
@@ -37,14 +40,37 @@ export interface Task<Config = CommonConfig, Batch = unknown, Head = ModelHead> 
   inputs(config: Config, shape: BatchShape): Batch;
   /** Computes the loss, which starts the backward pass, and reports its sum over the targets as "loss". */
   loss(head: Head, activations: Activations, batch: Batch): void;
-  /** What the loss measures, as the user is told. */
+  /** What the loss measures, as the user is told. It is empty for a loss of their own. */
   lossUnit: string;
   /** The figures that an evaluation adds to its mean loss. */
   metrics?(meanLoss: number): { perplexity?: number };
   /** How the model answers a prompt with text. Only a task whose data is tokens has this, and a tokenizer. */
   text?: TextGeneration<Config>;
+  /** How `predict` runs the model on inputs of the user's. */
+  prediction?: Prediction<Config, Batch, Head>;
   /** Draws an image or a video clip for each prompt. `predict` runs the model's forward pass. */
   draw?(predict: Predict, config: Config, prompts: readonly Prompt[], options: SampleOptions): Promise<Clip[]>;
+}
+
+interface Prediction<Config, Batch, Head> {
+  /** Checks the inputs, and cuts them into forward passes of one shape. It runs on the host. */
+  passes(config: Config, given: SampleArrays, microBatch: number): AsyncIterable<PredictionPass> | PredictionPass[];
+  /**
+   * All that a pass can give, each as [sequences, ...], and the names to give by default. `stages` are the activations
+   * after the input and after each layer.
+   */
+  outputs(head: Head, stages: readonly Activations[], batch: Batch, config: Config): PredictionOutputs;
+}
+
+export interface PredictionPass extends Pick<BatchShape, "sequences" | "length" | "sideLength"> {
+  batch: HostBatch;
+  /** How many of the sequences are the user's. Any others only fill the batch. */
+  samples: number;
+}
+
+export interface PredictionOutputs {
+  byName: Record<string, () => Tensor>;
+  usual: readonly string[];
 }
 
 interface TaskData<Config, Settings = DataSettings> {

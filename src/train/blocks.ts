@@ -48,11 +48,15 @@ export class Blocks {
 
   /** Traces the forward pass up to the head. Inference uses this, whereas training uses `runChunk` in step.ts. */
   body(shape: BatchShape): Activations {
-    const { embed, layers, config } = this;
-    const batch = taskOf(config).inputs(config, shape);
-    let x = embed ? labelled(embed, () => embed.run(batch)) : {};
-    for (const layer of layers) x = labelled(layer, () => layer.run(x, batch));
-    return x;
+    return this.stages(taskOf(this.config).inputs(this.config, shape)).at(-1) as Activations;
+  }
+
+  /** The activations after the input and after each layer. */
+  stages(batch: unknown): Activations[] {
+    const { embed, layers } = this;
+    const stages = [embed ? labelled(embed, () => embed.run(batch)) : {}];
+    for (const [index, layer] of layers.entries()) stages.push(labelled(layer, () => layer.run(stages[index], batch)));
+    return stages;
   }
 }
 
@@ -63,7 +67,7 @@ function block<Inputs extends unknown[]>(
 ): Origin & { run: typeof run } {
   const checked = (...inputs: Inputs): Activations => {
     const made = run(...inputs);
-    const isRecord = !isTensor(made) && Object.keys(made ?? {}).length > 0;
+    const isRecord = made instanceof Object && !isTensor(made) && Object.values(made).every(isTensor);
     new Operands("A model").require(isRecord, `${label} to return its tensors by name, as in { hidden }`, made);
     return made;
   };

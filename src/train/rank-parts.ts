@@ -16,7 +16,7 @@ import type { Activations, BatchShape } from "../models/architecture.ts";
 import type { Progress } from "../optim/clip.ts";
 import type { Optimizer } from "../optim/optimizer.ts";
 import { OPTIMIZERS } from "../optim/registry.ts";
-import { ownChunks, withContextParallelism } from "../parallel/context/context.ts";
+import { withContextParallelism } from "../parallel/context/context.ts";
 import { DataParallel } from "../parallel/data/data-parallel.ts";
 import { withExpertParallelism } from "../parallel/expert.ts";
 import { Mesh } from "../parallel/mesh.ts";
@@ -26,7 +26,7 @@ import { ownStream, withTensorParallelism } from "../parallel/tensor.ts";
 import type { Task } from "../tasks/task.ts";
 import type { Range } from "../util/math.ts";
 import { Blocks, treatmentOf } from "./blocks.ts";
-import { rowKeysFor } from "./lora/row-keys.ts";
+import { DropoutKeys } from "./dropout.ts";
 import { withLora } from "./lora/wrap.ts";
 import type { Recipe } from "./recipe/fields.ts";
 
@@ -96,7 +96,7 @@ function microBatchShape(recipe: Recipe, mesh: Mesh): BatchShape {
   return { sequences, globalSequences, length, ...lengths, samples: samplesPerRow(recipe.data), stream };
 }
 
-/** The plain primitives, wrapped in LoRA and then in each kind of parallelism. */
+/** The plain primitives, wrapped in dropout, in LoRA and then in each kind of parallelism. */
 function shardedPrimitives(
   { recipe, mesh, shape }: Place,
   weights: Weights,
@@ -114,8 +114,9 @@ function shardedPrimitives(
   };
   const plain = plainPrimitives(weights, metrics, quantizerOf);
   if (model.attention === "unfused") plain.attention = () => unfusedAttention;
-  const rowKeys = rowKeysFor(trainer.seed, shape, ownChunks(mesh.along("cp"), shape.positions), table);
-  return WRAPPERS.reduce((inner, wrap) => wrap(inner, mesh, table), withLora(plain, weights, lora, rowKeys));
+  const keys = new DropoutKeys(trainer.seed, shape, mesh, table);
+  const adapted = withLora(keys.withDropout(plain), weights, lora, keys);
+  return WRAPPERS.reduce((inner, wrap) => wrap(inner, mesh, table), adapted);
 }
 
 /**

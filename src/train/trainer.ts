@@ -11,6 +11,8 @@
  * Steps go in bursts because reading anything back from the GPU makes the host wait, and the GPU then idles until more
  * work arrives. Before any of this, prepare.ts checks the recipe and opens the data.
  */
+
+import type { SampleArrays } from "../data/samples.ts";
 import { InputError } from "../errors.ts";
 import { parseOptions, whole } from "../fields.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
@@ -34,6 +36,8 @@ import { type Evaluation, evaluate } from "./evaluate.ts";
 import { drawOn, predictOn } from "./inference/draw.ts";
 import { type GenerateOptions, generateText, type TextModel } from "./inference/generate.ts";
 import { type Inspection, inspectText } from "./inference/inspect.ts";
+import { predictOutputs, tokenize } from "./inference/predict.ts";
+import type { Predictions } from "./inference/predictor.ts";
 import type { TextOrChat } from "./inference/prompt.ts";
 import { Sampler } from "./inference/sampler.ts";
 import { keepBase } from "./lora/kept-base.ts";
@@ -233,6 +237,16 @@ export class Trainer {
       );
     }
     return await this.withModel((cluster) => generateText(cluster, this.textModel, prompt, options));
+  }
+
+  /** The model's outputs for these inputs, such as its logits or its hidden states. It waits like `generate`. */
+  predict(inputs: SampleArrays, outputs?: readonly string[]): Promise<Predictions> {
+    return this.withModel((cluster) => predictOutputs(cluster, this.recipe, inputs, outputs));
+  }
+
+  /** The token ids of a text, or of a chat under its template. */
+  tokenize(text: TextOrChat): number[] {
+    return tokenize(this.prepared.data.tokenizer, text);
   }
 
   /** How the model, as it is now, routes and attends as it reads a text. It waits like `generate`. */

@@ -16,6 +16,10 @@ export function sum(values: readonly number[]): number {
   return values.reduce((total, value) => total + value, 0);
 }
 
+export function product(values: readonly number[]): number {
+  return values.reduce((total, value) => total * value, 1);
+}
+
 export interface Range {
   start: number;
   count: number;

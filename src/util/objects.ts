@@ -13,3 +13,10 @@ export function cached<Key, Value>(
   values.set(key, value);
   return value;
 }
+
+export function mapValues<From, To>(
+  record: Readonly<Record<string, From>>,
+  map: (value: From, key: string) => To,
+): Record<string, To> {
+  return Object.fromEntries(Object.entries(record).map(([key, value]) => [key, map(value, key)]));
+}

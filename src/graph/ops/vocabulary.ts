@@ -29,7 +29,7 @@ import { ceilDiv, roundUp, sum } from "../../util/math.ts";
 import { addGradient, isTraining, onBackward } from "../autodiff.ts";
 import { Operands } from "../operands.ts";
 import { rowsOf, slice, type Tensor, type Weight, widthOf } from "../tensor.ts";
-import { addTo, currentTuning, empty, emptyLike, launch } from "../trace.ts";
+import { addTo, currentTuning, type Destination, empty, emptyLike, launch } from "../trace.ts";
 import { matmul } from "./linear.ts";
 import { sumRows } from "./reduce.ts";
 
@@ -82,8 +82,8 @@ export function embedding(ids: Tensor, blocks: readonly VocabularyBlock[], paddi
 export interface Targets {
   /** [tokens]: each row's next token, or NONE. */
   ids: Tensor;
-  /** [1]: what each row's loss counts for in the objective. */
-  weight: Tensor;
+  /** [1]: what each row's loss counts for in the objective, if the objective is just their sum. */
+  weight?: Tensor;
 }
 
 /** Under tensor parallelism, a rank's blocks are only its share of the vocabulary, and the softmax needs them all. */
@@ -117,12 +117,25 @@ export function logitsOf(terms: readonly LogitTerm[], part: number, cut = (x: Te
   return logits;
 }
 
+/** Like `logitsOf` for all the rows, and with a gradient, for a loss that needs more than the cross-entropy. */
+export function wholeLogits(terms: readonly LogitTerm[], part: number): Tensor {
+  const held = terms.map(withValuesHeld);
+  const logits = logitsOf(held, part);
+  onBackward([logits], ([dLogits]) => {
+    const dXs = held.map(({ x }) => emptyLike("the logits' gradient", x));
+    projectBack(held, part, dLogits, dXs);
+    for (const [index, { x }] of held.entries()) addGradient(x, () => dXs[index]);
+  });
+  return logits;
+}
+
 /**
- * Returns each row's cross-entropy, [tokens, 1]. In training it also adds to the projection's gradient during the
- * forward pass, and starts the backward pass.
+ * Returns each row's cross-entropy, [tokens, 1]. Given `targets.weight`, it is the end of the model: in training it adds
+ * to the projection's gradient during the forward pass, and starts the backward pass. Without that weight it is an op
+ * like any other, on which a loss such as DPO's can be built. Its backward pass then computes each chunk's logits again.
  */
 export function crossEntropy(
-  terms: readonly LogitTerm[],
+  given: readonly LogitTerm[],
   targets: Targets,
   {
     share,
@@ -131,8 +144,9 @@ export function crossEntropy(
 ): Tensor {
   const check = new Operands("The cross-entropy");
   check.integers("its targets", targets.ids);
-  check.floats("its weight", targets.weight, { rows: 1, width: 1 });
-  checkTerms(terms, widthOf(targets.ids));
+  if (targets.weight) check.floats("its weight", targets.weight, { rows: 1, width: 1 });
+  checkTerms(given, widthOf(targets.ids));
+  const terms = given.map(withValuesHeld);
   const [tokens, { blocks }] = [widthOf(targets.ids), terms[0]];
   const vocab = share?.ids ?? sum(blocks.map(({ weight }) => rowsOf(weight)));
   const blockWidth = roundUp(ceilDiv(vocab, blocks.length), 4);
@@ -141,6 +155,7 @@ export function crossEntropy(
   const losses = empty("the losses", [tokens, 1]);
   const dXs = terms.map(({ x }) => emptyLike("the loss's gradient", x));
 
+  const laterChunks: ((dLosses: Tensor) => void)[] = [];
   for (const { cut, count: rows } of chunksOf(tokens, chunkRows)) {
     const ids = cut(targets.ids);
     const stats = empty("the logits' statistics", [blocks.length * rows, 3]);
@@ -152,20 +167,58 @@ export function crossEntropy(
     const softmax = empty("the softmax's totals", [rows, 2]);
     const allStats = share?.gather(stats) ?? stats;
     launch(lossKernel(rows, rowsOf(allStats) / rows), { stats: allStats, targets: ids, losses: cut(losses), softmax });
-    if (!isTraining()) continue;
 
-    for (const [part, { block, logits }] of parts.entries()) {
-      launch(logitGradientKernel(block, currentTuning()), { logits, targets: ids, softmax, weight: targets.weight });
-      for (const [index, term] of terms.entries()) {
-        const [{ weight, bias }, n, dX] = [term.blocks[part], widthOf(term.x), cut(dXs[index])];
-        matmul({ layout: "tn", m: block.ids, n, k: rows }, logits, cut(term.x), addTo(weight.gradient()));
-        matmul({ layout: "nn", m: rows, n, k: block.ids }, logits, weight.value(), part ? addTo(dX) : dX);
-        if (bias) sumRows(logits, addTo(bias.gradient()));
+    const differentiate = (weight: Tensor, logitsFor: (part: number) => Tensor): void => {
+      for (const [part, { block }] of parts.entries()) {
+        const logits = logitsFor(part);
+        launch(logitGradientKernel(block, currentTuning(), !targets.weight), { logits, targets: ids, softmax, weight });
+        projectBack(
+          terms,
+          part,
+          logits,
+          dXs.map((dX) => (part > 0 ? addTo(cut(dX)) : cut(dX))),
+          cut,
+        );
       }
-    }
+    };
+    if (!targets.weight)
+      laterChunks.push((dLosses) => differentiate(cut(dLosses), (part) => logitsOf(terms, part, cut)));
+    else if (isTraining()) differentiate(targets.weight, (part) => parts[part].logits);
   }
-  for (const [index, { x }] of terms.entries()) onBackward([], () => addGradient(x, () => dXs[index]));
+  onBackward(targets.weight ? [] : [losses], ([dLosses]) => {
+    for (const differentiate of laterChunks) differentiate(dLosses);
+    for (const [index, { x }] of terms.entries()) addGradient(x, () => dXs[index]);
+  });
   return losses;
+}
+
+/** The backward pass of `logitsOf`. It adds to the matrices' gradients, and writes each term's dx. */
+function projectBack(
+  terms: readonly LogitTerm[],
+  part: number,
+  dLogits: Tensor,
+  dXs: readonly Destination[],
+  cut = (x: Tensor): Tensor => x,
+): void {
+  const [rows, ids] = dLogits.shape;
+  for (const [index, { x, blocks }] of terms.entries()) {
+    const [{ weight, bias }, n] = [blocks[part], widthOf(x)];
+    matmul({ layout: "tn", m: ids, n, k: rows }, dLogits, cut(x), addTo(weight.gradient()));
+    matmul({ layout: "nn", m: rows, n, k: ids }, dLogits, weight.value(), dXs[index]);
+    if (bias) sumRows(dLogits, addTo(bias.gradient()));
+  }
+}
+
+/** Under FSDP a weight's value must be asked for in the forward pass, so this keeps the first answer for the backward. */
+function withValuesHeld({ x, blocks }: LogitTerm): LogitTerm {
+  const held = (weight: Weight): Weight => {
+    let value: Tensor | undefined;
+    return { ...weight, value: () => (value ??= weight.value()) };
+  };
+  return {
+    x,
+    blocks: blocks.map(({ firstId, weight, bias }) => ({ firstId, weight: held(weight), bias: bias && held(bias) })),
+  };
 }
 
 function checkTerms(terms: readonly LogitTerm[], rows?: number): void {

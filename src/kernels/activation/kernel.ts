@@ -16,7 +16,7 @@
  */
 import { type Kernel, oneThreadEach, quadsIn } from "../kernel.ts";
 
-const SIGMOID = /* wgsl */ `
+export const SIGMOID = /* wgsl */ `
   // exp only ever gets a negative argument, so it cannot overflow.
   fn sigmoid(x: vec4f) -> vec4f {
     let small = exp(-abs(x));
@@ -30,7 +30,7 @@ const SIGMOID = /* wgsl */ `
 export type GeluForm = "erf" | "tanh" | "logistic" | "step";
 
 /** Each defines Φ as `cdf` and its derivative as `density`. */
-const GELU_FORMS: Record<GeluForm, string> = {
+export const GELU_FORMS: Record<GeluForm, string> = {
   erf: /* wgsl */ `
     fn density(x: vec4f) -> vec4f { return 0.39894228 * exp(-0.5 * x * x); }
 

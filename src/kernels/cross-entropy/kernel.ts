@@ -98,14 +98,20 @@ export function lossKernel(rows: number, parts: number): Kernel<"stats" | "targe
   };
 }
 
-/** Overwrites the logits with their gradient, (softmax − one-hot) · weight[0]. */
+/** Overwrites the logits with their gradient, (softmax − one-hot) · weight. The weight is [1], or else [rows, 1]. */
 export function logitGradientKernel(
   { rows, firstId, ids }: LogitBlock,
   tuning: Tuning,
+  weighsEachRow = false,
 ): Kernel<"logits" | "targets" | "softmax" | "weight"> {
   return {
     name: "cross-entropy-dlogits",
-    buffers: { logits: "update quads", targets: "read ints", softmax: "read quads", weight: "read floats" },
+    buffers: {
+      logits: "update quads",
+      targets: "read ints",
+      softmax: "read quads",
+      weight: weighsEachRow ? "read quads" : "read floats",
+    },
     sizes: { first_id: firstId, ids, quads: quadsIn(ids) },
     grid: rowGrid(tuning, rows, quadsIn(ids)),
     code: () => /* wgsl */ `
@@ -113,7 +119,7 @@ export function logitGradientKernel(
       fn run(row: u32) {
         let start = row * params.quads;
         let id = load_targets(row);
-        let weight = select(load_weight(0), 0.0, id == NONE);
+        let weight = select(${weighsEachRow ? "load_weight(row).x" : "load_weight(0)"}, 0.0, id == NONE);
         let softmax = load_softmax(row);
         for (var quad = lane; quad < params.quads; quad += THREADS_PER_TASK) {
           let p = exp(min(load_logits(start + quad) - softmax.x, vec4f(0))) / softmax.y;

@@ -37,6 +37,8 @@ export interface MatmulSpec {
    * in c.
    */
   groups?: number;
+  /** Every group has the same number of rows, as in a batch of products, so no task has to search for its group. */
+  hasEvenGroups?: boolean;
   /** Both operands were scaled when they were stored, so the result is divided by both scales. See fp8/kernel.ts. */
   isScaled?: boolean;
 }

@@ -22,12 +22,13 @@ import { type MatmulSpec, type TiledMatmul, tileOf } from "./spec.ts";
  * Defines `locate`, which turns a tile's number into its rows, its columns and its range of k, and `store_quad`, which
  * stores a quad of results if it lies within c.
  */
-export function locateTile({ layout, groups, isScaled }: MatmulSpec, variant: TiledMatmul): string {
+export function locateTile({ layout, groups, hasEvenGroups, isScaled }: MatmulSpec, variant: TiledMatmul): string {
   const [rows, columns] = tileOf(variant);
   // In a grouped product, tiles one above another may be in different groups and share no operand, so bands gain
   // little.
   const band = groups === undefined ? 8 : 1;
-  const grouping = groups === undefined ? "" : layout === "tn" ? GROUPS_CUT_K : GROUPS_CUT_ROWS;
+  const byRows = hasEvenGroups ? EVEN_GROUPS_CUT_ROWS : GROUPS_CUT_ROWS;
+  const grouping = groups === undefined ? "" : layout === "tn" ? GROUPS_CUT_K : byRows;
   return /* wgsl */ `
     const TILE_ROWS = ${rows}u;
     const TILE_COLUMNS = ${columns}u;
@@ -76,6 +77,14 @@ const GROUPS_CUT_ROWS = /* wgsl */ `
     if (down < tiles_in_group || group + 1 == params.groups) { break; }
     down -= tiles_in_group;
   }`;
+
+const EVEN_GROUPS_CUT_ROWS = /* wgsl */ `
+  let tiles_in_group = ceil_div(params.m / params.groups, TILE_ROWS);
+  let group = min(down / tiles_in_group, params.groups - 1);
+  down -= group * tiles_in_group;
+  tile.row = load_offsets(group);
+  tile.row_end = load_offsets(group + 1);
+  tile.b_start = group * params.group_quads;`;
 
 const GROUPS_CUT_K = /* wgsl */ `
   let group = down / ceil_div(params.m, TILE_ROWS);

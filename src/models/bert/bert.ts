@@ -13,16 +13,17 @@
  * Devlin et al. 2018, "BERT: Pre-training of Deep Bidirectional Transformers for Language Understanding",
  * arXiv:1810.04805.
  */
-import { add } from "../../graph/autodiff.ts";
 import { gelu } from "../../graph/ops/activation.ts";
 import type { Mask } from "../../graph/ops/attention.ts";
 import { splitQkv } from "../../graph/ops/heads.ts";
 import type { Scope } from "../../graph/scope.ts";
 import type { ShardingTable } from "../../graph/sharding.ts";
 import type { Tensor } from "../../graph/tensor.ts";
+import { add } from "../../nn/elementwise.ts";
+import { dropout, layerNorm, linear } from "../../nn/layers.ts";
 import type { Activations, Architecture, BatchShape, Layer } from "../architecture.ts";
 import { streamInput, tokenInput } from "../inputs.ts";
-import { ACTIVATIONS, type LanguageHead, languageHead, layerNormAt } from "../transformer.ts";
+import { ACTIVATIONS, type LanguageHead, languageHead } from "../transformer.ts";
 import { type BertConfig, bertFields, completeBert } from "./config.ts";
 import { bertFormat } from "./hugging-face.ts";
 
@@ -40,10 +41,11 @@ function bertInput(root: Scope, config: BertConfig): (batch: BertBatch) => Activ
   const words = root.at(WORDS).embedding(vocab, hidden, initStd, config.paddingId);
   const positions = scope.at("position_embeddings").embedding(maxPositions, hidden, initStd);
   const types = scope.at("token_type_embeddings").embedding(tokenTypes, hidden, initStd);
-  const norm = layerNormAt(scope.at("LayerNorm"), hidden, config.normEps);
+  const norm = layerNorm(scope.at("LayerNorm"), hidden, { eps: config.normEps });
+  const drop = dropout(scope, config.dropout ?? 0);
   return ({ shape }) => {
     const typed = add(words(tokenInput(shape, "tokens")), types(streamInput(shape, "types"))); // [tokens, hidden]
-    return { hidden: norm(add(typed, positions(streamInput(shape, "positions")))) };
+    return { hidden: drop(norm(add(typed, positions(streamInput(shape, "positions"))))) };
   };
 }
 
@@ -56,15 +58,16 @@ function bertLayer(root: Scope, config: BertConfig, index: number): Layer<BertBa
   const [scope, inner] = [root.at("bert.encoder.layer").at(index), heads * headDim];
   // Each block ends with a projection from `from` to `hidden`, the residual connection and a norm.
   const addAndNorm = (output: Scope, from: number): ((x: Tensor, residual: Tensor) => Tensor) => {
-    const project = output.linear({ from, to: { dense: hidden }, std, bias: true });
-    const norm = layerNormAt(output.at("LayerNorm"), hidden, config.normEps);
-    return (x, residual) => norm(add(residual, project(x)));
+    const project = linear(output.at("dense"), from, hidden, { std });
+    const drop = dropout(output, config.dropout ?? 0);
+    const norm = layerNorm(output.at("LayerNorm"), hidden, { eps: config.normEps });
+    return (x, residual) => norm(add(residual, drop(project(x))));
   };
   const self = scope.at("attention.self");
   const project = self.linear({ from: hidden, to: { query: inner, key: inner, value: inner }, std, bias: true });
   const attend = self.attention();
   const afterAttention = addAndNorm(scope.at("attention.output"), inner);
-  const expand = scope.at("intermediate").linear({ from: hidden, to: { dense: ffn }, std, bias: true });
+  const expand = linear(scope.at("intermediate.dense"), hidden, ffn, { std });
   const afterMlp = addAndNorm(scope.at("output"), ffn);
   return ({ hidden: x }, { mask }) => {
     const attended = attend({ ...splitQkv(project(x), headDim), mask, headDim, scale: headDim ** -0.5 });
@@ -77,8 +80,8 @@ function bertLayer(root: Scope, config: BertConfig, index: number): Layer<BertBa
 function bertHead(root: Scope, config: BertConfig): LanguageHead {
   const { vocab, hidden: width, initStd } = config;
   const scope = root.at("cls.predictions");
-  const transform = scope.at("transform.dense").biasedLinear(width, width, initStd);
-  const norm = layerNormAt(scope.at("transform.LayerNorm"), width, config.normEps);
+  const transform = linear(scope.at("transform.dense"), width, width, { std: initStd });
+  const norm = layerNorm(scope.at("transform.LayerNorm"), width, { eps: config.normEps });
   const [matrix, bias] = config.tieEmbeddings ? [root.at(WORDS), scope] : [scope.at("decoder"), scope.at("decoder")];
   const head = matrix.head(vocab, width, initStd, bias);
   return languageHead(root, head, ({ hidden }) => norm(gelu(transform(hidden), ACTIVATIONS[config.activation])));

@@ -17,7 +17,7 @@ export const bertFields = transformerFields.omit({ kvHeads: true }).extend({
   tieEmbeddings: flag.default(true),
 });
 
-export type BertConfig = Required<z.infer<typeof bertFields>>;
+export type BertConfig = z.infer<typeof bertFields> & { headDim: number; maxPositions: number };
 
 const USUAL_POSITIONS = 512;
 

@@ -1,7 +1,7 @@
 /** The recipe's `model` fields for a decoder, beyond those of every transformer. */
 import type { z } from "zod";
 import { InputError } from "../../errors.ts";
-import { flag, oneOf, positive, whole, withRole } from "../../fields.ts";
+import { flag, oneOf, positive, text, whole, withRole } from "../../fields.ts";
 import { completeHeads, transformerFields } from "../transformer.ts";
 
 export const decoderFields = transformerFields.extend({
@@ -25,11 +25,13 @@ export const decoderFields = transformerFields.extend({
   qkvBias: flag.default(false),
   /** A token attends to at most this many positions, its own included. Zero is no limit. */
   slidingWindow: whole(0).default(0),
+  /** The name of a loss from `defineLoss`, to train on instead of the cross-entropy. */
+  loss: withRole("choice", text("the name of a loss from defineLoss").optional()),
 });
 
 type DecoderFields = z.infer<typeof decoderFields>;
 
-export type DecoderConfig = Required<DecoderFields> & { type: string };
+export type DecoderConfig = DecoderFields & { type: string; kvHeads: number; headDim: number; context: number };
 
 export function completeDecoder<Fields extends DecoderFields & { type: string }>(
   fields: Fields,

@@ -20,14 +20,15 @@
  * Vaswani et al. 2017, "Attention Is All You Need", arXiv:1706.03762.
  * Su et al. 2021, "RoFormer: Enhanced Transformer with Rotary Position Embedding", arXiv:2104.09864.
  */
-import { add } from "../../graph/autodiff.ts";
 import type { Mask } from "../../graph/ops/attention.ts";
 import { rope } from "../../graph/ops/rope.ts";
 import type { Rotary } from "../../graph/ops/rotary-table.ts";
 import type { Scope } from "../../graph/scope.ts";
 import type { Tensor } from "../../graph/tensor.ts";
+import { add } from "../../nn/elementwise.ts";
+import { dropout, embedding, layerNorm, rmsNorm } from "../../nn/layers.ts";
 import type { Activations, BatchShape, Layer } from "../architecture.ts";
-import { gatedMlp, type LanguageHead, languageHead, layerNormAt, qkvProjection, rmsNormAt } from "../transformer.ts";
+import { gatedMlp, type LanguageHead, languageHead, layerNormAt, qkvProjection } from "../transformer.ts";
 import { type DecoderConfig, residualStd } from "./config.ts";
 
 /** What a decoder needs of a micro-batch. tasks/causal-lm.ts makes it. */
@@ -48,8 +49,9 @@ export type Block = (x: Tensor, batch: TokenBatch) => Tensor;
 
 /** The token embedding: [tokens] → [tokens, hidden]. */
 export function decoderInput(scope: Scope, config: DecoderConfig): (batch: TokenBatch) => Activations {
-  const embed = scope.at("model.embed_tokens").embedding(config.vocab, config.hidden, config.initStd);
-  return ({ tokens }) => ({ hidden: embed(tokens) });
+  const embed = embedding(scope.at("model.embed_tokens"), config.vocab, config.hidden, { std: config.initStd });
+  const drop = dropout(scope, config.dropout ?? 0);
+  return ({ tokens }) => ({ hidden: drop(embed(tokens)) });
 }
 
 /** One pre-norm layer. `feedForward` declares the second block, in the layer's scope. */
@@ -64,9 +66,10 @@ export function decoderLayer(
   const attend = selfAttention(scope.at("self_attn"), config);
   const normBeforeMlp = norm(scope.at("post_attention_layernorm"), config);
   const mlp = feedForward(scope);
+  const drop = dropout(scope, config.dropout ?? 0);
   return ({ hidden }, batch) => {
-    const mixed = add(hidden, attend(normBeforeAttention(hidden), batch));
-    return { hidden: add(mixed, mlp(normBeforeMlp(mixed), batch)) };
+    const mixed = add(hidden, drop(attend(normBeforeAttention(hidden), batch)));
+    return { hidden: add(mixed, drop(mlp(normBeforeMlp(mixed), batch))) };
   };
 }
 
@@ -100,6 +103,6 @@ function selfAttention(scope: Scope, config: DecoderConfig): Block {
 }
 
 function norm(scope: Scope, { norm: kind, hidden, normEps }: DecoderConfig): (x: Tensor) => Tensor {
-  if (kind === "rmsnorm") return rmsNormAt(scope, hidden, normEps);
-  return layerNormAt(scope, hidden, normEps, kind === "layernorm-zero-centred");
+  if (kind === "layernorm-zero-centred") return layerNormAt(scope, hidden, normEps, true);
+  return (kind === "rmsnorm" ? rmsNorm : layerNorm)(scope, hidden, { eps: normEps });
 }

@@ -35,5 +35,6 @@ export function decoderSharding(
     equalUnderTp: { "model.heads": config.heads, "model.kvHeads": config.kvHeads },
     unevenUnderTp: { "model.ffn": config.ffn, "model.vocab": config.vocab },
     experts,
+    refusesCp: config.loss && "a loss of your own sees whole sequences, and a rank would hold only a part of each",
   };
 }

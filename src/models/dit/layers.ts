@@ -8,11 +8,12 @@
  * So one network can behave differently at each noise level. The Zero says that the projection starts at zero, which
  * closes the gates, so a gated branch adds nothing at first.
  */
-import { add } from "../../graph/autodiff.ts";
 import { Modulation } from "../../graph/ops/modulation.ts";
 import { type Adaptation, adaptiveLayerNorm, rmsNorm } from "../../graph/ops/norm.ts";
 import type { Scope } from "../../graph/scope.ts";
 import type { Tensor } from "../../graph/tensor.ts";
+import { add } from "../../nn/elementwise.ts";
+import { dropout } from "../../nn/layers.ts";
 import type { Activations, Layer } from "../architecture.ts";
 import type { ClipBatch } from "./batch.ts";
 import { type Branch, crossAttention, feedForward, selfAttention } from "./blocks.ts";
@@ -62,18 +63,19 @@ function llamaLayer(scope: Scope, config: DitConfig): Layer<ClipBatch> {
 /** Declares the one projection that gives the shifts, scales and gates of all a layer's `branches`. */
 function adaLnZero(
   layer: Scope,
-  { hidden }: DitConfig,
+  { hidden, dropout: rate = 0 }: DitConfig,
   branches: readonly string[],
   norm: (x: Tensor, adaptation: Adaptation) => Tensor,
 ): (activations: Activations, batch: ClipBatch) => ModulatedBranch {
   const names = branches.flatMap((branch) => ["shift", "scale", "gate"].map((part) => `${branch}_${part}`));
   const to = Object.fromEntries(names.map((name) => [name, hidden]));
   const project = layer.at("modulation").linear({ from: hidden, to, std: 0 });
+  const drop = dropout(layer, rate);
   return ({ condition, text }, batch) => {
     const modulation = new Modulation(project(condition), names, batch.members, hidden);
     return (x, name, branch) => {
       const normed = norm(x, { modulation, shift: `${name}_shift`, scale: `${name}_scale` });
-      return modulation.addGated(x, branch(normed, batch, text), `${name}_gate`);
+      return modulation.addGated(x, drop(branch(normed, batch, text)), `${name}_gate`);
     };
   };
 }

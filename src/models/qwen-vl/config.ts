@@ -20,7 +20,7 @@ export function numbersIn(list: string): number[] {
  * The recipe's `model` fields for Qwen2.5-VL. Those that a decoder also has, such as `layers`, are the language
  * model's.
  */
-export const qwenVlFields = decoderFields.extend({
+export const qwenVlFields = decoderFields.omit({ loss: true }).extend({
   type: oneOf("qwen-vl"),
   normEps: positive.default(1e-6),
   ropeTheta: positive.default(1e6),

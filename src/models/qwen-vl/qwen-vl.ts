@@ -11,13 +11,13 @@
  * Wang et al. 2024, "Qwen2-VL", arXiv:2409.12191, for M-RoPE.
  */
 
-import { add } from "../../graph/autodiff.ts";
 import { axialRotary, type Rotary } from "../../graph/ops/rotary-table.ts";
 import { lookUp } from "../../graph/ops/rows.ts";
 import type { Scope } from "../../graph/scope.ts";
 import { derivedInput } from "../../graph/trace.ts";
 import { NONE } from "../../kernels/kernel.ts";
 import { ropeFrequencies } from "../../kernels/rope/kernel.ts";
+import { add } from "../../nn/elementwise.ts";
 import { range, sum } from "../../util/math.ts";
 import type { Activations, Architecture, BatchShape } from "../architecture.ts";
 import { decoderHead, decoderInput, denseLayer, type TokenBatch } from "../decoder/decoder.ts";

@@ -8,7 +8,7 @@
  *
  * Dosovitskiy et al. 2020, "An Image is Worth 16x16 Words", arXiv:2010.11929.
  */
-import { add } from "../../graph/autodiff.ts";
+
 import { gelu } from "../../graph/ops/activation.ts";
 import { Mask } from "../../graph/ops/attention.ts";
 import { rope } from "../../graph/ops/rope.ts";
@@ -18,6 +18,7 @@ import type { Scope } from "../../graph/scope.ts";
 import { countingUp, rowsOf, type Tensor } from "../../graph/tensor.ts";
 import { input } from "../../graph/trace.ts";
 import { ropeFrequencies } from "../../kernels/rope/kernel.ts";
+import { add } from "../../nn/elementwise.ts";
 import { range } from "../../util/math.ts";
 import type { BatchShape } from "../architecture.ts";
 import { conditioningInput } from "../inputs.ts";

@@ -2,14 +2,15 @@
  * T5's encoder and decoder layers. Both are pre-norm with RMSNorm, and their projections have no biases. Each block
  * here includes its own norm and its residual connection.
  */
-import { add } from "../../graph/autodiff.ts";
 import { gelu, glu } from "../../graph/ops/activation.ts";
 import type { Mask } from "../../graph/ops/attention.ts";
 import { splitQkv } from "../../graph/ops/heads.ts";
 import type { Scope } from "../../graph/scope.ts";
 import type { Tensor } from "../../graph/tensor.ts";
+import { add } from "../../nn/elementwise.ts";
+import { dropout, rmsNorm } from "../../nn/layers.ts";
 import type { BatchShape, Layer } from "../architecture.ts";
-import { ACTIVATIONS, rmsNormAt } from "../transformer.ts";
+import { ACTIVATIONS } from "../transformer.ts";
 import type { T5Config } from "./config.ts";
 
 /** The batch's own tokens are the decoder's, and its conditioning sequences are the encoder's. */
@@ -47,7 +48,7 @@ export function decoderLayer(decoder: Scope, config: T5Config, index: number): L
 }
 
 export function norm(scope: Scope, { hidden, normEps }: T5Config): (x: Tensor) => Tensor {
-  return rmsNormAt(scope, hidden, normEps);
+  return rmsNorm(scope, hidden, { eps: normEps });
 }
 
 function selfAttention(block: Scope, config: T5Config): (x: Tensor, mask: Mask, bias: Tensor) => Tensor {
@@ -57,8 +58,9 @@ function selfAttention(block: Scope, config: T5Config): (x: Tensor, mask: Mask, 
   const project = scope.linear({ from: hidden, to: { q: inner, k: inner, v: inner }, std: stdsOf(config) });
   const attend = scope.attention();
   const merge = scope.linear({ from: inner, to: { o: hidden }, std: inner ** -0.5 });
+  const drop = dropout(block, config.dropout ?? 0);
   return (x, mask, bias) =>
-    add(x, merge(attend({ ...splitQkv(project(normed(x)), headDim), mask, bias, headDim, scale: 1 })));
+    add(x, drop(merge(attend({ ...splitQkv(project(normed(x)), headDim), mask, bias, headDim, scale: 1 }))));
 }
 
 /** In cross-attention the queries come from the target, and the keys and values from the source. */
@@ -70,8 +72,9 @@ function crossAttention(block: Scope, config: T5Config): (x: Tensor, mask: Mask,
   const projectSource = scope.linear({ from: hidden, to: { k: inner, v: inner }, std: stdsOf(config) });
   const attend = scope.attention();
   const merge = scope.linear({ from: inner, to: { o: hidden }, std: inner ** -0.5 });
+  const drop = dropout(block, config.dropout ?? 0);
   return (x, mask, source) =>
-    add(x, merge(attend({ q: projectTarget(normed(x)), kv: projectSource(source), mask, headDim, scale: 1 })));
+    add(x, drop(merge(attend({ q: projectTarget(normed(x)), kv: projectSource(source), mask, headDim, scale: 1 }))));
 }
 
 /** T5 does not divide its scores by √headDim as other models do. Its queries start that much smaller instead. */
@@ -87,5 +90,6 @@ function feedForward(block: Scope, config: T5Config): (x: Tensor) => Tensor {
   const to: Record<string, number> = gated ? { wi_0: ffn, wi_1: ffn } : { wi: ffn };
   const expand = scope.linear({ from: hidden, to, std: hidden ** -0.5 });
   const contract = scope.linear({ from: ffn, to: { wo: hidden }, std: ffn ** -0.5 });
-  return (x) => add(x, contract((gated ? glu : gelu)(expand(normed(x)), ACTIVATIONS[activation])));
+  const drop = dropout(block, config.dropout ?? 0);
+  return (x) => add(x, drop(contract((gated ? glu : gelu)(expand(normed(x)), ACTIVATIONS[activation]))));
 }

@@ -16,6 +16,7 @@
 import { scaled } from "../../graph/ops/dropout.ts";
 import type { Scope } from "../../graph/scope.ts";
 import type { ShardingTable } from "../../graph/sharding.ts";
+import { dropout } from "../../nn/layers.ts";
 import type { Activations, Architecture } from "../architecture.ts";
 import { conditioningInput, tokenInput } from "../inputs.ts";
 import { type LanguageHead, languageHead } from "../transformer.ts";
@@ -34,9 +35,10 @@ function t5Input(scope: Scope, config: T5Config): (batch: T5Batch) => Activation
   const embed = scope.at("shared").embedding(config.vocab, config.hidden, EMBEDDING_STD);
   const sourceBias = relativeBias(scope.at("encoder.block.0.layer.0.SelfAttention"), config, false);
   const targetBias = relativeBias(scope.at("decoder.block.0.layer.0.SelfAttention"), config, true);
+  const drop = dropout(scope, config.dropout ?? 0);
   return ({ shape }) => ({
-    source: embed(conditioningInput(shape, "sourceTokens")),
-    target: embed(tokenInput(shape, "tokens")),
+    source: drop(embed(conditioningInput(shape, "sourceTokens"))),
+    target: drop(embed(tokenInput(shape, "tokens"))),
     sourceBias: sourceBias(shape.sideLength),
     targetBias: targetBias(shape.positions),
   });

@@ -7,6 +7,7 @@
 
 import { type ProxyMarked, proxy } from "comlink";
 import type { Batch } from "../../data/batch.ts";
+import { InputError } from "../../errors.ts";
 import { type AdapterSummary, sharesHostMemory } from "../../gpu/adapter.ts";
 import { Gpu } from "../../gpu/gpu.ts";
 import { type Lap, stopwatchFor } from "../../gpu/stopwatch.ts";
@@ -14,6 +15,7 @@ import { CompileError, fallBack } from "../../graph/fallback.ts";
 import { type LiveTensor, liveAtPeak, type MemoryPlan } from "../../graph/memory.ts";
 import { CLIP_METRIC, type Totals } from "../../graph/metric-accumulator.ts";
 import { fuseAdditions } from "../../graph/passes/fuse.ts";
+import { pruned } from "../../graph/passes/prune.ts";
 import type { Primitives } from "../../graph/primitives.ts";
 import { trace } from "../../graph/trace.ts";
 import { type Reader, type Replay, Workspace } from "../../graph/workspace.ts";
@@ -25,9 +27,10 @@ import { Mailbox } from "../../parallel/transport/mailbox.ts";
 import type { RankTransport } from "../../parallel/transport/rank-transport.ts";
 import { Recorder, type Recording, type TurnTaking } from "../../parallel/transport/recorder.ts";
 import { WorkerTransport } from "../../parallel/transport/worker-transport.ts";
+import type { PredictionPass } from "../../tasks/task.ts";
 import { type Burst, Decoder, type Extras as DecodingExtras } from "../inference/decoding.ts";
 import { Inspector, type LayerInspection } from "../inference/inspector.ts";
-import { Predictor } from "../inference/predictor.ts";
+import { type Predictions, Predictor } from "../inference/predictor.ts";
 import { splitBatch } from "../micro-batches.ts";
 import { buildRankParts, inferencePrimitives, type RankParts } from "../rank-parts.ts";
 import type { Recipe } from "../recipe/fields.ts";
@@ -223,7 +226,7 @@ export class Rank {
     const { parts, workspace, tuning } = this;
     const evaluation = await this.withFallback(async () => {
       this.evaluation ??= parts.chunks.flatMap((chunk) =>
-        workspace.load(fuseAdditions([trace(tuning, () => runChunk(parts, chunk))])),
+        workspace.load(fuseAdditions(pruned([trace(tuning, () => runChunk(parts, chunk))]))),
       );
       await workspace.compile();
       return this.evaluation;
@@ -252,11 +255,14 @@ export class Rank {
     length: number,
     { sideLength = 0, base = false } = {},
   ): Promise<Float32Array> {
-    return this.withFallback(() => {
-      const predictor = this.predictors.get(base) ?? new Predictor(...this.wholeModel(base));
-      this.predictors.set(base, predictor);
-      return predictor.predict(batch, sequences, length, sideLength);
-    });
+    return this.withFallback(() => this.predictorFor(base).predict(batch, sequences, length, sideLength));
+  }
+
+  /** For a rank that holds the whole model. See `Predictor.outputs`. Bad input comes back as its message. */
+  outputs(pass: PredictionPass, names?: readonly string[]): Promise<Predictions | string> {
+    return this.withFallback(() => this.predictorFor(false).outputs(pass, names)).catch((error: unknown) =>
+      error instanceof InputError ? error.message : Promise.reject(error),
+    );
   }
 
   /** For a rank that holds the whole model. `length` is the most tokens that it will ever be given. */
@@ -291,6 +297,12 @@ export class Rank {
       for (const decoder of this.decoders.values()) decoder.unload();
       return await this.withFallback(work);
     }
+  }
+
+  private predictorFor(base: boolean): Predictor {
+    const predictor = this.predictors.get(base) ?? new Predictor(...this.wholeModel(base));
+    this.predictors.set(base, predictor);
+    return predictor;
   }
 
   private decoderFor(capacity: number, { base = false, conditioning }: Extras): Decoder {

@@ -18,7 +18,8 @@ export async function drawOn(
   prompts: readonly Prompt[],
   options: SampleOptions,
 ): Promise<Clip[]> {
-  const { draw } = taskOf(model);
-  if (!draw) throw new InputError(`A ${model.type} writes text, and draws no pictures. Use generate.`);
+  const { draw, text } = taskOf(model);
+  if (text) throw new InputError(`A ${model.type} writes text, and draws no pictures. Use generate.`);
+  if (!draw) throw new InputError(`A model of type ${model.type} draws no pictures. Use the library's predict.`);
   return draw(predictOn(cluster), model, prompts, options);
 }

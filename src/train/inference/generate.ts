@@ -215,8 +215,9 @@ export function textInterfaceOf({
   recipe: { model },
   tokenizer,
 }: TextModel): [TextGeneration<CommonConfig>, Tokenizer] {
-  const { text } = taskOf(model);
-  if (!text) throw new InputError(`A model of type ${model.type} draws pictures, and writes no text. Use sample.`);
+  const { text, draw } = taskOf(model);
+  if (draw) throw new InputError(`A model of type ${model.type} draws pictures, and writes no text. Use sample.`);
+  if (!text) throw new InputError(`A model of type ${model.type} writes no text. Use the library's predict.`);
   if (tokenizer) return [text, tokenizer];
   throw new InputError("This model has no tokenizer, so it cannot take a prompt. Train it with data.tokenizer set.");
 }

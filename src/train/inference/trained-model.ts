@@ -1,3 +1,4 @@
+import type { SampleArrays } from "../../data/samples.ts";
 import { InputError } from "../../errors.ts";
 import { withHub } from "../../io/hub/hub-store.ts";
 import type { Store } from "../../io/store/store.ts";
@@ -16,6 +17,8 @@ import type { Overrides, Recipe } from "../recipe/fields.ts";
 import { onOneRank } from "../recipe/recipe.ts";
 import { drawOn } from "./draw.ts";
 import { continuesRawText, type GenerateOptions, generateText } from "./generate.ts";
+import { predictOutputs, tokenize } from "./predict.ts";
+import type { Predictions } from "./predictor.ts";
 import type { TextOrChat } from "./prompt.ts";
 
 /**
@@ -113,6 +116,16 @@ export class TrainedModel {
     const source = original ? { ...original, tokenizer: original.tokenizer ?? tokenizer } : this.source;
     const asked = original ? { ...options, base: false } : options;
     return this.withBestWeights((cluster) => generateText(cluster, source, prompt, asked), source);
+  }
+
+  /** The model's outputs for these inputs, such as its logits or its hidden states. */
+  predict(inputs: SampleArrays, outputs?: readonly string[]): Promise<Predictions> {
+    return this.withBestWeights((cluster) => predictOutputs(cluster, this.recipe, inputs, outputs));
+  }
+
+  /** The token ids of a text, or of a chat under its template. */
+  tokenize(text: TextOrChat): number[] {
+    return tokenize(this.source.tokenizer, text);
   }
 
   /** Draws an image or a clip for each prompt, if the model is one that draws. */

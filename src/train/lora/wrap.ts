@@ -30,6 +30,7 @@ import { stacked, type WeightSpec, type Weights } from "../../graph/weights.ts";
 import { NONE } from "../../kernels/kernel.ts";
 import { TAGS } from "../../parallel/tags.ts";
 import { range } from "../../util/math.ts";
+import type { DropoutKeys } from "../dropout.ts";
 import type { Recipe } from "../recipe/fields.ts";
 import { factorName, isTarget, moduleNameOf, OUTPUT_PROJECTION } from "./names.ts";
 
@@ -37,10 +38,12 @@ import { factorName, isTarget, moduleNameOf, OUTPUT_PROJECTION } from "./names.t
 type Stack = readonly WeightSpec[];
 type Projection = (x: Tensor, offsets?: Tensor) => Tensor;
 
-/** The random key of each row of a layer's input, from which dropout makes its mask. See row-keys.ts. */
-export type RowKeys = (layer: WeightSpec, rows: number) => Tensor | undefined;
-
-export function withLora(inner: Primitives, weights: Weights, lora: Recipe["lora"], rowKeys?: RowKeys): Primitives {
+export function withLora(
+  inner: Primitives,
+  weights: Weights,
+  lora: Recipe["lora"],
+  dropoutKeys?: DropoutKeys,
+): Primitives {
   if (lora.rank === 0) return inner;
   const targets = (stack: Stack): Stack =>
     stack.filter((spec) => !spec.isConvolution && isTarget(moduleNameOf(spec.name), lora.targets));
@@ -56,7 +59,7 @@ export function withLora(inner: Primitives, weights: Weights, lora: Recipe["lora
     };
     return (x, offsets) => {
       // Experts get no dropout. Their rows are ordered by the routing and the layout, so no key could follow a token.
-      const keys = lora.dropout > 0 && !offsets ? rowKeys?.(first, rowsOf(x)) : undefined;
+      const keys = lora.dropout > 0 && !offsets ? dropoutKeys?.ofLayerInput(first, rowsOf(x)) : undefined;
       // Activation checkpointing: the backward pass repeats the dropout, so that no second copy of x is saved.
       const dropped = checkpointActivations(() => dropout(x, { ...mask, rate: keys ? lora.dropout : 0 }, keys));
       return linear(dropped, a, offsets);

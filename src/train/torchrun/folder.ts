@@ -44,6 +44,8 @@ export async function writeTorchrun(
       `${path} has optim.name=${recipe.optim.name}, and train.py has only AdamW. Use the format hf.`,
     );
   }
+  const unported = ["dropout", "loss"].find((field) => model[field]);
+  if (unported) throw new InputError(`${path} has model.${unported}, which train.py lacks. Use the format hf.`);
   const checkpoint = await openWithOptimizer(store, source);
   const { step, progress } = checkpoint;
   const steps = options.steps ?? recipe.trainer.steps;
