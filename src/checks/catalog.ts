@@ -11,6 +11,7 @@ import { HEADS_CASES } from "./cases/heads.ts";
 import { MATMUL_CASES } from "./cases/matmul.ts";
 import { MODULATION_CASES } from "./cases/modulation.ts";
 import { MOE_CASES } from "./cases/moe.ts";
+import { NN_CASES } from "./cases/nn.ts";
 import { NORM_CASES } from "./cases/norm.ts";
 import { OPTIMIZER_CASES } from "./cases/optimizer.ts";
 import { PRECISION_CASES } from "./cases/precision.ts";
@@ -37,6 +38,7 @@ export const CASES: readonly Case[] = [
   ...EMBEDDING_CASES,
   ...CROSS_ENTROPY_CASES,
   ...SQUARED_ERROR_CASES,
+  ...NN_CASES,
   ...MOE_CASES,
   ...EXPERT_CHOICE_CASES,
   ...COLLECTIVE_CASES,

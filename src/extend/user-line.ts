@@ -4,8 +4,9 @@
  */
 import { InputError } from "../errors.ts";
 
+const OWN_FILE = pathOf(import.meta.url);
 /** The folder of Shardlab's own modules. In a bundle that holds the user's code too, and no line is then told. */
-const OWN_FOLDER = import.meta.url.replace(/(extend\/)?[^/]*$/, "");
+const OWN_FOLDER = OWN_FILE.replace(/(extend\/)?[^/]*$/, "");
 /** Ops are made of other ops, so the user's call may lie beyond the ten frames that V8 keeps by default. */
 const FRAMES = 40;
 
@@ -34,10 +35,21 @@ export function withUserLine<Args extends unknown[], Result>(
 }
 
 function userLineOf({ stack = "" }: Error): string {
-  const frames = [...stack.matchAll(/[(@ ]((?:[a-z]+:|\/)[^()\n]*?)(?:\?[^:\n]*)?:(\d+):\d+\)?$/gm)];
+  const matches = stack.matchAll(/[(@ ]((?:[a-z]+:|\/)[^()\n]*?)(?:\?[^:\n]*)?:(\d+):\d+\)?$/gm);
+  const frames = [...matches].map(([, url, line]) => ({ file: pathOf(url), line }));
   // The frames after this file's are those of whatever called the user's code.
-  const wrapper = frames.findIndex(([, file]) => file === import.meta.url);
-  const isUsers = (file: string): boolean => !file.startsWith(OWN_FOLDER) && !file.includes("/node_modules/");
-  const [, file, line] = frames.slice(0, Math.max(wrapper, 0)).find(([, name]) => isUsers(name)) ?? [];
-  return file ? `\n  at ${decodeURI(file.replace(/^file:\/\//, ""))}, line ${line}` : "";
+  const inUsersCode = frames.slice(
+    0,
+    Math.max(
+      0,
+      frames.findIndex(({ file }) => file === OWN_FILE),
+    ),
+  );
+  const frame = inUsersCode.find(({ file }) => !file.startsWith(OWN_FOLDER) && !file.includes("/node_modules/"));
+  return frame ? `\n  at ${frame.file}, line ${frame.line}` : "";
+}
+
+/** Runtimes differ in whether a stack names a file by its URL or by its path. */
+function pathOf(url: string): string {
+  return url.startsWith("file://") ? decodeURI(url.slice("file://".length)) : url.replace(/\?.*/, "");
 }

@@ -10,9 +10,9 @@ const FOR_ALL = ["tp=3", "dp=2 shard=full", "pp=2 virtualStages=2 recompute"];
 
 test.concurrent.each([
   ...["bert", "t5", "qwen-vl"].flatMap((family) => FOR_ALL.map((kinds) => `${family} ${kinds} layers=4`)),
-  "bert tp=2 sp cp=2 layers=4",
+  "bert tp=2 sp cp=2 layers=4 dropout=0.3",
   "t5 pp=3 layers=4", // One stage ends just where the encoder does.
-  "t5 tp=2 sp dp=2 shard=optimizer tieEmbeddings=false layers=2",
+  "t5 tp=2 sp dp=2 shard=optimizer tieEmbeddings=false layers=2 dropout=0.3",
   "qwen-vl tp=2 sp cp=2 layers=4",
   "qwen-vl pp=2 dp=2 shard=full freeze=vision layers=2",
   "qwen-vl tp=2 pp=2 freeze=vision,language layers=2", // The last stage trains nothing.

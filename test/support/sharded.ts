@@ -102,6 +102,7 @@ const SECTION_OF = {
   tieEmbeddings: "model",
   layers: "model",
   freeze: "model",
+  dropout: "model",
 };
 
 /** "tp=2 sp recompute" as overrides. */
