@@ -1,4 +1,4 @@
-import type { AttentionTask, MatmulTask, StepTask } from "./tasks.ts";
+import type { AttentionTask, ClassifierTask, MatmulTask, StepTask } from "./tasks.ts";
 
 /** Dense, row-major tensors by name. */
 export type Results = Record<string, Float32Array>;
@@ -20,6 +20,7 @@ export interface Contender {
   /** What a reader should know about its figures in this runtime. */
   caveat?: string;
   steps(task: StepTask): Forms;
+  classifier?(task: ClassifierTask): Forms;
   matmul(task: MatmulTask): Forms;
   attention(task: AttentionTask): Forms;
 }

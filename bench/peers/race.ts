@@ -81,6 +81,7 @@ export async function race(task: Task, contenders: ReadonlyMap<string, Contender
 
 function formsOf(contender: Contender, task: Task): Forms {
   if (task.suite === "steps") return contender.steps(task);
+  if (task.suite === "classifier") return contender.classifier?.(task) ?? "no classifier is written in it here";
   return task.suite === "matmul" ? contender.matmul(task) : contender.attention(task);
 }
 

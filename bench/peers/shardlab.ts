@@ -1,4 +1,5 @@
 /** Our side, with the default kernels for the class of adapter. */
+import { type Batch, firstVisits } from "../../src/data/batch.ts";
 import type { Gpu } from "../../src/gpu/gpu.ts";
 import { attendTo, attentionGradients, Mask, outputGradient } from "../../src/graph/ops/attention.ts";
 import { matmul } from "../../src/graph/ops/linear.ts";
@@ -6,22 +7,50 @@ import type { Io } from "../../src/graph/program.ts";
 import { padRows, state, type Tensor, unpadRows, view, widthOf } from "../../src/graph/tensor.ts";
 import { empty, output, trace } from "../../src/graph/trace.ts";
 import { Workspace } from "../../src/graph/workspace.ts";
+import { MemoryStore } from "../../src/io/store/memory-store.ts";
 import { tuningFor } from "../../src/kernels/tuning.ts";
+import * as nn from "../../src/nn.ts";
 import { gather, scatter } from "../../src/train/checkpoint/whole-tensors.ts";
 import { Cluster } from "../../src/train/cluster/cluster.ts";
+import { prepareRun } from "../../src/train/prepare.ts";
 import { range } from "../../src/util/math.ts";
 import { type Contender, elapsed, type Results, type Runner } from "./contender.ts";
-import type { AttentionTask, HostTensor, MatmulTask, StepTask } from "./tasks.ts";
+import type { AttentionTask, ClassifierTask, HostTensor, MatmulTask, StepTask } from "./tasks.ts";
 
 export function shardlab(gpu: Gpu): Contender {
   return {
     steps: (task) => ({ "whole step": () => stepRunner(task) }),
+    classifier: (task) => ({ "whole step": () => classifierRunner(task) }),
     matmul: (task) => ({ matmul: () => matmulRunner(gpu, task) }),
     attention: (task) => ({ flash: () => attentionRunner(gpu, task) }),
   };
 }
 
-async function stepRunner({ recipe, batch, inputs }: StepTask): Promise<Runner> {
+/** The model is written in shardlab/nn, as a user would write it. */
+async function classifierRunner({ pixels, labels, inputs }: ClassifierTask): Promise<Runner> {
+  const [[units, features], [classes]] = [inputs["hidden.weight"].shape, inputs["output.bias"].shape];
+  const mlp: nn.Block = (scope) => {
+    const hidden = nn.linear(scope.at("hidden"), features, units);
+    const output = nn.linear(scope.at("output"), units, classes);
+    return ({ pixels }) => ({ logits: output(nn.relu(hidden(pixels))) });
+  };
+  nn.defineModel({
+    name: "classifier",
+    inputs: { pixels: nn.floats([features]), label: nn.integers(classes) },
+    blocks: [mlp],
+    loss: ({ logits, label }) => nn.crossEntropy(logits, label),
+    data: () => ({ train: { pixels: pixels.values, label: labels } }),
+  });
+  const asked = { model: { type: "classifier" }, data: { globalBatch: labels.length, split: "100" } };
+  const { recipe, data } = await prepareRun(new MemoryStore(), asked, {});
+  return stepRunner({ recipe, batch: await data.train.batch(firstVisits(labels.length)), inputs });
+}
+
+async function stepRunner({
+  recipe,
+  batch,
+  inputs,
+}: Pick<StepTask, "recipe" | "inputs"> & { batch: Batch }): Promise<Runner> {
   const cluster = await Cluster.open({ recipe, trains: true });
   await scatter(cluster, "weights", { read: async (name) => inputs[name].values });
   return {

@@ -9,7 +9,7 @@ import type { Recipe, RecipeInput } from "../../src/train/recipe/fields.ts";
 import { resolveRecipe } from "../../src/train/recipe/recipe.ts";
 import { range } from "../../src/util/math.ts";
 
-export const SUITES = ["steps", "matmul", "attention"] as const;
+export const SUITES = ["steps", "classifier", "matmul", "attention"] as const;
 export type Suite = (typeof SUITES)[number];
 
 export interface HostTensor {
@@ -41,7 +41,16 @@ export interface AttentionTask {
   inputs: Record<"q" | "k" | "v" | "dOut", HostTensor>;
 }
 
-export type Task = StepTask | MatmulTask | AttentionTask;
+/** The MLP of examples/fashion-mnist.ts. Its results are `loss` and each weight's gradient. */
+export interface ClassifierTask {
+  suite: "classifier";
+  title: string;
+  pixels: HostTensor;
+  labels: Int32Array;
+  inputs: Record<`${"hidden" | "output"}.${"weight" | "bias"}`, HostTensor>;
+}
+
+export type Task = StepTask | ClassifierTask | MatmulTask | AttentionTask;
 
 interface StepSize {
   model: Record<string, string | number | boolean>;
@@ -70,6 +79,7 @@ const SMOKE_STEP_SIZES: StepSize[] = [
 
 export async function tasksOf(suite: Suite, smoke: boolean): Promise<Task[]> {
   if (suite === "steps") return await Promise.all((smoke ? SMOKE_STEP_SIZES : STEP_SIZES).map(stepTask));
+  if (suite === "classifier") return [smoke ? classifierTask(8, 12, 8) : classifierTask(128, 784, 256)];
   if (suite === "matmul") return smoke ? linearLayer(24, 16, 20) : linearLayer(768, 128, 352);
   return [smoke ? attentionTask(16, 2, 4) : attentionTask(1024, 2, 32)];
 }
@@ -78,7 +88,7 @@ async function stepTask({ model, data: { globalBatch, seqLength } }: StepSize): 
   // The peers have no balance loss. At a weight of zero, the gradients can be compared.
   const base = { model: { ...model, ...("experts" in model && { auxLoss: 0 }) }, data: { globalBatch, seqLength } };
   const recipe = resolveRecipe(base as RecipeInput, { "data.path": "random tokens" });
-  const { vocab } = recipe.model;
+  const vocab = Number(recipe.model.vocab);
   const samples = range(globalBatch).map((row) => {
     const ids = range(seqLength + 1).map((at) => Math.floor(uniformAt(randomKey(0, row), at) * vocab));
     return { ids, labels: ids };
@@ -91,6 +101,23 @@ async function stepTask({ model, data: { globalBatch, seqLength } }: StepSize): 
   const family = model.experts ? `Mixtral, ${model.topK} of ${model.experts} experts` : "Llama";
   const title = `${family}, ${model.layers} × ${model.hidden}, ffn ${model.ffn}, ${globalBatch} × ${seqLength} tokens`;
   return { suite: "steps", title, recipe, batch: collate(samples, globalBatch, seqLength), inputs };
+}
+
+function classifierTask(batch: number, features: number, units: number): ClassifierTask {
+  const classes = 10;
+  const small = ({ shape, values }: HostTensor): HostTensor => ({ shape, values: values.map((value) => value / 32) });
+  return {
+    suite: "classifier",
+    title: `Classifier, ${features} → ${units} → ${classes}, ${batch} samples`,
+    pixels: random("pixels", batch, features),
+    labels: Int32Array.from(range(batch), (sample) => sample % classes),
+    inputs: {
+      "hidden.weight": small(random("hidden", units, features)),
+      "hidden.bias": small(random("hidden bias", units)),
+      "output.weight": small(random("output", classes, units)),
+      "output.bias": small(random("output bias", classes)),
+    },
+  };
 }
 
 /** The layer's forward pass, its input's gradient and its weight's gradient. */

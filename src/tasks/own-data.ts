@@ -11,7 +11,7 @@ import { range } from "../util/math.ts";
 import type { DataRequest, TrainingData } from "./task.ts";
 
 /** The `data.path` of a run whose data needs none. */
-export const NO_PATH = "none";
+export const NO_PATH = "builtin:own-data";
 const DEFAULT_SPLIT = "99,1,0";
 
 export interface OwnData {

@@ -27,6 +27,11 @@ export function adviceOn(recipe: Recipe, { train }: TrainingData): string[] {
   if (lora.rank === 0 && JSON.stringify(lora) !== JSON.stringify(defaults)) {
     advice.push("The lora fields do nothing without lora.rank, so all the weights will train.");
   }
+  if (optim.name === "muon" && !weightSpecs(model, lora).some((spec) => treatmentOf(recipe, spec).needsWholeMatrices)) {
+    advice.push(
+      'No trained matrix is inside a numbered module, such as "layers.0.up", so Muon leaves them all to AdamW.',
+    );
+  }
   if (lora.rank > 0 && !model.from) advice.push("Without model.from, LoRA adapts frozen weights that are random.");
   // The last piece of advice is for fine-tuning, and counts the data in tokens.
   if (!model.from || !taskOf(model).text) return advice;

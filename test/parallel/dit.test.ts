@@ -81,10 +81,11 @@ test.concurrent.each([
   "ec tp=2 sp pp=2 cp=2",
 ])("%s", async (words) => {
   const [name, ...rest] = words.split(" ");
-  if (!references.has(name)) references.set(name, measure(MODELS[name]));
+  const model = { ...MODELS[name], "model.dropout": name === "plain" ? 0.3 : 0 };
+  if (!references.has(name)) references.set(name, measure(model));
   expectSame(
     words,
-    await measure({ ...MODELS[name], ...layout(`${rest.join(" ")} transport=shared`) }),
+    await measure({ ...model, ...layout(`${rest.join(" ")} transport=shared`) }),
     await references.get(name),
   );
 });

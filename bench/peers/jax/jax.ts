@@ -2,6 +2,7 @@ import { defaultDevice, init, jit, nn, numpy as np, tree, vjp } from "@jax-js/ja
 import { type Contender, type Forms, mapValues, type Results, type Runner } from "../contender.ts";
 import manifest from "../package.json" with { type: "json" };
 import type { HostTensor, StepTask } from "../tasks.ts";
+import { classifierRunner } from "./classifier.ts";
 import { decoderRunner } from "./decoder.ts";
 import { canScatter } from "./rows.ts";
 import { type Arrays, jaxRunner } from "./runner.ts";
@@ -13,6 +14,10 @@ export async function start(): Promise<Contender> {
     version: manifest.dependencies["@jax-js/jax"],
     caveat: canScatter() ? undefined : "its scatter shader does not compile here, so its lookups are one-hot matmuls",
     steps,
+    classifier: (task) => ({
+      "weights [out, in]": () => classifierRunner(task, "[out, in]"),
+      "weights [in, out]": () => classifierRunner(task, "[in, out]"),
+    }),
     matmul: ({ spec: { layout }, inputs }) => ({
       // A transpose is a view, which jit folds into the matmul's indexing.
       matmul: () =>

@@ -25,6 +25,12 @@ export const decoderFields = transformerFields.extend({
   qkvBias: flag.default(false),
   /** A token attends to at most this many positions, its own included. Zero is no limit. */
   slidingWindow: whole(0).default(0),
+  /** QK-norm: an RMSNorm on each head's queries and keys. It bounds the scores, so higher learning rates are stable. */
+  qkNorm: flag.optional(),
+  /** Starts each block's last projection at zero, so that every layer begins as the identity. */
+  zeroInit: withRole("choice", flag.optional()),
+  /** The standard deviation of the initial embeddings, if it is not `initStd`. */
+  embeddingStd: withRole("choice", positive.optional()),
   /** The name of a loss from `defineLoss`, to train on instead of the cross-entropy. */
   loss: withRole("choice", text("the name of a loss from defineLoss").optional()),
 });
@@ -38,7 +44,9 @@ export function completeDecoder<Fields extends DecoderFields & { type: string }>
   seqLength: number,
 ): Fields & DecoderConfig {
   checkRopeScaling(fields);
-  return { ...fields, ...completeHeads(fields), context: Math.max(fields.context ?? 0, seqLength) };
+  const context = Math.max(fields.context ?? 0, seqLength);
+  // A model's config does not mention QK-norm if it has none, and "false" must compare equal to that.
+  return { ...fields, ...completeHeads(fields), context, ...(fields.qkNorm === false && { qkNorm: undefined }) };
 }
 
 function checkRopeScaling(fields: DecoderFields): void {
@@ -57,6 +65,6 @@ function checkRopeScaling(fields: DecoderFields): void {
  * The initial scale of a projection that writes to the residual stream. The stream sums 2 · layers of these, so as in
  * GPT-2 they start smaller, and the stream's variance does not grow with depth.
  */
-export function residualStd({ initStd, layers }: DecoderConfig): number {
-  return initStd / Math.sqrt(2 * layers);
+export function residualStd({ initStd, layers, zeroInit }: DecoderConfig): number {
+  return zeroInit ? 0 : initStd / Math.sqrt(2 * layers);
 }

@@ -21,10 +21,11 @@
  * Su et al. 2021, "RoFormer: Enhanced Transformer with Rotary Position Embedding", arXiv:2104.09864.
  */
 import type { Mask } from "../../graph/ops/attention.ts";
+import { splitHeads } from "../../graph/ops/heads.ts";
 import { rope } from "../../graph/ops/rope.ts";
 import type { Rotary } from "../../graph/ops/rotary-table.ts";
 import type { Scope } from "../../graph/scope.ts";
-import type { Tensor } from "../../graph/tensor.ts";
+import { type Tensor, widthOf } from "../../graph/tensor.ts";
 import { add } from "../../nn/elementwise.ts";
 import { dropout, embedding, layerNorm, rmsNorm } from "../../nn/layers.ts";
 import type { Activations, BatchShape, Layer } from "../architecture.ts";
@@ -49,7 +50,8 @@ export type Block = (x: Tensor, batch: TokenBatch) => Tensor;
 
 /** The token embedding: [tokens] → [tokens, hidden]. */
 export function decoderInput(scope: Scope, config: DecoderConfig): (batch: TokenBatch) => Activations {
-  const embed = embedding(scope.at("model.embed_tokens"), config.vocab, config.hidden, { std: config.initStd });
+  const { vocab, hidden, initStd, embeddingStd: std = initStd } = config;
+  const embed = embedding(scope.at("model.embed_tokens"), vocab, hidden, { std });
   const drop = dropout(scope, config.dropout ?? 0);
   return ({ tokens }) => ({ hidden: drop(embed(tokens)) });
 }
@@ -82,23 +84,40 @@ export function denseLayer(root: Scope, config: DecoderConfig, index: number): L
 
 /** The final norm and the projection to logits. With tied embeddings, that projection is the embedding matrix. */
 export function decoderHead(scope: Scope, config: DecoderConfig): LanguageHead {
-  const { vocab, hidden: width, initStd, tieEmbeddings } = config;
+  const { vocab, hidden: width, initStd, embeddingStd = initStd, tieEmbeddings } = config;
   const finalNorm = norm(scope.at("model.norm"), config);
-  const head = scope.at(tieEmbeddings ? "model.embed_tokens" : "lm_head").head(vocab, width, initStd);
+  const head = tieEmbeddings
+    ? scope.at("model.embed_tokens").head(vocab, width, embeddingStd)
+    : scope.at("lm_head").head(vocab, width, initStd);
   return languageHead(scope, head, ({ hidden }) => finalNorm(hidden));
 }
 
 function selfAttention(scope: Scope, config: DecoderConfig): Block {
   const { hidden, heads, kvHeads, headDim } = config;
   const project = qkvProjection(scope, config, config.qkvBias);
+  const normalize = config.qkNorm ? qkNorm(scope, config) : (qkv: Tensor) => qkv;
   const attend = scope.attention();
   const merge = scope.linear({ from: heads * headDim, to: { o_proj: hidden }, std: residualStd(config) });
   return (x, { rotary, mask }) => {
     // RoPE rotates pairs of a query's or key's values by an angle that grows with its position, so that a score depends
     // on the distance between two tokens. q is [tokens, heads · headDim], and kv is [tokens, 2 · kvHeads · headDim],
     // with the keys before the values.
-    const { q, kv } = rope(project(x), rotary, heads / kvHeads);
+    const { q, kv } = rope(normalize(project(x)), rotary, heads / kvHeads);
     return merge(attend({ q, kv, mask, headDim, scale: headDim ** -0.5 }));
+  };
+}
+
+/**
+ * Normalises each query head and key head of [tokens, q | k | v]. All the query heads share one gain, as do the keys.
+ * Henry et al. 2020, "Query-Key Normalization for Transformers", arXiv:2010.04245.
+ */
+function qkNorm(scope: Scope, { heads, kvHeads, headDim, normEps: eps }: DecoderConfig): (qkv: Tensor) => Tensor {
+  const [q, k] = ["q_norm", "k_norm"].map((name) => ({ gain: scope.at(name).vector("weight", headDim, 1), eps }));
+  return (qkv) => {
+    // The number of key heads comes from the width, since under tensor parallelism a rank has only some.
+    const keys = widthOf(qkv) / headDim / (heads / kvHeads + 2);
+    const runs = [{ heads: (keys * heads) / kvHeads, norm: q }, { heads: keys, norm: k }, { heads: keys }];
+    return splitHeads(qkv, headDim, [runs])[0];
   };
 }
 

@@ -65,6 +65,8 @@ export function writeDecoderConfig<Config extends DecoderConfig>(
       `Transformers' ${architecture} has RMSNorm only, and this model has model.norm=${config.norm}.`,
     );
   }
+  if (config.qkNorm)
+    throw new InputError(`Transformers' ${architecture} has no QK-norm, and this model has model.qkNorm.`);
   return {
     ...commonKeys(modelType, architecture, tokenizer),
     ...keysFor(KEYS, config),

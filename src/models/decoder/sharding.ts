@@ -27,6 +27,8 @@ export function decoderSharding(
       k_proj: "output",
       v_proj: "output",
       o_proj: "input",
+      // Every rank has the whole gains, and finds the part of their gradient that comes from its own heads.
+      ...(config.qkNorm && { q_norm: "partial", k_norm: "partial" }),
       ...feedForward,
       lm_head: "vocabulary",
     },
