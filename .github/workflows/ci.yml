@@ -19,7 +19,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
         with:
-          node-version: 20
+          node-version: 22
           cache: npm
       # The runner is not root and has no terminal, so set-up would only print this command.
       - name: Install a software Vulkan driver

@@ -1,6 +1,7 @@
 import { InputError } from "../errors.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { usesDawn } from "../gpu/implementation.ts";
+import { IS_NODE } from "../gpu/runtime.ts";
 import { type Pinned, tuningFor } from "../kernels/tuning.ts";
 import { usablePins } from "../kernels/variants.ts";
 import { readTuning, type TuningCache } from "../train/tuning/cache.ts";
@@ -138,6 +139,7 @@ function unmatchedFilter(options: BenchmarkOptions): InputError {
 
 /** Browsers name several products. The first of these that appears is the real one. */
 function runtimeName(): string {
+  if (IS_NODE) return `Node ${process.versions.node}`;
   const found = ["Deno", "Firefox", "Edg", "Chrome", "Safari"].map((name) =>
     navigator.userAgent.match(new RegExp(`${name}/[\\d.]+`)),
   );

@@ -1,5 +1,6 @@
 /** Finds an adapter, and works out what kind it is and which optional features it has. */
 import { hasLanguageFeature, usesDawn, webGpu } from "./implementation.ts";
+import { IS_NODE } from "./runtime.ts";
 
 /**
  * Apple's GPUs, other GPUs, and software adapters, which run shaders on the CPU. The kernel variant that is fastest on
@@ -45,7 +46,10 @@ const NO_ADAPTER =
   "`npm run setup` in a clone of Shardlab. In a browser, turn on hardware acceleration.";
 const NO_ADAPTER_ON_DAWN =
   "Dawn found no WebGPU adapter. It refuses some drivers that Deno accepts, such as lavapipe 22. Update your GPU's " +
-  "driver, point VK_ICD_FILENAMES at a newer Vulkan driver, or unset SHARDLAB_WEBGPU to run on Deno's own WebGPU.";
+  "driver, point VK_ICD_FILENAMES at a newer Vulkan driver, or " +
+  (IS_NODE
+    ? "run your script in Deno, with `npx deno run -A FILE`."
+    : "unset SHARDLAB_WEBGPU to run on Deno's own WebGPU.");
 
 export async function requestAdapter(): Promise<GPUAdapter> {
   const adapter = await (await webGpu()).requestAdapter({ powerPreference: "high-performance" });

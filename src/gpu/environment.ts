@@ -1,9 +1,10 @@
 /** The environment variables that choose how Shardlab uses the GPU. Each worker reads them for itself. */
 import { InputError } from "../errors.ts";
+import { IS_NODE } from "./runtime.ts";
 
 /** A browser has no variables, and Deno may withhold them. Asking first spares the program a prompt. */
 function isAllowed(variable: string): boolean {
-  return globalThis.Deno?.permissions.querySync({ name: "env", variable }).state === "granted";
+  return IS_NODE || globalThis.Deno?.permissions.querySync({ name: "env", variable }).state === "granted";
 }
 
 /** The variable's value, which must be one of `choices`. */
@@ -11,7 +12,7 @@ export function environmentChoice<Choice extends string>(
   variable: string,
   choices: readonly Choice[],
 ): Choice | undefined {
-  const value = isAllowed(variable) ? Deno.env.get(variable) : undefined;
+  const value = isAllowed(variable) ? process.env[variable] : undefined;
   if (!value) return undefined;
   const choice = choices.find((candidate) => candidate === value);
   if (!choice) throw new InputError(`${variable} is "${value}", but must be one of ${choices.join(", ")}.`);
@@ -24,5 +25,5 @@ export function environmentChoice<Choice extends string>(
  */
 export function quietenDriver(): void {
   const variable = "XDG_RUNTIME_DIR";
-  if (isAllowed(variable) && Deno.build.os === "linux" && !Deno.env.get(variable)) Deno.env.set(variable, "/tmp");
+  if (isAllowed(variable) && process.platform === "linux") process.env[variable] ||= "/tmp";
 }

@@ -1,9 +1,12 @@
 /**
  * Which implementation of WebGPU runs the kernels: the runtime's own, or Dawn, which is Chrome's. Dawn comes as the
  * npm package `webgpu`, and is worth its 130 MB for subgroups and subgroup matrices (tensor cores), which Deno lacks.
+ * Node has no WebGPU of its own, so there it is always Dawn.
  */
 import { InputError, messageOf } from "../errors.ts";
+import { trackDawnCalls } from "./dawn-calls.ts";
 import { environmentChoice, quietenDriver } from "./environment.ts";
+import { IS_NODE } from "./runtime.ts";
 
 interface DawnPackage {
   create(options: string[]): GPU;
@@ -24,7 +27,7 @@ let dawn: Promise<GPU> | undefined;
 let dawnLanguageFeatures: WGSLLanguageFeatures | undefined;
 
 export function usesDawn(): boolean {
-  return environmentChoice("SHARDLAB_WEBGPU", ["deno", "dawn"]) === "dawn";
+  return IS_NODE || environmentChoice("SHARDLAB_WEBGPU", ["deno", "dawn"]) === "dawn";
 }
 
 /** Deno's own `createComputePipelineAsync` blocks the thread until it is done. */
@@ -41,7 +44,7 @@ export async function webGpu(): Promise<GPU> {
   }
   if (globalThis.navigator?.gpu) return navigator.gpu;
   throw new Error(
-    "WebGPU is not available here. Use Deno or a current browser, and open pages over https or on localhost.",
+    "WebGPU is not available here. Use Deno, Node or a current browser, and open pages over https or on localhost.",
   );
 }
 
@@ -53,14 +56,17 @@ export function hasLanguageFeature(name: string): boolean {
 /** The package's name is an argument so that Vite, Deno and tsc do not look for it before it is wanted. */
 export async function loadDawn(packageName: string): Promise<GPU> {
   const { create, globals }: DawnPackage = await import(/* @vite-ignore */ packageName).catch((error: unknown) => {
+    const [need, otherwise] = IS_NODE
+      ? ["In Node, Shardlab runs on Dawn", "."]
+      : ['SHARDLAB_WEBGPU is "dawn"', ", or with `npm run setup dawn` in a clone of Shardlab, or unset the variable."];
     throw new InputError(
-      'SHARDLAB_WEBGPU is "dawn", but the npm package "webgpu" could not be loaded. Install it with ' +
-        "`npm install webgpu`, or with `npm run setup dawn` in a clone of Shardlab, or unset the variable. " +
+      `${need}, but the npm package "webgpu" could not be loaded. Install it with \`npm install webgpu\`${otherwise} ` +
         `(${messageOf(error).split("\n")[0]})`,
     );
   });
   // These are the classes and constants, such as GPUBufferUsage, that a browser has as globals.
   Object.assign(globalThis, globals);
+  trackDawnCalls(globals);
   const gpu = create(DAWN_OPTIONS);
   dawnLanguageFeatures = gpu.wgslLanguageFeatures;
   return gpu;

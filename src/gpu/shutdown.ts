@@ -11,9 +11,13 @@
  * Chromium may never free a worker that is terminated just after it has terminated one of its own. So a worker does not
  * terminate those of its workers that have answered. They stay idle until it ends, or until it starts others.
  */
+import { finishDawnCalls, hasDawnCalls } from "./dawn-calls.ts";
+import { parentOfThisThread } from "./threads.ts";
 
 /** A worker that is stuck in a loop never answers. Each level gets half of its parent's time, so it gives up first. */
 const PATIENCE_MS = 3000;
+/** A worker says at once if it must wait for Dawn, which may be compiling. See dawn-calls.ts. */
+const PATIENCE_FOR_DAWN_MS = 60_000;
 
 interface Request {
   shardlabEnds: { lock: string; patienceMs: number; answer: MessagePort };
@@ -57,14 +61,18 @@ async function shakeHands(worker: Worker, patienceMs: number): Promise<void> {
   const lock = `shardlab worker ${Math.random()}`;
   const { port1, port2: answer } = new MessageChannel();
   const outcome = Promise.withResolvers<boolean>();
-  const timer = setTimeout(() => outcome.resolve(false), patienceMs);
-  port1.onmessage = () => outcome.resolve(true);
+  let timer = setTimeout(() => outcome.resolve(false), patienceMs);
+  port1.onmessage = ({ data }: MessageEvent<"ready" | "waiting for Dawn">) => {
+    if (data === "ready") return outcome.resolve(true);
+    clearTimeout(timer);
+    timer = setTimeout(() => outcome.resolve(false), PATIENCE_FOR_DAWN_MS);
+  };
   worker.postMessage({ shardlabEnds: { lock, patienceMs: patienceMs / 2, answer } } satisfies Request, [answer]);
   const hasAnswered = await outcome.promise;
   clearTimeout(timer);
   port1.close();
   if (state === "asked to end" || (state === "listening" && hasAnswered)) return void idleWorkers.push(worker);
-  worker.terminate();
+  await worker.terminate(); // In Node, this itself waits until the worker is gone.
   // A page that is not served securely has no locks, but it has no WebGPU either.
   await navigator.locks?.request(lock, { signal: AbortSignal.timeout(PATIENCE_MS) }, () => {}).catch(() => {});
 }
@@ -72,12 +80,15 @@ async function shakeHands(worker: Worker, patienceMs: number): Promise<void> {
 /** The worker's half. Call it at the top of the worker's script, before anything else listens for messages. */
 export function listenForEnd(): void {
   state = "listening";
-  addEventListener("message", async (event: MessageEvent<Partial<Request> | undefined>) => {
+  parentOfThisThread()?.addEventListener("message", async (event: MessageEvent<Partial<Request> | undefined>) => {
     if (!event.data?.shardlabEnds) return;
     event.stopImmediatePropagation();
     const { lock, patienceMs, answer } = event.data.shardlabEnds;
     state = "asked to end";
-    await Promise.allSettled([...releases].map((release) => release(patienceMs)));
+    const releasing = Promise.allSettled([...releases].map((release) => release(patienceMs)));
+    if (hasDawnCalls()) answer.postMessage("waiting for Dawn");
+    await releasing;
+    await finishDawnCalls();
     const answerAndHold = (): Promise<never> => {
       answer.postMessage("ready");
       return new Promise(() => {});

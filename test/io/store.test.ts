@@ -1,3 +1,4 @@
+import fs from "node:fs/promises";
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
 import { InputError } from "../../src/errors.ts";
 import { FolderStore } from "../../src/io/store/folder-store.ts";
@@ -120,14 +121,27 @@ describe("FolderStore", () => {
     expect(await Deno.readTextFile(`${root}/target`)).toBe("new");
   });
 
+  it("reads ranges of a held file at the same time, after the file has gone", async () => {
+    const store = new FolderStore(root);
+    const bytes = Uint8Array.from({ length: 1 << 20 }, (_, index) => index >> 14);
+    await store.write("a/file", bytes);
+    const file = (await store.hold("a")).get("file");
+    await store.remove("a");
+    const starts = Array.from({ length: 64 }, (_, index) => index << 14);
+    const parts = await Promise.all(starts.map((start) => file.read({ start, length: 1 << 14 })));
+    expect(parts.map((part) => [...new Set(part)])).toEqual(starts.map((start) => [start >> 14]));
+  });
+
   // Simulated, because root may write anywhere.
   it("reports a denied permission as bad input", async () => {
-    vi.spyOn(Deno, "open").mockRejectedValue(new Deno.errors.PermissionDenied("os error 13"));
+    vi.spyOn(fs, "open").mockRejectedValue(Object.assign(new Error("os error 13"), { code: "EACCES" }));
     await expectInputError(new FolderStore(root).write("out", utf8("x")), "Cannot write out: permission denied");
   });
 
   it("reports a full disk as a failed run, and leaves nothing behind", async () => {
-    vi.spyOn(Deno.FsFile.prototype, "write").mockRejectedValue(new Error("No space left on device"));
+    const file = await fs.open(root);
+    await file.close();
+    vi.spyOn(Object.getPrototypeOf(file), "write").mockRejectedValue(new Error("No space left on device"));
     const writing = new FolderStore(root).write("out", utf8("x"));
     await expect(writing).rejects.toThrow("Cannot write out: No space left on device");
     await expect(writing).rejects.not.toBeInstanceOf(InputError);

@@ -4,9 +4,13 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Page } from "puppeteer-core";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { isAtLeast } from "../../scripts/setup/node.js";
+import { FolderStore } from "../../src/io/store/folder-store.ts";
+import { hubAnswers, serve as serveHub } from "../io/hub-server.ts";
 import { launchBrowser } from "../support/browser.ts";
 import { TEXT } from "../support/runs.ts";
 import { installTarball, makeClone, type Outcome, output, repository, run, start } from "./install.ts";
+import { currentNode, nodeOnDawn, outputInNode } from "./node.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "shardlab-package-"));
 const [clone, app] = [join(folder, "clone"), join(folder, "app")];
@@ -136,7 +140,9 @@ describe("the example plugins", () => {
   test("have types", async () => {
     const flags = ["--noEmit", "--strict", "--module", "nodenext", "--target", "esnext"];
     const files = readdirSync(apart).filter((name) => name.endsWith(".ts"));
-    await output(join(app, "examples"), [join(repository, "node_modules/.bin/tsc"), ...flags, ...files]);
+    // Some examples read process.argv.
+    const nodeTypes = ["--types", "node", "--typeRoots", join(repository, "node_modules/@types")];
+    await output(join(app, "examples"), [join(repository, "node_modules/.bin/tsc"), ...flags, ...nodeTypes, ...files]);
   });
 
   test("work through the library, as the guide shows", async () => {
@@ -181,6 +187,76 @@ describe("a plugin in a page that Vite builds", () => {
       workers: [],
     });
     expect(inWorkers).toEqual({ steps: inline.steps, workers: Array(2).fill(expect.stringContaining("/worker-")) });
+  });
+});
+
+describe("the library in Node", () => {
+  const evaluating = (script: string): string[] => ["--input-type=module", "-e", script];
+
+  test.each(["shardlab", "shardlab/extend", "shardlab/nn"])("%s says which Node to install", async (entry) => {
+    // Where the machine's own Node is new enough, it has to pass for an old one.
+    const disguise = 'Object.defineProperty(process.versions, "node", { value: "20.19.0" });';
+    const script = `${isAtLeast("node", "22.3") ? disguise : ""} await import("${entry}");`;
+    const outcome = await run(app, ["node", ...evaluating(script)]);
+    expect(outcome).toMatchObject({ code: 1, stderr: expect.stringMatching(/^Error: .* needs Node 22\.3 or later/m) });
+  });
+
+  test("says to install Dawn", async () => {
+    rmSync(join(app, "node_modules/webgpu"), { recursive: true, force: true });
+    const script = 'import { recipes, Trainer } from "shardlab"; await Trainer.open(recipes["mini-llama"].recipe);';
+    const outcome = await run(app, [currentNode(), ...evaluating(script)]);
+    expect(outcome).toMatchObject({ code: 1, stderr: expect.stringMatching(/^InputError: .*`npm install webgpu`/m) });
+  });
+
+  test("trains a plugin's model on two ranks, resumes, generates, reads CSV and downloads", async () => {
+    const hub = serveHub(hubAnswers({ main: { "notes.txt": "Call me Ishmael." } }));
+    onTestFinished(() => hub.close());
+    cpSync(join(app, "node_modules/shardlab/examples"), join(app, "examples"), { recursive: true });
+    cpSync(join(import.meta.dirname, "node-script.js"), join(app, "node-script.js"));
+    const oneStep = { losses: [expect.closeTo(5.5, 0)], refusal: expect.stringContaining("Another run is using") };
+    expect(JSON.parse(await outputInNode(app, "node-script.js", hub.url))).toEqual({
+      inline: { ...oneStep, threads: 0 },
+      inWorkers: { ...oneStep, threads: 2 },
+      text: expect.any(String),
+      csv: { columns: ["prompt", "completion"] },
+      downloaded: "Call me Ishmael.",
+    });
+    expect(readdirSync(join(app, "node-run/checkpoints"))).toContain("step-2");
+  });
+
+  // Dawn aborts the process if a thread ends in the middle of a call.
+  test("survives a rank's failure, and then its own, while other ranks compile", async () => {
+    const plugin = `import { decoderLayer, defineFamily, gatedMlp } from "shardlab/extend";
+      defineFamily({ name: "faulty", layer: (root, config, index) => decoderLayer(root, config, index, (scope) => {
+        const mlp = gatedMlp(scope, config);
+        return (x) => { if (index === 1) throw new Error("My layer is wrong."); return mlp(x); };
+      }) });`;
+    writeFileSync(join(app, "faulty.js"), plugin);
+    const script = `import { loadPlugin, Trainer } from "shardlab";
+      await loadPlugin(new URL("./faulty.js", import.meta.url));
+      const model = { layers: 2, hidden: 16, ffn: 16 };
+      const options = { overrides: { "parallel.pp": 2, "data.seqLength": 8 }, quickStart: true };
+      await Trainer.open({ model: { ...model, type: "faulty" } }, options).catch(({ message }) => console.log(message));
+      await Trainer.open({ model }, { ...options, onCompiling: () => process.exit(3) });`;
+    const { node, env } = await nodeOnDawn(app);
+    const outcome = await run(app, [node, ...evaluating(script)], env);
+    expect(outcome).toMatchObject({ code: 3, stdout: "The run failed on rank 1 (pp 1). My layer is wrong.\n" });
+  });
+
+  test("shares a folder's lock with Deno, and holds none once it is killed", async () => {
+    const locking =
+      'import { FolderStore } from "shardlab"; console.log(!!(await new FolderStore(".").lock("contested")));';
+    const store = new FolderStore(app);
+    const unlock = await store.lock("contested");
+    expect(await output(app, [currentNode(), ...evaluating(locking)])).toBe("false\n");
+    await unlock();
+
+    const holder = start(app, [currentNode(), ...evaluating(`${locking} setTimeout(() => {}, 60_000);`)]);
+    expect(new TextDecoder().decode((await holder.stdout.getReader().read()).value)).toBe("true\n");
+    expect(await store.lock("contested")).toBeUndefined();
+    holder.kill("SIGKILL");
+    await holder.status;
+    expect(await store.lock("contested")).toBeTypeOf("function");
   });
 });
 

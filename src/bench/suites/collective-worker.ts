@@ -1,6 +1,7 @@
 import { expose, proxy } from "comlink";
 import { Gpu } from "../../gpu/gpu.ts";
 import { listenForEnd } from "../../gpu/shutdown.ts";
+import { endOnlyAfterDawn, parentOfThisThread } from "../../gpu/threads.ts";
 import { CollectiveRank } from "./collective-rank.ts";
 
 const opener = {
@@ -11,4 +12,5 @@ const opener = {
 export type CollectiveOpener = typeof opener;
 
 listenForEnd();
-expose(opener);
+endOnlyAfterDawn();
+expose(opener, parentOfThisThread());

@@ -1,4 +1,7 @@
+/** A store of files on disk. It uses Node's file system module, which Deno has too, so that one class serves both. */
+import type { FileHandle } from "node:fs/promises";
 import { InputError, messageOf } from "../../errors.ts";
+import { lockFile } from "./file-lock.ts";
 import type { ByteRange, Entry, HeldFile, Store, Unlock } from "./store.ts";
 import { checkRange, isAFolder, missingFile, notAFolder } from "./store-errors.ts";
 
@@ -6,11 +9,16 @@ const ABSOLUTE_PATH = /^(?:[a-z]:)?[\\/]/i;
 /** Marks a file that is still being written, or whose writer was killed. */
 const PARTIAL = ".shardlab-partial-";
 const LOCK = ".shardlab-lock";
+/** Node refuses to read or write 2 GiB in one call. */
+const MOST_AT_ONCE = 2 ** 30;
 
 /** Closes a held file once nothing can read it any more. */
-const heldFiles = new FinalizationRegistry<Deno.FsFile>((file) => file.close());
+const heldFiles = new FinalizationRegistry<FileHandle>((file) => void file.close().catch(() => undefined));
 
-/** Files on disk, through Deno. Relative paths start at `root`. */
+/** An import would break a browser's bundle. */
+const fs = (): typeof import("node:fs/promises") => process.getBuiltinModule("node:fs/promises");
+
+/** Relative paths start at `root`. */
 export class FolderStore implements Store {
   readonly #root: string;
 
@@ -19,19 +27,25 @@ export class FolderStore implements Store {
   }
 
   async stat(path: string): Promise<Entry | undefined> {
-    const info = await unlessAbsent("read", path, Deno.stat(this.#locate(path)));
-    return info && (info.isDirectory ? { kind: "folder" } : { kind: "file", size: info.size });
+    const info = await unlessAbsent("read", path, fs().stat(this.#locate(path)));
+    return info && (info.isDirectory() ? { kind: "folder" } : { kind: "file", size: info.size });
   }
 
   async read(path: string, range?: ByteRange): Promise<Uint8Array> {
     const location = this.#locate(path);
-    const { isDirectory, size } = await attempt("read", path, Deno.stat(location));
-    if (isDirectory) throw isAFolder(path);
-    if (!range) return attempt("read", path, Deno.readFile(location));
+    const info = await attempt("read", path, fs().stat(location));
+    if (info.isDirectory()) throw isAFolder(path);
+    // A pipe has no size, so it is read to its end.
+    if (!range && info.size === 0) return new Uint8Array(await attempt("read", path, fs().readFile(location)));
 
-    checkRange(path, range, size);
-    const file = await attempt("read", path, Deno.open(location));
-    return readRange(file, path, range).finally(() => file.close());
+    if (range) checkRange(path, range, info.size);
+    const file = await attempt("read", path, fs().open(location));
+    try {
+      // The size is asked again, since a writer may have replaced the file before it was opened.
+      return await readRange(file, path, range ?? { start: 0, length: (await file.stat()).size });
+    } finally {
+      await file.close();
+    }
   }
 
   /** The operating system keeps a deleted file's bytes for as long as the file is open. */
@@ -40,9 +54,9 @@ export class FolderStore implements Store {
     const holdFile = async (name: string): Promise<void> => {
       const path = `${folder}/${name}`;
       if ((await this.stat(path))?.kind !== "file") return;
-      const file = await unlessAbsent("read", path, Deno.open(this.#locate(path)));
+      const file = await unlessAbsent("read", path, fs().open(this.#locate(path)));
       if (!file) return;
-      const heldFile = new OpenFile(file, path, (await file.stat()).size);
+      const heldFile: HeldFile = { size: (await file.stat()).size, read: (range) => readRange(file, path, range) };
       heldFiles.register(heldFile, file);
       held.set(name, heldFile);
     };
@@ -54,69 +68,76 @@ export class FolderStore implements Store {
   async write(path: string, content: Uint8Array | AsyncIterable<Uint8Array>): Promise<void> {
     const target = await this.#prepareToReplace(path);
     const partial = `${folderOf(target)}${PARTIAL}${crypto.randomUUID()}`;
-    const file = await attempt("write", path, Deno.open(partial, { write: true, createNew: true }));
+    const file = await attempt("write", path, fs().open(partial, "wx"));
     try {
       try {
         for await (const chunk of content instanceof Uint8Array ? [content] : content) {
           await attempt("write", path, writeAll(file, chunk));
         }
         // Without this, a power cut could keep the new name and lose the bytes.
-        await attempt("write", path, file.syncData());
+        await attempt("write", path, file.datasync());
       } finally {
-        file.close();
+        await file.close();
       }
-      await attempt("write", path, Deno.rename(partial, target));
+      await attempt("write", path, fs().rename(partial, target));
     } catch (error) {
-      await Deno.remove(partial).catch(() => undefined); // The first fault is the one to report.
+      await fs()
+        .unlink(partial)
+        .catch(() => undefined); // The first fault is the one to report.
       throw error;
     }
   }
 
   async append(path: string, content: Uint8Array): Promise<void> {
     const location = this.#locate(path);
-    await attempt("write", path, Deno.mkdir(folderOf(location), { recursive: true }));
-    await attempt("write", path, Deno.writeFile(location, content, { append: true }));
+    await attempt("write", path, fs().mkdir(folderOf(location), { recursive: true }));
+    await attempt("write", path, fs().appendFile(location, content));
   }
 
   async list(path: string): Promise<string[]> {
-    const names: string[] = [];
-    try {
-      for await (const { name } of Deno.readDir(this.#locate(path))) {
-        if (!name.startsWith(PARTIAL) && name !== LOCK) names.push(name);
-      }
-    } catch (error) {
-      if (!(error instanceof Deno.errors.NotFound)) throw explain(error, "list", path);
-    }
-    return names.sort();
+    const names = await fs()
+      .readdir(this.#locate(path))
+      .catch((error: unknown) => (codeOf(error) === "ENOENT" ? [] : Promise.reject(explain(error, "list", path))));
+    return names.filter((name) => !name.startsWith(PARTIAL) && name !== LOCK).sort();
   }
 
   async remove(path: string): Promise<void> {
-    await unlessAbsent("delete", path, Deno.remove(this.#locate(path), { recursive: true }));
+    await unlessAbsent("delete", path, fs().rm(this.#locate(path), { recursive: true }));
   }
 
   /** The lock is the operating system's, so it ends with the process, however that ends. */
   async lock(folder: string): Promise<Unlock | undefined> {
     const location = this.#locate(folder);
     const made = await missingFolders(location);
-    await attempt("write", folder, Deno.mkdir(location, { recursive: true }));
+    await attempt("write", folder, fs().mkdir(location, { recursive: true }));
     const path = `${location}/${LOCK}`;
-    const file = await attempt("write", folder, Deno.open(path, { write: true, create: true }));
-    // Some network file systems have no locks, and a run on one is better unguarded than refused.
-    const isOurs = await file.tryLock(true).catch(() => true);
+    const file = await attempt("write", folder, lockFile(path));
+    if (!file) return undefined;
     // The last holder may have deleted the file just after we opened it.
-    const isCurrent = (await Deno.stat(path).catch(() => undefined))?.ino === (await file.stat()).ino;
-    if (!isOurs || !isCurrent) {
-      file.close();
-      return isOurs ? this.lock(folder) : undefined;
+    const current = await fs()
+      .stat(path)
+      .catch(() => undefined);
+    if (!current || (file.inode !== null && file.inode !== current.ino)) {
+      file.release();
+      return this.lock(folder);
     }
-    for await (const { name } of Deno.readDir(location)) {
+    for (const name of await fs().readdir(location)) {
       if (name.startsWith(PARTIAL)) await this.remove(`${folder}/${name}`);
     }
-    return async () => {
+    let unlocking: Promise<void> | undefined;
+    const unlock = async (): Promise<void> => {
+      await fs()
+        .unlink(path)
+        .catch(() => undefined);
       // Only empty folders go.
-      for (const leftover of [path, ...made]) await Deno.remove(leftover).catch(() => undefined);
-      file.close();
+      for (const leftover of made)
+        await fs()
+          .rmdir(leftover)
+          .catch(() => undefined);
+      file.release();
     };
+    // A second call must do nothing, since by then the lock may be another's.
+    return () => (unlocking ??= unlock());
   }
 
   #locate(path: string): string {
@@ -126,57 +147,50 @@ export class FolderStore implements Store {
   /** Where the new file goes. A rename would replace a link, pipe or device itself, so look at what is there first. */
   async #prepareToReplace(path: string): Promise<string> {
     const location = this.#locate(path);
-    const existing = await Deno.stat(location).catch(() => undefined);
-    if (existing?.isFile) return attempt("write", path, Deno.realPath(location));
-    if (existing?.isDirectory) throw isAFolder(path);
+    const existing = await fs()
+      .stat(location)
+      .catch(() => undefined);
+    if (existing?.isFile()) return attempt("write", path, fs().realpath(location));
+    if (existing?.isDirectory()) throw isAFolder(path);
     if (existing) throw new InputError(`${path} is a device or a pipe. Give the path of an ordinary file.`);
-    await attempt("write", path, Deno.mkdir(folderOf(location), { recursive: true }));
+    await attempt("write", path, fs().mkdir(folderOf(location), { recursive: true }));
     return location;
   }
 }
 
-class OpenFile implements HeldFile {
-  /** An open file has one position, so its reads take turns. */
-  #lastRead: Promise<unknown> = Promise.resolve();
-
-  constructor(
-    private readonly file: Deno.FsFile,
-    private readonly path: string,
-    readonly size: number,
-  ) {}
-
-  async read(range: ByteRange): Promise<Uint8Array> {
-    const bytes = this.#lastRead.then(() => readRange(this.file, this.path, range));
-    this.#lastRead = Promise.allSettled([bytes]).then(() => undefined);
-    return await bytes;
-  }
-}
-
-async function readRange(file: Deno.FsFile, path: string, { start, length }: ByteRange): Promise<Uint8Array> {
+async function readRange(file: FileHandle, path: string, { start, length }: ByteRange): Promise<Uint8Array> {
   const bytes = new Uint8Array(length);
-  await attempt("read", path, file.seek(start, Deno.SeekMode.Start));
   for (let filled = 0; filled < length; ) {
-    const count = await attempt("read", path, file.read(bytes.subarray(filled)));
-    if (count === null) throw new Error(`${path} got shorter while it was being read.`);
-    filled += count;
+    const count = Math.min(length - filled, MOST_AT_ONCE);
+    const { bytesRead } = await attempt("read", path, file.read(bytes, filled, count, start + filled));
+    if (bytesRead === 0) throw new Error(`${path} got shorter while it was being read.`);
+    filled += bytesRead;
   }
   return bytes;
 }
 
 /** Everything up to and including the last separator. */
 function folderOf(location: string): string {
-  const lastBackslash = Deno.build.os === "windows" ? location.lastIndexOf("\\") : -1;
+  const lastBackslash = process.platform === "win32" ? location.lastIndexOf("\\") : -1;
   return location.slice(0, Math.max(location.lastIndexOf("/"), lastBackslash) + 1);
 }
 
 /** The folder and those above it, as far as they do not exist. */
 async function missingFolders(location: string): Promise<string[]> {
-  if (location === "" || (await Deno.lstat(location).catch(() => undefined))) return [];
+  if (
+    location === "" ||
+    (await fs()
+      .lstat(location)
+      .catch(() => undefined))
+  )
+    return [];
   return [location, ...(await missingFolders(folderOf(location).slice(0, -1)))];
 }
 
-async function writeAll(file: Deno.FsFile, bytes: Uint8Array): Promise<void> {
-  for (let written = 0; written < bytes.length; ) written += await file.write(bytes.subarray(written));
+async function writeAll(file: FileHandle, bytes: Uint8Array): Promise<void> {
+  for (let written = 0; written < bytes.length; ) {
+    written += (await file.write(bytes.subarray(written, written + MOST_AT_ONCE))).bytesWritten;
+  }
 }
 
 type Action = "read" | "write" | "list" | "delete";
@@ -188,26 +202,30 @@ function attempt<Result>(action: Action, path: string, call: Promise<Result>): P
 
 /** As `attempt`, but a path that does not exist gives undefined. */
 function unlessAbsent<Result>(action: Action, path: string, call: Promise<Result>): Promise<Result | undefined> {
-  const isAbsent = (error: unknown): boolean =>
-    error instanceof Deno.errors.NotFound || error instanceof Deno.errors.NotADirectory;
+  const isAbsent = (error: unknown): boolean => codeOf(error) === "ENOENT" || codeOf(error) === "ENOTDIR";
   return call.catch((error: unknown) => (isAbsent(error) ? undefined : Promise.reject(explain(error, action, path))));
+}
+
+function codeOf(error: unknown): string | undefined {
+  return (error as NodeJS.ErrnoException | undefined)?.code;
 }
 
 /** A fault that another path would cure is bad input. Any other, such as a full disk, is a failed run. */
 function explain(error: unknown, action: Action, path: string): Error {
-  const { AlreadyExists, IsADirectory, NotADirectory, NotCapable, NotFound, PermissionDenied } = Deno.errors;
+  const code = codeOf(error);
   const failure = `Cannot ${action} ${path}`;
-  if (error instanceof NotFound) {
+  if (code === "ENOENT") {
     return action === "read" ? missingFile(path) : new InputError(`${failure}: no such folder. Choose another path.`);
   }
-  if (error instanceof IsADirectory) return isAFolder(path);
+  if (code === "EISDIR") return isAFolder(path);
   // Making a folder reports "already exists" when a file has its name.
-  if (error instanceof NotADirectory || error instanceof AlreadyExists) return notAFolder(path);
-  if (error instanceof PermissionDenied) {
+  if (code === "ENOTDIR" || code === "EEXIST") return notAFolder(path);
+  if (code === "EACCES" || code === "EPERM") {
     return new InputError(`${failure}: permission denied. Change its permissions, or choose another path.`);
   }
-  if (error instanceof NotCapable) return new InputError(`${failure}: ${error.message}`);
-  if (error instanceof Error && "code" in error && error.code === "EROFS") {
+  // Deno has not been given the permission, and its message names the flag.
+  if (error instanceof Error && error.name === "NotCapable") return new InputError(`${failure}: ${error.message}`);
+  if (code === "EROFS") {
     return new InputError(`${failure}: the disk is read-only. Choose another path.`);
   }
   return new Error(`${failure}: ${messageOf(error)}`, { cause: error });

@@ -6,6 +6,7 @@ import { expose, type ProxyMarked, proxy } from "comlink";
 import { InputError } from "../../errors.ts";
 import { FAMILIES } from "../../families.ts";
 import { listenForEnd } from "../../gpu/shutdown.ts";
+import { endOnlyAfterDawn, parentOfThisThread } from "../../gpu/threads.ts";
 import { runTuner } from "../tuning/tuner.ts";
 import { loadPlugin } from "./plugins.ts";
 import { RankOpener } from "./rank-opener.ts";
@@ -31,10 +32,12 @@ export type Service = typeof service;
 
 /** Makes this worker serve as a rank or as the tuner. Call it once, after the worker's plugins have loaded. */
 export function serveWorker(): void {
-  if (!("WorkerGlobalScope" in globalThis)) {
+  const parent = parentOfThisThread();
+  if (!parent) {
     throw new InputError("serveWorker() belongs in the script of a worker. This thread should call setWorkerFactory.");
   }
   listenForEnd();
-  expose(service);
-  postMessage(SERVING);
+  endOnlyAfterDawn();
+  expose(service, parent);
+  parent.postMessage(SERVING);
 }

@@ -1,6 +1,7 @@
 /** Starts the Web Workers that ranks run in, connects them to each other, and ends them safely. */
 import { type AdapterSummary, requestAdapter, summarize } from "../../gpu/adapter.ts";
 import { atShutdown, endWorkerWithin, makeRoomForWorkers } from "../../gpu/shutdown.ts";
+import { withWebWorkers } from "../../gpu/threads.ts";
 import { range } from "../../util/math.ts";
 
 /**
@@ -37,7 +38,7 @@ export function startWorkers(
   for (const rank of range(count)) {
     let worker: Worker;
     try {
-      worker = start();
+      worker = withWebWorkers(start);
     } catch (error) {
       endWorkers(workers); // Those that did start would keep the program from exiting.
       throw error;
