@@ -35,12 +35,7 @@ const LAYERS = [
 ];
 
 /** Everything else must also run in a browser. */
-const MAY_USE_DENO = [
-  "src/cli/",
-  "src/io/store/folder-store.ts",
-  "src/io/store/file-lock.ts",
-  "src/gpu/environment.ts",
-];
+const MAY_USE_DENO = ["src/cli/", "src/io/store/file-lock.ts", "src/gpu/environment.ts"];
 
 /** What a file does against the layering. `path` is relative to the repository, with forward slashes. */
 export function findViolations(path: string, source: string): string[] {

@@ -4,7 +4,7 @@
  *
  *   Trainer.run       takes a burst of steps, and then does whatever is due       this file
  *   Stepper.take      makes each step's batch and learning rate                   stepper.ts
- *   Cluster.steps     sends them to every rank, each of which is a worker         cluster/cluster.ts
+ *   Cluster.steps     sends them to every rank, which is usually a worker         cluster/cluster.ts
  *   Rank.train        takes each step, and reads the metrics back at the end      cluster/rank.ts
  *   trainStep         forward, backward, reduce the gradients, update             step.ts
  *

@@ -2,6 +2,7 @@
 import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { gzipSync } from "node:zlib";
 import type { Page } from "puppeteer-core";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { isAtLeast } from "../../scripts/setup/node.js";
@@ -257,6 +258,69 @@ describe("the library in Node", () => {
     holder.kill("SIGKILL");
     await holder.status;
     expect(await store.lock("contested")).toBeTypeOf("function");
+  });
+});
+
+describe("the examples of shardlab/nn", () => {
+  const root = join(app, "nn-examples");
+  const inDeno = (...args: string[]) => output(root, [binOf("deno"), "run", "-A", ...args]);
+
+  // A stand-in for Fashion-MNIST, in which an image's class is its one bright row.
+  beforeAll(() => {
+    cpSync(join(app, "node_modules/shardlab/examples"), root, { recursive: true });
+    mkdirSync(join(root, "public"));
+    for (const [set, count] of Object.entries({ train: 640, t10k: 50 })) {
+      const labels = Array.from({ length: count }, (_, image) => image % 10);
+      const pixels = labels.flatMap((label) =>
+        Array.from({ length: 784 }, (_, at) => 255 * (Math.floor(at / 28) === label)),
+      );
+      const write = (name, header, values) =>
+        writeFileSync(
+          join(root, "public", `${set}-${name}-ubyte.gz`),
+          gzipSync(Uint8Array.from([...Array(header).fill(0), ...values])),
+        );
+      write("images-idx3", 16, pixels);
+      write("labels-idx1", 8, labels);
+    }
+  });
+  const LEARNT = "Test accuracy: 100.0%";
+
+  test("classify in Deno and in Node", async () => {
+    expect(await inDeno("fashion-mnist.ts", "public")).toContain(LEARNT);
+    expect(await outputInNode(app, "nn-examples/fashion-mnist.ts", "nn-examples/public")).toContain(LEARNT);
+  });
+
+  test("classify in Chromium", async () => {
+    writeFileSync(
+      join(root, "index.html"),
+      '<link rel="icon" href="data:,"><script type="module" src="/fashion-mnist.ts"></script>',
+    );
+    await output(root, [binOf("vite"), "build"]);
+    const url = await serve([binOf("vite"), "preview", root, "--host", "127.0.0.1", "--port", "0"]);
+    const files = Deno.serve({ hostname: "127.0.0.1", port: 0, onListen() {} }, (request) => {
+      const body = readFileSync(join(root, "public", new URL(request.url).pathname));
+      return new Response(body, { headers: { "access-control-allow-origin": "*" } });
+    });
+    onTestFinished(() => files.shutdown());
+    const [page, accuracy] = [await newPage(), Promise.withResolvers()];
+    page.on("pageerror", accuracy.reject);
+    page.on("console", (line) => line.text().startsWith("Test") && accuracy.resolve(line.text()));
+    await page.goto(`${url}?data=http://127.0.0.1:${files.addr.port}`);
+    expect(await accuracy.promise).toBe(LEARNT);
+  });
+
+  test("train a block of one's own on four ranks", async () => {
+    expect(await inDeno("own-block.ts", "10")).toMatch(
+      /on 4 ranks\nStep 1: loss 5\.\d+\nStep 10: loss [34]\.\d+\nThe /,
+    );
+  });
+
+  test("follow PyTorch's DPO for ten steps, and leave a model that generates without the example", async () => {
+    const model = join(repository, "test/fixtures/dpo");
+    const losses = [...(await inDeno("dpo.ts", model)).matchAll(/loss (\S+)/g)].map(([, loss]) => Number(loss));
+    const expected = JSON.parse(readFileSync(join(model, "expected.json"), "utf8")).losses;
+    expect(losses).toEqual(expected.map((loss) => expect.closeTo(loss, 4)));
+    expect(await output(root, [shardlab, "generate", "runs/dpo", "--prompt", "Hi", "--tokens", "4"])).not.toBe("");
   });
 });
 

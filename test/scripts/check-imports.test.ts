@@ -60,7 +60,7 @@ test.each([
 
 test.each(["Deno.cwd();", "globalThis.Deno.cwd();", "let file: Deno.FsFile;"])("%s stays out of shared code", (use) => {
   expect(findViolations("src/cli/a.ts", use)).toEqual([]);
-  expect(findViolations("src/io/store/folder-store.ts", use)).toEqual([]);
+  expect(findViolations("src/io/store/file-lock.ts", use)).toEqual([]);
   expect(findViolations("src/io/store/store.ts", use)).toEqual([expect.stringContaining("may use Deno")]);
 });
 

@@ -9,7 +9,7 @@ import { type ProxyMarked, proxy } from "comlink";
 import type { Batch } from "../../data/batch.ts";
 import { InputError } from "../../errors.ts";
 import { type AdapterSummary, sharesHostMemory } from "../../gpu/adapter.ts";
-import { Gpu } from "../../gpu/gpu.ts";
+import type { Gpu } from "../../gpu/gpu.ts";
 import { type Lap, stopwatchFor } from "../../gpu/stopwatch.ts";
 import { CompileError, fallBack } from "../../graph/fallback.ts";
 import { type LiveTensor, liveAtPeak, type MemoryPlan } from "../../graph/memory.ts";
@@ -22,11 +22,8 @@ import { type Reader, type Replay, Workspace } from "../../graph/workspace.ts";
 import { tensorCoreVariantFor } from "../../kernels/matmul/tensor-cores.ts";
 import { type Tuning, tuningFor } from "../../kernels/tuning.ts";
 import type { CommonConfig } from "../../models/architecture.ts";
-import { countWorkers } from "../../parallel/layout.ts";
-import { Mailbox } from "../../parallel/transport/mailbox.ts";
 import type { RankTransport } from "../../parallel/transport/rank-transport.ts";
 import { Recorder, type Recording, type TurnTaking } from "../../parallel/transport/recorder.ts";
-import { WorkerTransport } from "../../parallel/transport/worker-transport.ts";
 import type { PredictionPass } from "../../tasks/task.ts";
 import { type Burst, Decoder, type Extras as DecodingExtras } from "../inference/decoding.ts";
 import { Inspector, type LayerInspection } from "../inference/inspector.ts";
@@ -37,7 +34,7 @@ import type { Recipe } from "../recipe/fields.ts";
 import { type LoadedStep, runChunk, traceStep, trainStep } from "../step.ts";
 import { loadStep } from "./load-step.ts";
 import { RankState, type StateBytes, type StateLayout, stateBytes } from "./rank-state.ts";
-import { StatusReporter } from "./watchdog.ts";
+import type { StatusReporter } from "./watchdog.ts";
 
 export interface DeviceOptions {
   /**
@@ -142,20 +139,6 @@ export class Rank {
       : undefined;
     const memory = { ...this.workspace.memory.bytes, ...stateBytes(this.state.buckets, recipe, trains) };
     this.summary = { adapter, ...this.state.layout, memory };
-  }
-
-  /** Opens a rank with a device of its own. */
-  static async open(setup: RankSetup, lines: RankLines): Promise<Rank> {
-    const gpu = await Gpu.open("largest", countWorkers(setup.recipe.parallel));
-    const [mailbox, status] = [new Mailbox(lines.rank, lines.peers), new StatusReporter(lines.watchdog)];
-    mailbox.aroundReceive = (peer, message) => status.waitingFor(peer, () => message);
-    status.watch(gpu);
-    try {
-      return await Rank.load(setup, { number: lines.rank, gpu, transport: new WorkerTransport(gpu, mailbox), status });
-    } catch (error) {
-      await gpu.close();
-      throw error;
-    }
   }
 
   static async load(setup: RankSetup, host: RankHost): Promise<Rank> {
