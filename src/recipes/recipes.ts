@@ -4,6 +4,7 @@ import type { NamedRecipe } from "./named-recipe.ts";
 import { DIT_RECIPES } from "./nemo-dit.ts";
 import { TEXT_RECIPES } from "./nemo-text.ts";
 import { MINI_QWEN_VL } from "./qwen-vl.ts";
+import { SHAKESPEARE_RECIPES } from "./shakespeare.ts";
 
 export type { NamedRecipe };
 
@@ -43,15 +44,7 @@ export const recipes = {
     description: "The same with a dense feed-forward block of equal active width.",
     recipe: { ...MINI, model: { type: "llama", ...MINI.model, ffn: 128 } },
   },
-  "llama-shakespeare": {
-    description: "A 0.8M-parameter Llama on nanoGPT's CPU budget. Give it Tiny Shakespeare as data.path.",
-    recipe: {
-      model: { type: "llama", layers: 4, hidden: 128, heads: 4, ffn: 336, tieEmbeddings: true },
-      data: { path: null, seqLength: 64, globalBatch: 12, split: "90,10,0" },
-      optim: { lr: 1e-3, minLr: 1e-4, warmupSteps: 100, beta2: 0.99, weightDecay: 0.1 },
-      trainer: { steps: 2000, evalEvery: 500, evalBatches: 0, checkpointEvery: 500, logEvery: 50 },
-    },
-  },
+  ...SHAKESPEARE_RECIPES,
   "nemo-mini-mixtral": {
     description: "NeMo's own mini Mixtral: two layers of width 32, GPT-2's tokens, ten steps at sequence 4,096.",
     recipe: NEMO_MINI_MIXTRAL,

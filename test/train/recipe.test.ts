@@ -4,6 +4,7 @@ import { MemoryStore, recipes } from "../../src/index.ts";
 import { writeSafetensors } from "../../src/io/tensors/safetensors.ts";
 import { readJson } from "../../src/io/text/text.ts";
 import { learningRate } from "../../src/optim/schedule.ts";
+import { largerRecipeAdvice } from "../../src/recipes/shakespeare.ts";
 import { weightSpecs } from "../../src/train/blocks.ts";
 import { openSource } from "../../src/train/checkpoint/source.ts";
 import { sizeOf } from "../../src/train/checkpoint/whole-tensors.ts";
@@ -49,6 +50,18 @@ describe("recipes", () => {
     const { model } = resolveRecipe(recipes["llama-shakespeare"].recipe, { "data.path": "input.txt" });
     const perLayer = 4 * 128 * 128 + 3 * 128 * 336 + 2 * 128;
     expect(weightSpecs(model).reduce((sum, spec) => sum + sizeOf(spec), 0)).toBe(4 * perLayer + 256 * 128 + 128);
+  });
+
+  test("the speedrun keeps to its limits, and the GPU recipe to nanoGPT's budget, which only a GPU is told of", () => {
+    const sizesOf = (name) => {
+      const { model, data, trainer } = resolveRecipe(recipes[name].recipe, { "data.path": "input.txt" });
+      const parameters = weightSpecs(model).reduce((sum, spec) => sum + sizeOf(spec), 0);
+      return [Math.ceil(parameters / 1e4) / 100, trainer.steps * data.globalBatch * data.seqLength];
+    };
+    expect(sizesOf("shakespeare-speedrun")).toEqual([0.85, 153_600]);
+    expect(sizesOf("llama-shakespeare-gpu")).toEqual([10.73, 5000 * 64 * 256]);
+    expect(largerRecipeAdvice("shakespeare-speedrun", "gpu")).toContain("llama-shakespeare-gpu");
+    expect(largerRecipeAdvice("shakespeare-speedrun", "software")).toBeUndefined();
   });
 
   test("epochs become steps", async () => {

@@ -4,6 +4,7 @@ import { withBrackets } from "../../data/show-example.ts";
 import { InputError } from "../../errors.ts";
 import { taskOf } from "../../families.ts";
 import { findRecipe } from "../../recipes/recipes.ts";
+import { largerRecipeAdvice } from "../../recipes/shakespeare.ts";
 import { RunFolder } from "../../train/checkpoint/run-folder.ts";
 import { openSource } from "../../train/checkpoint/source.ts";
 import { deviceFor } from "../../train/cluster/device.ts";
@@ -55,7 +56,7 @@ async function train(command: Command, flags: TrainFlags): Promise<void> {
   const chosen = name ?? (ownRecipe ? DEFAULT_RECIPE : await defaultRecipe(overrides));
   const out = flags.out ?? (await newRunPath(chosen));
   const { recipe, placeOf } = ownRecipe ? { recipe: ownRecipe } : await readRecipe(chosen);
-  await start(command, recipe, overrides, { ...flags, out }).catch((error: unknown) => {
+  await start(command, recipe, overrides, { ...flags, out, recipeName: chosen }).catch((error: unknown) => {
     const field = error instanceof InputError ? error.field : undefined;
     const place = field && !(field in overrides) && placeOf?.(field);
     throw place ? new InputError(`${place}: ${(error as Error).message}`) : error;
@@ -72,7 +73,7 @@ async function start(
   command: Command,
   base: RecipeInput,
   overrides: Overrides,
-  flags: TrainFlags & { out: string },
+  flags: TrainFlags & { out: string; recipeName: string },
 ): Promise<void> {
   const { out } = flags;
   const link = flags.traceLink === undefined ? undefined : parseLink(flags.traceLink);
@@ -98,6 +99,8 @@ async function start(
   );
   const trainer = await Trainer.open(base, { overrides, store, out, ...hostOptions(), onTuning: showTuning });
   const outcome = await runToEnd(trainer, out, trace).finally(() => trainer.close());
+  const advice = largerRecipeAdvice(flags.recipeName, trainer.adapter.class);
+  if (advice) note(advice);
   if (flags.profile) {
     const run = await prepareRun(store, base, overrides, new RunFolder(store, out), hostOptions());
     outcome.profile = await profileRun(run, await deviceFor(hostOptions(), run.checkpoint));
