@@ -8,7 +8,7 @@ export { floats, integers } from "./extend/inputs.ts";
 export { defineLoss } from "./extend/loss.ts";
 export { type Block, defineModel } from "./extend/model.ts";
 export type { Scope } from "./graph/scope.ts";
-export type { Tensor } from "./graph/tensor.ts";
+export type { Tensor, Weight as Parameter } from "./graph/tensor.ts";
 export { attention } from "./nn/attention.ts";
 export {
   abs,

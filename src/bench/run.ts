@@ -1,10 +1,10 @@
 import { InputError } from "../errors.ts";
 import type { AdapterSummary } from "../gpu/adapter.ts";
 import { usesDawn } from "../gpu/implementation.ts";
-import { IS_NODE } from "../gpu/runtime.ts";
 import { type Pinned, tuningFor } from "../kernels/tuning.ts";
 import { usablePins } from "../kernels/variants.ts";
 import { readTuning, type TuningCache } from "../train/tuning/cache.ts";
+import { IS_NODE } from "../util/runtime.ts";
 import { VERSION } from "../version.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { type Job, type Plan, possibleTiers, type Results, type Tier, tierOf } from "./plan.ts";

@@ -118,7 +118,7 @@ function lacks(what: string, name: string): never {
 
 /** Flattens and checks one input's values. `subject` starts each message. */
 export function readValues(subject: string, { shape, limit }: Input, given: Numbers): Float32Array {
-  const [values, width] = [flattened(subject, given), product(shape)];
+  const [values, width] = [flattened(subject, shape, given), product(shape)];
   if (values.length === 0 || values.length % width !== 0) {
     throw new InputError(
       `${subject} with ${values.length} value(s), but each sample needs ${width}, for [${shape.join(", ")}].`,
@@ -136,11 +136,14 @@ export function readValues(subject: string, { shape, limit }: Input, given: Numb
 }
 
 /** Lists of unequal lengths are refused, since joining them would shift values from one sample into the next. */
-function flattened(subject: string, given: Numbers): ArrayLike<number> {
+function flattened(subject: string, shape: Shape, given: Numbers): ArrayLike<number> {
   if (ArrayBuffer.isView(given)) return given as ArrayLike<number>;
   if (!Array.isArray(given)) return [given as number];
   if (given.every((item) => typeof item !== "object")) return given;
-  const parts = given.map((item) => flattened(subject, item));
+  const parts = given.map((item) => flattened(subject, shape, item));
+  if (parts[0].length % (shape.at(-1) ?? 1) !== 0) {
+    throw new InputError(`${subject} with lists of ${parts[0].length} values, but a sample is [${shape.join(", ")}].`);
+  }
   const other = parts.find(({ length }) => length !== parts[0].length);
   if (other)
     throw new InputError(

@@ -4,29 +4,19 @@
  * checkpoints, precision, plans and sharding work as they do for a Llama.
  */
 import { z } from "zod";
-import { firstVisits } from "../data/batch.ts";
-import { type Inputs, openSamples, type SampleArrays } from "../data/samples.ts";
+import type { Inputs } from "../data/samples.ts";
 import { InputError } from "../errors.ts";
 import { addFamily } from "../families.ts";
-import { oneOf, real, text } from "../fields.ts";
-import { isTensor } from "../graph/operands.ts";
+import { oneOf } from "../fields.ts";
+import { isTensor, isWeight } from "../graph/operands.ts";
 import type { Scope } from "../graph/scope.ts";
 import type { ShardingTable } from "../graph/sharding.ts";
 import type { Tensor } from "../graph/tensor.ts";
-import type { Architecture, BatchShape, CommonConfig, ModelHead } from "../models/architecture.ts";
+import type { Architecture, CommonConfig } from "../models/architecture.ts";
 import { readOwnConfig, writeOwnConfig } from "../models/hugging-face/own-config.ts";
-import {
-  asRowFields,
-  type DataLoader,
-  inputTensors,
-  type LazyTensors,
-  NO_PATH,
-  namedTensors,
-  openOwnData,
-  type Tensors,
-} from "../tasks/own-data.ts";
-import { trainOn } from "../tasks/own-loss.ts";
-import type { PredictionPass, Task } from "../tasks/task.ts";
+import { type TensorLike, tensorOf } from "../nn/values.ts";
+import { type DataLoader, type LazyTensors, namedTensors, type Tensors } from "../tasks/own-data.ts";
+import { type OwnBatch, ownModelTask } from "../tasks/own-model.ts";
 import { mapValues } from "../util/objects.ts";
 import { A_FUNCTION, checkDefinition, optional, type Rule } from "./definition.ts";
 import { checkSplits, FIELDS, familyNames } from "./family.ts";
@@ -34,7 +24,9 @@ import { INPUTS } from "./inputs.ts";
 import { withUserLine } from "./user-line.ts";
 
 /** Declares its weights, and returns its forward pass. That is given the inputs, and what the block before returned. */
-export type Block = (scope: Scope) => (tensors: Tensors) => Tensors;
+export type Block = (scope: Scope) => (tensors: Tensors) => Results;
+
+type Results = Record<string, TensorLike>;
 
 export interface ModelDefinition<Config> {
   /** Its `model.type`. */
@@ -52,22 +44,10 @@ export interface ModelDefinition<Config> {
   splits?: ShardingTable["splits"];
 }
 
-interface OwnBatch<Config> {
-  config: Config;
-  shape: BatchShape;
-  inputs: LazyTensors;
-}
-
 const BLOCKS: Rule = [
   "a list of functions, or a function of the config that gives one",
   (value) => typeof value === "function" || isListOfFunctions(value),
 ];
-
-/** A sample is not a sequence, so the trainer sees it as one token. */
-const DATA_FIELDS = z.object({
-  path: text("the path that the model's data function is given").default(NO_PATH),
-  seqLength: real("1, since the model's inputs give a sample's shape", (value) => value === 1).default(1),
-});
 
 /** Adds a `model.type`. */
 export function defineModel<Own = unknown>(definition: ModelDefinition<Own>): void {
@@ -79,16 +59,24 @@ export function defineModel<Own = unknown>(definition: ModelDefinition<Own>): vo
     data: A_FUNCTION,
     splits: optional(["an object", (value) => value instanceof Object]),
   });
-  const { name, fields = {}, splits = {} } = definition;
+  const { name, fields = {}, inputs, data, loss, splits = {} } = definition;
   const clash = ["type", "from"].find((key) => key in fields);
   if (clash) throw new InputError(`The model "${name}" has model.${clash} already. Choose another name for its field.`);
   checkSplits(name, splits);
-  addFamily(name, architectureOf(definition), taskOf(definition), Object.keys(fields));
+  addFamily(name, architectureOf(definition), ownModelTask(inputs, data, withUserLine(loss)), Object.keys(fields));
 }
 
-/** A block may return its own argument, which answers for every name. Anything that is no record is refused later. */
-function plain(result: Tensors): Tensors {
-  return result instanceof Object && !isTensor(result) ? { ...result } : result;
+/** A block may return parameters too. Anything that is no record of tensors is refused where the block is run. */
+function resultsOf(result: Results, inputs: LazyTensors): Tensors {
+  if (!(result instanceof Object) || isTensor(result)) return result as Tensors;
+  return mapValues(result, (value, name) => {
+    if (Object.hasOwn(inputs, name) && value !== inputs[name]()) {
+      throw new InputError(
+        `A block returns "${name}", which would hide the input of that name. Call it something else.`,
+      );
+    }
+    return isWeight(value) || isTensor(value) ? tensorOf("A block's result", value) : value;
+  });
 }
 
 function isListOfFunctions(value: unknown): boolean {
@@ -112,7 +100,7 @@ function architectureOf<Own>(definition: ModelDefinition<Own>): Architecture<Com
     layer(scope, config, index) {
       const forward = withUserLine(blocksOf(config)[index])(scope);
       if (typeof forward === "function")
-        return (activations, { inputs }) => plain(forward(namedTensors(activations, inputs)));
+        return (activations, { inputs }) => resultsOf(forward(namedTensors(activations, inputs)), inputs);
       throw new InputError(`Block ${index} of the model "${name}" must declare its weights, and return a function.`);
     },
     head: (scope) => ({ scope, predict: Object.values }),
@@ -127,37 +115,4 @@ function architectureOf<Own>(definition: ModelDefinition<Own>): Architecture<Com
     }),
     huggingFace: { readConfig: (json) => ({ model: readOwnConfig(json) }), writeConfig: writeOwnConfig },
   };
-}
-
-function taskOf<Own>({ inputs, loss, data }: ModelDefinition<Own>): Task<CommonConfig & Own, OwnBatch<Own>, ModelHead> {
-  return {
-    data: { fields: DATA_FIELDS, isSettled: () => true, open: (request) => openOwnData(request, inputs, data) },
-    inputs: (config, shape) => ({ config, shape, inputs: inputTensors(inputs, shape.sequences) }),
-    loss({ scope }, activations, batch) {
-      trainOn(scope, withUserLine(loss)(namedTensors(activations, batch.inputs), batch.config), batch.shape);
-    },
-    lossUnit: "",
-    prediction: {
-      passes: (_, given, microBatch) => passesOf(inputs, given, microBatch),
-      outputs: (_, stages) => ({
-        byName: mapValues(Object.assign({}, ...stages) as Tensors, (tensor) => () => tensor),
-        usual: Object.keys(stages[stages.length - 1]),
-      }),
-    },
-  };
-}
-
-/** Only the inputs that are given are read, since a prediction needs no label. The last sample fills the last batch. */
-async function* passesOf(inputs: Inputs, given: SampleArrays, sequences: number): AsyncIterable<PredictionPass> {
-  const present = Object.entries(inputs).filter(([name]) => name in Object(given));
-  const isMisnamed = present.length === 0 || present.length < Object.keys(given).length;
-  const samples = openSamples("The batch", isMisnamed ? inputs : Object.fromEntries(present), given);
-  for (let first = 0; first < samples.size; first += sequences) {
-    const visits = firstVisits(sequences, first).map(({ index, epoch }) => ({
-      index: Math.min(index, samples.size - 1),
-      epoch,
-    }));
-    const batch = { fields: {}, rowFields: asRowFields(await samples.collate(visits)), targetCount: 0 };
-    yield { batch, sequences, length: 1, sideLength: 0, samples: Math.min(sequences, samples.size - first) };
-  }
 }

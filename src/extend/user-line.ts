@@ -2,7 +2,6 @@
  * A user's model runs deep inside a trace, and perhaps in a worker, so the stack of a shape error never reaches them.
  * This puts the one line that matters, their own, into the error's message.
  */
-import { InputError } from "../errors.ts";
 
 const OWN_FILE = pathOf(import.meta.url);
 /** The folder of Shardlab's own modules. In a bundle that holds the user's code too, and no line is then told. */
@@ -23,7 +22,7 @@ export function withUserLine<Args extends unknown[], Result>(
       const result = run(...args);
       return typeof result === "function" ? (withUserLine(result as () => unknown) as Result) : result;
     } catch (error) {
-      if (error instanceof InputError && !located.has(error)) {
+      if (error instanceof Error && !located.has(error)) {
         error.message += userLineOf(error);
         located.add(error);
       }

@@ -1,6 +1,7 @@
 /** Finds an adapter, and works out what kind it is and which optional features it has. */
+
+import { IS_NODE } from "../util/runtime.ts";
 import { hasLanguageFeature, usesDawn, webGpu } from "./implementation.ts";
-import { IS_NODE } from "./runtime.ts";
 
 /**
  * Apple's GPUs, other GPUs, and software adapters, which run shaders on the CPU. The kernel variant that is fastest on

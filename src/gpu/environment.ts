@@ -1,6 +1,6 @@
 /** The environment variables that choose how Shardlab uses the GPU. Each worker reads them for itself. */
 import { InputError } from "../errors.ts";
-import { IS_NODE } from "./runtime.ts";
+import { IS_NODE } from "../util/runtime.ts";
 
 /** A browser has no variables, and Deno may withhold them. Asking first spares the program a prompt. */
 function isAllowed(variable: string): boolean {

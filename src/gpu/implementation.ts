@@ -4,9 +4,9 @@
  * Node has no WebGPU of its own, so there it is always Dawn.
  */
 import { InputError, messageOf } from "../errors.ts";
+import { IS_NODE } from "../util/runtime.ts";
 import { trackDawnCalls } from "./dawn-calls.ts";
 import { environmentChoice, quietenDriver } from "./environment.ts";
-import { IS_NODE } from "./runtime.ts";
 
 interface DawnPackage {
   create(options: string[]): GPU;

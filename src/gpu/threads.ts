@@ -3,8 +3,8 @@
  * is written for Web Workers, and this file translates the few members that it uses.
  */
 import type { Worker as Thread } from "node:worker_threads";
+import { IS_NODE } from "../util/runtime.ts";
 import { finishDawnCalls } from "./dawn-calls.ts";
-import { IS_NODE } from "./runtime.ts";
 
 /** A worker's line to the thread that started it. */
 export type Parent = Pick<MessagePort, "postMessage" | "addEventListener" | "removeEventListener">;

@@ -23,7 +23,16 @@ import { Operands, sizeLike } from "./operands.ts";
 import { withRecomputation } from "./passes/recompute.ts";
 import { type Origin, type Program, writesOf } from "./program.ts";
 import { type DType, quadsOf, type Shape, type Storage, type Tensor } from "./tensor.ts";
-import { currentOrigin, empty, emptyLike, labelled, launch, trace, withInstructions } from "./trace.ts";
+import {
+  currentOrigin,
+  empty,
+  emptyLike,
+  isTracingBackward,
+  labelled,
+  launch,
+  trace,
+  withInstructions,
+} from "./trace.ts";
 
 interface Rule {
   origin: Origin;
@@ -49,8 +58,9 @@ export function traceWithGradients(tuning: Tuning, build: () => void): [forward:
   const active: Tape = { rules: [], gradients: new Map(), recomputed: new Set() };
   tape = active;
   try {
-    const forward = trace(tuning, build);
-    const backward = trace(tuning, () => unwind(active));
+    const own = new WeakSet<Storage>();
+    const forward = trace(tuning, build, { own });
+    const backward = trace(tuning, () => unwind(active), { own, isBackward: true });
     return [forward, withRecomputation(forward, backward, active.recomputed)];
   } finally {
     tape = undefined;
@@ -84,6 +94,11 @@ export function checkpointActivations<T>(build: () => T, kept: (result: T) => re
 /** Whether a backward pass will follow what is being traced, like `torch.is_grad_enabled()`. */
 export function isTraining(): boolean {
   return tape !== undefined;
+}
+
+/** Whether an op that has a gradient made this tensor, like `requires_grad`. Within a backward rule, none needs one. */
+export function needsGradient(tensor: Tensor): boolean {
+  return tape !== undefined && !isTracingBackward() && tape.gradients.has(tensor);
 }
 
 /**

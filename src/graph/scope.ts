@@ -67,7 +67,7 @@ export class Scope {
     return { ...weight, shape, value: () => view(weight.value(), shape) };
   }
 
-  /** Dropout on [rows, width]. It does nothing at a rate of 0, or outside training. */
+  /** Dropout on a tensor whose first dimension is the batch, or all its tokens. It does nothing at a rate of 0, or outside training. */
   dropout(rate: number): (x: Tensor) => Tensor {
     return rate > 0 ? this.primitives.dropout(this.at("weight").path, rate) : (x) => x;
   }

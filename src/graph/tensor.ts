@@ -50,6 +50,8 @@ export interface Tensor {
 export interface Weight {
   readonly shape: Shape;
   readonly dtype: DType;
+  /** Whether tensor parallelism cuts it or sums its gradient, as it must for any weight inside a block that it cuts. */
+  readonly isInSplits?: boolean;
   value(): Tensor;
   gradient(): Tensor;
 }

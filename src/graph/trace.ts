@@ -30,11 +30,15 @@ import {
   readsOf,
   type TunableOperation,
 } from "./program.ts";
+import { followShards } from "./shards.ts";
 import { bytesOf, type DType, padRows, quadsOf, type Shape, type Storage, storedAs, type Tensor } from "./tensor.ts";
 
 interface Trace {
   readonly tuning: Tuning;
   readonly instructions: Instruction[];
+  /** The tensors that this trace may read, besides state. A backward pass shares its forward pass's. */
+  readonly own: WeakSet<Storage>;
+  readonly isBackward: boolean;
   origin: Origin;
   /** The tensors of `oncePerTrace`, by name. */
   readonly made: Map<string, Tensor>;
@@ -50,16 +54,33 @@ function currentTrace(): Trace {
 }
 
 /** Runs `build` and returns the instructions that it records. Ops choose their kernel variants by the `tuning`. */
-export function trace(tuning: Tuning, build: () => void): Program {
+export function trace(
+  tuning: Tuning,
+  build: () => void,
+  { own = new WeakSet<Storage>(), isBackward = false } = {},
+): Program {
   const outer = current;
   const instructions: Instruction[] = [];
-  current = { tuning, instructions, origin: { label: "" }, made: new Map(), counts: new Map() };
+  current = { tuning, instructions, own, isBackward, origin: { label: "" }, made: new Map(), counts: new Map() };
   try {
     build();
     return instructions;
   } finally {
     current = outer;
   }
+}
+
+export function isTracingBackward(): boolean {
+  return currentTrace().isBackward;
+}
+
+export function isTracing(): boolean {
+  return current !== undefined;
+}
+
+/** Whether another trace made this tensor. Nothing in this program writes it, so it would hold garbage. */
+export function isStale({ storage }: Tensor): boolean {
+  return !storage.isState && !currentTrace().own.has(storage);
 }
 
 export function currentTuning(): Tuning {
@@ -107,6 +128,7 @@ export function countInTrace(name: string): number {
 export function empty(name: string, shape: Shape, dtype: DType = "f32"): Tensor {
   const { label } = currentOrigin();
   const storage = { name: label ? `${name} of ${label}` : name, bytes: bytesOf({ shape, dtype }), isState: false };
+  currentTrace().own.add(storage);
   return { shape, dtype, storage, offset: 0 };
 }
 
@@ -180,6 +202,7 @@ export function isRead({ storage }: Tensor): boolean {
 export function record(instruction: WithoutOrigin<Instruction>): void {
   const labelledInstruction = { ...instruction, ...currentOrigin() };
   for (const { storage } of readsOf(labelledInstruction)) readStorages.add(storage);
+  followShards(labelledInstruction, currentTrace().isBackward);
   currentTrace().instructions.push(labelledInstruction);
 }
 

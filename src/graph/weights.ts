@@ -10,9 +10,11 @@
  * take a few launches and messages, however many layers there are. ZeRO shards a bucket by cutting it into equal parts,
  * wherever the weights begin and end (see parallel/data/).
  */
+import { InputError } from "../errors.ts";
 import { BINDING_ALIGNMENT } from "../gpu/gpu.ts";
 import { zeroKernel } from "../kernels/copy/kernel.ts";
 import { ceilDiv, type Range, roundUp } from "../util/math.ts";
+import { cached } from "../util/objects.ts";
 import { quadsOf, rowsOf, type Shape, state, type Tensor, view, type Weight, widthOf } from "./tensor.ts";
 import { empty, launch } from "./trace.ts";
 
@@ -152,6 +154,7 @@ export class Weights<Kind extends Bucket = Bucket> {
   readonly buckets: Kind[] = [];
   readonly pieces: Piece[] = [];
   private readonly declared = new Map<string, Weight>();
+  private readonly shapes = new Map<string, Shape>();
   /** The bucket that is being filled, for each key. */
   private readonly open = new Map<string, Kind>();
 
@@ -163,6 +166,13 @@ export class Weights<Kind extends Bucket = Bucket> {
    * embeddings are tied.
    */
   declare(stacks: Stacks): Weight {
+    for (const { name, shape } of stacks.flat()) {
+      const first = cached(this.shapes, name, () => shape);
+      if (String(first) === String(shape)) continue;
+      throw new InputError(
+        `The weight ${name} is declared as [${first.join(", ")}] and as [${shape.join(", ")}]. Name them apart.`,
+      );
+    }
     const key = JSON.stringify(stacks.flat().map(({ name, rows, columns }) => [name, rows, columns]));
     const weight = this.declared.get(key) ?? this.place(stacks);
     this.declared.set(key, weight);

@@ -6,23 +6,21 @@
  * An operand that was stretched was used several times, so its gradient is summed back to its own shape.
  */
 import { InputError } from "../errors.ts";
-import { addGradient, add as addSameShapes, onBackward } from "../graph/autodiff.ts";
+import { addGradient, add as addSameShapes, needsGradient, onBackward } from "../graph/autodiff.ts";
 import { elementwise } from "../graph/elementwise.ts";
 import { Operands } from "../graph/operands.ts";
+import { isShard } from "../graph/shards.ts";
 import { type Shape, type Tensor, view } from "../graph/tensor.ts";
 import type { ElementwiseFunction } from "../kernels/elementwise/kernel.ts";
 import { range } from "../util/math.ts";
 import { sumToShape } from "./sums.ts";
-import { isSameShape, likeIds, shapeText, type TensorLike, tensorOf } from "./values.ts";
+import { checkNoMore, finite, inSplits, isSameShape, likeIds, shapeText, type TensorLike, tensorOf } from "./values.ts";
 
 /** A number stands for a constant of any shape. */
 export type Operand = TensorLike | number;
 
 /** One operand's share of the gradient, at the result's shape. `x` holds all the operands. */
 type Rule = (dY: Tensor, x: readonly (Tensor | number)[], y: Tensor) => Tensor;
-
-/** Stands in for infinity, which shader compilers may assume never occurs. */
-const HUGE = 1e30;
 
 /** The shape that these broadcast to, if they do. */
 export function broadcastShape(shapes: readonly Shape[]): Shape | undefined {
@@ -35,7 +33,7 @@ export function broadcastShape(shapes: readonly Shape[]): Shape | undefined {
 function operandOf(op: string, given: Operand): Tensor | number {
   if (typeof given !== "number") return tensorOf(op, given);
   new Operands(op).require(!Number.isNaN(given), "a tensor or a number", given);
-  return Number.isFinite(given) ? given : Math.sign(given) * HUGE;
+  return finite(given);
 }
 
 /** `rules` has an entry for each operand that has a gradient. `op` is the name for errors, if it is another. */
@@ -58,6 +56,8 @@ function apply(
   const types = tensors.filter((x) => x.shape.length > 0).map(({ dtype }) => dtype);
   const y = elementwise(name, operands, shape, types.length === 0 || types.includes("f32") ? "f32" : "bf16");
   if (rules.length === 0) return y;
+  if (tensors.filter(needsGradient).every((x) => inSplits.has(x))) inSplits.add(y);
+  else checkNoPartialGradient(op, tensors);
   onBackward([y], ([dY]) => {
     for (const [at, x] of operands.entries()) {
       const rule = rules[at];
@@ -67,10 +67,21 @@ function apply(
   return y;
 }
 
+/** Under tensor parallelism, a whole tensor that meets a rank's shard would get only that rank's part of its gradient. */
+function checkNoPartialGradient(op: string, tensors: readonly Tensor[]): void {
+  const whole = tensors.find((x) => needsGradient(x) && !isShard(x) && !inSplits.has(x));
+  if (!whole || !tensors.some(isShard)) return;
+  throw new InputError(
+    `${op} joins a rank's part of a column-parallel layer's result with ${shapeText(whole)}, which every rank has whole. ` +
+      'If that is a parameter, list it in the splits as "partial". Otherwise move the op after the row-parallel layer.',
+    "parallel.tp",
+  );
+}
+
 export function add(a: Operand, b: Operand): Tensor {
   const [left, right] = [operandOf("add", a), operandOf("add", b)];
   // The sum of two like tensors, such as a residual connection, can join the kernel before it. See graph/passes/fuse.ts.
-  const areTensors = typeof left !== "number" && typeof right !== "number";
+  const areTensors = typeof left !== "number" && typeof right !== "number" && isShard(left) === isShard(right);
   if (areTensors && isSameShape(left.shape, right.shape) && left.dtype === right.dtype)
     return addSameShapes(left, right);
   return apply("add", [left, right], [(dY) => dY, (dY) => dY]);
@@ -152,7 +163,8 @@ export function relu(x: TensorLike): Tensor {
 }
 
 /** The exact GELU: x times the normal distribution's CDF at x. */
-export function gelu(x: TensorLike): Tensor {
+export function gelu(x: TensorLike, ...surplus: never[]): Tensor {
+  checkNoMore("gelu", surplus);
   const input = tensorOf("gelu", x);
   return mul(input, apply("normalCdf", [input], [(dY) => mul(dY, apply("normalDensity", [input], []))]));
 }

@@ -7,12 +7,14 @@
  *
  * Because the weights come from the scope, LoRA, precision and sharding reach them from outside (graph/primitives.ts).
  */
+import { InputError } from "../errors.ts";
 import { belowOne, flag, nonNegative, parseOptions, real } from "../fields.ts";
-import { isTensor, Operands } from "../graph/operands.ts";
+import { isTensor, isWeight, Operands } from "../graph/operands.ts";
 import * as norms from "../graph/ops/norm.ts";
 import { Scope } from "../graph/scope.ts";
+import { checkWholeRows, isShard } from "../graph/shards.ts";
 import { rowsOf, type Shape, type Tensor, type Weight, widthOf } from "../graph/tensor.ts";
-import { empty, launch } from "../graph/trace.ts";
+import { empty, isTracing, launch } from "../graph/trace.ts";
 import { idsKernel } from "../kernels/gather/kernel.ts";
 import { product } from "../util/math.ts";
 import { reshape } from "./shapes.ts";
@@ -21,14 +23,17 @@ import { checkIds, checkShape, type TensorLike, tensorOf, viewAs } from "./value
 export type Layer = (x: TensorLike) => Tensor;
 
 function checkScope(op: string, scope: Scope): void {
+  if (isTracing())
+    throw new InputError(`${op} declares weights, so it belongs before the function that a block returns.`);
   const isNamed = scope instanceof Scope && scope.path !== "";
   new Operands(op).require(isNamed, 'a scope with a name of its own first, such as scope.at("up")', scope);
 }
 
-/** Applies an op on [rows, width] along the last dimension of any tensor. That must have the size `width`, if given. */
+/** Applies an op on [rows, width] along the last dimension of any tensor. With a `width`, the op needs whole rows of it. */
 function alongRows(name: string, op: (rows: Tensor) => Tensor, width?: number): Layer {
   return (given) => {
     const x = tensorOf(name, given);
+    if (width !== undefined) checkWholeRows(name, x);
     new Operands(name).floats("its input", x, { width });
     const y = op(viewAs(x, [rowsOf(x), widthOf(x)]));
     return viewAs(y, [...x.shape.slice(0, -1), widthOf(y)]);
@@ -43,8 +48,12 @@ export function linear(scope: Scope, from: number, to: number, options: { bias?:
     options,
   );
   const project = bias ? scope.biasedLinear(from, to, std) : scope.unbiasedLinear(from, to, std);
-  // Under tensor parallelism a rank's input is narrower than `from`, so the check of its width is left to the op.
-  return alongRows(`The linear layer ${scope.path}`, project);
+  const name = `The linear layer ${scope.path}`;
+  return alongRows(name, (x) => {
+    // Under tensor parallelism, a row-parallel layer is given only this rank's part of its input.
+    if (!isShard(x)) new Operands(name).floats("its input", x, { width: from });
+    return project(x);
+  });
 }
 
 /** `nn.Embedding`: ids [...] → [..., width]. */
@@ -91,10 +100,11 @@ export function dropout(scope: Scope, rate: number): Layer {
   check.require(typeof rate === "number" && belowOne.safeParse(rate).success, "a rate from 0 to just under 1", rate);
   const drop = scope.dropout(rate);
   return (given) => {
+    check.require(!isWeight(given), "activations, since its masks belong to samples", given);
     const x = tensorOf("dropout", given);
     // A vector has one value for each sample, and a mask belongs to a sample, so each value becomes a row.
     if (x.shape.length === 1) return reshape(drop(reshape(x, [-1, 1])), x.shape);
-    return viewAs(drop(viewAs(x, [rowsOf(x), widthOf(x)])), x.shape);
+    return drop(x);
   };
 }
 

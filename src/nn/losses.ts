@@ -7,7 +7,7 @@ import { type Tensor, widthOf } from "../graph/tensor.ts";
 import { neg, pow, sub } from "./elementwise.ts";
 import { logSoftmax, mean } from "./reductions.ts";
 import { gather, reshape } from "./shapes.ts";
-import { checkIds, isSameShape, shapeText, type TensorLike, tensorOf } from "./values.ts";
+import { checkIds, checkNoMore, isSameShape, shapeText, type TensorLike, tensorOf } from "./values.ts";
 
 function logProbsFor(op: string, given: TensorLike, ids: Tensor): Tensor {
   const logits = tensorOf(op, given);
@@ -27,12 +27,14 @@ export function logProbs(logits: TensorLike, ids: Tensor): Tensor {
 }
 
 /** The mean cross-entropy, like `F.cross_entropy`, except that the classes are always the last dimension. */
-export function crossEntropy(logits: TensorLike, targets: Tensor): Tensor {
+export function crossEntropy(logits: TensorLike, targets: Tensor, ...surplus: never[]): Tensor {
+  checkNoMore("crossEntropy", surplus);
   return neg(mean(logProbsFor("crossEntropy", logits, targets)));
 }
 
 /** The mean squared error. It does not broadcast, since [n, 1] against [n] would silently compare every pair. */
-export function mseLoss(prediction: TensorLike, target: TensorLike): Tensor {
+export function mseLoss(prediction: TensorLike, target: TensorLike, ...surplus: never[]): Tensor {
+  checkNoMore("mseLoss", surplus);
   const [a, b] = [tensorOf("mseLoss", prediction), tensorOf("mseLoss", target)];
   if (!isSameShape(a.shape, b.shape)) {
     throw new InputError(`mseLoss cannot compare ${shapeText(a)} with ${shapeText(b)}. Give both one shape.`);

@@ -4,6 +4,7 @@
  */
 import { addGradient, onBackward } from "../graph/autodiff.ts";
 import { Operands } from "../graph/operands.ts";
+import { checkWholeRows } from "../graph/shards.ts";
 import { type Tensor, view } from "../graph/tensor.ts";
 import { product, range } from "../util/math.ts";
 import { detach, div, eq, exp, expand, log, mul, sub } from "./elementwise.ts";
@@ -24,6 +25,7 @@ function reduction(
     const check = new Operands(op);
     check.require(new Set(dims).size === dims.length, "each dimension once", dim);
     check.require(typeof keepDim === "boolean", "keepDim to be true or false", keepDim);
+    if (dims.includes(input.shape.length - 1)) checkWholeRows(op, input);
     const reduced = reduce(input, dims);
     return keepDim
       ? reduced
@@ -65,7 +67,9 @@ export const max = reduction("max", maxOver);
 /** x less its maximum along `dim`. That changes no softmax, and keeps exp from overflowing. */
 function shifted(op: string, x: TensorLike, dim: number): Tensor {
   const input = tensorOf(op, x);
-  return sub(input, detach(maxOver(input, [dimOf(op, input, dim)])));
+  const along = dimOf(op, input, dim);
+  if (along === input.shape.length - 1) checkWholeRows(op, input);
+  return sub(input, detach(maxOver(input, [along])));
 }
 
 export function softmax(x: TensorLike, dim = -1): Tensor {

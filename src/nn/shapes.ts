@@ -5,6 +5,7 @@
 import { InputError } from "../errors.ts";
 import { addGradient, onBackward } from "../graph/autodiff.ts";
 import { Operands } from "../graph/operands.ts";
+import { checkWholeRows } from "../graph/shards.ts";
 import { rowsOf, type Shape, type Tensor, widthOf } from "../graph/tensor.ts";
 import { addTo, type Destination, empty, emptyLike, launch } from "../graph/trace.ts";
 import { stridedCopyKernel } from "../kernels/copy/strided.ts";
@@ -92,6 +93,7 @@ export function slice(x: TensorLike, dim: number, start: number, end?: number): 
   const input = tensorOf("slice", x);
   const along = dimOf("slice", input, dim);
   const size = input.shape[along];
+  if (along === input.shape.length - 1) checkWholeRows("slice", input);
   const [first, past] = [start, end ?? size].map((index) => (index < 0 ? index + size : index));
   if (!(Number.isInteger(first) && Number.isInteger(past) && first >= 0 && first < past && past <= size)) {
     throw new InputError(`slice cannot take ${start}:${end ?? ""} along dimension ${dim} of ${shapeText(input)}.`);

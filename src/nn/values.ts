@@ -3,7 +3,7 @@ import { InputError } from "../errors.ts";
 import { addGradient, onBackward } from "../graph/autodiff.ts";
 import { isTensor, isWeight, Operands } from "../graph/operands.ts";
 import { padRows, quadsOf, type Shape, state, type Tensor, view, type Weight, widthOf } from "../graph/tensor.ts";
-import { addTo, launch } from "../graph/trace.ts";
+import { addTo, isStale, isTracing, launch } from "../graph/trace.ts";
 import { copyKernel } from "../kernels/copy/kernel.ts";
 import { product } from "../util/math.ts";
 
@@ -21,13 +21,32 @@ export function isSameShape(a: Shape, b: Shape): boolean {
   return String(a) === String(b);
 }
 
+/** The weights that tensor parallelism knows to be inside a block that it cuts, and what is made of those alone. */
+export const inSplits = new WeakSet<Tensor>();
+
+/** Stands in for infinity, which shader compilers may assume never occurs. */
+export function finite(value: number): number {
+  return Math.abs(value) === Number.POSITIVE_INFINITY ? Math.sign(value) * 1e30 : value;
+}
+
+/** PyTorch's functions have more options than ours, and JavaScript would drop those without a word. */
+export function checkNoMore(op: string, surplus: readonly unknown[]): void {
+  new Operands(op).require(surplus.length === 0, "no options", surplus[0]);
+}
+
 /** Checks an operand of `op`. A weight becomes a tensor whose gradient is added to the weight's own. */
 export function tensorOf(op: string, given: TensorLike): Tensor {
+  if (!isTracing()) throw new InputError(`${op} computes, so it belongs in the function that a block returns.`);
   if (!isWeight(given)) {
     new Operands(op).floats("its operand", given);
-    return given;
+    if (!isStale(given)) return given;
+    throw new InputError(
+      `${op} was given a tensor that was kept in a variable from another pass or pipeline stage. ` +
+        "Compute it at each call, or return it from the block that makes it.",
+    );
   }
   const value = given.value();
+  if (given.isInSplits) inSplits.add(value);
   onBackward([value], ([x]) => launch(copyKernel(quadsOf(x)), { x, y: addTo(given.gradient()) }));
   return value;
 }
@@ -58,9 +77,13 @@ export function viewAs(x: Tensor, shape: Shape): Tensor {
 
 /** A constant with these values in row-major order, like `torch.tensor(values).reshape(shape)`. */
 export function tensor(values: ArrayLike<number>, shape: Shape = [values?.length]): Tensor {
-  const dense = Float32Array.from(values ?? []);
+  const dense = Float32Array.from(Array.from(values ?? [], finite));
   const check = new Operands("tensor");
-  check.require(dense.length > 0 && dense.every(Number.isFinite), "a flat list of finite numbers", values);
+  check.require(
+    dense.length > 0 && dense.every(Number.isFinite),
+    "a flat list of numbers, with no NaN, and then its shape",
+    values,
+  );
   checkShape("tensor", shape);
   check.require(dense.length === product(shape), `${product(shape)} values for ${shapeText({ shape })}`, dense.length);
   const constant = state("a constant", shape, "f32", () => padRows(dense, widthOf({ shape })));

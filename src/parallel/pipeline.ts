@@ -21,6 +21,7 @@ import type { ShardingTable } from "../graph/sharding.ts";
 import type { Tensor } from "../graph/tensor.ts";
 import { empty } from "../graph/trace.ts";
 import { tagged, type WeightSpec } from "../graph/weights.ts";
+import { likeIds } from "../nn/values.ts";
 import { traceCollective } from "./collectives.ts";
 import type { Mesh } from "./mesh.ts";
 import { countChunks, stageOfChunk } from "./placement.ts";
@@ -95,7 +96,7 @@ function send(mesh: Mesh, toChunk: number, channel: string, reads: readonly Tens
 }
 
 function receive(mesh: Mesh, fromChunk: number, channel: string, like: readonly Tensor[]): Tensor[] {
-  const writes = like.map(({ shape, dtype }) => empty("what another stage sent", shape, dtype));
+  const writes = like.map((x) => likeIds(x, empty("what another stage sent", x.shape, x.dtype)));
   traceCollective({ op: "receive", name: "receive", ...lineTo(mesh, fromChunk), channel, reads: [], writes });
   return writes;
 }

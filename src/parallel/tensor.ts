@@ -24,6 +24,7 @@ import { InputError } from "../errors.ts";
 import { checkpointActivations } from "../graph/autodiff.ts";
 import type { Primitives } from "../graph/primitives.ts";
 import { type ShardingTable, splitOf } from "../graph/sharding.ts";
+import { asShard, checkWhole } from "../graph/shards.ts";
 import { rowsOf, type Tensor, widthOf } from "../graph/tensor.ts";
 import { tagged, type WeightSpec } from "../graph/weights.ts";
 import { ceilDiv, evenPart, type Range } from "../util/math.ts";
@@ -61,6 +62,9 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, table: Shar
       // A whole copy that sees only some tokens, or a part of their gradient, computes only a part of its own gradient.
       return split || sp ? tagged(spec, TAGS.partialOverTp) : spec;
     }
+    if (widthOf(spec) < group.size && isBias) {
+      throw new InputError(`${spec.name} is too short to split among ${group.size} ranks. List it as "partial".`);
+    }
     const part =
       split === "input" || isBias
         ? { columns: evenPart(widthOf(spec), group.size, group.index) }
@@ -70,13 +74,16 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, table: Shar
 
   return {
     ...inner,
-    weight: (stack) => inner.weight(stack.map(shard)),
+    weight: (stack) => ({ ...inner.weight(stack.map(shard)), isInSplits: splitOf(table, stack[0]) !== undefined }),
     linear(stack) {
       const project = inner.linear(stack.map(shard));
       const split = splitOf(table, stack[0]);
-      if (split === "output") return (x) => project(enter(x)); // Column-parallel.
       if (split === "input") return (x) => leave(project(x)); // Row-parallel.
-      return project;
+      const { name } = stack[0];
+      return (x) => {
+        if (split !== "partial") checkWhole(name, x);
+        return split === "output" ? asShard(project(enter(x)), name) : project(x); // Column-parallel, or not cut.
+      };
     },
     // A mixture of experts is one block, with its router inside. That sends each token once, however many experts it
     // picks.
@@ -91,6 +98,9 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, table: Shar
     wholeBatch: (rows) => (sp ? allGather(rows) : rows),
     embedding(spec) {
       // Vocabulary parallelism: a rank gives zeros for the ids that others hold, and the sum fills them in.
+      if (splitOf(table, spec) === "output") {
+        throw new InputError(`${spec.name} is an embedding, so split it by "vocabulary", and not by "output".`);
+      }
       const embed = inner.embedding(shard(spec));
       return splitOf(table, spec) === "vocabulary" ? (ids) => leave(embed(ids)) : embed;
     },

@@ -1,6 +1,6 @@
 /**
  * A loss of the user's own. Any scalar can be one, and training on it is PyTorch's `loss.backward()`. On a model of the
- * user's it is part of that model's task (extend/model.ts). On a language model it replaces the cross-entropy, and the
+ * user's it is part of that model's task (own-model.ts). On a language model it replaces the cross-entropy, and the
  * recipe names it as `model.loss`. That model stays a Llama or a Mixtral, so it generates and exports as any other does.
  */
 import { collate } from "../data/batch.ts";
@@ -10,6 +10,7 @@ import { addGradient, onBackward } from "../graph/autodiff.ts";
 import { asObjective } from "../graph/objective.ts";
 import { isTensor, Operands } from "../graph/operands.ts";
 import type { Scope } from "../graph/scope.ts";
+import { checkWhole } from "../graph/shards.ts";
 import { type Shape, type Tensor, widthOf } from "../graph/tensor.ts";
 import { input } from "../graph/trace.ts";
 import type { BatchShape } from "../models/architecture.ts";
@@ -30,6 +31,7 @@ import { chooseTokenizer, NO_TOKENIZER } from "./tokens.ts";
 export function trainOn(scope: Scope, loss: Tensor, { sequences, globalSequences }: BatchShape): void {
   const isScalar = isTensor(loss) && loss.dtype !== "u32" && product(loss.shape) === 1;
   new Operands("Training").require(isScalar, "the loss to be one number, such as mean(...) gives", loss);
+  checkWhole("The loss", loss);
   const share = sequences / globalSequences;
   onBackward([], () => addGradient(loss, () => expand(share, loss.shape)));
   // The metric is a sum over the batch's samples. "targetWeight" is 1 / their number.
@@ -81,7 +83,7 @@ function lossNamed(name: string): LanguageLoss {
   const found = LANGUAGE_LOSSES.get(name);
   if (found) return found;
   const hint = LANGUAGE_LOSSES.size > 0 ? `${didYouMean(name, [...LANGUAGE_LOSSES.keys()])} ` : "";
-  const advice = `${hint}Call defineLoss first, or give its module as a plugin.`;
+  const advice = `${hint}Call defineLoss first. If the run has any plugin, the loss must be in one too.`;
   throw new InputError(`The loss "${name}" is not defined. ${advice}`, "model.loss");
 }
 

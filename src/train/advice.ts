@@ -1,4 +1,5 @@
-import { architectureOf, taskOf } from "../families.ts";
+import { architectureOf, isUserDefined, taskOf } from "../families.ts";
+import { splitOf } from "../graph/sharding.ts";
 import { decaySteps } from "../optim/schedule.ts";
 import { splitsBackward } from "../parallel/placement.ts";
 import type { TrainingData } from "../tasks/task.ts";
@@ -32,6 +33,7 @@ export function adviceOn(recipe: Recipe, { train }: TrainingData): string[] {
       'No trained matrix is inside a numbered module, such as "layers.0.up", so Muon leaves them all to AdamW.',
     );
   }
+  if (recipe.parallel.tp > 1 && isUserDefined(model) && !taskOf(model).text) advice.push(...adviceOnSplits(recipe));
   if (lora.rank > 0 && !model.from) advice.push("Without model.from, LoRA adapts frozen weights that are random.");
   // The last piece of advice is for fine-tuning, and counts the data in tokens.
   if (!model.from || !taskOf(model).text) return advice;
@@ -46,6 +48,16 @@ export function adviceOn(recipe: Recipe, { train }: TrainingData): string[] {
     );
   }
   return advice;
+}
+
+/** A model from `defineModel` has no sharding table but the one that its user wrote. */
+function adviceOnSplits({ model }: Recipe): string[] {
+  const [table, specs] = [architectureOf(model).sharding(model), weightSpecs(model)];
+  const modules = Object.keys(table.splits);
+  if (modules.length === 0) return ["The model has no splits, so under parallel.tp every rank does all its work."];
+  return modules
+    .filter((module) => !specs.some((spec) => splitOf({ ...table, splits: { [module]: "output" } }, spec)))
+    .map((module) => `The model's splits name "${module}", which has no weights. Only a dropout needs none.`);
 }
 
 /** Warnings about a run that was saved after `step` steps under the recipe `before`, and now goes on. */

@@ -67,8 +67,15 @@ function block<Inputs extends unknown[]>(
 ): Origin & { run: typeof run } {
   const checked = (...inputs: Inputs): Activations => {
     const made = run(...inputs);
-    const isRecord = made instanceof Object && !isTensor(made) && Object.values(made).every(isTensor);
-    new Operands("A model").require(isRecord, `${label} to return its tensors by name, as in { hidden }`, made);
+    const check = new Operands("A model");
+    check.require(
+      made instanceof Object && !isTensor(made),
+      `${label} to return its tensors by name, as in { hidden }`,
+      made,
+    );
+    for (const [name, x] of Object.entries(made)) {
+      check.require(isTensor(x), `"${name}" from ${label} to be a tensor`, x);
+    }
     return made;
   };
   return { label, run: checked };

@@ -4,8 +4,8 @@
  * same values, and so does a resumed run.
  */
 import { hash, randomKey } from "../data/random.ts";
-import { InputError } from "../errors.ts";
 import { isTraining } from "../graph/autodiff.ts";
+import { Operands } from "../graph/operands.ts";
 import { dropout } from "../graph/ops/dropout.ts";
 import type { Primitives } from "../graph/primitives.ts";
 import { isUncut, type ShardingTable, splitOf } from "../graph/sharding.ts";
@@ -60,11 +60,8 @@ export class DropoutKeys {
       const isInBlock = splitOf(this.table, { name }) === "output";
       const { size, index } = this.mesh.layout.sp && !isInBlock ? tp : { size: 1, index: 0 };
       const [count, total] = [rowsOf(x), size * rowsOf(x)];
-      if (total % sequences !== 0) {
-        throw new InputError(
-          `dropout needs rows for each of the batch's ${sequences} samples, but was given ${total} row(s).`,
-        );
-      }
+      const startsWithBatch = x.shape.length > 2 ? x.shape[0] === sequences : total % sequences === 0;
+      new Operands("dropout").require(startsWithBatch, `the batch of ${sequences} as its input's first dimension`, x);
       const keys = this.keysOf({ start: index * count, count, total, areTokens: total === sequences * length });
       // A layer's calls are numbered, so that each has a mask of its own on whichever rank the layer runs.
       const { label } = currentOrigin();

@@ -1,12 +1,14 @@
 /** Builds what one rank's step is made of. This is where a model meets its layout. It needs no device and no peers. */
 
 import { samplesPerRow } from "../data/batch.ts";
-import { alikeLayers, architectureOf, depthOf, lengthsOf, taskOf } from "../families.ts";
+import { InputError } from "../errors.ts";
+import { alikeLayers, architectureOf, depthOf, isUserDefined, lengthsOf, taskOf } from "../families.ts";
 import { MetricAccumulator } from "../graph/metric-accumulator.ts";
 import { Scalers } from "../graph/ops/fp8.ts";
 import type { Quantizer } from "../graph/ops/linear.ts";
 import { unfusedAttention } from "../graph/ops/unfused-attention.ts";
 import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
+import { type Program, stateWrittenBy } from "../graph/program.ts";
 import { splitOf } from "../graph/sharding.ts";
 import { state } from "../graph/tensor.ts";
 import { trace } from "../graph/trace.ts";
@@ -78,6 +80,15 @@ export function buildRankParts(
     return { blocks, number, layerRange, arriving: number > 0 ? activationsBefore(place, layerRange.start) : {} };
   });
   return { ...place, task: taskOf(model), chunks, dataParallel, optimizer, progress, metrics, scalers };
+}
+
+/** Refuses a user's loss that reaches no weight, as PyTorch's `backward()` does. One pipeline stage alone cannot tell. */
+export function checkTrains({ recipe }: RankParts, passes: readonly Program[][]): void {
+  const isWhole = isUserDefined(recipe.model) && recipe.parallel.pp === 1;
+  if (!isWhole || passes.some(([, ...backward]) => stateWrittenBy(backward.flat()).size > 0)) return;
+  throw new InputError(
+    "The loss depends on no weight that trains. Look for a detach or a comparison on the way to it.",
+  );
 }
 
 /** The primitives for generation, on a rank that holds the whole model. `base` leaves any LoRA adapter out. */

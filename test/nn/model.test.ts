@@ -142,7 +142,7 @@ describe("a model of one's own", () => {
           [1, 2, 3, 4],
         ],
       },
-      "lists of 2 and 4 values",
+      "lists of 2 values, but a sample is [3]",
     ],
   ])("refuses bad samples (%#)", async (change, message) => {
     data = () => ({ train: { ...samples(2), ...change } });
@@ -174,6 +174,75 @@ describe("a model of one's own", () => {
       data: () => ({}),
     });
     await expect(plan({ model: { type: name } })).rejects.toThrow(message);
+  });
+});
+
+describe("a mistake that would train on the wrong numbers", () => {
+  const pair = (between) => (scope) => {
+    const [up, down] = [nn.linear(scope.at("up"), 3, 8), nn.linear(scope.at("down"), 8, 3)];
+    const gain = nn.parameter(scope.at("gain.value"), [1], { constant: 2 });
+    return ({ x }) => ({ y: between(up(x), down, gain) });
+  };
+  const open = (block, splits = { up: "output", down: "input" }) => {
+    const [name, x] = [`mistaken-${crypto.randomUUID()}`, range(24).map(Math.sin)];
+    const common = { inputs: { x: nn.floats([3]) }, data: () => ({ train: { x }, validation: { x } }), splits };
+    nn.defineModel({ ...common, name, blocks: [block], loss: ({ y }) => nn.mean(nn.pow(y, 2)) });
+    return (words) => figuresOf({ ...layout(words), "model.type": name, "trainer.steps": 1 });
+  };
+  const TP = "tp=2 transport=shared";
+  let kept = null;
+
+  test.each([
+    [
+      "kept in a variable",
+      "",
+      pair((h, down) => {
+        kept ??= nn.relu(h);
+        return down(nn.add(h, kept));
+      }),
+    ],
+    [
+      "to have the width 5",
+      "",
+      (scope) =>
+        (
+          (layer) =>
+          ({ x }) => ({ y: layer(nn.slice(nn.concat([x, x, x], 1), 1, 1)) })
+        )(nn.linear(scope.at("a"), 5, 2)),
+    ],
+    [
+      "would hide the input",
+      "",
+      () =>
+        ({ x }) => ({ x: nn.relu(x) }),
+    ],
+    ["declared as [3, 3] and as [2, 3]", "", (scope) => [3, 2].map((to) => nn.linear(scope.at("a"), 3, to))[0]],
+    ["needs no options", "", pair((h) => nn.mseLoss(h, h, { reduction: "sum" }))],
+    [
+      "as its input's first dimension",
+      "",
+      (scope) =>
+        ({ x }) => ({ y: nn.dropout(scope, 0.5)(nn.reshape(x, [3, -1, 1])) }),
+    ],
+    ["depends on no weight", "", pair((h) => nn.detach(h))],
+    [
+      "declares weights",
+      "",
+      (scope) =>
+        ({ x }) => ({ y: nn.linear(scope.at("a"), 3, 3)(x) }),
+    ],
+    ["computes, so it belongs", "", () => nn.relu(nn.tensor([1]))],
+    ["The loss needs whole rows", TP, pair((h) => nn.transpose(nn.reshape(h, [-1, 2])))],
+    ["softmax needs whole rows", TP, pair((h, down) => down(nn.softmax(h)))],
+    ['list it in the splits as "partial"', TP, pair((h, down, gain) => down(nn.mul(h, gain)))],
+  ])("is refused: %s", (message, words, block) => expect(open(block)(words)).rejects.toThrow(message));
+
+  test('and a parameter that is listed as "partial" gets its whole gradient', async () => {
+    const train = open(
+      pair((h, down, gain) => down(nn.mul(h, nn.exp(gain)))),
+      { up: "output", gain: "partial", down: "input" },
+    );
+    expect(relativeError(await train(TP), await train(""))).toBeLessThan(1e-5);
   });
 });
 

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { profileRun } from "../../bench/profile.ts";
 import { withBrackets } from "../../data/show-example.ts";
 import { InputError } from "../../errors.ts";
-import { taskOf } from "../../families.ts";
+import { FAMILIES, taskOf } from "../../families.ts";
 import { findRecipe } from "../../recipes/recipes.ts";
 import { largerRecipeAdvice } from "../../recipes/shakespeare.ts";
 import { RunFolder } from "../../train/checkpoint/run-folder.ts";
@@ -21,6 +21,7 @@ import { runToEnd } from "../run.ts";
 import { parseLink, TRACED_STEPS, TraceFile } from "../trace-file.ts";
 
 const DEFAULT_RECIPE = "mini-mixtral";
+const NO_RECIPE = "own-model";
 
 interface TrainFlags {
   out?: string;
@@ -55,7 +56,9 @@ async function train(command: Command, flags: TrainFlags): Promise<void> {
   const ownRecipe = name || flags.out === undefined ? undefined : await new RunFolder(store, flags.out).recipe();
   const chosen = name ?? (ownRecipe ? DEFAULT_RECIPE : await defaultRecipe(overrides));
   const out = flags.out ?? (await newRunPath(chosen));
-  const { recipe, placeOf } = ownRecipe ? { recipe: ownRecipe } : await readRecipe(chosen);
+  // A model of the user's own has no recipe, and starts from the fields' defaults, as it does in the library.
+  const base = ownRecipe ?? (chosen === NO_RECIPE && !name ? {} : undefined);
+  const { recipe, placeOf } = base ? { recipe: base } : await readRecipe(chosen);
   await start(command, recipe, overrides, { ...flags, out, recipeName: chosen }).catch((error: unknown) => {
     const field = error instanceof InputError ? error.field : undefined;
     const place = field && !(field in overrides) && placeOf?.(field);
@@ -66,6 +69,8 @@ async function train(command: Command, flags: TrainFlags): Promise<void> {
 /** A decoder's lengths and optimizer would not suit the other families. */
 async function defaultRecipe({ "model.from": from, "model.type": given }: Overrides): Promise<string> {
   const type = from ? (await openSource(store, String(from))).recipe.model.type : given;
+  const task = FAMILIES.get(String(type))?.task;
+  if (task && !task.text && !task.draw) return NO_RECIPE;
   return type !== "llama" && findRecipe(`mini-${type}`) ? `mini-${type}` : DEFAULT_RECIPE;
 }
 

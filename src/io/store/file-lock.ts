@@ -2,7 +2,7 @@
  * Takes the operating system's exclusive lock on a file, which ends with the process, however that ends. Deno has a call
  * for it. Node has none, so there each system is asked in its own way for a lock that Deno's also respects.
  */
-import { IS_NODE } from "../../gpu/runtime.ts";
+import { IS_NODE } from "../../util/runtime.ts";
 
 export interface LockedFile {
   /** The file's number in its file system, which tells it from a later file of the same name. */

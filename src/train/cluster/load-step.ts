@@ -5,7 +5,7 @@ import { scheduleOf, slotsOf } from "../../parallel/schedule.ts";
 import { PASSES } from "../../parallel/schedules/action.ts";
 import type { Activity } from "../../parallel/transport/recorder.ts";
 import { countMicroBatches, type MicroBatch, splitBatch } from "../micro-batches.ts";
-import type { RankParts } from "../rank-parts.ts";
+import { checkTrains, type RankParts } from "../rank-parts.ts";
 import { type LoadedStep, traceStep } from "../step.ts";
 
 /** Every replay goes through `around`, so that the rank can time it when it is recording a timeline. */
@@ -16,6 +16,7 @@ export function loadStep(
 ): LoadedStep {
   const { recipe, mesh, chunks } = parts;
   const programs = traceStep(parts);
+  checkTrains(parts, programs.passes);
   const schedule = scheduleOf(recipe.parallel, mesh.along("pp").index, countMicroBatches(recipe));
   const passes = chunks.map(({ number: chunk }, index) => {
     // A pipeline runs several forward passes before their backward passes. Each needs a slot for its saved activations.
