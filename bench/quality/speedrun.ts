@@ -4,22 +4,22 @@ import process from "node:process";
 import { FolderStore, recipes, Trainer } from "../../src/index.ts";
 
 const ROWS: Record<string, Record<string, unknown>> = {
-  "seed 1": {},
-  "seed 2": { "trainer.seed": 2 },
-  "seed 3": { "trainer.seed": 3 },
+  "seed 101": {},
+  "seed 102": { "trainer.seed": 102 },
+  "seed 103": { "trainer.seed": 103 },
   "AdamW, not Muon": { "optim.name": "adamw", "optim.lr": 2e-3, "optim.warmupSteps": 30 },
   "no decay": { "optim.schedule": "constant" },
   "12 sequences a step": { "data.globalBatch": 12, "trainer.steps": 200 },
   "embeddings as small as the rest": { "model.embeddingStd": 0.02 },
   "no QK-norm": { "model.qkNorm": false },
   "no zeroed projections": { "model.zeroInit": false },
-  "RoPE's usual base": { "model.ropeTheta": 10_000 },
+  "no window, and RoPE's usual base": { "model.slidingWindow": 0, "model.ropeTheta": 10_000 },
 };
 
 const [path] = process.argv.slice(2);
 if (!path) throw new Error("Give the path of Tiny Shakespeare.");
 for (const [name, changes] of Object.entries(ROWS)) {
-  const overrides = { "data.path": path, "trainer.seed": 1, ...changes };
+  const overrides = { "data.path": path, "trainer.seed": 101, ...changes };
   const trainer = await Trainer.open(recipes["shakespeare-speedrun"].recipe, {
     overrides,
     store: new FolderStore("."),
