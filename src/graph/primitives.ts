@@ -67,6 +67,11 @@ export interface Primitives {
   /** The plain dropout does nothing, as in inference. train/dropout.ts has the one that training uses. */
   dropout(name: string, rate: number): (x: Tensor) => Tensor;
   /**
+   * Takes a tensor from outside a tensor-parallel block into it, for an op other than a linear layer to use there. Each
+   * rank then finds only a part of its gradient, so those parts are summed.
+   */
+  enterBlock(x: Tensor): Tensor;
+  /**
    * Under sequence parallelism, a rank's residual stream holds only some of its batch's tokens. Given a row for each of
    * those, this gathers a row for every token of the batch. It has no gradient.
    */
@@ -132,6 +137,7 @@ export function plainPrimitives(
     },
     attention: () => attention,
     dropout: () => (x) => x,
+    enterBlock: (x) => x,
     wholeBatch: (rows) => rows,
     wholeSequences: (rows) => rows,
     report: (name, values) => metrics.add(name, values),

@@ -50,5 +50,6 @@ export function checkWhole(user: string, x: Tensor): void {
 
 /** Refuses an op along the last dimension if that is the one that was cut. After a reshape into heads, it is not. */
 export function checkWholeRows(op: string, x: Tensor): void {
-  if (shards.get(x.storage)?.width === widthOf(x)) checkWhole(op, x);
+  const isOneHead = x.shape.length > 2 && x.shape.at(-2) === 1;
+  if (shards.get(x.storage)?.width === widthOf(x) && !isOneHead) checkWhole(op, x);
 }

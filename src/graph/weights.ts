@@ -43,6 +43,8 @@ export interface WeightSpec {
   paddingId?: number;
   /** Other libraries hold this weight as a convolution, so LoRA gives it no adapter. */
   isConvolution?: boolean;
+  /** Set on a router's bias, which moves by this much at each step instead of learning. See optim/balance.ts. */
+  balanceRate?: number;
   /** The number of ranks that it is cut among. */
   shards?: number;
   /** Labels that the wrappers of the primitives attach. Weights with different tags never share a bucket. */
@@ -113,7 +115,7 @@ export class Bucket {
   /** Weights may share a bucket if each alone would make one with this key. */
   get key(): string {
     const { isFrozen, needsWholeMatrices = false } = this.treatment;
-    return `${this.decays} ${isFrozen} ${needsWholeMatrices} ${this.first.tags ?? ""}`;
+    return `${this.decays} ${isFrozen} ${needsWholeMatrices} ${this.first.tags ?? ""}${this.first.balanceRate ?? ""}`;
   }
 
   /** The rows that this device keeps. */

@@ -22,6 +22,8 @@ export interface OwnedPart {
   decays: boolean;
   /** Whether these are the layers' matrices, for an optimizer that has `matrixStateNames`. */
   needsWholeMatrices?: boolean;
+  /** Set if these are routers' biases, which balance.ts updates, and no optimizer. */
+  balanceRate?: number;
   /** Of the ranks that update these same rows, whether this is the one that counts them in the gradient's norm. */
   isPrimary: boolean;
 }

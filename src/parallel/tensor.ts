@@ -95,6 +95,7 @@ export function withTensorParallelism(inner: Primitives, mesh: Mesh, table: Shar
     // Every rank routes every token and so computes the whole balance loss. Their gradients will be summed, hence the
     // share.
     balanceLoss: (routing, loads, weight) => inner.balanceLoss(routing, loads, weight / group.size),
+    enterBlock: enter,
     wholeBatch: (rows) => (sp ? allGather(rows) : rows),
     embedding(spec) {
       // Vocabulary parallelism: a rank gives zeros for the ids that others hold, and the sum fills them in.

@@ -89,12 +89,13 @@ export function weightSpecs(config: CommonConfig, lora?: Recipe["lora"]): Weight
   const weights = new Weights((spec) => new Bucket(spec));
   const plain = plainPrimitives(weights, new MetricAccumulator());
   new Blocks(config, lora ? withLora(plain, weights, lora) : plain);
-  const wholes = weights.pieces.map(({ spec: { name, shape, init, layer, isEmbedding } }) => ({
+  const wholes = weights.pieces.map(({ spec: { name, shape, init, layer, isEmbedding, balanceRate } }) => ({
     name,
     shape,
     init,
     layer,
     isEmbedding,
+    balanceRate,
   }));
   return [...new Map(wholes.map((spec) => [spec.name, spec])).values()];
 }
@@ -104,7 +105,9 @@ export function treatmentOf({ model, lora, optim, trainer }: Recipe, spec: Weigh
   const { name } = spec;
   const isFrozen = (lora.rank > 0 && !isFactor(name)) || (architectureOf(model).isFrozen?.(model, name) ?? false);
   const needsWholeMatrices = !isFrozen && OPTIMIZERS[optim.name].matrixStateNames !== undefined && isLayerMatrix(spec);
-  return { dtype: trainer.precision === "f32" ? "f32" : "bf16", isFrozen, needsWholeMatrices };
+  // A router's bias moves by steps that are too small for bf16 to hold.
+  const isF32 = trainer.precision === "f32" || spec.balanceRate !== undefined;
+  return { dtype: isF32 ? "f32" : "bf16", isFrozen, needsWholeMatrices };
 }
 
 /**

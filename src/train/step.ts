@@ -25,6 +25,7 @@ import { pruned } from "../graph/passes/prune.ts";
 import { splitBackward } from "../graph/passes/split-backward.ts";
 import type { Program } from "../graph/program.ts";
 import { input, labelled, trace } from "../graph/trace.ts";
+import { updateRouterBiases } from "../optim/balance.ts";
 import { clipByNorm } from "../optim/clip.ts";
 import { updateEma } from "../optim/ema.ts";
 import { roundMasterWeights } from "../optim/master-weights.ts";
@@ -116,12 +117,14 @@ function updateWeights({
 }: RankParts): void {
   const lr = input("lr", [1], "f32");
   const owned = dataParallel.ownedParts();
+  const learned = owned.filter(({ balanceRate }) => balanceRate === undefined);
 
   // All ranks find the same norm, that of the whole model's gradient, and so the same factor. The optimizer scales each
   // gradient by that factor as it reads it, and then zeroes it. If the norm is not finite, it skips the update.
   // The WGSL for that is in kernels/optimizer/update.ts.
-  const clipState = clipByNorm(globalSquaredNorm(owned, mesh), optim.clip, progress);
-  optimizer.update(owned, clipState, lr, optim, dataParallel.mapWholeGradients); // optim/adamw.ts or muon.ts
+  const clipState = clipByNorm(globalSquaredNorm(learned, mesh), optim.clip, progress);
+  optimizer.update(learned, clipState, lr, optim, dataParallel.mapWholeGradients); // optim/adamw.ts or muon.ts
+  updateRouterBiases(owned, clipState, lr); // Only a DeepSeek has any. See optim/balance.ts.
   metrics.add(CLIP_METRIC, clipState.clip);
 
   if (optim.ema) updateEma(owned, clipState, optim.ema);

@@ -85,6 +85,7 @@ export class DataParallel {
       state: (name) => bucket.ownedState(name),
       decays: bucket.decays,
       needsWholeMatrices: bucket.treatment.needsWholeMatrices,
+      balanceRate: bucket.first.balanceRate,
       isPrimary: bucket.isPrimary,
     }));
   }
