@@ -6,12 +6,17 @@
 import { didYouMean, InputError } from "./errors.ts";
 import type { Architecture, CommonConfig, ModelHead } from "./models/architecture.ts";
 import { bert } from "./models/bert/bert.ts";
+import { deepseekV3 } from "./models/deepseek-v3/deepseek-v3.ts";
 import { dit } from "./models/dit/dit.ts";
+import { gemma3 } from "./models/gemma3/gemma3.ts";
+import { gpt2 } from "./models/gpt2/gpt2.ts";
 import { llama } from "./models/llama.ts";
 import { mixtral } from "./models/mixtral.ts";
 import { qwenVl } from "./models/qwen-vl/qwen-vl.ts";
+import { qwen3 } from "./models/qwen3.ts";
+import { qwen3Moe } from "./models/qwen3-moe.ts";
 import { t5 } from "./models/t5/t5.ts";
-import { causalLm } from "./tasks/causal-lm.ts";
+import { causalLm, causalLmWithoutRope } from "./tasks/causal-lm.ts";
 import { diffusion } from "./tasks/diffusion.ts";
 import type { Lengths } from "./tasks/generation.ts";
 import { imageChat } from "./tasks/image-chat.ts";
@@ -19,13 +24,13 @@ import { maskedLm } from "./tasks/masked-lm.ts";
 import { LANGUAGE_LOSSES, withOwnLoss } from "./tasks/own-loss.ts";
 import { seq2seq } from "./tasks/seq2seq.ts";
 import type { DataSettings, Task } from "./tasks/task.ts";
-import { type Range, sum } from "./util/math.ts";
+import { type Range, range, sum } from "./util/math.ts";
 
 export interface Family {
   architecture: Architecture;
   task: Task;
-  /** The `model` fields that a user's definition gave the family, which mean only what that definition makes of them. */
-  ownFields: readonly string[];
+  /** Only a user's family has these: the `model` fields that mean just what its definition makes of them. */
+  ownFields?: readonly string[];
 }
 
 /** Every family, by its `model.type`. A plugin's `defineFamily` adds to these. */
@@ -33,16 +38,19 @@ export const FAMILIES = new Map<string, Family>();
 
 addFamily("llama", llama, causalLm);
 addFamily("mixtral", mixtral, causalLm);
+addFamily("qwen3", qwen3, causalLm);
+addFamily("qwen3-moe", qwen3Moe, causalLm);
+addFamily("gemma3", gemma3, causalLm);
+addFamily("gpt2", gpt2, causalLmWithoutRope);
+addFamily("deepseek-v3", deepseekV3, causalLm);
 addFamily("dit", dit, diffusion);
 addFamily("qwen-vl", qwenVl, imageChat);
 addFamily("bert", bert, maskedLm);
 addFamily("t5", t5, seq2seq);
 
-const BUILT_IN = new Set(FAMILIES.keys());
-
 /** Whether tracing this model runs code of the user's, which a rank has only if its thread has loaded that code. */
 export function isUserDefined(model: CommonConfig): boolean {
-  return !BUILT_IN.has(model.type) || LANGUAGE_LOSSES.has(String(lossOf(model)));
+  return familyOf(model.type).ownFields !== undefined || LANGUAGE_LOSSES.has(String(lossOf(model)));
 }
 
 /** The `model.type` of a recipe that gives none. */
@@ -59,7 +67,7 @@ export function addFamily<Config extends CommonConfig, Batch, Head extends Model
   type: string,
   architecture: Architecture<Config, Batch, Head>,
   task: NoInfer<Task<Config, Batch, Head>>,
-  ownFields: readonly string[] = [],
+  ownFields?: readonly string[],
 ): void {
   FAMILIES.set(type, { architecture, task, ownFields } as Family);
 }
@@ -77,7 +85,7 @@ export function taskOf(model: CommonConfig): Task {
 
 /** The name of the loss that replaces a language model's cross-entropy, if one does. See tasks/own-loss.ts. */
 function lossOf({ type, loss }: CommonConfig & { loss?: string }): string | undefined {
-  return familyOf(type).ownFields.includes("loss") ? undefined : loss;
+  return familyOf(type).ownFields?.includes("loss") ? undefined : loss;
 }
 
 /** The `model.type` and the architecture that read a config.json with this "model_type". */
@@ -103,9 +111,11 @@ export function stackSizes(config: CommonConfig): Record<string, number> {
 
 /** Groups the layers into runs that are known to have the same shapes and costs, so that one can be traced for all. */
 export function alikeLayers(config: CommonConfig): Range[] {
-  const { layersMayDiffer } = architectureOf(config);
-  const sizes = layersMayDiffer ? Array<number>(depthOf(config)).fill(1) : Object.values(stackSizes(config));
-  return sizes.map((count, run) => ({ start: sum(sizes.slice(0, run)), count }));
+  const { layerKind } = architectureOf(config);
+  const stacks = Object.values(stackSizes(config)).flatMap((size, stack) => Array<number>(size).fill(stack));
+  const kinds = stacks.map((stack, layer) => `${stack} ${layerKind?.(config, layer)}`);
+  const starts = range(kinds.length).filter((layer) => kinds[layer] !== kinds[layer - 1]);
+  return starts.map((start, run) => ({ start, count: (starts[run + 1] ?? kinds.length) - start }));
 }
 
 export function depthOf(config: CommonConfig): number {

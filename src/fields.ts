@@ -27,6 +27,11 @@ export const flag = z.preprocess(
   z.boolean({ error: "true or false" }),
 );
 
+/** A flag that is part of what an architecture is, so that only one value of it is honoured. */
+export function always(value: boolean): z.ZodType<boolean> {
+  return flag.refine((given) => given === value, { error: `${value} for this model.type` }).default(value);
+}
+
 export function oneOf<const Names extends readonly [string, ...string[]]>(...names: Names): z.ZodType<Names[number]> {
   return z.enum(names, { error: names.length === 1 ? names[0] : `one of ${names.join(", ")}` });
 }

@@ -56,9 +56,14 @@ export const FIELDS: Rule = [
   (value) => value instanceof Object && Object.values(value).every((kind) => kind instanceof z.ZodType),
 ];
 
+/** A plugin may have had one of these names before Shardlab did, so its family takes the place of ours. */
+const REPLACEABLE_FAMILIES = ["qwen3", "qwen3-moe", "gemma3", "gpt2", "deepseek-v3"];
+
 /** The names that a new family may not take. */
 export function familyNames(): string[] {
-  return [...FAMILIES].flatMap(([type, { architecture }]) => [type, ...(architecture.huggingFace.modelTypes ?? [])]);
+  return [...FAMILIES]
+    .filter(([type, { ownFields }]) => ownFields !== undefined || !REPLACEABLE_FAMILIES.includes(type))
+    .flatMap(([type, { architecture }]) => [type, ...(architecture.huggingFace.modelTypes ?? [])]);
 }
 
 /** Adds a `model.type`. */
@@ -80,10 +85,15 @@ export function defineFamily<Own = unknown>(definition: FamilyDefinition<Own>): 
   const fields = shared.extend(ownFields);
   const architecture: Architecture<Config<Own>, TokenBatch, FamilyHead> = {
     fields,
-    complete: (given, seqLength) => completeDecoder(fields.parse(given), seqLength) as Config<Own>,
+    complete(given, seqLength) {
+      const parsed: Record<string, unknown> = fields.parse(given);
+      const own = Object.fromEntries(Object.entries(parsed).filter(([key]) => key in ownFields));
+      const common = Object.fromEntries(Object.entries(parsed).filter(([key]) => !(key in ownFields)));
+      return { ...completeDecoder(shared.parse(common), seqLength), ...own } as Config<Own>;
+    },
     input: withUserLine(input),
     layer: withUserLine(layer),
-    layersMayDiffer: true,
+    layerKind: (_, index) => index,
     head(scope, config) {
       if (!output) return decoderHead(scope, withoutOwnFields(config));
       const stage = withUserLine(output)(scope, config);

@@ -95,7 +95,7 @@ function architectureOf<Own>(definition: ModelDefinition<Own>): Architecture<Com
     fields,
     complete: (given) => fields.parse(given) as CommonConfig & Own,
     stacks: (config) => ({ "the number of blocks": blocksOf(config).length }),
-    layersMayDiffer: true,
+    layerKind: (_, index) => index,
     input: () => () => ({}),
     layer(scope, config, index) {
       const forward = withUserLine(blocksOf(config)[index])(scope);

@@ -9,10 +9,15 @@ export interface RecipeDefinition {
   recipe: RecipeInput;
 }
 
+/** A plugin may have had one of these names before Shardlab did, so its recipe takes the place of ours. */
+const replaceable = new Set(["shakespeare-speedrun", "llama-shakespeare-gpu", "mini-deepseek"]);
+
 /** Names a recipe for `train`, `plan` and `recipes`, and gives it back for the library. */
 export function defineRecipe(definition: RecipeDefinition): RecipeInput {
   const all: Record<string, NamedRecipe> = recipes;
-  const taken = Object.entries(all).flatMap(([name, { upstream = name }]) => [name, upstream]);
+  const taken = Object.entries(all).flatMap(([name, { upstream = name }]) =>
+    replaceable.has(name) ? [] : [name, upstream],
+  );
   checkDefinition("recipe", definition, taken, {
     description: A_TEXT,
     recipe: ['an object with sections such as "model" and "data"', (value) => value instanceof Object],
@@ -20,5 +25,6 @@ export function defineRecipe(definition: RecipeDefinition): RecipeInput {
   const { name, ...named } = definition;
   flatten(named.recipe); // Refuses what is not a recipe at all.
   all[name] = named;
+  replaceable.delete(name);
   return named.recipe;
 }

@@ -67,6 +67,11 @@ export class Scope {
     return { ...weight, shape, value: () => view(weight.value(), shape) };
   }
 
+  /** A router's bias for each expert, which moves by `rate` at each step. See optim/balance.ts. */
+  routerBias(name: string, experts: number, rate: number): Weight {
+    return this.primitives.weight([{ ...this.constants(name, experts, 0), balanceRate: rate }]);
+  }
+
   /** Dropout on a tensor whose first dimension is the batch, or all its tokens. It does nothing at a rate of 0, or outside training. */
   dropout(rate: number): (x: Tensor) => Tensor {
     return rate > 0 ? this.primitives.dropout(this.at("weight").path, rate) : (x) => x;
@@ -115,6 +120,10 @@ export class Scope {
 
   attention(): (inputs: AttentionInputs) => Tensor {
     return this.primitives.attention(this.path);
+  }
+
+  enterBlock(x: Tensor): Tensor {
+    return this.primitives.enterBlock(x);
   }
 
   wholeBatch(rows: Tensor): Tensor {

@@ -64,7 +64,7 @@ export interface ModelHead {
 export interface ArchitectureMetrics {
   /** The balance loss before its coefficient, averaged over layers and sequences. It is 1 for an even load. */
   auxLoss?: number;
-  /** For each layer, each expert's share of the step's assignments. */
+  /** For each layer that has experts, each expert's share of the step's assignments. */
   expertShares?: number[][];
 }
 
@@ -83,8 +83,11 @@ export interface Architecture<Config extends CommonConfig = CommonConfig, Batch 
    * `index` of `layer` counts through all of them.
    */
   stacks?(config: Config): Record<string, number>;
-  /** Unless this is set, a stack's layers have the same shapes and costs, so a plan can trace one for all. */
-  layersMayDiffer?: boolean;
+  /**
+   * Layers of one kind in one stack have the same shapes and costs, so a plan can trace one for a whole run of them. By
+   * default there is only one kind.
+   */
+  layerKind?(config: Config, index: number): unknown;
   /** The default of `lora.targets`, if the attention's projections are not named as Llama's are. */
   loraTargets?: string;
   /** Whether the config keeps the weight of this name from training. */

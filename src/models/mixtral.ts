@@ -9,27 +9,25 @@
  *                           expert 3
  *
  * A router that favours one expert trains that expert most, and then favours it more. An auxiliary load-balancing loss,
- * with the coefficient `auxLoss`, counters this. kernels/moe/balance.ts has its formula.
+ * with the coefficient `auxLoss`, counters this. kernels/moe/balance.ts has its formula, and
+ * decoder/experts.ts has the block.
  *
  * Jiang et al. 2024, "Mixtral of Experts", arXiv:2401.04088.
  * Fedus et al. 2021, "Switch Transformers", arXiv:2101.03961, for the balance loss.
  */
 import type { z } from "zod";
-import { InputError } from "../errors.ts";
 import { nonNegative, oneOf, positive, whole, withRole } from "../fields.ts";
-import type { Totals } from "../graph/metric-accumulator.ts";
-import { swiglu } from "../graph/ops/activation.ts";
-import { expertLoads, routeTopK } from "../graph/ops/moe.ts";
-import type { Scope } from "../graph/scope.ts";
-import { range, sum } from "../util/math.ts";
-import type { Architecture, ArchitectureMetrics } from "./architecture.ts";
-import { completeDecoder, type DecoderConfig, decoderFields, residualStd } from "./decoder/config.ts";
-import { type Block, decoderHead, decoderInput, decoderLayer, type TokenBatch } from "./decoder/decoder.ts";
+import { routeTopK } from "../graph/ops/moe.ts";
+import type { Architecture } from "./architecture.ts";
+import { completeDecoder, type DecoderConfig, decoderFields } from "./decoder/config.ts";
+import { decoderHead, decoderInput, decoderLayer, type TokenBatch } from "./decoder/decoder.ts";
+import { checkTopK, type ExpertNames, mixtureMetrics, sparseMixture } from "./decoder/experts.ts";
 import { unfuseExperts } from "./decoder/fused-experts.ts";
 import { type Dialect, readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
 import { decoderSharding } from "./decoder/sharding.ts";
 import { DECODER_TIES, withoutSpares } from "./decoder/spare-weights.ts";
 import { asFloat } from "./hugging-face/config-json.ts";
+import { renamed } from "./hugging-face/tensor-views.ts";
 import type { LanguageHead } from "./transformer.ts";
 
 const fields = decoderFields.extend({
@@ -43,36 +41,7 @@ const fields = decoderFields.extend({
 
 type MixtralConfig = z.infer<typeof fields> & DecoderConfig;
 
-/** The MoE block, [tokens, hidden] → [tokens, hidden]. Each expert is a SwiGLU MLP. */
-function sparseMixture(scope: Scope, config: MixtralConfig, layer: number): Block {
-  const { hidden, ffn, experts, topK, auxLoss, initStd } = config;
-  const router = scope.linear({ from: hidden, to: { gate: experts }, std: initStd });
-  // Under expert parallelism, `ids` are only this rank's experts. `rows` has a copy of each token for each of its
-  // experts, sorted by expert, and `offsets` says where each expert's rows begin.
-  const mix = scope.mixture(experts, (ids) => {
-    const expand = scope.at("experts").expertLinear(ids, { from: hidden, to: { w1: ffn, w3: ffn }, std: initStd });
-    const contract = scope.at("experts").expertLinear(ids, { from: ffn, to: { w2: hidden }, std: residualStd(config) });
-    return (rows, offsets) => contract(swiglu(expand(rows, offsets)), offsets); // [tokens · topK, hidden]
-  });
-  return (x, { segments, shape }) =>
-    mix(x, (tokens) => {
-      const routing = routeTopK(router(tokens), segments, topK);
-      const loads = expertLoads(routing, shape.sequences); // [sequences, experts]
-      scope.report(`loads ${layer}`, loads);
-      scope.report("balance", scope.balanceLoss(routing, loads, auxLoss / shape.globalSequences));
-      return routing;
-    });
-}
-
-/** An expert's load is the number of tokens that were sent to it. */
-function metrics(totals: Totals, { layers }: MixtralConfig, globalSequences: number): ArchitectureMetrics {
-  const expertShares = range(layers).map((layer) => {
-    const loads = totals[`loads ${layer}`];
-    const assignments = sum(loads);
-    return loads.map((load) => Number((load / Math.max(assignments, 1)).toFixed(4)));
-  });
-  return { auxLoss: totals.balance[0] / layers / globalSequences, expertShares };
-}
+const NAMES: ExpertNames = ["w1", "w3", "w2"];
 
 const dialect: Dialect<MixtralConfig> = {
   modelType: "mixtral",
@@ -87,8 +56,7 @@ const dialect: Dialect<MixtralConfig> = {
       slidingWindow: settings.get("sliding_window"),
     };
   },
-  write({ experts, topK, auxLoss, slidingWindow, qkvBias }) {
-    if (qkvBias) throw new InputError("Transformers' Mixtral has no biases, and this model has model.qkvBias=true.");
+  write({ experts, topK, auxLoss, slidingWindow }) {
     return {
       num_local_experts: experts,
       num_experts_per_tok: topK,
@@ -102,16 +70,21 @@ export const mixtral: Architecture<MixtralConfig, TokenBatch, LanguageHead> = {
   fields,
   complete(given, seqLength) {
     const config = completeDecoder(fields.parse(given), seqLength);
-    if (config.topK > config.experts) {
-      throw new InputError(`model.topK (${config.topK}) cannot exceed model.experts (${config.experts}). Lower it.`);
-    }
+    checkTopK(config);
     return config;
   },
   input: decoderInput,
   layer: (scope, config, index) =>
-    decoderLayer(scope, config, index, (layer) => sparseMixture(layer.at("block_sparse_moe"), config, index)),
+    decoderLayer(scope, config, index, (layer) =>
+      sparseMixture(layer.at("block_sparse_moe"), config, {
+        layer: index,
+        ffn: config.ffn,
+        names: NAMES,
+        route: (logits, segments) => routeTopK(logits, segments, config.topK),
+      }),
+    ),
   head: decoderHead,
-  metrics,
+  metrics: mixtureMetrics,
   // Each expert is cut like a dense MLP. The router is whole on every rank, but each rank finds only a part of its
   // gradient.
   sharding: (config) =>
@@ -121,6 +94,13 @@ export const mixtral: Architecture<MixtralConfig, TokenBatch, LanguageHead> = {
     ties: DECODER_TIES,
     readConfig: (json) => readDecoderConfig(json, dialect),
     writeConfig: (config, tokenizer) => writeDecoderConfig(config, tokenizer, dialect),
-    readWeights: (source, config) => withoutSpares(unfuseExperts(source), config),
+    readWeights: (source, config) =>
+      withoutSpares(
+        unfuseExperts(
+          renamed(source, (name) => name.replace(".mlp.", ".block_sparse_moe.")),
+          NAMES,
+        ),
+        config,
+      ),
   },
 };

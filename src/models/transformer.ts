@@ -71,7 +71,8 @@ export function qkvProjection(
 }
 
 /**
- * Llama's feed-forward block, SwiGLU: down(silu(gate(x)) · up(x)). `outStd` is the initial scale of `down`.
+ * Llama's feed-forward block, SwiGLU: down(silu(gate(x)) · up(x)). `outStd` is the initial scale of `down`, and
+ * `gate` may be another gated unit.
  *
  *   [tokens, hidden] → [tokens, 2 · ffn] → [tokens, ffn] → [tokens, hidden]
  *
@@ -80,11 +81,11 @@ export function qkvProjection(
 export function gatedMlp(
   scope: Scope,
   { hidden, ffn, initStd }: Pick<TransformerFields, "hidden" | "ffn" | "initStd">,
-  { outStd = initStd, bias = false } = {},
+  { outStd = initStd, bias = false, gate = swiglu } = {},
 ): (x: Tensor) => Tensor {
   const expand = scope.linear({ from: hidden, to: { gate_proj: ffn, up_proj: ffn }, std: initStd, bias });
   const contract = scope.linear({ from: ffn, to: { down_proj: hidden }, std: outStd, bias });
-  return (x) => contract(swiglu(expand(x)));
+  return (x) => contract(gate(expand(x)));
 }
 
 /**

@@ -219,6 +219,14 @@ export function detach(x: TensorLike): Tensor {
   return likeIds(input, view(input, input.shape));
 }
 
+/** x in f32, like `x.float()`. */
+export function float(x: Tensor): Tensor {
+  if (x.dtype === "f32") return x;
+  const y = elementwise("identity", [x], x.shape, "f32");
+  onBackward([y], ([dY]) => addGradient(x, () => dY));
+  return y;
+}
+
 /** x broadcast to `shape`. */
 export function expand(x: Tensor | number, shape: Shape): Tensor {
   if (typeof x === "number") return elementwise("identity", [x], shape, "f32");

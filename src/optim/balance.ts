@@ -3,7 +3,7 @@
  * to learn. Here each expert has a bias instead, which counts only when tokens choose their experts. After each step, the
  * bias of an expert that had more than its share goes down by a fixed amount, and that of one with less goes up.
  *
- * The backward pass leaves each expert's excess load where the bias's gradient would be (see graph/ops/moe.ts). So the
+ * The backward pass leaves each expert's excess load where the bias's gradient would be (see models/deepseek-v3/router.ts). So the
  * loads are summed over micro-batches and ranks as any gradient is. They are whole numbers, so those sums are exact, and
  * the bias is the same under every layout.
  *

@@ -44,6 +44,13 @@ export const recipes = {
     description: "The same with a dense feed-forward block of equal active width.",
     recipe: { ...MINI, model: { type: "llama", ...MINI.model, ffn: 128 } },
   },
+  "mini-deepseek": {
+    description: "A four-layer DeepSeek-V3: latent attention, and eight experts that a bias keeps evenly loaded.",
+    recipe: {
+      ...MINI,
+      model: { type: "deepseek-v3", layers: 4, hidden: 64, heads: 4, ffn: 128, initStd: 0.06, balanceRate: 0.01 },
+    },
+  },
   ...SHAKESPEARE_RECIPES,
   "nemo-mini-mixtral": {
     description: "NeMo's own mini Mixtral: two layers of width 32, GPT-2's tokens, ten steps at sequence 4,096.",

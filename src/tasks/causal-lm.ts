@@ -15,8 +15,8 @@ import { showNextTokens } from "../data/show-example.ts";
 import { Mask } from "../graph/ops/attention.ts";
 import { rotaryTable } from "../graph/ops/rotary-table.ts";
 import type { BatchShape } from "../models/architecture.ts";
-import type { DecoderConfig } from "../models/decoder/config.ts";
-import type { TokenBatch } from "../models/decoder/decoder.ts";
+import type { CausalBatch, TokenBatch } from "../models/decoder/attention.ts";
+import type { CausalConfig, DecoderConfig } from "../models/decoder/config.ts";
 import { tokenInput, tokenPlaces } from "../models/inputs.ts";
 import type { LanguageHead } from "../models/transformer.ts";
 import { range } from "../util/math.ts";
@@ -25,7 +25,8 @@ import type { DataRequest, Task, TrainingData } from "./task.ts";
 import { hiddenStates, logitsAs, longest, nextTokenLogProbs, passOfOne, readSequences } from "./token-outputs.ts";
 import { crossEntropyObjective, openTokens, tokenFields } from "./tokens.ts";
 
-export const causalLm: Task<DecoderConfig, TokenBatch, LanguageHead> = {
+/** For a model that learns a vector for each position, as GPT-2 does. */
+export const causalLmWithoutRope: Task<CausalConfig, CausalBatch, LanguageHead> = {
   data: { fields: tokenFields, isSettled: (isGiven) => isGiven("model.vocab") || !isGiven("data.tokenizer"), open },
   inputs,
   ...crossEntropyObjective,
@@ -53,15 +54,23 @@ export const causalLm: Task<DecoderConfig, TokenBatch, LanguageHead> = {
   },
 };
 
-/** The token ids, the causal mask and RoPE's table, which all layers share. */
-function inputs(config: DecoderConfig, shape: BatchShape): TokenBatch {
+export const causalLm: Task<DecoderConfig, TokenBatch, LanguageHead> = {
+  ...causalLmWithoutRope,
+  inputs(config, shape) {
+    const batch = inputs(config, shape);
+    const table = rotaryTable(shape.positions, config.headDim, config.ropeTheta, config);
+    return { ...batch, rotary: { positions: batch.mask.queries.positions, table } };
+  },
+};
+
+/** The token ids and the causal mask, which all layers share. */
+function inputs(config: CausalConfig, shape: BatchShape): CausalBatch {
   const [tokens, places] = [tokenInput(shape, "tokens"), tokenPlaces(shape)];
   const mask = new Mask(shape.sequences, true, places, places, config.slidingWindow);
-  const table = rotaryTable(shape.positions, config.headDim, config.ropeTheta, config);
-  return { shape, tokens, segments: places.segments, mask, rotary: { positions: places.positions, table } };
+  return { shape, tokens, segments: places.segments, mask };
 }
 
-async function open(request: DataRequest<DecoderConfig>): Promise<TrainingData> {
+async function open(request: DataRequest<CausalConfig>): Promise<TrainingData> {
   const { globalBatch, seqLength } = request.data;
   const { opened, tokenizer, batchedBy } = await openTokens(request);
   if (tokenizer?.chat && !opened.promptsAreChat && !opened.isTokenized) {

@@ -14,8 +14,8 @@ import { checkWhole } from "../graph/shards.ts";
 import { type Shape, type Tensor, widthOf } from "../graph/tensor.ts";
 import { input } from "../graph/trace.ts";
 import type { BatchShape } from "../models/architecture.ts";
-import type { DecoderConfig } from "../models/decoder/config.ts";
-import type { TokenBatch } from "../models/decoder/decoder.ts";
+import type { CausalBatch } from "../models/decoder/attention.ts";
+import type { CausalConfig } from "../models/decoder/config.ts";
 import type { LanguageHead } from "../models/transformer.ts";
 import { div, expand, mul } from "../nn/elementwise.ts";
 import { product, range } from "../util/math.ts";
@@ -43,13 +43,13 @@ export interface LanguageLoss {
   tokens: Shape;
   inputs: Inputs;
   loss(tensors: Tensors): Tensor;
-  data: DataLoader<DecoderConfig>;
+  data: DataLoader<CausalConfig>;
 }
 
 /** The losses that `defineLoss` has added, by name. */
 export const LANGUAGE_LOSSES = new Map<string, LanguageLoss>();
 
-type DecoderTask = Task<DecoderConfig, TokenBatch, LanguageHead>;
+type DecoderTask = Task<CausalConfig, CausalBatch, LanguageHead>;
 
 /** The loss is looked up only to train or evaluate, so a model that was trained on it generates without its code. */
 export function withOwnLoss(task: DecoderTask, name: string): DecoderTask {
@@ -88,7 +88,7 @@ function lossNamed(name: string): LanguageLoss {
 }
 
 /** A sample is one row of the batch, with its sequences packed as documents, so that they stay on one rank. */
-async function open(own: LanguageLoss, request: DataRequest<DecoderConfig>): Promise<TrainingData> {
+async function open(own: LanguageLoss, request: DataRequest<CausalConfig>): Promise<TrainingData> {
   const { model, data, isGiven } = request;
   const unused = ["packing", "columns"].find((field) => data[field]);
   if (unused)

@@ -6,7 +6,17 @@ import { expectClose, expectCurves, expectGradients, expectLogits, fixture } fro
 import { relativeError } from "../support/numbers.ts";
 import { fixtures, withProbe } from "../support/probe.ts";
 
-const VARIANTS = ["llama3", "qwen2", "mistral"];
+const VARIANTS = [
+  "llama3",
+  "qwen2",
+  "mistral",
+  "qwen3",
+  "qwen3-moe",
+  "gemma3",
+  "gpt2",
+  "deepseek-v3",
+  "deepseek-v3-plain",
+];
 const MODELS = ["llama", "llama-tied", "mixtral", "mixtral-balanced"];
 
 async function expectTransformers(name, options = {}) {

@@ -3,6 +3,7 @@ import { expect } from "vitest";
 import { Trainer } from "../../src/index.ts";
 import { openSafetensors } from "../../src/io/tensors/safetensors.ts";
 import { readJson } from "../../src/io/text/text.ts";
+import { gpt2Format } from "../../src/models/gpt2/hugging-face.ts";
 import { relativeError, worstGradientError } from "../support/numbers.ts";
 import { fixtures } from "../support/probe.ts";
 
@@ -24,10 +25,16 @@ export function expectClose(what: string, error: number) {
   expect(error, what).toBeLessThan(TOLERANCE);
 }
 
-export async function expectGradients({ cluster, batch, read }, expected) {
+/** The fixtures' gradients are laid out as their weights are, and a router's bias has none. */
+export async function expectGradients({ cluster, recipe: { model }, batch, read }, expected) {
   const [{ totals }] = await cluster.steps((rank) => rank.gradients(batch));
   expectClose("loss", relativeError([totals.loss[0] / batch.targetCount], [expected.losses[0]]));
-  expectClose("gradients", worstGradientError(await read("gradients"), expected.gradients));
+  const ours = await read("gradients");
+  const specs = cluster.trained.filter(({ balanceRate }) => balanceRate === undefined);
+  const own = { shapes: new Map(specs.map(({ name, shape }) => [name, shape])), read: async (name) => ours.get(name) };
+  const stored = model.type === "gpt2" ? gpt2Format.writeWeights(own, model) : own;
+  const gradients = await Promise.all(specs.map(async ({ name }) => [name, await stored.read(name)]));
+  expectClose("gradients", worstGradientError(new Map(gradients), expected.gradients));
 }
 
 /** Token by token, through the KV cache. */

@@ -36,6 +36,7 @@ import { keySplitsFor, splitKeysKernel } from "../../kernels/attention/split-key
 import { mergeSplitsKernel, splitsFor } from "../../kernels/attention/splits.ts";
 import { chooseAttention, chooseAttentionBackward, windowsOf } from "../../kernels/attention/variants.ts";
 import type { Kernel } from "../../kernels/kernel.ts";
+import { cached } from "../../util/objects.ts";
 import { addGradient, onBackward, zeros } from "../autodiff.ts";
 import { Operands } from "../operands.ts";
 import { quadsOf, rowsOf, type Tensor, widthOf } from "../tensor.ts";
@@ -67,6 +68,7 @@ export interface TokenPlaces {
 export class Mask {
   readonly shape: Pick<AttentionSpec, "sequences" | "queryLength" | "keyLength" | "causal">;
   private readonly known: { queries?: Tensor; keys?: Tensor } = {};
+  private readonly otherWindows = new Map<number, Mask>();
 
   constructor(
     sequences: number,
@@ -82,6 +84,13 @@ export class Mask {
 
   withKeys(keys: TokenPlaces): Mask {
     return new Mask(this.shape.sequences, this.shape.causal, this.queries, keys, this.window);
+  }
+
+  /** The same mask under another sliding window. All the layers that ask for that window share it. */
+  withWindow(window: number): Mask {
+    const { sequences, causal } = this.shape;
+    if (window === this.window) return this;
+    return cached(this.otherWindows, window, () => new Mask(sequences, causal, this.queries, this.keys, window));
   }
 
   /** The released name of `keyRanges`, which plugins can reach through `batch.mask`. */

@@ -3,7 +3,12 @@
  * way it can apply an RMSNorm to each head. On queries and keys that is QK-norm, which keeps attention's scores from
  * growing without bound. The gradient puts the heads back in their places, through the norm's own gradient.
  */
-import { type HeadsSpec, headNormGradientKernel, headsKernel } from "../../kernels/heads/kernel.ts";
+import {
+  type HeadsSpec,
+  headGainGradientKernel,
+  headNormGradientKernel,
+  headsKernel,
+} from "../../kernels/heads/kernel.ts";
 import { sum } from "../../util/math.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import { Operands } from "../operands.ts";
@@ -14,7 +19,7 @@ import { sumRows } from "./reduce.ts";
 /** Some consecutive heads. With a `norm`, each of them gets an RMSNorm. */
 export interface HeadRun {
   heads: number;
-  norm?: { gain: Weight; eps: number };
+  norm?: { gain: Weight; eps: number; gainOffset?: number };
 }
 
 /**
@@ -34,7 +39,7 @@ export function splitHeads(x: Tensor, headDim: number, outputs: readonly (readon
     runs.map(({ heads, norm }, index) => {
       const to = { of: headsIn(runs), first: headsIn(runs.slice(0, index)) };
       const from = { of: widthOf(x) / headDim, first: headsIn(outputs.slice(0, output).flat()) + to.first };
-      const spec: HeadsSpec = { tokens, heads, headDim, from, to, eps: norm?.eps };
+      const spec: HeadsSpec = { tokens, heads, headDim, from, to, eps: norm?.eps, gainOffset: norm?.gainOffset };
       return { spec, output, norm, gain: norm?.gain.value() };
     }),
   );
@@ -49,7 +54,9 @@ export function splitHeads(x: Tensor, headDim: number, outputs: readonly (readon
         continue;
       }
       const dGains = empty("the tokens' shares of a gain's gradient", [tokens, headDim]);
-      launch(headNormGradientKernel(spec), { x, gain, d_y: dYs[output], d_x: dX, d_gains: dGains });
+      const operands = { x, d_y: dYs[output], scales: empty("the heads' scales", [tokens * spec.heads]) };
+      launch(headNormGradientKernel(spec), { ...operands, gain, d_x: dX });
+      launch(headGainGradientKernel(spec), { ...operands, d_gains: dGains });
       sumRows(dGains, addTo(norm.gain.gradient()));
     }
     addGradient(x, () => dX);

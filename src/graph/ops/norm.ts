@@ -38,6 +38,11 @@ export function rmsNorm(x: Tensor, gain: Weight, eps: number, adaptation?: Adapt
   return normalize(x, { gain, adaptation }, { eps, subtractsMean: false, gainOffset: 0 });
 }
 
+/** RMSNorm that multiplies by 1 + gain, as Gemma's does. */
+export function zeroCentredRmsNorm(x: Tensor, gain: Weight, eps: number): Tensor {
+  return normalize(x, { gain }, { eps, subtractsMean: false, gainOffset: 1 });
+}
+
 /** A zero-centred gain starts at 0, and the norm multiplies by 1 + gain. */
 export function layerNorm(x: Tensor, gain: Weight, bias: Weight, eps: number, isZeroCentred = false): Tensor {
   return normalize(x, { gain, bias }, { eps, subtractsMean: true, gainOffset: Number(isZeroCentred) });

@@ -10,7 +10,7 @@
  *
  * Dehghani et al. 2023, "Scaling Vision Transformers to 22 Billion Parameters", arXiv:2302.05442.
  */
-import { type Kernel, oneThreadEach, unroll } from "../kernel.ts";
+import { type Kernel, oneThreadEach } from "../kernel.ts";
 
 export interface HeadsSpec {
   tokens: number;
@@ -22,75 +22,111 @@ export interface HeadsSpec {
   to: { of: number; first: number };
   /** The norm's ε. Without it, the heads are only copied. */
   eps?: number;
+  /** The norm multiplies by this plus the gain. */
+  gainOffset?: number;
 }
 
-function paramsOf({ heads, from, to, eps = 0 }: HeadsSpec): Pick<Kernel, "sizes" | "scalars"> {
-  const sizes = { heads, x_heads: from.of, x_first: from.first, y_heads: to.of, y_first: to.first };
-  return { sizes, scalars: { eps } };
+function paramsOf({ heads, headDim, from, to, eps = 0, gainOffset = 0 }: HeadsSpec): Pick<Kernel, "sizes" | "scalars"> {
+  const sizes = { heads, quads: headDim / 4, x_heads: from.of, x_first: from.first, y_heads: to.of, y_first: to.first };
+  return { sizes, scalars: { eps, gain_offset: gainOffset } };
 }
 
-function findHead(headDim: number): string {
+const FIND_HEAD = /* wgsl */ `
+  let x_start = (token * params.x_heads + params.x_first + head) * params.quads;
+  let y_start = (token * params.y_heads + params.y_first + head) * params.quads;`;
+
+/** A head of 256 would not fit in registers, so each kernel reads its head twice, and the second time from the cache. */
+function normFunctions(headDim: number): string {
   return /* wgsl */ `
-    let x_start = (token * params.x_heads + params.x_first + head) * ${headDim / 4};
-    let y_start = (token * params.y_heads + params.y_first + head) * ${headDim / 4};`;
-}
+    fn gain_at(quad: u32) -> vec4f { return params.gain_offset + load_gain(quad); }
 
-/** WGSL that loads a head into `x_0`, `x_1` and so on, and sets `scale` to 1 over its root mean square. */
-function loadAndScale(headDim: number): string {
-  return /* wgsl */ `
-    ${unroll(headDim / 4, (j) => `let x_${j} = load_x(x_start + ${j});`)}
-    let scale = inverseSqrt(sum4(${unroll(headDim / 4, (j) => `x_${j} * x_${j}`, " + ")}) / ${headDim} + params.eps);`;
+    // 1 over the root mean square of the head that starts here.
+    fn scale_of(start: u32) -> f32 {
+      var squares = vec4f(0);
+      for (var j = 0u; j < params.quads; j++) {
+        let x = load_x(start + j);
+        squares += x * x;
+      }
+      return inverseSqrt(sum4(squares) / ${headDim} + params.eps);
+    }`;
 }
 
 export function headsKernel(spec: HeadsSpec): Kernel<"x" | "gain" | "y"> {
-  const eachQuad = (line: (quad: number) => string): string => unroll(spec.headDim / 4, line);
   const isNormed = spec.eps !== undefined;
-  const copy = eachQuad((j) => `store_y(y_start + ${j}, load_x(x_start + ${j}));`);
-  const norm = `${loadAndScale(spec.headDim)}\n${eachQuad((j) => `store_y(y_start + ${j}, x_${j} * scale * load_gain(${j}));`)}`;
   return {
     ...paramsOf(spec),
     name: isNormed ? "head-norm" : "head-copy",
     buffers: { x: "read quads", gain: isNormed ? "read quads" : undefined, y: "write quads" },
     grid: oneThreadEach(spec.tokens * spec.heads),
     code: () => /* wgsl */ `
+      ${isNormed ? normFunctions(spec.headDim) : ""}
+
       // One invocation owns one head of one token.
       fn run(task: u32) {
         let token = task / params.heads;
         let head = task % params.heads;
-        ${findHead(spec.headDim)}
-        ${isNormed ? norm : copy}
+        ${FIND_HEAD}
+        ${isNormed ? "let scale = scale_of(x_start);" : ""}
+        for (var j = 0u; j < params.quads; j++) {
+          store_y(y_start + j, load_x(x_start + j)${isNormed ? " * scale * gain_at(j)" : ""});
+        }
       }`,
     flops: isNormed ? 4 * spec.tokens * spec.heads * spec.headDim : 0,
   };
 }
 
 /**
- * The norm's backward pass. `d_gains` is [tokens, headDim], each token's share of the gain's gradient. A plain copy
- * needs no such kernel, since its gradient is the opposite copy.
+ * The norm's backward pass. It leaves each head's scale in `scales`, [tokens · heads], for the kernel below. A plain
+ * copy needs no such kernel, since its gradient is the opposite copy.
  */
-export function headNormGradientKernel(spec: HeadsSpec): Kernel<"x" | "gain" | "d_y" | "d_x" | "d_gains"> {
+export function headNormGradientKernel(spec: HeadsSpec): Kernel<"x" | "gain" | "d_y" | "d_x" | "scales"> {
   const { tokens, heads, headDim } = spec;
-  const eachQuad = (line: (quad: number) => string, separator?: string): string => unroll(headDim / 4, line, separator);
   return {
     ...paramsOf(spec),
     name: "head-norm-dx",
-    buffers: { x: "read quads", gain: "read quads", d_y: "read quads", d_x: "write quads", d_gains: "write quads" },
-    grid: oneThreadEach(tokens),
+    buffers: { x: "read quads", gain: "read quads", d_y: "read quads", d_x: "write quads", scales: "write floats" },
+    grid: oneThreadEach(tokens * heads),
     code: () => /* wgsl */ `
-      // One invocation owns one token, so that it can sum the gain's gradient over the heads in registers.
-      fn run(token: u32) {
-        ${eachQuad((j) => `var d_gain_${j} = vec4f(0);`)}
-        for (var head = 0u; head < params.heads; head++) {
-          ${findHead(headDim)}
-          ${loadAndScale(headDim)}
-          ${eachQuad((j) => `let d_y_${j} = load_d_y(y_start + ${j});`)}
-          ${eachQuad((j) => `d_gain_${j} += d_y_${j} * x_${j} * scale;`)}
-          ${eachQuad((j) => `let g_${j} = d_y_${j} * load_gain(${j});`)}
-          let along = sum4(${eachQuad((j) => `g_${j} * x_${j}`, " + ")}) * scale * scale / ${headDim};
-          ${eachQuad((j) => `store_d_x(x_start + ${j}, scale * (g_${j} - x_${j} * along));`)}
+      ${normFunctions(headDim)}
+
+      // One invocation owns one head of one token.
+      fn run(task: u32) {
+        let token = task / params.heads;
+        let head = task % params.heads;
+        ${FIND_HEAD}
+        let scale = scale_of(x_start);
+        store_scales(task, scale);
+        var products = vec4f(0);
+        for (var j = 0u; j < params.quads; j++) { products += load_d_y(y_start + j) * gain_at(j) * load_x(x_start + j); }
+        let along = sum4(products) * scale * scale / ${headDim};
+        for (var j = 0u; j < params.quads; j++) {
+          store_d_x(x_start + j, scale * (load_d_y(y_start + j) * gain_at(j) - load_x(x_start + j) * along));
         }
-        ${eachQuad((j) => `store_d_gains(token * ${headDim / 4} + ${j}, d_gain_${j});`)}
       }`,
-    flops: 12 * tokens * heads * headDim,
+    flops: 9 * tokens * heads * headDim,
+  };
+}
+
+/** `d_gains` is [tokens, headDim]: each token's share of the gain's gradient, which is the sum over its heads. */
+export function headGainGradientKernel(spec: HeadsSpec): Kernel<"x" | "d_y" | "scales" | "d_gains"> {
+  const { tokens, heads, headDim } = spec;
+  return {
+    ...paramsOf(spec),
+    name: "head-norm-dgain",
+    buffers: { x: "read quads", d_y: "read quads", scales: "read floats", d_gains: "write quads" },
+    grid: oneThreadEach((tokens * headDim) / 4),
+    code: () => /* wgsl */ `
+      // One invocation owns one quad of one token's share.
+      fn run(task: u32) {
+        let token = task / params.quads;
+        let j = task % params.quads;
+        var sum = vec4f(0);
+        for (var head = 0u; head < params.heads; head++) {
+          ${FIND_HEAD}
+          sum += load_d_y(y_start + j) * load_x(x_start + j) * load_scales(token * params.heads + head);
+        }
+        store_d_gains(task, sum);
+      }`,
+    flops: 3 * tokens * heads * headDim,
   };
 }

@@ -81,6 +81,25 @@ export function topKKernel(spec: RoutingSpec): Kernel<"logits" | "segments" | "c
   };
 }
 
+/** The choices as [tokens, topK] floats, which is how shardlab/nn holds ids. Padding's NONE becomes the last expert. */
+export function chosenIdsKernel({ tokens, experts, topK }: RoutingSpec): Kernel<"choices" | "ids"> {
+  return {
+    name: "moe-chosen-ids",
+    buffers: { choices: "read ints", ids: "write quads" },
+    sizes: { experts, top_k: topK, quads: quadsIn(topK) },
+    grid: oneThreadEach(tokens * quadsIn(topK)),
+    code: () => /* wgsl */ `
+      // One invocation owns one quad of a token's ids.
+      fn run(task: u32) {
+        let quad = task % params.quads;
+        let at = task / params.quads * params.top_k + min(columns_of(quad), vec4u(params.top_k - 1));
+        let chosen = vec4u(load_choices(at.x), load_choices(at.y), load_choices(at.z), load_choices(at.w));
+        store_ids(task, trim(vec4f(min(chosen, vec4u(params.experts - 1))), quad, params.top_k));
+      }`,
+    flops: 0,
+  };
+}
+
 export function topKGradientKernel(spec: RoutingSpec): Kernel<"choices" | "gates" | "d_gates" | "d_logits"> {
   const { tokens, experts, topK } = spec;
   return {

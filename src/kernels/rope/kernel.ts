@@ -18,7 +18,7 @@
 import { ceilDiv, range } from "../../util/math.ts";
 import { type Kernel, oneThreadEach } from "../kernel.ts";
 import type { Tuning } from "../tuning.ts";
-import { type RopeScaling, scaledFrequency } from "./scaling.ts";
+import { attentionFactor, type RopeScaling, scaledFrequencies } from "./scaling.ts";
 
 export interface RopeSpec {
   tokens: number;
@@ -32,13 +32,14 @@ export interface RopeSpec {
  * builds it, because WGSL promises little accuracy for sin and cos, and none beyond ±π.
  */
 export function ropeTable(positions: number, headDim: number, theta: number, scaling?: RopeScaling): Float32Array {
-  return anglesTable(positions, ropeFrequencies(headDim / 2, theta, scaling));
+  const factor = attentionFactor(scaling);
+  return anglesTable(positions, ropeFrequencies(headDim / 2, theta, scaling)).map((value) => factor * value);
 }
 
 /** The angle, in radians, by which each pair turns from one position to the next. */
 export function ropeFrequencies(pairs: number, theta: number, scaling?: RopeScaling): number[] {
   const unscaled = range(pairs).map((pair) => theta ** (-pair / pairs));
-  return scaling ? unscaled.map((frequency) => scaledFrequency(frequency, scaling)) : unscaled;
+  return scaling ? scaledFrequencies(unscaled, theta, scaling) : unscaled;
 }
 
 /** The table for these frequencies. A pair with no frequency gets zeros for both its cosine and its sine. */

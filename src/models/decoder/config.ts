@@ -15,13 +15,15 @@ export const decoderFields = transformerFields.extend({
   /** The base of RoPE's frequencies. A larger one makes the slowest rotations slower, which suits long contexts. */
   ropeTheta: positive.default(10_000),
   /**
-   * Stretches RoPE to a longer context. "linear" slows all rotations by `ropeFactor`, and "llama3" only the slow ones.
+   * Stretches RoPE to a longer context. "linear" slows all rotations by `ropeFactor`, and the others only the slow ones.
    */
-  ropeScaling: oneOf("none", "linear", "llama3").default("none"),
+  ropeScaling: oneOf("none", "linear", "llama3", "yarn").default("none"),
   ropeFactor: positive.default(1),
   ropeOriginalContext: whole(1).default(8192),
   ropeLowFreqFactor: positive.default(1),
   ropeHighFreqFactor: positive.default(4),
+  /** What YaRN multiplies queries and keys by, if not its own 1 + 0.1 · ln(ropeFactor). */
+  ropeAttentionFactor: positive.optional(),
   qkvBias: flag.default(false),
   /** A token attends to at most this many positions, its own included. Zero is no limit. */
   slidingWindow: whole(0).default(0),
@@ -39,6 +41,11 @@ type DecoderFields = z.infer<typeof decoderFields>;
 
 export type DecoderConfig = DecoderFields & { type: string; kvHeads: number; headDim: number; context: number };
 
+/** What causal language modelling needs to know of any decoder, whether or not it is built like Llama. */
+export type CausalConfig = Pick<DecoderConfig, "type" | "layers" | "vocab" | "context" | "loss"> & {
+  slidingWindow?: number;
+};
+
 export function completeDecoder<Fields extends DecoderFields & { type: string }>(
   fields: Fields,
   seqLength: number,
@@ -53,8 +60,11 @@ function checkRopeScaling(fields: DecoderFields): void {
   const { ropeScaling, ropeFactor, ropeLowFreqFactor: low, ropeHighFreqFactor: high } = fields;
   if (ropeScaling === "none" && ropeFactor !== 1) {
     throw new InputError(
-      `model.ropeFactor (${ropeFactor}) does nothing alone. Set model.ropeScaling to linear or llama3.`,
+      `model.ropeFactor (${ropeFactor}) does nothing alone. Set model.ropeScaling to linear, llama3 or yarn.`,
     );
+  }
+  if (ropeScaling !== "yarn" && fields.ropeAttentionFactor !== undefined) {
+    throw new InputError("model.ropeAttentionFactor does nothing without model.ropeScaling=yarn. Leave it out.");
   }
   if (high <= low) {
     throw new InputError(`model.ropeHighFreqFactor (${high}) must exceed model.ropeLowFreqFactor (${low}). Raise it.`);
@@ -65,6 +75,10 @@ function checkRopeScaling(fields: DecoderFields): void {
  * The initial scale of a projection that writes to the residual stream. The stream sums 2 · layers of these, so as in
  * GPT-2 they start smaller, and the stream's variance does not grow with depth.
  */
-export function residualStd({ initStd, layers, zeroInit }: DecoderConfig): number {
+export function residualStd({
+  initStd,
+  layers,
+  zeroInit,
+}: Pick<DecoderConfig, "initStd" | "layers" | "zeroInit">): number {
   return zeroInit ? 0 : initStd / Math.sqrt(2 * layers);
 }

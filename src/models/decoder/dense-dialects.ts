@@ -1,6 +1,6 @@
 /**
- * Transformers has three model classes for our Llama: Llama itself, Mistral, which adds a sliding window, and Qwen2,
- * which adds biases to the query, key and value projections. Each spells its config.json a little differently.
+ * Transformers has four model classes for our Llama: Llama itself, Mistral, which adds a sliding window, Qwen2, which
+ * adds biases to the query, key and value projections, and Qwen3, which adds QK-norm instead. Each spells its config.json a little differently.
  */
 import { InputError } from "../../errors.ts";
 import type { Settings } from "../hugging-face/config-json.ts";
@@ -34,11 +34,10 @@ export const qwen2: Dialect = {
   modelType: "qwen2",
   architecture: "Qwen2ForCausalLM",
   defaults: { ...DEFAULTS, context: 32_768, kvHeads: 32 },
+  hasQkvBias: true,
   read(settings) {
     settings.expect({ use_mrope: false });
-    const [window, firstSliding] = [windowOf(settings), Number(settings.get("max_window_layers") ?? 28)];
-    const used = settings.get("use_sliding_window") ? window : 0;
-    return { qkvBias: true, slidingWindow: windowOfAllLayers(settings, used, firstSliding) };
+    return { qkvBias: true, slidingWindow: qwenWindow(settings) };
   },
   write: ({ slidingWindow, layers }) => ({
     use_sliding_window: slidingWindow > 0,
@@ -47,6 +46,25 @@ export const qwen2: Dialect = {
   }),
 };
 
+export const qwen3: Dialect = {
+  modelType: "qwen3",
+  architecture: "Qwen3ForCausalLM",
+  defaults: { ...qwen2.defaults, headDim: 128 },
+  hasQkNorm: true,
+  read: (settings) => ({ slidingWindow: qwenWindow(settings) }),
+  write: qwen2.write,
+};
+
+/** Qwen's classes give their window only to the layers from "max_window_layers" on. */
+export function qwenWindow(
+  settings: Settings,
+  firstSliding = Number(settings.get("max_window_layers") ?? 28),
+): unknown {
+  const window = windowOf(settings);
+  return windowOfAllLayers(settings, settings.get("use_sliding_window") ? window : 0, firstSliding);
+}
+
+/** The classes that are read as `model.type=llama`. */
 export const DENSE_DIALECTS = [llama, mistral, qwen2];
 
 export function denseDialectNamed(name: unknown): Dialect {
@@ -54,7 +72,8 @@ export function denseDialectNamed(name: unknown): Dialect {
 }
 
 /** The simplest class that can express the model, which is the one to export it as. */
-export function denseDialectOf({ qkvBias, slidingWindow }: DecoderConfig): Dialect {
+export function denseDialectOf({ qkNorm, qkvBias, slidingWindow }: DecoderConfig): Dialect {
+  if (qkNorm) return qwen3;
   if (qkvBias) return qwen2;
   return slidingWindow > 0 ? mistral : llama;
 }

@@ -1,22 +1,21 @@
 import type { TensorSource } from "../../io/tensors/safetensors.ts";
-
-/** The projections that each fused tensor holds. Its shape is [experts, projections · rows, columns]. */
-const FUSED: Record<string, string[]> = { gate_up_proj: ["w1", "w3"], down_proj: ["w2"] };
+import { EXPERT_NAMES } from "./experts.ts";
 
 /**
  * Version 5 of transformers can save all the experts of a layer in two fused tensors. This view presents each expert's
  * matrices on their own, as version 4 saves them and as our model names them.
  */
-export function unfuseExperts(source: TensorSource): TensorSource {
+export function unfuseExperts(source: TensorSource, [gate, up, down] = EXPERT_NAMES): TensorSource {
+  // The projections that each fused tensor holds. Its shape is [experts, projections · rows, columns].
+  const fused: Record<string, string[]> = { gate_up_proj: [gate, up], down_proj: [down] };
   const parts = new Map<string, { stored: string; shape: readonly number[]; index: number }>();
   for (const [stored, shape] of source.shapes) {
-    const name = stored.replace(".mlp.", ".block_sparse_moe.");
-    const [, prefix, suffix] = /^(.*\.experts)\.(gate_up_proj|down_proj)$/.exec(name) ?? [];
+    const [, prefix, suffix] = /^(.*\.experts)\.(gate_up_proj|down_proj)$/.exec(stored) ?? [];
     if (!prefix || shape.length !== 3) {
-      parts.set(name, { stored, shape, index: 0 });
+      parts.set(stored, { stored, shape, index: 0 });
       continue;
     }
-    const projections = FUSED[suffix];
+    const projections = fused[suffix];
     for (let index = 0; index < shape[0] * projections.length; index++) {
       const part = `${prefix}.${Math.floor(index / projections.length)}.${projections[index % projections.length]}.weight`;
       parts.set(part, { stored, shape: [shape[1] / projections.length, shape[2]], index });

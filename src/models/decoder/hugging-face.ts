@@ -14,6 +14,9 @@ export interface Dialect<Config extends DecoderConfig = DecoderConfig> {
   architecture: string;
   /** The values that this class assumes for missing keys, by our field names. */
   defaults: Json;
+  /** Whether the class has QK-norm, which it then always has. */
+  hasQkNorm?: boolean;
+  hasQkvBias?: boolean;
   /** Reads the keys that only this class has, and returns the fields that follow from them. */
   read(settings: Settings): Json;
   /** Returns those keys. It throws if the class cannot express the model. */
@@ -52,28 +55,34 @@ export function readDecoderConfig(json: Json, dialect: Omit<Dialect, "write">): 
   const model = { ...defaults, ...withoutNulls({ ...common, ...rope.fields, ...dialect.read(settings) }) };
   const data = readData(settings, model.context);
   warnings.push(...warnOfUnknown([...settings.unread(), ...rope.unread], architecture));
-  return { model: { ...model, norm: "rmsnorm" }, data, warnings };
+  return { model: { ...model, norm: "rmsnorm", ...(dialect.hasQkNorm && { qkNorm: true }) }, data, warnings };
 }
 
 export function writeDecoderConfig<Config extends DecoderConfig>(
   config: Config,
   tokenizer: Tokenizer | undefined,
-  { modelType, architecture, write }: Dialect<Config>,
+  { modelType, architecture, hasQkNorm = false, hasQkvBias, write }: Dialect<Config>,
 ): Json {
   if (config.norm !== "rmsnorm") {
     throw new InputError(
       `Transformers' ${architecture} has RMSNorm only, and this model has model.norm=${config.norm}.`,
     );
   }
-  if (config.qkNorm)
-    throw new InputError(`Transformers' ${architecture} has no QK-norm, and this model has model.qkNorm.`);
+  if (Boolean(config.qkNorm) !== hasQkNorm) {
+    throw new InputError(
+      `Transformers' ${architecture} needs model.qkNorm=${hasQkNorm}, which this model does not have.`,
+    );
+  }
+  if (config.qkvBias && !hasQkvBias) {
+    throw new InputError(`Transformers' ${architecture} has no biases, and this model has model.qkvBias=true.`);
+  }
   return {
     ...commonKeys(modelType, architecture, tokenizer),
     ...keysFor(KEYS, config),
-    ...write(config),
     rms_norm_eps: asFloat(config.normEps),
     hidden_act: "silu",
     initializer_range: asFloat(config.initStd),
     ...writeRope(config),
+    ...write(config),
   };
 }

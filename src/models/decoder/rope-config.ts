@@ -1,5 +1,6 @@
 /** RoPE in a config.json. Version 5 of transformers moved rope_theta and rope_scaling into rope_parameters. */
 import { InputError } from "../../errors.ts";
+import { attentionFactor, yarnTemperature } from "../../kernels/rope/scaling.ts";
 import { asFloat, type Json, notImplemented, Settings } from "../hugging-face/config-json.ts";
 import type { DecoderConfig } from "./config.ts";
 
@@ -15,7 +16,9 @@ export function readRope(settings: Settings, context: unknown): { fields: Json; 
 
   const fields: Json = { ropeTheta: ownTheta ?? ropeTheta };
   if (type !== "default") {
-    if (type !== "linear" && type !== "llama3") throw notImplemented("rope_type", type, "default, linear or llama3");
+    if (type !== "linear" && type !== "llama3" && type !== "yarn") {
+      throw notImplemented("rope_type", type, "default, linear, llama3 or yarn");
+    }
     Object.assign(fields, { ropeScaling: type, ropeFactor: rope.required("factor") });
   }
   if (type === "llama3") {
@@ -23,7 +26,22 @@ export function readRope(settings: Settings, context: unknown): { fields: Json; 
     fields.ropeHighFreqFactor = rope.required("high_freq_factor");
     fields.ropeOriginalContext = rope.get("original_max_position_embeddings") ?? context;
   }
+  if (type === "yarn") Object.assign(fields, readYarn(rope, context));
   return { fields, unread: rope.unread() };
+}
+
+function readYarn(rope: Settings, context: unknown): Json {
+  rope.expect({ truncate: true });
+  // DeepSeek gives the attention factor as the ratio of two temperatures.
+  const [above, below] = ["mscale", "mscale_all_dim"].map((key) => Number(rope.get(key) ?? 0));
+  const temperature = (strength: number): number => yarnTemperature(Number(rope.get("factor")), strength);
+  return {
+    ropeLowFreqFactor: rope.get("beta_slow") || 1,
+    ropeHighFreqFactor: rope.get("beta_fast") || 32,
+    ropeOriginalContext: rope.get("original_max_position_embeddings") ?? context,
+    ropeAttentionFactor:
+      rope.get("attention_factor") ?? (above && below ? temperature(above) / temperature(below) : undefined),
+  };
 }
 
 function sectionOf(settings: Settings, key: string): Json {
@@ -34,8 +52,8 @@ function sectionOf(settings: Settings, key: string): Json {
   throw new InputError(`"${key}" is ${JSON.stringify(section)}, but must be one set of settings, for all layers.`);
 }
 
-/** Writes both spellings, so that either version of transformers can read the file. */
-export function writeRope(config: DecoderConfig): Json {
+/** Writes both spellings, so that either version of transformers can read the file. `more` are keys for YaRN. */
+export function writeRope(config: DecoderConfig, more: Json = {}): Json {
   const { ropeScaling: type } = config;
   const scaling = type !== "none" && {
     rope_type: type,
@@ -44,6 +62,13 @@ export function writeRope(config: DecoderConfig): Json {
       low_freq_factor: asFloat(config.ropeLowFreqFactor),
       high_freq_factor: asFloat(config.ropeHighFreqFactor),
       original_max_position_embeddings: config.ropeOriginalContext,
+    }),
+    ...(type === "yarn" && {
+      beta_slow: asFloat(config.ropeLowFreqFactor),
+      beta_fast: asFloat(config.ropeHighFreqFactor),
+      original_max_position_embeddings: config.ropeOriginalContext,
+      attention_factor: asFloat(attentionFactor(config)),
+      ...more,
     }),
   };
   const theta = { rope_theta: asFloat(config.ropeTheta) };

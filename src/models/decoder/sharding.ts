@@ -14,12 +14,22 @@
 import type { ShardingTable } from "../../graph/sharding.ts";
 import type { DecoderConfig } from "./config.ts";
 
+export const OWN_LOSS_NEEDS_SEQUENCES =
+  "a loss of your own sees whole sequences, and a rank would hold only a part of each";
+
+const MLP_SPLITS: ShardingTable["splits"] = { gate_proj: "output", up_proj: "output", down_proj: "input" };
+
+/**
+ * For a decoder with both dense layers and experts. Each expert is cut like a dense MLP. The router is whole on every
+ * rank, but each rank finds only a part of its gradient.
+ */
+export function mixtureSharding(config: DecoderConfig & { experts: number; expertFfn: number }): ShardingTable {
+  const table = decoderSharding(config, { ...MLP_SPLITS, gate: "partial" }, config.experts);
+  return { ...table, unevenUnderTp: { ...table.unevenUnderTp, "model.expertFfn": config.expertFfn } };
+}
+
 /** `feedForward` says how the architecture's own feed-forward block is cut. The default is for Llama's. */
-export function decoderSharding(
-  config: DecoderConfig,
-  feedForward: ShardingTable["splits"] = { gate_proj: "output", up_proj: "output", down_proj: "input" },
-  experts = 0,
-): ShardingTable {
+export function decoderSharding(config: DecoderConfig, feedForward = MLP_SPLITS, experts = 0): ShardingTable {
   return {
     splits: {
       embed_tokens: "vocabulary",
@@ -37,6 +47,6 @@ export function decoderSharding(
     equalUnderTp: { "model.heads": config.heads, "model.kvHeads": config.kvHeads },
     unevenUnderTp: { "model.ffn": config.ffn, "model.vocab": config.vocab },
     experts,
-    refusesCp: config.loss && "a loss of your own sees whole sequences, and a rank would hold only a part of each",
+    refusesCp: config.loss && OWN_LOSS_NEEDS_SEQUENCES,
   };
 }

@@ -33,6 +33,12 @@ export interface HuggingFaceFormat<Config> {
   peftTask?: string;
   /** Transformers renames some modules as it loads them. This maps a prefix of our names to the one that PEFT sees. */
   peftNames?: Record<string, string>;
+  /** If the files order a layer's outputs otherwise than we do, so does an adapter. `keys` go in its config. */
+  peftLayout?: {
+    read(source: TensorSource, config: Config): TensorSource;
+    write(source: TensorSource, config: Config): TensorSource;
+    keys: Json;
+  };
   /** These matter to adapters, which may change a tied tensor under any of its names. */
   ties?: readonly Tie[];
   /** Throws for a setting that we do not implement, since ignoring it would silently compute another model. */

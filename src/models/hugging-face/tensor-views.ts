@@ -1,6 +1,6 @@
 /**
- * Views of a model's files. Like PyTorch's views they copy nothing: each wraps a source of tensors, and changes only
- * the names or shapes that it shows. An architecture chains them until every weight appears once, under our name for
+ * Views of a model's files. Each wraps a source of tensors, and changes the names, shapes or layouts that it shows,
+ * a tensor at a time as they are read. An architecture chains them until every weight appears once, under our name for
  * it.
  */
 import { InputError } from "../../errors.ts";
@@ -30,6 +30,38 @@ export function withFallback(source: TensorSource, name: string, original: strin
   if (!shape || source.shapes.has(name)) return source;
   const shapes = new Map([...source.shapes, [name, shape]]);
   return { ...source, shapes, read: (wanted) => source.read(wanted === name ? original : wanted) };
+}
+
+/** Shows the matrices whose names match as their transposes. */
+export function transposed(source: TensorSource, names: RegExp): TensorSource {
+  const shapes = new Map(
+    [...source.shapes].map(([name, shape]) => [name, names.test(name) ? shape.toReversed() : shape]),
+  );
+  const read = async (name: string): Promise<Float32Array> => {
+    const [values, [rows = 1, columns = 1] = []] = [await source.read(name), source.shapes.get(name)];
+    return names.test(name) ? swapped(values, rows, columns) : values;
+  };
+  return { ...source, shapes, read };
+}
+
+/** Takes the rows of each matching tensor as [outer, inner] equal blocks, and shows them as [inner, outer]. */
+export function withRowBlocksSwapped(source: TensorSource, names: RegExp, outer: number, inner: number): TensorSource {
+  const read = async (name: string): Promise<Float32Array> => {
+    const values = await source.read(name);
+    return names.test(name) ? swapped(values, outer, inner) : values;
+  };
+  return { ...source, read };
+}
+
+/** [outer, inner, size] → [inner, outer, size] */
+function swapped(values: Float32Array, outer: number, inner: number): Float32Array {
+  const [result, size] = [new Float32Array(values.length), values.length / outer / inner];
+  for (let i = 0; i < outer; i++) {
+    for (let j = 0; j < inner; j++) {
+      for (let at = 0; at < size; at++) result[(j * outer + i) * size + at] = values[(i * inner + j) * size + at];
+    }
+  }
+  return result;
 }
 
 const UNTIE = 'though config.json ties them. Set "tie_word_embeddings" to false there';

@@ -20,10 +20,11 @@ export function numbersIn(list: string): number[] {
  * The recipe's `model` fields for Qwen2.5-VL. Those that a decoder also has, such as `layers`, are the language
  * model's.
  */
-export const qwenVlFields = decoderFields.omit({ loss: true }).extend({
+export const qwenVlFields = decoderFields.omit({ loss: true, ropeAttentionFactor: true }).extend({
   type: oneOf("qwen-vl"),
   normEps: positive.default(1e-6),
   ropeTheta: positive.default(1e6),
+  ropeScaling: oneOf("none", "linear", "llama3").default("none"),
   qkvBias: flag.default(true),
   /** In M-RoPE, how many of a head's pairs rotate with the time, the row and the column. */
   ropeSections: numbers('three counts, such as "16,24,24"').optional(),

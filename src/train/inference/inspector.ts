@@ -23,7 +23,8 @@ export interface LayerInspection {
 
 export class Inspector {
   private readonly attentions: AttentionInputs[] = [];
-  private readonly routings: Routing[] = [];
+  /** By layer, since some layers may be dense. */
+  private readonly routings = new Map<number, Routing>();
   private readonly replay: Replay;
 
   /** Traces the model for texts of up to `length` tokens. The rank must hold the whole model. */
@@ -39,7 +40,7 @@ export class Inspector {
       model.body(wholeBatchShape(1, length));
       const tensors = [
         ...this.attentions.flatMap(({ q, kv }, layer) => Object.entries({ [`q ${layer}`]: q, [`kv ${layer}`]: kv })),
-        ...this.routings.map(({ choices }, layer) => [`choices ${layer}`, choices]),
+        ...[...this.routings].map(([layer, { choices }]) => [`choices ${layer}`, choices]),
       ];
       output(Object.fromEntries(tensors));
     });
@@ -55,8 +56,8 @@ export class Inspector {
       const attention = range(spec.heads).map((head) =>
         causalWeights(spec, inputs.mask.window, head, tokens.length, q, kv),
       );
-      if (!this.routings[layer]) return { attention };
-      const { topK } = this.routings[layer].spec;
+      const topK = this.routings.get(layer)?.spec.topK;
+      if (!topK) return { attention };
       const choices = [...new Uint32Array(io.outputs[`choices ${layer}`])];
       return { attention, experts: tokens.map((_, token) => choices.slice(token * topK, (token + 1) * topK)) };
     });
@@ -72,7 +73,12 @@ export class Inspector {
       attention: (name) => (inputs) => inner.attention(name)(noted(this.attentions, inputs)),
       mixture: (count, build) => {
         const mix = inner.mixture(count, build);
-        return (x, route) => mix(x, (tokens) => noted(this.routings, route(tokens)));
+        return (x, route) =>
+          mix(x, (tokens) => {
+            const routing = route(tokens);
+            this.routings.set(this.attentions.length - 1, routing);
+            return routing;
+          });
       },
     };
   }

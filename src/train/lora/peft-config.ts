@@ -42,6 +42,8 @@ const HARMLESS = [
   // The tensors say which modules are adapted.
   /^(target_modules|exclude_modules|layers_to_transform|layers_pattern)$/,
   /^(task_type|inference_mode|auto_mapping|peft_version|megatron_core|qalora_group_size|runtime_config)$/,
+  // This says how the base's own matrices are stored. The factors are stored alike either way.
+  /^fan_in_fan_out$/,
   // These count only with the "init_lora_weights" of the same name.
   /^(eva|corda|astra|loftq|lora_ga)_config$/,
 ];

@@ -19,7 +19,7 @@ const PICKLED_WEIGHTS = "adapter_model.bin";
 const PREFIX = "base_model.model.";
 
 /** Transformers 5 holds a layer's experts as two tensors and its router as a third, and none is a linear layer. */
-const FUSED_IN_TRANSFORMERS = /\.block_sparse_moe\./;
+const FUSED_IN_TRANSFORMERS = /\.block_sparse_moe\.|\.mlp\.(experts\.|gate$)/;
 
 /** All that an adapter holds beside its factors, as PEFT saved it, so that an export can hand it back. */
 export interface PeftExtras {
@@ -48,10 +48,15 @@ export async function openPeft(store: Store, folder: string): Promise<PeftAdapte
       const ours = peftNamesOf(base.model).map(([own, theirs]): [string, string] => [theirs, own]);
       const ourName = (name: string): string => replacePrefix(replacePrefix(name, [[PREFIX, ""]]), ours);
       const shapes = new Map([...file.shapes].filter(([name]) => isFactor(name)));
-      const factors = renamed({ ...file, shapes }, ourName);
+      const { peftLayout } = architectureOf(base.model).huggingFace;
+      const asOurs = (source: TensorSource): TensorSource => {
+        const named = renamed(source, ourName);
+        return peftLayout?.read(named, base.model) ?? named;
+      };
+      const factors = asOurs({ ...file, shapes });
       const modules = [...new Set([...factors.shapes.keys()].map(moduleNameOf))];
       if (modules.length === 0) throw new InputError(`${file.path} has no LoRA on a linear layer. ${MERGE_IN_PYTHON}`);
-      const changed = await changedBase(base, renamed(extras.tensors, ourName), modules, config);
+      const changed = await changedBase(base, asOurs(extras.tensors), modules, config);
 
       const { model } = changed ?? base;
       const linear = new Set(linearModules({ model, lora }));
@@ -99,14 +104,15 @@ export async function writePeft(
   const { model, lora } = recipe;
   const theirName = (name: string): string => replacePrefix(name, peftNamesOf(model));
   const adapter = { ...weights, shapes: new Map(adapterSpecs(recipe).map(({ name, shape }) => [name, shape])) };
-  const factors = renamed(adapter, (name) => PREFIX + theirName(name));
+  const { peftTask = null, peftLayout } = architectureOf(model).huggingFace;
+  const factors = renamed(peftLayout?.write(adapter, model) ?? adapter, (name) => PREFIX + theirName(name));
   const stored = extras ? together(extras.tensors, factors) : factors;
   const specs = [...stored.shapes].map(([name, shape]) => ({ name, shape }));
   await writeTensors(store, `${folder}/${ADAPTER_WEIGHTS}`, specs, (name) => stored.read(name));
   const [name, revision = null] = isHubPath(base) ? toHubName(base).slice("hf://".length).split("@") : [base];
   await writeJson(store, `${folder}/${ADAPTER_CONFIG}`, {
     peft_type: "LORA",
-    task_type: architectureOf(model).huggingFace.peftTask ?? null,
+    task_type: peftTask,
     base_model_name_or_path: name,
     revision,
     r: lora.rank,
@@ -114,6 +120,7 @@ export async function writePeft(
     lora_dropout: lora.dropout,
     target_modules: shortest(adaptedModules(recipe), model).map(theirName),
     bias: "none",
+    ...peftLayout?.keys,
     ...extras?.keys,
     inference_mode: true,
   });

@@ -7,7 +7,18 @@ tile, or a trainer which ignores a field, gets a different answer.
 from dataclasses import dataclass
 
 import torch
-from transformers import LlamaConfig, MistralConfig, MixtralConfig, PreTrainedConfig, Qwen2Config
+from transformers import (
+    DeepseekV3Config,
+    Gemma3TextConfig,
+    GPT2Config,
+    LlamaConfig,
+    MistralConfig,
+    MixtralConfig,
+    PreTrainedConfig,
+    Qwen2Config,
+    Qwen3Config,
+    Qwen3MoeConfig,
+)
 
 ROW_COUNT = 40
 
@@ -74,6 +85,15 @@ LLAMA3_ROPE = {
     "original_max_position_embeddings": 32,
 }
 LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 300.0, "factor": 2.5}
+# The same, by YaRN's rule.
+YARN_ROPE = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 16, "beta_fast": 2.0, "beta_slow": 0.3}
+
+# These are compared on one batch and one step, under layouts that need an even length.
+ONE_STEP = RECIPE | {"data.seqLength": 20, "trainer.steps": 1}
+SMALL = VARIANT | {"hidden_size": 16, "intermediate_size": 14}
+EXPERTS = {"num_experts_per_tok": 3, "moe_intermediate_size": 6}
+LATENTS = {"num_key_value_heads": 4, "kv_lora_rank": 10, "qk_nope_head_dim": 4, "qk_rope_head_dim": 8, "v_head_dim": 8}
+DEEPSEEK = SMALL | EXPERTS | LATENTS | {"n_routed_experts": 8, "first_k_dense_replace": 1, "rms_norm_eps": 1e-3}
 
 CASES = {
     "llama": Case(
@@ -109,4 +129,46 @@ CASES = {
     "mistral": Case(MistralConfig(**VARIANT, sliding_window=6, rope_parameters=LINEAR_ROPE), RECIPE, torch.float16),
     "mixtral": mixtral(experts=4, balance_coefficient=0.0),
     "mixtral-balanced": mixtral(experts=3, balance_coefficient=0.1),
+    "qwen3": Case(Qwen3Config(**VARIANT, head_dim=12, tie_word_embeddings=True), ONE_STEP, torch.bfloat16),
+    "qwen3-moe": Case(
+        Qwen3MoeConfig(**SMALL, **EXPERTS, head_dim=8, num_experts=6, mlp_only_layers=[0], rope_parameters=YARN_ROPE),
+        ONE_STEP | {"model.auxLoss": 0.1},
+        torch.bfloat16,
+    ),
+    "gemma3": Case(
+        Gemma3TextConfig(
+            **SMALL | {"num_hidden_layers": 3},
+            head_dim=8,
+            query_pre_attn_scalar=5,
+            sliding_window=6,
+            layer_types=["sliding_attention", "full_attention", "sliding_attention"],
+            rope_parameters={"full_attention": LINEAR_ROPE, "sliding_attention": {"rope_type": "default", "rope_theta": 20.0}},
+            tie_word_embeddings=False,
+            pad_token_id=None,
+        ),
+        ONE_STEP,
+        torch.bfloat16,
+    ),
+    "gpt2": Case(
+        GPT2Config(n_layer=2, n_embd=32, n_head=4, n_inner=22, vocab_size=50, n_positions=32, bos_token_id=1, eos_token_id=2),
+        ONE_STEP,
+        torch.bfloat16,
+    ),
+    "deepseek-v3": Case(
+        DeepseekV3Config(
+            **DEEPSEEK,
+            q_lora_rank=6,
+            n_group=4,
+            topk_group=2,
+            n_shared_experts=2,
+            rope_parameters=YARN_ROPE | {"mscale": 0.8, "mscale_all_dim": 1.1},
+        ),
+        ONE_STEP,
+        torch.bfloat16,
+    ),
+    "deepseek-v3-plain": Case(
+        DeepseekV3Config(**DEEPSEEK, q_lora_rank=None, n_group=1, topk_group=1, norm_topk_prob=False, rope_interleave=False),
+        ONE_STEP,
+        torch.bfloat16,
+    ),
 }

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -28,11 +29,13 @@ def random_model(config: PreTrainedConfig, seed: int, dtype: torch.dtype) -> Pre
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager", experts_implementation="eager")
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
-        for name, weight in model.named_parameters():
-            is_gain = name.endswith("norm.weight")
+        biases = [(name, bias) for name, bias in model.named_buffers() if name.endswith("e_score_correction_bias")]
+        for name, weight in [*model.named_parameters(), *biases]:
+            # Gemma's norms add 1 to their gains.
+            is_gain = re.search(r"(norm|ln_.)\.weight$", name) and config.model_type != "gemma3_text"
             weight.normal_(mean=1.0 if is_gain else 0.0, std=0.2, generator=generator)
             weight.copy_(weight.to(dtype))
-    return model.double()
+    return model.double().eval()
 
 
 def save_model(model: PreTrainedModel, folder: Path, dtype: torch.dtype = torch.float32, **options) -> None:
@@ -48,7 +51,8 @@ def with_disk_names(model: PreTrainedModel, tensors: dict[str, torch.Tensor]) ->
             weight.copy_(tensors[name])
     with tempfile.TemporaryDirectory() as folder:
         save_model(carrier, Path(folder))
-        return {name: tensor.clone() for name, tensor in load_file(Path(folder, "model.safetensors")).items()}
+        stored = load_file(Path(folder, "model.safetensors"))
+    return {name: tensor.clone() for name, tensor in stored.items() if not name.endswith("e_score_correction_bias")}
 
 
 def find_fair_seed(case: Case) -> tuple[PreTrainedModel, list[dict], dict]:

@@ -35,7 +35,8 @@ class Forward:
 
 def forward(model: PreTrainedModel, batch: Batch) -> Forward:
     top_k = getattr(model.config, "num_experts_per_tok", None)
-    options = {"output_router_logits": True} if top_k else {}
+    # DeepSeek has no balance loss, and chooses by more than its logits.
+    options = {"output_router_logits": True} if top_k and model.config.model_type != "deepseek_v3" else {}
     # No token sees the padding on its right. Masking it too would leave a windowed query in it with no key, and a NaN.
     output = model(input_ids=batch.input_ids, use_cache=False, **options)
     balance_losses = []
