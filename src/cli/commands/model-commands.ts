@@ -4,6 +4,7 @@ import { type Command, Option } from "commander";
 import { usableRaster } from "../../data/image-chat/resize.ts";
 import { InputError } from "../../errors.ts";
 import { isHubPath } from "../../io/hub/name.ts";
+import { DTYPES } from "../../io/tensors/dtypes.ts";
 import { EXPORT_FORMATS, type ExportOptions } from "../../train/checkpoint/export.ts";
 import type { GenerateOptions, TimedGenerateOptions } from "../../train/inference/generate.ts";
 import { TrainedModel } from "../../train/inference/trained-model.ts";
@@ -63,10 +64,13 @@ export function addModelCommands(program: Command): void {
     .addOption(
       new Option(
         "--format <format>",
-        "hf merges any adapter, peft is the adapter alone, and torchrun continues the run",
+        "hf merges any adapter, gguf does so for llama.cpp, peft is the adapter alone, and torchrun continues the run",
       )
         .choices(EXPORT_FORMATS)
         .default("hf"),
+    )
+    .addOption(
+      new Option("--dtype <type>", "hf and gguf: the weights' type; only gguf has q8_0 (default: f32)").choices(DTYPES),
     )
     .option("--steps <n>", "torchrun: the total to train to (default: the run's own)")
     .option("--account <name>", "torchrun: the Slurm account")
@@ -88,7 +92,7 @@ export function addModelCommands(program: Command): void {
         format === "torchrun"
           ? `The run is in ${displayPath(out)}. From there, continue it with "sbatch job.sbatch", or with\n` +
             "  torchrun --standalone --nproc-per-node GPUS train.py"
-          : `The model is in ${displayPath(out)}`;
+          : `The model is in ${displayPath(format === "gguf" ? `${out}/model.gguf` : out)}`;
       printResult(command, { out: absolutePath(out), format }, message);
     });
 }

@@ -11,6 +11,13 @@ export function byteName(byte: number): string {
   return byte < 0x80 ? String.fromCharCode(byte) : `<0x${byte.toString(16).toUpperCase()}>`;
 }
 
+/** GPT-2 gives every byte a printable character: itself if it is one, and otherwise the next from U+0100. */
+export const BYTE_LETTERS: string[] = [];
+for (let byte = 0, spare = 0x100; byte < BYTES; byte++) {
+  const isPrintable = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte !== 0xad);
+  BYTE_LETTERS.push(String.fromCharCode(isPrintable ? byte : spare++));
+}
+
 /** `added` take the ids from 256 on. */
 export function byteCodec(added: readonly string[] = []): Codec {
   const names = [...Array.from({ length: BYTES }, (_, byte) => byteName(byte)), ...added];

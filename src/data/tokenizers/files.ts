@@ -1,5 +1,6 @@
 // The two files that every tokenizer is saved as, whatever it was read from.
 import { BYTES, byteName } from "./bytes.ts";
+import type { Definition } from "./schema.ts";
 
 export const DEFINITION = "tokenizer.json";
 export const SETTINGS = "tokenizer_config.json";
@@ -48,6 +49,18 @@ export function byteFiles(added: readonly string[] = []): Record<string, string>
     },
   };
   return { [DEFINITION]: `${JSON.stringify(definition)}\n`, [SETTINGS]: settingsFile({ eos_token: "\0" }) };
+}
+
+/** The text of tokenizer.json. Truncation and padding are left out: we apply neither, so transformers should not. */
+export function definitionFile(definition: Definition): string {
+  return `${JSON.stringify({ version: "1.0", truncation: null, padding: null, ...definition })}\n`;
+}
+
+/** If this defines our byte tokenizer, the special tokens that follow its bytes. */
+export function tokensAfterBytes(definition: Definition): string[] | undefined {
+  if (definition.model.merges?.length !== 0) return undefined;
+  const added = definition.added_tokens.slice(1).map(({ content }) => content);
+  return definitionFile(definition) === byteFiles(added)[DEFINITION] ? added : undefined;
 }
 
 export function specialToken(content: string, id: number) {

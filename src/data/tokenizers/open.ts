@@ -4,7 +4,15 @@ import { splitPath } from "../../io/store/walk.ts";
 import { byteTokenizer, type Tokenizer } from "../tokenizer.ts";
 import { byteCodec } from "./bytes.ts";
 import { compileChat } from "./chat.ts";
-import { byteFiles, DEFINITION, SETTINGS, type Settings, settingsFile, specialToken } from "./files.ts";
+import {
+  DEFINITION,
+  definitionFile,
+  SETTINGS,
+  type Settings,
+  settingsFile,
+  specialToken,
+  tokensAfterBytes,
+} from "./files.ts";
 import { GENERATION, generationFile } from "./generation.ts";
 import {
   PROCESSOR_TEMPLATE,
@@ -107,13 +115,9 @@ async function fromDefinition(
   definition: Definition,
   settings: Settings,
 ): Promise<Codec & Pick<Tokenizer, "files">> {
-  const files = {
-    // Truncation and padding are left out: we apply neither, so transformers should not.
-    [DEFINITION]: `${JSON.stringify({ version: "1.0", truncation: null, padding: null, ...definition })}\n`,
-    [SETTINGS]: settingsFile(settings),
-  };
-  const afterBytes = definition.added_tokens.slice(1).map(({ content }) => content);
-  if (files[DEFINITION] === byteFiles(afterBytes)[DEFINITION]) return { ...byteCodec(afterBytes), files };
+  const files = { [DEFINITION]: definitionFile(definition), [SETTINGS]: settingsFile(settings) };
+  const afterBytes = tokensAfterBytes(definition);
+  if (afterBytes) return { ...byteCodec(afterBytes), files };
 
   const { makeCodec } = await import("./codec.ts");
   return { ...withContext(origin, () => makeCodec(definition)), files };

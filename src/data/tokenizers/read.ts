@@ -104,7 +104,7 @@ function guessEnd(ids: Map<string, number>, stop: number | undefined): string | 
 }
 
 /** A config has one template, which is the default, or a list of named ones. */
-function templateIn(config: Config | undefined, wanted: "default" | "tool_use"): string | undefined {
+export function templateIn(config: Config | undefined, wanted: "default" | "tool_use"): string | undefined {
   const templates = config?.chat_template;
   const named = Array.isArray(templates) ? templates : [{ name: "default", template: templates }];
   return named.find(({ name }) => name === wanted)?.template || undefined;

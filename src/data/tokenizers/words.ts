@@ -3,6 +3,7 @@
 import { SplitPreTokenizer } from "@huggingface/tokenizers";
 import { z } from "zod";
 import { InputError } from "../../errors.ts";
+import { BYTE_LETTERS } from "./bytes.ts";
 import { type Stage, stagesOf, unsupported } from "./schema.ts";
 
 /** `isFirst` says that the text is the very start of what is being encoded. */
@@ -113,12 +114,6 @@ export function translate(given: unknown): RegExp {
   return source.includes("(?i:") && !/\[(?:sS|kK)\]/.test(source) ? new RegExp(folded, regex.flags) : regex;
 }
 
-/** GPT-2 gives every byte a printable character: itself if it is one, and otherwise the next from U+0100. */
-const BYTE_LETTERS: string[] = [];
-for (let byte = 0, spare = 0x100; byte < 256; byte++) {
-  const isPrintable = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte !== 0xad);
-  BYTE_LETTERS.push(String.fromCharCode(isPrintable ? byte : spare++));
-}
 const utf8 = new TextEncoder();
 
 function spellBytes(word: string): string {

@@ -35,3 +35,29 @@ function f16Value(bits: number): number {
   if (exponent === 0) return sign * fraction * 2 ** -14;
   return sign * (1 + fraction) * 2 ** (exponent - 15);
 }
+
+export const LARGEST_F16 = 65_504;
+
+export function toF16(values: Float32Array): Uint16Array {
+  const halves = new Uint16Array(values.length);
+  for (let i = 0; i < values.length; i++) halves[i] = f16Bits(values[i]);
+  return halves;
+}
+
+const scratch = new Float32Array(1);
+const scratchBits = new Uint32Array(scratch.buffer);
+
+/** Rounds a value within ±LARGEST_F16 to nearest, with ties to even. Node 20 has no Float16Array to do it. */
+export function f16Bits(value: number): number {
+  scratch[0] = value;
+  const sign = (scratchBits[0] >>> 16) & 0x8000;
+  const magnitude = Math.abs(scratch[0]);
+  if (magnitude < 2 ** -14) {
+    // A subnormal f16 counts steps of 2⁻²⁴. Between 0.5 and 1 so does an f32, so adding 0.5 does the rounding.
+    scratch[0] = magnitude + 0.5;
+    return sign | (scratchBits[0] & 0x7ff);
+  }
+  // The exponent's bias falls from 127 to 15, and the fraction loses 13 bits. A carry rightly raises the exponent.
+  const rebiased = (scratchBits[0] & 0x7fffffff) - ((127 - 15) << 23);
+  return sign | ((rebiased + 0xfff + ((rebiased >>> 13) & 1)) >>> 13);
+}

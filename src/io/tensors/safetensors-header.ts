@@ -6,6 +6,7 @@ import { InputError } from "../../errors.ts";
 import { isRecord } from "../../util/objects.ts";
 import type { ByteRange, Store } from "../store/store.ts";
 import { fileSizeOf } from "../store/store-errors.ts";
+import { byteSize, type FloatDtype } from "./dtypes.ts";
 import { FLOAT_FORMATS } from "./float-formats.ts";
 
 const LENGTH_BYTES = 8;
@@ -56,15 +57,15 @@ export async function readHeader(store: Store, path: string): Promise<StoredTens
   return tensors;
 }
 
-/** The bytes that precede these tensors when they are stored as F32, in this order. */
-export function encodeHeader(tensors: readonly TensorInfo[]): Uint8Array {
+/** The bytes that precede these tensors when they are stored in this type and order. */
+export function encodeHeader(tensors: readonly TensorInfo[], dtype: FloatDtype = "f32"): Uint8Array {
   // transformers refuses a file whose metadata names no framework.
   const entries = new Map<string, unknown>([[METADATA_KEY, { format: "pt" }]]);
   let offset = 0;
   for (const { name, shape } of tensors) {
     if (entries.has(name)) throw new Error(`The tensor name "${name}" is already taken.`);
-    const end = offset + elementCount(shape) * Float32Array.BYTES_PER_ELEMENT;
-    entries.set(name, { dtype: "F32", shape, data_offsets: [offset, end] });
+    const end = offset + byteSize(elementCount(shape), dtype);
+    entries.set(name, { dtype: dtype.toUpperCase(), shape, data_offsets: [offset, end] });
     offset = end;
   }
   const json = new TextEncoder().encode(JSON.stringify(Object.fromEntries(entries)));

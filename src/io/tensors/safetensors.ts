@@ -1,8 +1,8 @@
 // Weights are read and written one tensor at a time, so a file may be larger than any one buffer.
 
 import { InputError } from "../../errors.ts";
-import { bytesOf } from "../../util/bytes.ts";
 import type { Store } from "../store/store.ts";
+import { encodeValues, type FloatDtype } from "./dtypes.ts";
 import { FLOAT_FORMATS } from "./float-formats.ts";
 import { elementCount, encodeHeader, readHeader, type TensorInfo } from "./safetensors-header.ts";
 
@@ -44,9 +44,10 @@ export async function writeSafetensors(
   path: string,
   tensors: readonly TensorInfo[],
   values: AsyncIterable<Float32Array>,
+  dtype: FloatDtype = "f32",
 ): Promise<void> {
   async function* chunks(): AsyncGenerator<Uint8Array> {
-    yield encodeHeader(tensors);
+    yield encodeHeader(tensors, dtype);
     let written = 0;
     for await (const array of values) {
       if (written === tensors.length) throw new Error(`${path}: got more than the ${tensors.length} tensors listed.`);
@@ -54,7 +55,7 @@ export async function writeSafetensors(
       if (array.length !== elementCount(shape)) {
         throw new Error(`${path}: tensor "${name}" has shape [${shape.join(", ")}], but got ${array.length} values.`);
       }
-      yield bytesOf(array);
+      yield encodeValues(name, array, dtype);
     }
     if (written < tensors.length) throw new Error(`${path}: got no values for tensor "${tensors[written].name}".`);
   }
@@ -67,9 +68,10 @@ export function writeTensors(
   path: string,
   tensors: readonly TensorInfo[],
   read: TensorSource["read"],
+  dtype?: FloatDtype,
 ): Promise<void> {
   async function* values(): AsyncGenerator<Float32Array> {
     for (const { name } of tensors) yield await read(name);
   }
-  return writeSafetensors(store, path, tensors, values());
+  return writeSafetensors(store, path, tensors, values(), dtype);
 }

@@ -1,4 +1,4 @@
-/** Exports a model for other tools: as a Hugging Face model, a PEFT adapter or a torchrun job. It needs no GPU. */
+/** Exports a model for other tools: a Hugging Face model, a PEFT adapter, a GGUF file or a torchrun job. It needs no GPU. */
 import { GENERATION } from "../../data/tokenizers/generation.ts";
 import { saveTokenizer } from "../../data/tokenizers/open.ts";
 import { withEndOfTurn } from "../../data/tokenizers/stops.ts";
@@ -7,6 +7,7 @@ import { architectureOf } from "../../families.ts";
 import { oneOf, parseOptions } from "../../fields.ts";
 import type { FileOptions } from "../../io/host.ts";
 import { isOccupied, type Store } from "../../io/store/store.ts";
+import { DTYPES, type Dtype, type FloatDtype } from "../../io/tensors/dtypes.ts";
 import { writeTensors } from "../../io/tensors/safetensors.ts";
 import { writeJson } from "../../io/text/text.ts";
 import { weightSpecs } from "../blocks.ts";
@@ -15,12 +16,16 @@ import { TORCHRUN_OPTIONS, type TorchrunOptions } from "../torchrun/options.ts";
 import { CONFIG, findCheckpoint, MissingBase, merged, openSource, type Source, sourceOf, withEma } from "./source.ts";
 import { generationOf, withSpecialIds } from "./special-ids.ts";
 
-export const EXPORT_FORMATS = ["hf", "peft", "torchrun"] as const;
+export const EXPORT_FORMATS = ["hf", "peft", "gguf", "torchrun"] as const;
 export type ExportFormat = (typeof EXPORT_FORMATS)[number];
 
 export interface ExportOptions extends TorchrunOptions {
   format?: ExportFormat;
+  /** The type of the weights in the formats "hf" and "gguf", by default "f32". Only "gguf" has "q8_0". */
+  dtype?: Dtype;
 }
+
+const TORCH_DTYPES: Record<FloatDtype, string> = { f32: "float32", bf16: "bfloat16", f16: "float16" };
 
 /**
  * Opens a source in order to export its adapter alone. A checkpoint has the adapter, the tokenizer and the base's name,
@@ -49,11 +54,18 @@ export async function exportSource(
   options: ExportOptions,
   files: FileOptions,
 ): Promise<string[]> {
-  const fields = { format: oneOf(...EXPORT_FORMATS).default("hf"), ...TORCHRUN_OPTIONS };
-  const { format, ...job } = parseOptions(fields, options);
+  const fields = {
+    format: oneOf(...EXPORT_FORMATS).default("hf"),
+    dtype: oneOf(...DTYPES).optional(),
+    ...TORCHRUN_OPTIONS,
+  };
+  const { format, dtype, ...job } = parseOptions(fields, options);
   const [stray] = Object.entries(job).find(([, value]) => value !== undefined) ?? [];
   if (stray && format !== "torchrun") {
     throw new InputError(`The option ${stray} has no bearing on the format ${format}. Drop it, or use torchrun.`);
+  }
+  if (dtype && format !== "hf" && format !== "gguf") {
+    throw new InputError(`The option dtype has no bearing on the format ${format}. Drop it, or use hf or gguf.`);
   }
   if (folder === "") throw new InputError("The folder's path is empty. Give a folder's name.");
   if (await isOccupied(store, folder)) {
@@ -64,10 +76,15 @@ export async function exportSource(
     const { writeTorchrun } = await import("../torchrun/folder.ts");
     return writeTorchrun(store, source, folder, job, files);
   }
-  return { hf: exportModel, peft: exportAdapter }[format](store, source, folder);
+  if (format === "gguf") {
+    const { exportGguf } = await import("../gguf/export.ts");
+    return exportGguf(store, source, folder, dtype ?? "f32");
+  }
+  return format === "peft" ? exportAdapter(store, source, folder) : exportModel(store, source, folder, dtype ?? "f32");
 }
 
-async function exportModel(store: Store, source: Source, folder: string): Promise<string[]> {
+async function exportModel(store: Store, source: Source, folder: string, dtype: Dtype): Promise<string[]> {
+  if (dtype === "q8_0") throw new InputError("Only the format gguf has the dtype q8_0. For hf, use f32, bf16 or f16.");
   const { recipe, weights, tokenizer } = merged(source);
   const { model } = recipe;
   const { writeConfig, writeWeights, otherFiles = {} } = architectureOf(model).huggingFace;
@@ -76,11 +93,13 @@ async function exportModel(store: Store, source: Source, folder: string): Promis
   const own = { ...weights, shapes: new Map(weightSpecs(model).map(({ name, shape }) => [name, shape])) };
   const stored = writeWeights?.(own, model) ?? own;
   const specs = [...stored.shapes].map(([name, shape]) => ({ name, shape }));
-  await writeTensors(store, `${folder}/model.safetensors`, specs, (name) => stored.read(name));
+  await writeTensors(store, `${folder}/model.safetensors`, specs, (name) => stored.read(name), dtype);
   for (const [file, { write }] of Object.entries(otherFiles)) await writeJson(store, `${folder}/${file}`, write(model));
   if (tokenizer) await saveTokenizer(store, folder, tokenizer);
   if (generation) await writeJson(store, `${folder}/${GENERATION}`, generation);
-  await writeJson(store, `${folder}/${CONFIG}`, config);
+  // Transformers loads the weights in the type that the config names. Version 4 reads the first key, and 5 the second.
+  const types = "dtype" in config && { torch_dtype: TORCH_DTYPES[dtype], dtype: TORCH_DTYPES[dtype] };
+  await writeJson(store, `${folder}/${CONFIG}`, { ...config, ...types });
   return warnings;
 }
 
