@@ -37,6 +37,10 @@ function asSmolLm(definition) {
   definition.pre_tokenizer = { type: "Sequence", pretokenizers };
 }
 
+function withoutNfc(definition) {
+  definition.normalizer = null;
+}
+
 function asQwen(definition) {
   const { pattern } = definition.pre_tokenizer.pretokenizers[0];
   pattern.Regex = pattern.Regex.replace("{1,3}", "");
@@ -58,7 +62,7 @@ export const TOKENIZERS = {
   "GPT-2": (settings = {}) => tokenizerLike("gpt2", undefined, settings),
   SmolLM: (settings = {}) => tokenizerLike("gpt2", asSmolLm, settings),
   Qwen: (settings = {}) => tokenizerLike("llama3", asQwen, settings),
-  "Llama 3": (settings = {}) => tokenizerLike("llama3", (each) => void (each.normalizer = null), settings),
+  "Llama 3": (settings = {}) => tokenizerLike("llama3", withoutNfc, settings),
   "Llama 2": (settings = {}) => tokenizerLike("llama2", withEveryMerge, settings),
   Mistral: (settings = {}) => tokenizerLike("mistral", withEveryMerge, settings),
 };
