@@ -27,6 +27,7 @@ export { loadPlugin } from "./train/cluster/plugins.ts";
 export { serveWorker } from "./train/cluster/service.ts";
 export { setWorkerFactory } from "./train/cluster/start-services.ts";
 export type { Evaluation } from "./train/evaluate.ts";
+export type { ChatOptions, Conversation, Reply, SayOptions } from "./train/inference/conversation.ts";
 export type { GenerateOptions } from "./train/inference/generate.ts";
 export type { Inspection } from "./train/inference/inspect.ts";
 export { TrainedModel } from "./train/inference/trained-model.ts";

@@ -6,6 +6,7 @@ import { placeInPlugin } from "../train/cluster/plugins.ts";
 import { addAutoconfigCommand } from "./commands/autoconfig.ts";
 import { addBenchCommand } from "./commands/bench.ts";
 import { addCacheCommand } from "./commands/cache.ts";
+import { addChatCommand } from "./commands/chat.ts";
 import { addCompareCommand } from "./commands/compare.ts";
 import { addDemoCommand } from "./commands/demo.ts";
 import { addDoctorCommand } from "./commands/doctor.ts";
@@ -33,6 +34,7 @@ async function main(args: string[]): Promise<number> {
   addTrainCommand(program);
   addCompareCommand(program);
   addModelCommands(program);
+  addChatCommand(program);
   addSampleCommand(program);
   addTokenizeCommand(program);
   addBenchCommand(program);

@@ -33,6 +33,7 @@ import { Cluster } from "./cluster/cluster.ts";
 import { deviceFor, type HostOptions } from "./cluster/device.ts";
 import { Turns } from "./cluster/turns.ts";
 import { type Evaluation, evaluate } from "./evaluate.ts";
+import { type ChatOptions, type Conversation, startConversation } from "./inference/conversation.ts";
 import { drawOn, predictOn } from "./inference/draw.ts";
 import { type GenerateOptions, generateText, type TextModel } from "./inference/generate.ts";
 import { type Inspection, inspectText } from "./inference/inspect.ts";
@@ -230,13 +231,16 @@ export class Trainer {
 
   /** The text that the model, as it is now, adds to the prompt. During a run, it waits for the steps under way. */
   async generate(prompt: TextOrChat, options: GenerateOptions = {}): Promise<string> {
-    if (options.base === true && this.prepared.source?.changedBase) {
-      throw new InputError(
-        "This run's adapter replaces tensors of its base, so the trainer does not hold that base as it was. " +
-          "Open the run or the adapter with TrainedModel.open, whose generate takes base.",
-      );
-    }
+    this.checkHoldsBase(options);
     return await this.withModel((cluster) => generateText(cluster, this.textModel, prompt, options));
+  }
+
+  /** Starts a conversation. Each answer is from the model as it is by then, and waits like `generate`. */
+  async chat(options: ChatOptions = {}): Promise<Conversation> {
+    this.checkHoldsBase(options);
+    return await startConversation(this.textModel, options, async () => ({
+      withModel: (use) => this.withModel((cluster) => use(cluster, this.completed)),
+    }));
   }
 
   /** The model's outputs for these inputs, such as its logits or its hidden states. It waits like `generate`. */
@@ -293,6 +297,15 @@ export class Trainer {
 
   private get textModel(): TextModel {
     return { recipe: this.recipe, tokenizer: this.prepared.data.tokenizer };
+  }
+
+  private checkHoldsBase(options: { base?: boolean }): void {
+    if (options.base === true && this.prepared.source?.changedBase) {
+      throw new InputError(
+        "This run's adapter replaces tensors of its base, so the trainer does not hold that base as it was. " +
+          "Open the run or the adapter with TrainedModel.open, whose generate takes base.",
+      );
+    }
   }
 
   /** Lends `use` one rank that holds the whole model, with the EMA weights if the run has them. */

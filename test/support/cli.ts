@@ -10,12 +10,12 @@ const NO_HUB_SETTINGS = Object.fromEntries(
 );
 
 /** Starts the command as a user in `folder` would. */
-export function startCli(folder: string, args: string[], env = {}) {
+export function startCli(folder: string, args: string[], env = {}, stdin: "null" | "piped" = "null") {
   const options = {
     args: ["run", "-A", MAIN, ...args],
     env: { ...NO_HUB_SETTINGS, INIT_CWD: folder, XDG_CACHE_HOME: folder, NO_COLOR: "1", SHARDLAB_DEBUG: "", ...env },
   };
-  return new Deno.Command(Deno.execPath(), { ...options, stdin: "null", stdout: "piped", stderr: "piped" }).spawn();
+  return new Deno.Command(Deno.execPath(), { ...options, stdin, stdout: "piped", stderr: "piped" }).spawn();
 }
 
 export async function runCli(folder: string, args: string[], env = {}) {

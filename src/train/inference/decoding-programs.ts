@@ -82,8 +82,7 @@ export class DecodingPrograms {
   prefill(size: number, conditioning?: Conditioning): Pass {
     const programs = pruned([trace(this.tuning, () => this.model.body(this.shape(size, conditioning?.length)))]);
     // In bf16 a fused addition skips one rounding, which is enough to change the text that a seed is known to give.
-    const isRounded = programs[0].flatMap(writesOf).some(({ dtype }) => dtype === "bf16");
-    return passOf(isRounded ? programs : fuseAdditions(programs), conditioning);
+    return passOf(isRounded(programs[0]) ? programs : fuseAdditions(programs), conditioning);
   }
 
   /** Reads `token`, and leaves the next token's logits in `logits`, a tensor that outlives the program. */
@@ -113,6 +112,11 @@ export class DecodingPrograms {
   private shape(length: number, sideLength = 0): BatchShape {
     return wholeBatchShape(1, length, { positions: this.capacity + LARGEST_CHUNK, sideLength });
   }
+}
+
+/** Whether the program rounds any of its results to bf16. */
+export function isRounded(program: Program): boolean {
+  return program.flatMap(writesOf).some(({ dtype }) => dtype === "bf16");
 }
 
 function passOf([program]: readonly Program[], conditioning?: Conditioning): Pass {

@@ -13,7 +13,8 @@ import type { Tuning } from "../../kernels/tuning.ts";
 import type { CommonConfig } from "../../models/architecture.ts";
 import type { Conditioning } from "../../tasks/generation.ts";
 import { range } from "../../util/math.ts";
-import { DecodingPrograms, type Pass } from "./decoding-programs.ts";
+import { DecodingPrograms, isRounded, type Pass } from "./decoding-programs.ts";
+import { PrefixCache } from "./prefix-cache.ts";
 
 /** What a decoder takes besides the tokens. See `EncodedPrompt` in tasks/generation.ts. */
 export interface Extras {
@@ -21,6 +22,8 @@ export interface Extras {
   fields?: Record<string, number[]>;
   /** The conditioning sequence. Its fields are needed only when the sequence starts, at position 0. */
   conditioning?: Conditioning;
+  /** The training step that the weights are from. With it, a later prompt may reuse what this one leaves in the cache. */
+  step?: number;
 }
 
 export interface Burst {
@@ -33,10 +36,12 @@ export interface Burst {
 }
 
 export class Decoder {
+  /** Which tokens the KV cache holds. */
+  readonly prefix = new PrefixCache();
   private readonly programs: DecodingPrograms;
   /** The loaded prefill programs, by the size of their chunk. */
   private readonly prefills = new Map<number, Pass<Replay>>();
-  private decode: (Pass<Replay> & { logits: Tensor }) | undefined;
+  private decode: (Pass<Replay> & { logits: Tensor; isRounded: boolean }) | undefined;
   /** The loaded sampling programs, by their method and their number of usable ids. */
   private readonly samplers = new Map<string, Replay>();
   /** The passes whose `once` part has already run for this sequence. */
@@ -76,6 +81,9 @@ export class Decoder {
       await this.samplerFor(logits, burst)();
     }
     const [count, ...drawn] = new Uint32Array((await workspace.read([programs.drawn]))[0]);
+    // Prefill and decode round differently. In bf16 that is enough to change a text, so only prefill's work is reused.
+    const reusable = this.decode?.isRounded ? tokens : [...tokens, ...drawn.slice(0, count)];
+    this.prefix.add(reusable.slice(0, -1), start);
     return drawn.slice(0, count);
   }
 
@@ -87,7 +95,12 @@ export class Decoder {
   }
 
   /** Puts all but the last of the tokens into the cache, and leaves the last for a decoding step. */
-  private async prefill(tokens: readonly number[], start: number, { fields, conditioning }: Extras): Promise<void> {
+  private async prefill(
+    tokens: readonly number[],
+    start: number,
+    { fields, conditioning, step }: Extras,
+  ): Promise<void> {
+    this.prefix.overwrite(start, step);
     if (start === 0) {
       this.conditioning = conditioning;
       this.ready.clear();
@@ -106,7 +119,7 @@ export class Decoder {
   private async step(start: number, offset: number, { fields = {} }: Extras): Promise<Tensor> {
     if (!this.decode) {
       const { logits, ...pass } = this.programs.decode(this.conditioning);
-      this.decode = { ...this.load(pass), logits };
+      this.decode = { ...this.load(pass), logits, isRounded: isRounded(pass.each) };
     }
     await this.run(this.decode, this.ioFor(fields, start, offset, 1));
     return this.decode.logits;

@@ -60,14 +60,35 @@ export interface TextModel {
   tokenizer?: Tokenizer;
 }
 
-const OPTIONS = {
+/** How a turn of a conversation went. */
+export interface TurnReport {
+  /** Whether the model ended its turn, the answer ran out of tokens, or the signal aborted it. */
+  finishReason: "stop" | "length" | "abort";
+  /** The length of the whole chat before the answer, under its template. */
+  promptTokens: number;
+  /** How many of those were in the KV cache already, and needed no prefill. */
+  cachedTokens: number;
+  /** How many of the oldest tokens no longer fitted in the model's context by the end of the answer. */
+  droppedTokens: number;
+}
+
+/** Makes a generation one turn of a conversation, which reuses the KV cache. */
+export interface Turn {
+  /** The training step that the weights are from. */
+  step: number;
+  signal?: AbortSignal;
+  /** Generation fills this in. */
+  report: TurnReport;
+}
+
+export const SAMPLING = {
   tokens: whole(0).default(200),
   temperature: nonNegative.default(0.8),
   topP: real("a number above 0, up to 1", (value) => value > 0 && value <= 1).default(1),
   seed: whole(0, Number.MAX_SAFE_INTEGER).default(0),
-  raw: flag.default(false),
-  base: flag.default(false),
 };
+
+export const OPTIONS = { ...SAMPLING, raw: flag.default(false), base: flag.default(false) };
 
 /**
  * The KV cache has room for at least this many tokens, if the context allows, so that short requests share programs.
@@ -85,6 +106,7 @@ export async function* generateTokens(
   { tokens: prompt, fieldsAt, conditioning }: EncodedPrompt,
   options: GenerateOptions,
   usable?: number,
+  turn?: Turn,
 ): AsyncGenerator<number> {
   const context = Number(model.context ?? Number.POSITIVE_INFINITY);
   const { tokens: count, temperature, topP, seed, base } = parseOptions(OPTIONS, options);
@@ -100,6 +122,12 @@ export async function* generateTokens(
   // The KV cache holds the tokens from `windowStart` up to, but not including, `fed`.
   let windowStart = Math.max(0, tokens.length - capacity);
   let fed = windowStart;
+  if (turn) {
+    const inView = tokens.slice(windowStart);
+    const [cachedTokens] = await cluster.all((rank) => rank.cachedTokens(inView, capacity, turn.step, { base }));
+    Object.assign(turn.report, { promptTokens: prompt.length, cachedTokens });
+    fed += cachedTokens;
+  }
   let burstSize = 1;
   for (let index = 0; index < count; index = tokens.length - prompt.length) {
     if (tokens.length - windowStart > capacity) {
@@ -107,6 +135,7 @@ export async function* generateTokens(
       // The context is full. The model has never seen a later position, so it starts again from the newer half.
       windowStart = fed = tokens.length - Math.ceil(capacity / 2);
     }
+    if (turn) turn.report.droppedTokens = windowStart;
     // A burst's last token is not fed, so it may lie just past the end of the cache.
     const size = Math.min(burstSize, count - index, capacity + 1 - (tokens.length - windowStart));
     // Each token's random number depends only on its index, so the sizes of the bursts do not change the text.
@@ -116,6 +145,7 @@ export async function* generateTokens(
     const extras = {
       base,
       fields,
+      step: turn?.step,
       conditioning: conditioning && (fed === windowStart ? conditioning : { ...conditioning, fields: {} }),
     };
 
@@ -124,7 +154,8 @@ export async function* generateTokens(
       rank.drawTokens(tokens.slice(fed), fed - windowStart, capacity, burst, extras),
     );
     // A burst that was cut short, or that took in a prompt, says little about how many tokens fit in the next.
-    if (size === burstSize && fed > windowStart) burstSize = nextBurstSize(size, performance.now() - started);
+    if (size === burstSize && index > 0 && fed > windowStart)
+      burstSize = nextBurstSize(size, performance.now() - started);
     tokens.push(...drawn);
     fed = tokens.length - 1;
     for (const token of drawn) yield checked(token);
@@ -150,13 +181,14 @@ export async function generateText(
   model: TextModel,
   given: TextOrChat,
   { onText, onToken, images = [], ...options }: TimedGenerateOptions,
+  turn?: Turn,
 ): Promise<string> {
-  const { model: config, lora } = model.recipe;
+  const { model: config } = model.recipe;
   const [{ generate, seesImages, continuesPrompt }, ownTokenizer] = textInterfaceOf(model);
   const tokenizer = withEndOfTurn(ownTokenizer);
   const { prompt, messages } = readPrompt(given);
   const { raw, base } = parseOptions(OPTIONS, options);
-  if (base && lora.rank === 0) throw new InputError("This model has no LoRA adapter, so it has no base to ask.");
+  checkBase(model.recipe, base);
   if (images.length > 0 && !seesImages) throw new InputError(`A ${config.type} reads only text, so it takes no image.`);
   if (messages && !(tokenizer.chat && continuesPrompt)) {
     throw new InputError(
@@ -165,7 +197,7 @@ export async function generateText(
   }
   if (messages && raw) throw new InputError("A list of messages needs the chat template. Drop raw, or give a string.");
 
-  const generator = generatorOn(cluster, config, tokenizer, options, onToken);
+  const generator = generatorOn(cluster, config, tokenizer, options, onToken, turn);
   let text = "";
   for await (const piece of generate(generator, { config, tokenizer, prompt, messages, raw, images })) {
     text += piece;
@@ -174,18 +206,27 @@ export async function generateText(
   return text;
 }
 
+export function checkBase({ lora }: Recipe, base: boolean): void {
+  if (base && lora.rank === 0) throw new InputError("This model has no LoRA adapter, so it has no base to ask.");
+}
+
 function generatorOn(
   cluster: Cluster,
   model: Recipe["model"],
   tokenizer: Tokenizer,
   options: GenerateOptions,
   onToken?: () => void,
+  turn?: Turn,
 ): TextGenerator {
   return {
     async *continue(prompt) {
       const decoder = streamDecoder(tokenizer, prompt.tokens);
-      for await (const token of generateTokens(cluster, model, prompt, options, tokenizer.vocab)) {
-        if (tokenizer.stops.includes(token)) break;
+      for await (const token of generateTokens(cluster, model, prompt, options, tokenizer.vocab, turn)) {
+        const isStop = tokenizer.stops.includes(token);
+        if (isStop || turn?.signal?.aborted) {
+          if (turn) turn.report.finishReason = isStop ? "stop" : "abort";
+          break;
+        }
         onToken?.();
         yield decoder.push(token);
       }

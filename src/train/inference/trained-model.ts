@@ -15,6 +15,7 @@ import { type Evaluation, evaluate } from "../evaluate.ts";
 import { resolveWithData } from "../prepare.ts";
 import type { Overrides, Recipe } from "../recipe/fields.ts";
 import { onOneRank } from "../recipe/recipe.ts";
+import { type ChatOptions, type Conversation, startConversation } from "./conversation.ts";
 import { drawOn } from "./draw.ts";
 import { continuesRawText, type GenerateOptions, generateText } from "./generate.ts";
 import { predictOutputs, tokenize } from "./predict.ts";
@@ -23,7 +24,7 @@ import type { TextOrChat } from "./prompt.ts";
 
 /**
  * A saved model that has been read and checked, for evaluation, generation and export. It holds no GPU: each call that
- * needs one opens a device, loads the weights, and closes the device again.
+ * needs one opens a device, loads the weights, and closes the device again. A conversation keeps its device.
  */
 export class TrainedModel {
   /** What the user should hear about the model and any data that it has been given. */
@@ -110,12 +111,17 @@ export class TrainedModel {
 
   /** The model's text for a prompt, or its answer to a list of messages. See `continuesPrompt`. */
   generate(prompt: TextOrChat, options: GenerateOptions = {}): Promise<string> {
-    const { changedBase, tokenizer } = this.source;
-    // Some adapters also replace tensors of their base, and leaving the LoRA factors out would not undo that.
-    const original = options.base === true ? changedBase?.original : undefined;
-    const source = original ? { ...original, tokenizer: original.tokenizer ?? tokenizer } : this.source;
-    const asked = original ? { ...options, base: false } : options;
+    const [source, asked] = this.sourceFor(options);
     return this.withBestWeights((cluster) => generateText(cluster, source, prompt, asked), source);
+  }
+
+  /** Loads the weights, and starts a conversation. Call its `close` when done. */
+  chat(options: ChatOptions = {}): Promise<Conversation> {
+    const [source, asked] = this.sourceFor(options);
+    return startConversation(source, asked, async () => {
+      const cluster = await this.load(onOneRank(source.recipe), withEma(source));
+      return { withModel: (use) => use(cluster, 0), close: () => cluster.close() };
+    });
   }
 
   /** The model's outputs for these inputs, such as its logits or its hidden states. */
@@ -146,18 +152,39 @@ export class TrainedModel {
     this.warnings.push(...(await exportSource(this.store, this.source, folder, options, this.host)));
   }
 
+  /** Some adapters also replace tensors of their base, and leaving the LoRA factors out would not undo that. */
+  private sourceFor<Options extends { base?: boolean }>(options: Options): [Source, Options] {
+    const { changedBase, tokenizer } = this.source;
+    const original = options.base === true ? changedBase?.original : undefined;
+    if (!original) return [this.source, options];
+    return [
+      { ...original, tokenizer: original.tokenizer ?? tokenizer },
+      { ...options, base: false },
+    ];
+  }
+
   /** Puts the whole model on one rank, with its EMA weights if it has them. */
   private withBestWeights<T>(use: (cluster: Cluster) => Promise<T>, source = this.source): Promise<T> {
     return this.onDevice(onOneRank(source.recipe), withEma(source), use);
   }
 
-  private async onDevice<T>(recipe: Recipe, { weights }: Source, use: (cluster: Cluster) => Promise<T>): Promise<T> {
-    const cluster = await Cluster.open({ ...(await deviceFor(this.host)), recipe, trains: false });
+  private async onDevice<T>(recipe: Recipe, source: Source, use: (cluster: Cluster) => Promise<T>): Promise<T> {
+    const cluster = await this.load(recipe, source);
     try {
-      await scatter(cluster, "weights", allFinite(weights));
       return await use(cluster);
     } finally {
       await cluster.close();
+    }
+  }
+
+  private async load(recipe: Recipe, { weights }: Source): Promise<Cluster> {
+    const cluster = await Cluster.open({ ...(await deviceFor(this.host)), recipe, trains: false });
+    try {
+      await scatter(cluster, "weights", allFinite(weights));
+      return cluster;
+    } catch (error) {
+      await cluster.close();
+      throw error;
     }
   }
 }
