@@ -59,7 +59,6 @@ export class Comparer {
       void [folder.value, settingsOf("finetune"), session.text.value];
       this.problem.value = undefined;
     });
-    session.onGiveWay = () => this.stop();
     session.onProgress = (isResting) => {
       if (folder.value && this.lossBefore.value === undefined) this.readLoss(folder.value);
       if (isResting && session.phase.value === "finished") this.compareAll();

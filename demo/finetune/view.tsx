@@ -13,17 +13,25 @@ import { outsideName } from "./base-names.ts";
 import { BasePanel } from "./base-panel.tsx";
 import { Bases } from "./bases.ts";
 import { Comparer } from "./comparer.ts";
+import { Conversation } from "./conversation.tsx";
 import { DataPanel } from "./data-panel.tsx";
+import { Talker } from "./talker.ts";
 
 /** This module is fetched at the first visit. Its state stays, so that a run goes on behind the other views. */
 const session = new Session("finetune");
 const bases = new Bases(session);
 const comparer = new Comparer(session);
+const talker = new Talker(session);
+session.onGiveWay = () => {
+  comparer.stop();
+  talker.stop();
+};
 session.baseOf = () => bases.access;
 
 export function Finetune(): VNode {
   const lacking = [!bases.current.value && "a model", !session.text.value && "examples"].filter(Boolean);
   const missing = lacking.length > 0 ? `Needs ${lacking.join(" and ")}.` : checkOf(session).obstacle;
+  const isReady = !missing && !webGpu.obstacle;
   const { recipe, overrides } = session.spec;
   const from = { [BASE_MODEL.key]: outsideName(bases.current.value?.key ?? bases.setting.value) };
   const top = (
@@ -47,7 +55,8 @@ export function Finetune(): VNode {
       }
     >
       <LossCurve session={session} note={lossNote()} lossBefore={comparer.lossBefore.value} />
-      <Answers session={session} comparer={comparer} isReady={!missing && !webGpu.obstacle} />
+      <Answers session={session} comparer={comparer} isReady={isReady} />
+      <Conversation talker={talker} isReady={isReady} isLoaded={session.setup.value !== undefined} />
       <KeptRuns session={session} />
     </Workbench>
   );

@@ -1,9 +1,11 @@
 /** The worker's side of a run: a trainer, and what the page may ask of it. */
 import {
+  type ChatOptions,
   type Clip,
   type GenerateOptions,
   InputError,
   type Inspection,
+  type Reply,
   recipes,
   type SampleOptions,
   type StepMetrics,
@@ -77,6 +79,7 @@ export class LiveRun {
   /** Set for a fine-tune. */
   private baseFiles: FileOptions | undefined;
   private speech = new AbortController();
+  private talk = new AbortController();
   private pauser = new AbortController();
   private readonly saves = new Pacer(SAVE_EVERY_MS);
 
@@ -149,6 +152,7 @@ export class LiveRun {
   settle(): Promise<void> {
     this.pause();
     this.hush();
+    this.interrupt();
     return this.trainer.run({ steps: 0 });
   }
 
@@ -192,6 +196,33 @@ export class LiveRun {
   hush(): void {
     this.speech.abort();
     this.speech = new AbortController();
+  }
+
+  /** One greedy turn of a conversation, with the answer as its message has it. Undefined if no answer had begun. */
+  async converse(
+    earlier: ChatOptions,
+    question: string,
+    tokens: number,
+    onText: (piece: string) => unknown,
+  ): Promise<{ content: string; reply: Reply & { step: number } } | undefined> {
+    const { signal } = this.talk;
+    // The KV cache is the trainer's, so a new conversation with the same messages goes on where the last one ended.
+    const chat = await this.trainer.chat(earlier);
+    const known = chat.messages.length;
+    let step: number | undefined;
+    const pass = (piece: string): void => {
+      step = this.trainer.step;
+      onText(piece);
+    };
+    const reply = await chat.say(question, { tokens, temperature: 0, signal, onText: pass });
+    const answer = chat.messages.at(known + 1);
+    return answer && { content: answer.content, reply: { ...reply, step: step ?? this.trainer.step } };
+  }
+
+  /** Ends the conversation's answer where it has got to. */
+  interrupt(): void {
+    this.talk.abort();
+    this.talk = new AbortController();
   }
 
   inspect(text: string): Promise<Inspection> {

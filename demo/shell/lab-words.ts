@@ -20,6 +20,7 @@ const ADVICE: [RegExp, string][] = [
   [/start a new run from these weights with model\.from/g, "press Reset to start a new run"],
   [/If so, finish the run with that version, .*model\.from=\S+/g, "If so, press Reset to start a new run."],
   [/Set data\.tokenizer, or give rows/g, "Load a model that has one, or give rows"],
+  [/Use generate to continue a text/g, "Use Ask to continue a text"],
   [/Train it with data\.tokenizer set/g, "Load a model that has one"],
   [/ data\.packing=true would use it\./g, ""],
   [/is in the train share of data\.split="[^"]*"\. Raise it/g, "is left to train on. Give more rows"],

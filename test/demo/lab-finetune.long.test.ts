@@ -139,6 +139,51 @@ test("a hub model is pinned, downloaded once and fine-tuned, and its adapter out
   await lab.untilNoWorkers();
 });
 
+test("a conversation has a system message, carries its KV cache over, and follows the training", async () => {
+  const lab = await visit("#/finetune?optim.lr=0.01&trainer.steps=2");
+  const { page } = lab;
+  const config = { ...JSON.parse(new TextDecoder().decode(model["config.json"])), max_position_embeddings: 256 };
+  await lab.drop({ ...model, "config.json": JSON.stringify(config) });
+  await lab.until("Base model", "model is loaded");
+  await lab.press("Use the sailor's answers");
+  await lab.until("[role=status]", "Ready.");
+  /** By keyboard, which stays in the message's field. It gives the cached tokens and the prompt's. */
+  const say = async (text: string, turn: number) => {
+    await page.keyboard.type(`${text}\n`);
+    await lab.until(".turns", RegExp(`(KV cache.*){${turn}}`, "s"));
+    const [, cached, prompt] = /held (\d+) of the prompt's (\d+)/.exec(await lab.text(".answer:last-child"));
+    return [Number(cached), Number(prompt)];
+  };
+  await page.type('[aria-label="Conversation"] [name="system"]', "Be brief.");
+  await page.keyboard.press("Tab");
+  const first = `Be brief.\nQ: ${MARKUP}\nA:`.length;
+  expect(await say(MARKUP, 1)).toEqual([0, first]);
+  const [cached, prompt] = await say("Why?", 2);
+  // The template ends an answer with one token, and the model has a token for each byte.
+  expect(prompt).toBe(first + 32 + 1 + "Q: Why?\nA:".length);
+  expect(cached).toBeGreaterThanOrEqual(first - 1);
+  expect(await lab.text(".question p")).toBe(`${MARKUP} | Why?`);
+  expect(await page.$("img")).toBeNull();
+
+  await lab.press("Step", "Run");
+  await lab.until("[role=status]", "Paused.");
+  await page.focus('[aria-label="Conversation"] form input');
+  expect((await say("And now?", 3))[0]).toBe(0);
+  expect(await lab.text(".answer b")).toMatch(/before training.*before training.*after step 1$/);
+  await lab.expectAccessible("finetune-conversation");
+  await lab.press("Start again");
+  await lab.until(".turns", /^$/);
+
+  // After a reload the model must load first, so Stop comes before any answer, and the message goes back.
+  await page.reload();
+  await lab.until("[role=status]", "Paused.");
+  await page.type('[aria-label="Conversation"] form input', "Who?");
+  await lab.press("Send");
+  await lab.press("Stop", "Conversation");
+  await lab.until("Conversation", "Talk to the model");
+  expect(await page.$eval('[aria-label="Conversation"] form input', ({ value }) => value)).toBe("Who?");
+});
+
 test("a refusal is explained, a stopped download leaves nothing, and a run and a download go on side by side", async () => {
   const lab = await openAtHub("model.from=hf://org/private&trainer.steps=100000");
   lab.expectedError = /status of 401/;
@@ -285,4 +330,6 @@ test("one of Train's runs is a base, even once that run is deleted", async () =>
   await lab.until('[aria-label="Answers"] [role=alert]', "no chat template, so it takes no system message");
   await lab.page.locator('[name="system"]').fill(" ");
   await lab.until("[role=alert]", /^$/);
+  await lab.page.type('[aria-label="Conversation"] form input', "Hello\n");
+  await lab.until('[aria-label="Conversation"] [role=alert]', /no chat template.*Use Ask to continue a text/);
 });
