@@ -113,6 +113,20 @@ test("in bf16 the last answer is prefilled again, since decoding rounds otherwis
   expect([second.cachedTokens, third.cachedTokens]).toEqual([first.promptTokens - 1, second.promptTokens - 1]);
 });
 
+test("in bf16 with sums that split by the size of a chunk, only chunks that are cut in the same way are reused", async () => {
+  // The down projection has long sums and few outputs, so a small chunk takes split-K.
+  const model = { ...TINY.model, type: "llama", ffn: 512, initStd: 0.3, context: 256 };
+  const overrides = { "data.tokenizer": await add(), "trainer.precision": "bf16" };
+  const trainer = await Trainer.open({ ...TINY, model }, { store, overrides });
+  onTestFinished(() => trainer.close());
+  const replies = await expectAnswersFromScratch(trainer, ["Who are you, and where from?", "", "And then?"], {
+    temperature: 0,
+    tokens: 1,
+  });
+  // The prompts are cut into the chunks [64, 16], [64, 32] and [128].
+  expect(replies.map(({ cachedTokens }) => cachedTokens)).toEqual([0, 64, 0]);
+});
+
 test.each([
   ["its own rank", { "lora.rank": 4, "optim.lr": 0.1 }],
   ["a copy", { "optim.ema": 0.5 }],

@@ -231,9 +231,9 @@ export class Rank {
     return this.withFallback(() => this.decoderFor(capacity, extras).draw(tokens, start, burst, extras));
   }
 
-  /** For a rank that holds the whole model. See `PrefixCache.sharedWith`. A cache that has to grow starts empty. */
+  /** For a rank that holds the whole model. See `Decoder.cachedTokens`. A cache that has to grow starts empty. */
   cachedTokens(prompt: number[], capacity: number, step: number, extras: Extras = {}): number {
-    return this.decoderFor(capacity, extras).prefix.sharedWith(prompt, step);
+    return this.decoderFor(capacity, extras).cachedTokens(prompt, step);
   }
 
   /** For a rank that holds the whole model. See `Predictor.predict`. */

@@ -85,6 +85,15 @@ export class DecodingPrograms {
     return passOf(isRounded(programs[0]) ? programs : fuseAdditions(programs), conditioning);
   }
 
+  /**
+   * Whether a token's keys and values are the same to the bit in a chunk of any size. The kernels for CPUs add in one
+   * order, unless split-K cuts a sum, which it does first of all for the smallest chunk. Those for GPUs vary with size.
+   */
+  isChunkInvariant(): boolean {
+    const isSplit = (step: Instruction): boolean => step.kind === "launch" && step.kernel.sizes.splits > 1;
+    return this.tuning.adapterClass === "software" && !this.prefill(SMALLEST_CHUNK.software).each.some(isSplit);
+  }
+
   /** Reads `token`, and leaves the next token's logits in `logits`, a tensor that outlives the program. */
   decode(conditioning?: Conditioning): Pass & { logits: Tensor } {
     let logits: Tensor | undefined;

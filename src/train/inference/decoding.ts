@@ -37,7 +37,7 @@ export interface Burst {
 
 export class Decoder {
   /** Which tokens the KV cache holds. */
-  readonly prefix = new PrefixCache();
+  private readonly prefix = new PrefixCache();
   private readonly programs: DecodingPrograms;
   /** The loaded prefill programs, by the size of their chunk. */
   private readonly prefills = new Map<number, Pass<Replay>>();
@@ -46,6 +46,7 @@ export class Decoder {
   private readonly samplers = new Map<string, Replay>();
   /** The passes whose `once` part has already run for this sequence. */
   private readonly ready = new Set<Pass<Replay>>();
+  private isChunkInvariant: boolean | undefined;
   private conditioning: Conditioning | undefined;
 
   /** `capacity` is the length of the KV cache. One decoder serves conditioning sequences of only one length. */
@@ -85,6 +86,15 @@ export class Decoder {
     const reusable = this.decode?.isRounded ? tokens : [...tokens, ...drawn.slice(0, count)];
     this.prefix.add(reusable.slice(0, -1), start);
     return drawn.slice(0, count);
+  }
+
+  /** How many of the prompt's first tokens the KV cache holds already, for the weights of this training step. */
+  cachedTokens(prompt: readonly number[], step: number): number {
+    const { prefix, programs } = this;
+    if (!this.decode?.isRounded) return prefix.sharedWith(prompt, step);
+    this.isChunkInvariant ??= programs.isChunkInvariant();
+    if (this.isChunkInvariant) return prefix.sharedWith(prompt, step);
+    return prefix.chunksSharedWith(prompt, step, (tokens) => programs.chunkSizes(tokens));
   }
 
   /** Has the programs traced and loaded again when they are next needed. The KV cache keeps its contents. */

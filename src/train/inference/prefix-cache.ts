@@ -10,7 +10,9 @@
  * Comparing token ids needs no trust that a chat only grows. A template may rewrite earlier turns, as above, and an
  * answer's text may tokenize to other ids than those that were drawn.
  *
- * Zheng et al. 2023, "SGLang", arXiv:2312.07104, keeps a tree of such prefixes. Here there is one sequence.
+ * A reused entry must also be what a prefill from scratch would compute. Kernels that sum in another order differ in the
+ * last bit of an f32, which does no harm. Rounding to bf16 can magnify that until the text changes, so decoding.ts then
+ * reuses only what the same kernels wrote.
  */
 export class PrefixCache {
   private tokens: number[] = [];
@@ -21,6 +23,20 @@ export class PrefixCache {
   sharedWith(prompt: readonly number[], step: number): number {
     if (step !== this.step) return 0;
     return prompt.findIndex((token, at) => at === prompt.length - 1 || token !== this.tokens[at]);
+  }
+
+  /**
+   * Like `sharedWith`, but it counts only whole chunks that prefill would cut in the same way for both prompts.
+   * `chunkSizes` gives the chunks for a number of tokens.
+   */
+  chunksSharedWith(prompt: readonly number[], step: number, chunkSizes: (tokens: number) => number[]): number {
+    const [shared, earlier] = [this.sharedWith(prompt, step), chunkSizes(this.tokens.length)];
+    let kept = 0;
+    for (const [index, size] of chunkSizes(prompt.length - 1).entries()) {
+      if (size !== earlier[index] || kept + size > shared) break;
+      kept += size;
+    }
+    return kept;
   }
 
   /** Call this before the cache is written from position `start` on. Without a `step`, nothing is for reuse. */
