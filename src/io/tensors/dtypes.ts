@@ -31,7 +31,7 @@ export function byteSize(count: number, dtype: Dtype): number {
   return count * ENCODINGS[dtype].bytesPerValue;
 }
 
-/** A value that the type cannot hold is refused, since it would otherwise become infinity or zero without a sign. */
+/** A value that the type cannot hold is refused, since it would otherwise silently become another. */
 export function encodeValues(name: string, values: Float32Array, dtype: Dtype): Uint8Array {
   const { largest, encode } = ENCODINGS[dtype];
   for (let i = 0; largest !== undefined && i < values.length; i++) {

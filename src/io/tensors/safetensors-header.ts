@@ -25,6 +25,11 @@ export interface TensorInfo {
   shape: readonly number[];
 }
 
+export interface TensorToWrite extends TensorInfo {
+  /** By default "f32". */
+  storedAs?: FloatDtype;
+}
+
 export interface StoredTensor extends TensorInfo {
   dtype: string;
   /** Counted from the start of the file. */
@@ -57,12 +62,12 @@ export async function readHeader(store: Store, path: string): Promise<StoredTens
   return tensors;
 }
 
-/** The bytes that precede these tensors when they are stored in this type and order. */
-export function encodeHeader(tensors: readonly TensorInfo[], dtype: FloatDtype = "f32"): Uint8Array {
+/** The bytes that precede these tensors when they are stored in this order. */
+export function encodeHeader(tensors: readonly TensorToWrite[]): Uint8Array {
   // transformers refuses a file whose metadata names no framework.
   const entries = new Map<string, unknown>([[METADATA_KEY, { format: "pt" }]]);
   let offset = 0;
-  for (const { name, shape } of tensors) {
+  for (const { name, shape, storedAs: dtype = "f32" } of tensors) {
     if (entries.has(name)) throw new Error(`The tensor name "${name}" is already taken.`);
     const end = offset + byteSize(elementCount(shape), dtype);
     entries.set(name, { dtype: dtype.toUpperCase(), shape, data_offsets: [offset, end] });

@@ -2,9 +2,9 @@
 
 import { InputError } from "../../errors.ts";
 import type { Store } from "../store/store.ts";
-import { encodeValues, type FloatDtype } from "./dtypes.ts";
+import { encodeValues } from "./dtypes.ts";
 import { FLOAT_FORMATS } from "./float-formats.ts";
-import { elementCount, encodeHeader, readHeader, type TensorInfo } from "./safetensors-header.ts";
+import { elementCount, encodeHeader, readHeader, type TensorInfo, type TensorToWrite } from "./safetensors-header.ts";
 
 export type { TensorInfo };
 
@@ -42,20 +42,19 @@ export async function openSafetensors(store: Store, path: string): Promise<Tenso
 export async function writeSafetensors(
   store: Store,
   path: string,
-  tensors: readonly TensorInfo[],
+  tensors: readonly TensorToWrite[],
   values: AsyncIterable<Float32Array>,
-  dtype: FloatDtype = "f32",
 ): Promise<void> {
   async function* chunks(): AsyncGenerator<Uint8Array> {
-    yield encodeHeader(tensors, dtype);
+    yield encodeHeader(tensors);
     let written = 0;
     for await (const array of values) {
       if (written === tensors.length) throw new Error(`${path}: got more than the ${tensors.length} tensors listed.`);
-      const { name, shape } = tensors[written++];
+      const { name, shape, storedAs = "f32" } = tensors[written++];
       if (array.length !== elementCount(shape)) {
         throw new Error(`${path}: tensor "${name}" has shape [${shape.join(", ")}], but got ${array.length} values.`);
       }
-      yield encodeValues(name, array, dtype);
+      yield encodeValues(name, array, storedAs);
     }
     if (written < tensors.length) throw new Error(`${path}: got no values for tensor "${tensors[written].name}".`);
   }
@@ -66,12 +65,11 @@ export async function writeSafetensors(
 export function writeTensors(
   store: Store,
   path: string,
-  tensors: readonly TensorInfo[],
+  tensors: readonly TensorToWrite[],
   read: TensorSource["read"],
-  dtype?: FloatDtype,
 ): Promise<void> {
   async function* values(): AsyncGenerator<Float32Array> {
     for (const { name } of tensors) yield await read(name);
   }
-  return writeSafetensors(store, path, tensors, values(), dtype);
+  return writeSafetensors(store, path, tensors, values());
 }

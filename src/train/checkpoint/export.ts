@@ -92,8 +92,16 @@ async function exportModel(store: Store, source: Source, folder: string, dtype: 
   const { config, generation } = withSpecialIds(writeConfig(model, tokenizer), inherited, tokenizer);
   const own = { ...weights, shapes: new Map(weightSpecs(model).map(({ name, shape }) => [name, shape])) };
   const stored = writeWeights?.(own, model) ?? own;
-  const specs = [...stored.shapes].map(([name, shape]) => ({ name, shape }));
-  await writeTensors(store, `${folder}/model.safetensors`, specs, (name) => stored.read(name), dtype);
+  // A router's bias moves in steps that bf16 is too coarse for, so it stays f32.
+  const biases = new Set(
+    weightSpecs(model).flatMap(({ name, balanceRate }) => (balanceRate === undefined ? [] : name)),
+  );
+  const specs = [...stored.shapes].map(([name, shape]) => ({
+    name,
+    shape,
+    storedAs: biases.has(name) ? "f32" : dtype,
+  }));
+  await writeTensors(store, `${folder}/model.safetensors`, specs, (name) => stored.read(name));
   for (const [file, { write }] of Object.entries(otherFiles)) await writeJson(store, `${folder}/${file}`, write(model));
   if (tokenizer) await saveTokenizer(store, folder, tokenizer);
   if (generation) await writeJson(store, `${folder}/${GENERATION}`, generation);

@@ -16,7 +16,8 @@ const MODELS = {
   "Mixtral with one expert a token": { type: "mixtral", topK: 1 },
   Qwen2: { qkvBias: true, ropeTheta: 1e6, normEps: 1e-6 },
   "Qwen2 with linear RoPE": { qkvBias: true, ropeScaling: "linear", ropeFactor: 4 },
-  Qwen3: { qkNorm: true, headDim: 32, tieEmbeddings: true },
+  "Llama with QK-norm": { qkNorm: true },
+  Qwen3: { type: "qwen3", headDim: 32, tieEmbeddings: true },
 };
 const PROMPT = [...byteTokenizer.encode("Call me Ishmael. Some years ago")];
 const GREEDY_TOKENS = 24;

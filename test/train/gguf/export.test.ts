@@ -88,6 +88,7 @@ describe("the weights", () => {
   test.each([
     ["qwen2", { qkvBias: true }, "attn_k.bias", "k_proj.bias"],
     ["qwen3", { qkNorm: true, headDim: 32 }, "attn_k_norm.weight", "k_norm.weight"],
+    ["qwen3", { type: "qwen3" }, "attn_q_norm.weight", "q_norm.weight"],
   ])("%s keeps its rows in order, and a tied head is left out", async (architecture, fields, theirs, ours) => {
     const source = randomModel({ ...fields, tieEmbeddings: true });
     const { metadata, f32, names } = await exported(source);
@@ -171,6 +172,13 @@ describe("dtype", () => {
     expect((await TrainedModel.open(store, "hf")).warnings).toEqual([]);
   });
 
+  test("a router's bias is not rounded", async () => {
+    const store = new MemoryStore();
+    await exportSource(store, await openSource(fixtures, "deepseek-v3"), "hf", { dtype: "bf16" }, {});
+    const whole = (await readHeader(store, "hf/model.safetensors")).filter(({ dtype }) => dtype === "F32");
+    expect(new Set(whole.map(({ name }) => name.split(".").at(-1)))).toEqual(new Set(["e_score_correction_bias"]));
+  });
+
   test.each([
     [{ dtype: "q8_0" }, /Only the format gguf/],
     [{ format: "peft", dtype: "f16" }, /dtype has no bearing on the format peft/],
@@ -250,6 +258,7 @@ describe("the tokenizer", () => {
 
 test.each([
   [{ norm: "layernorm" }, /model.norm=layernorm.*RMSNorm only/],
+  [{ type: "qwen3", ropeScaling: "yarn", ropeFactor: 4 }, /model.ropeScaling=yarn.*only linear and llama3/],
   [{ qkNorm: true, qkvBias: true }, /both model.qkNorm and model.qkvBias/],
   [{ qkNorm: true, type: "mixtral" }, /both model.qkNorm and experts/],
   [{ qkNorm: true, ropeScaling: "llama3" }, /both model.qkNorm and model.ropeScaling=llama3/],
@@ -257,6 +266,6 @@ test.each([
   await expect(exported(randomModel(fields))).rejects.toThrow(message);
 });
 
-test("another family is refused", async () => {
-  await expect(exported(await openSource(fixtures, "t5"))).rejects.toThrow(/is for Llama.*model.type=t5/);
+test.each(["qwen3-moe", "gemma3", "gpt2", "deepseek-v3", "t5"])("the family %s is refused", async (type) => {
+  await expect(exported(await openSource(fixtures, type))).rejects.toThrow(`This model has model.type=${type},`);
 });
