@@ -15,6 +15,7 @@ import { NN_CASES } from "./cases/nn.ts";
 import { NORM_CASES } from "./cases/norm.ts";
 import { OPTIMIZER_CASES } from "./cases/optimizer.ts";
 import { PRECISION_CASES } from "./cases/precision.ts";
+import { QUANTIZED_CASES } from "./cases/quantized.ts";
 import { REDUCE_CASES } from "./cases/reduce.ts";
 import { ROPE_CASES } from "./cases/rope.ts";
 import { SAMPLING_CASES } from "./cases/sampling.ts";
@@ -27,6 +28,7 @@ export const CASES: readonly Case[] = [
   ...REDUCE_CASES,
   ...MATMUL_CASES,
   ...PRECISION_CASES,
+  ...QUANTIZED_CASES,
   ...DROPOUT_CASES,
   ...ACTIVATION_CASES,
   ...NORM_CASES,

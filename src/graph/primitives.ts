@@ -100,7 +100,8 @@ export function plainPrimitives(
   quantizerOf?: (spec: WeightSpec) => Quantizer | undefined,
 ): Primitives {
   const project = (stacks: readonly (readonly WeightSpec[])[]): ((x: Tensor, offsets?: Tensor) => Tensor) => {
-    const [weight, quantize] = [weights.declare(stacks), quantizerOf?.(stacks[0][0])];
+    const weight = weights.declare(stacks.map((stack) => stack.map((spec) => ({ ...spec, isLinear: true }))));
+    const quantize = quantizerOf?.(stacks[0][0]);
     return (x, offsets) => linear(x, weight, offsets, quantize);
   };
   return {

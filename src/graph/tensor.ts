@@ -9,10 +9,10 @@
  *   g h i j | k l 0 0
  */
 import { quadsIn } from "../kernels/kernel.ts";
-import { type FloatType, STORAGE } from "../kernels/storage/formats.ts";
+import { STORAGE, type StoredType } from "../kernels/storage/formats.ts";
 import { product, range } from "../util/math.ts";
 
-export type DType = FloatType | "u32";
+export type DType = StoredType | "u32";
 
 /**
  * The ops in ops/ take [length] or [rows, width], with batch, sequence and head dimensions folded into those two. The
@@ -41,6 +41,11 @@ export interface Tensor {
   readonly offset: number;
   /** Only an fp8 tensor has a scaler. It holds the scale that the values were multiplied by. See ops/fp8.ts. */
   readonly scaler?: Tensor;
+  /**
+   * Only a quantized tensor has this. Its rows are whole blocks, so where tensor parallelism has cut a block, they begin
+   * with this many columns that belong to another rank. See weights.ts.
+   */
+  readonly skippedColumns?: number;
 }
 
 /**
@@ -49,6 +54,7 @@ export interface Tensor {
  */
 export interface Weight {
   readonly shape: Shape;
+  /** The type of what is computed from it. Its value has that type too, unless it is quantized. */
   readonly dtype: DType;
   /** Whether tensor parallelism cuts it or sums its gradient, as it must for any weight inside a block that it cuts. */
   readonly isInSplits?: boolean;
@@ -69,12 +75,12 @@ export function quadsOf(tensor: { shape: Shape }): number {
   return rowsOf(tensor) * quadsIn(widthOf(tensor));
 }
 
-/** The float type whose layout in memory the tensor has. Integers are laid out as f32 is. */
-export function storedAs({ dtype = "f32" }: { dtype?: DType }): FloatType {
+/** The type whose layout in memory the tensor has. Integers are laid out as f32 is. */
+export function storedAs({ dtype = "f32" }: { dtype?: DType }): StoredType {
   return dtype === "u32" ? "f32" : dtype;
 }
 
-export function quadBytesOf(tensor: { dtype?: DType }): 16 | 8 | 4 {
+export function quadBytesOf(tensor: { dtype?: DType }): number {
   return STORAGE[storedAs(tensor)].quadBytes;
 }
 

@@ -9,10 +9,14 @@
  * An op sees its weight as a view into the bucket. The optimizer and the collectives see only whole buckets, so they
  * take a few launches and messages, however many layers there are. ZeRO shards a bucket by cutting it into equal parts,
  * wherever the weights begin and end (see parallel/data/).
+ *
+ * A bucket of quantized matrices holds the 32-bit words of their blocks (see kernels/storage/quantized.ts), and is
+ * sharded and gathered like any other.
  */
 import { InputError } from "../errors.ts";
 import { BINDING_ALIGNMENT } from "../gpu/gpu.ts";
 import { zeroKernel } from "../kernels/copy/kernel.ts";
+import { BLOCK, blocksOver, type QuantizedType, wordsPerBlock } from "../kernels/storage/quantized.ts";
 import { ceilDiv, type Range, roundUp } from "../util/math.ts";
 import { cached } from "../util/objects.ts";
 import { quadsOf, rowsOf, type Shape, state, type Tensor, view, type Weight, widthOf } from "./tensor.ts";
@@ -37,6 +41,8 @@ export interface WeightSpec {
   /** The part that this rank holds, if not all. A vector is one row. */
   rows?: Range;
   columns?: Range;
+  /** Set on the matrix of a linear layer, which nothing but a matmul reads. */
+  isLinear?: boolean;
   /** Set on a table whose rows are looked up. */
   isEmbedding?: boolean;
   /** The row of an embedding that look-ups do not train, like `padding_idx` in PyTorch. */
@@ -66,11 +72,24 @@ export function partOf(spec: WeightSpec): { rows: Range; columns: Range } {
   };
 }
 
+/**
+ * Which elements of each whole row a bucket holds, and how far apart its rows are there. In a quantized matrix the
+ * elements are words. A rank holds every block that has any of its columns, so the blocks, and with them the weights,
+ * are the same under every layout.
+ */
+export function storedColumnsOf(spec: WeightSpec, quantized?: QuantizedType): Range & { pitch: number } {
+  const { columns } = partOf(spec);
+  if (!quantized) return { ...columns, pitch: roundUp(columns.count, 4) };
+  const [{ start, count }, words] = [blocksOver(columns), wordsPerBlock(quantized)];
+  return { start: start * words, count: count * words, pitch: count * words };
+}
+
 /** Where a part of a named tensor lies: in which bucket, and from which element on. */
 export interface Piece {
   spec: WeightSpec;
   bucket: number;
   start: number;
+  quantized?: QuantizedType;
 }
 
 /**
@@ -83,6 +102,8 @@ export type StateKind = string;
 export interface Treatment {
   dtype: "f32" | "bf16";
   isFrozen: boolean;
+  /** The format that a frozen matrix is held in, instead of `dtype`. */
+  quantized?: QuantizedType;
   /** Whether the optimizer updates it as a whole matrix, as Muon does, rather than a value at a time. */
   needsWholeMatrices?: boolean;
 }
@@ -102,9 +123,14 @@ export class Bucket {
     return this.treatment.dtype === "f32" || this.treatment.isFrozen ? "weights" : "masters";
   }
 
+  /** The type of the elements of the "weights". */
+  get dtype(): "f32" | "bf16" | "u32" {
+    return this.treatment.quantized ? "u32" : this.treatment.dtype;
+  }
+
   /** Each weight starts at a multiple of this many rows, so that it can be bound. A row of bf16 is half as long. */
   get alignment(): number {
-    return this.treatment.dtype === "f32" ? 1 : 2;
+    return this.dtype === "bf16" ? 2 : 1;
   }
 
   /** Whether weight decay applies. By convention it spares vectors, which are gains and biases. */
@@ -115,7 +141,7 @@ export class Bucket {
   /** Weights may share a bucket if each alone would make one with this key. */
   get key(): string {
     const { isFrozen, needsWholeMatrices = false } = this.treatment;
-    return `${this.decays} ${isFrozen} ${needsWholeMatrices} ${this.first.tags ?? ""}${this.first.balanceRate ?? ""}`;
+    return `${this.dtype} ${this.decays} ${isFrozen} ${needsWholeMatrices} ${this.first.tags ?? ""}${this.first.balanceRate ?? ""}`;
   }
 
   /** The rows that this device keeps. */
@@ -144,7 +170,7 @@ export class Bucket {
       state(
         `the bucket of ${kind} that starts with ${this.first.name}`,
         [this.held(kind).count, BUCKET_WIDTH],
-        kind === "weights" ? this.treatment.dtype : "f32",
+        kind === "weights" ? this.dtype : "f32",
       );
     this.tensors.set(kind, tensor);
     return tensor;
@@ -175,30 +201,36 @@ export class Weights<Kind extends Bucket = Bucket> {
         `The weight ${name} is declared as [${first.join(", ")}] and as [${shape.join(", ")}]. Name them apart.`,
       );
     }
-    const key = JSON.stringify(stacks.flat().map(({ name, rows, columns }) => [name, rows, columns]));
-    const weight = this.declared.get(key) ?? this.place(stacks);
+    const fresh = this.makeBucket(stacks[0][0]);
+    // Only a matmul reads a quantized matrix, so any other op that is tied to one gets a copy of its own.
+    const key = JSON.stringify([fresh.dtype, stacks.flat().map(({ name, rows, columns }) => [name, rows, columns])]);
+    const weight = this.declared.get(key) ?? this.place(stacks, fresh);
     this.declared.set(key, weight);
     return weight;
   }
 
-  private place(stacks: Stacks): Weight {
+  private place(stacks: Stacks, fresh: Kind): Weight {
     const [first] = stacks[0];
     const isVector = first.shape.length === 1;
     const width = partOf(first).columns.count;
     const { starts, height } = stacked(stacks);
     const shape = isVector ? [height] : [height, width];
-    const fresh = this.makeBucket(first);
-    const rows = roundUp(ceilDiv(4 * quadsOf({ shape }), BUCKET_WIDTH), fresh.alignment);
+    const { dtype, isFrozen, quantized } = fresh.treatment;
+    const stride = isVector ? 1 : storedColumnsOf(first, quantized).pitch;
+    const rows = roundUp(ceilDiv(height * stride, BUCKET_WIDTH), fresh.alignment);
     const bucket = this.bucketWithRoom(fresh, rows);
     const start = bucket.rows * BUCKET_WIDTH;
     bucket.rows += rows;
-    const [index, stride] = [this.buckets.lastIndexOf(bucket), isVector ? 1 : roundUp(width, 4)];
-    for (const [spec, row] of starts) this.pieces.push({ spec, bucket: index, start: start + row * stride });
-    const { dtype, isFrozen } = bucket.treatment;
+    const index = this.buckets.lastIndexOf(bucket);
+    for (const [spec, row] of starts) this.pieces.push({ spec, bucket: index, start: start + row * stride, quantized });
+    const blocks = quantized && asBlocks(first, height, quantized);
     return {
       shape,
       dtype,
-      value: () => view(bucket.whole("weights"), shape, start),
+      value: () =>
+        blocks
+          ? { ...view(bucket.whole("weights"), [height * stride], start), ...blocks }
+          : view(bucket.whole("weights"), shape, start),
       // Nothing reads a frozen weight's gradient, so passes/prune.ts removes whatever would compute it.
       gradient: () =>
         isFrozen ? empty("a gradient that nothing needs", shape) : view(bucket.whole("gradients"), shape, start),
@@ -213,6 +245,12 @@ export class Weights<Kind extends Bucket = Bucket> {
     this.open.set(key, fresh);
     return fresh;
   }
+}
+
+/** How a matmul is to read the words of a quantized matrix. */
+function asBlocks(spec: WeightSpec, height: number, dtype: QuantizedType): Omit<Tensor, "storage" | "offset"> {
+  const { columns } = partOf(spec);
+  return { dtype, shape: [height, BLOCK * blocksOver(columns).count], skippedColumns: columns.start % BLOCK };
 }
 
 /** The output at which each projection starts in the matrix that `Weights.declare` makes, and that matrix's height. */

@@ -8,14 +8,16 @@
  *   fn run                   the kernel's own code
  *   fn main                  the entry point, which works out its task and calls `run`
  *
- * Since all loads and stores are written here, any kernel can read bf16 or fp8, read from a texture copy, or add to its
- * output instead of overwriting it, with no code of its own. `shardlab kernels` writes out the finished shaders.
+ * Since all loads and stores are written here, any kernel can read bf16, fp8 or quantized weights, read from a texture
+ * copy, or add to its output instead of overwriting it, with no code of its own. `shardlab kernels` writes out the
+ * finished shaders.
  */
 import type { BindingType, Shader } from "../gpu/compiler.ts";
 import { TEXTURE_FORMATS, TEXTURE_WIDTH } from "../gpu/texture-copy.ts";
 import { ceilDiv, evenPart, type Range, range } from "../util/math.ts";
 import { type Access, type Element, type Grid, type Kernel, NONE } from "./kernel.ts";
-import { type FloatType, STORAGE } from "./storage/formats.ts";
+import { STORAGE, type StoredType } from "./storage/formats.ts";
+import { dequantizingLoad, isQuantized } from "./storage/quantized.ts";
 
 /** How one of a kernel's buffers is wired up for a launch. */
 export interface Wiring {
@@ -29,8 +31,8 @@ export interface Wiring {
    */
   from?: "buffer" | "texture" | "self";
   /** The types in which the loaded quads and the stored quads are kept in memory. The default is f32. */
-  sourceType?: FloatType;
-  targetType?: FloatType;
+  sourceType?: StoredType;
+  targetType?: StoredType;
 }
 
 const WGSL_TYPES: Record<Element, string> = { quads: "vec4f", floats: "f32", ints: "u32" };
@@ -80,9 +82,9 @@ export function shaderOf(kernel: Kernel, wirings: readonly Wiring[]): Shader {
   };
   for (const wiring of wirings) {
     const { name, access, element, from, sourceType = "f32", targetType = "f32" } = wiring;
-    const arrayOf = (type: FloatType): string =>
+    const arrayOf = (type: StoredType): string =>
       `array<${element === "quads" ? STORAGE[type].stored : WGSL_TYPES[element]}>`;
-    const format = TEXTURE_FORMATS[STORAGE[sourceType].quadBytes];
+    const format = TEXTURE_FORMATS[STORAGE[sourceType].storedBytes];
     if (from === "buffer") declare("read-only-storage", `<storage, read> ${name}_in: ${arrayOf(sourceType)}`);
     if (from === "texture") declare({ texture: format }, ` ${name}_in: texture_storage_2d<${format}, read>`);
     if (access !== "read") declare("storage", `<storage, read_write> ${name}_out: ${arrayOf(targetType)}`);
@@ -98,8 +100,14 @@ export function shaderOf(kernel: Kernel, wirings: readonly Wiring[]): Shader {
 function accessors({ name, access, element, from, sourceType = "f32", targetType = "f32" }: Wiring): string[] {
   const type = WGSL_TYPES[element];
   const texel = `textureLoad(${name}_in, vec2u(index & ${TEXTURE_WIDTH - 1}, index >> ${Math.log2(TEXTURE_WIDTH)}))`;
-  const channels = { 16: "", 8: ".xy", 4: ".x" }[STORAGE[sourceType].quadBytes];
+  const channels = { 16: "", 8: ".xy", 4: ".x" }[STORAGE[sourceType].storedBytes];
   const places = { buffer: `${name}_in[index]`, texture: texel + channels, self: `${name}_out[index]` };
+  if (from && isQuantized(sourceType)) {
+    return [
+      `fn word_of_${name}(index: u32) -> u32 { return ${places[from]}; }`,
+      `fn load_${name}(index: u32) -> vec4f {\n${dequantizingLoad(sourceType, `word_of_${name}`)}\n}`,
+    ];
+  }
   const loaded = from && (sourceType === "f32" ? places[from] : `from_${sourceType}(${places[from]})`);
   const total = from && access === "write" ? `value + load_${name}(index)` : "value";
   const stored = targetType === "f32" ? total : `to_${targetType}(${total})`;

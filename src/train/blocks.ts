@@ -15,6 +15,7 @@ import { OPTIMIZERS } from "../optim/registry.ts";
 import type { Lengths } from "../tasks/generation.ts";
 import { type Range, range } from "../util/math.ts";
 import { isFactor, moduleNameOf } from "./lora/names.ts";
+import { quantizationOf } from "./lora/quantized-base.ts";
 import { withLora } from "./lora/wrap.ts";
 import type { Recipe } from "./recipe/fields.ts";
 
@@ -89,11 +90,12 @@ export function weightSpecs(config: CommonConfig, lora?: Recipe["lora"]): Weight
   const weights = new Weights((spec) => new Bucket(spec));
   const plain = plainPrimitives(weights, new MetricAccumulator());
   new Blocks(config, lora ? withLora(plain, weights, lora) : plain);
-  const wholes = weights.pieces.map(({ spec: { name, shape, init, layer, isEmbedding, balanceRate } }) => ({
+  const wholes = weights.pieces.map(({ spec: { name, shape, init, layer, isLinear, isEmbedding, balanceRate } }) => ({
     name,
     shape,
     init,
     layer,
+    isLinear,
     isEmbedding,
     balanceRate,
   }));
@@ -107,7 +109,12 @@ export function treatmentOf({ model, lora, optim, trainer }: Recipe, spec: Weigh
   const needsWholeMatrices = !isFrozen && OPTIMIZERS[optim.name].matrixStateNames !== undefined && isLayerMatrix(spec);
   // A router's bias moves by steps that are too small for bf16 to hold.
   const isF32 = trainer.precision === "f32" || spec.balanceRate !== undefined;
-  return { dtype: isF32 ? "f32" : "bf16", isFrozen, needsWholeMatrices };
+  return {
+    dtype: isF32 ? "f32" : "bf16",
+    isFrozen,
+    needsWholeMatrices,
+    quantized: quantizationOf({ model, lora }, spec),
+  };
 }
 
 /**

@@ -13,6 +13,7 @@ import { matmulKernel } from "../../kernels/matmul/kernel.ts";
 import type { MatmulSpec } from "../../kernels/matmul/spec.ts";
 import { chooseSplits } from "../../kernels/matmul/split-k.ts";
 import { chooseMatmul } from "../../kernels/matmul/variants.ts";
+import { isQuantized } from "../../kernels/storage/quantized.ts";
 import { roundUp } from "../../util/math.ts";
 import { addGradient, computeGradient, onBackward } from "../autodiff.ts";
 import { Operands } from "../operands.ts";
@@ -25,7 +26,9 @@ import { sumRows } from "./reduce.ts";
  * along k (split-K), and the parts are then summed. A grouped matmul (`sizes.groups`) also needs `offsets`.
  */
 export function matmul(sizes: MatmulSpec, a: Tensor, b: Tensor, c: Destination, offsets?: Tensor): void {
-  const spec = { ...sizes, isScaled: a.scaler !== undefined };
+  const { dtype: type, skippedColumns = 0 } = b;
+  const quantized = isQuantized(type) && { type, pitch: widthOf(b) / 4, skip: skippedColumns / 4 };
+  const spec = { ...sizes, isScaled: a.scaler !== undefined, ...(quantized && { quantized }) };
   const variant = chooseMatmul(currentTuning(), spec);
   const splits = chooseSplits(currentTuning(), spec, variant);
   const kernel = matmulKernel(spec, variant, splits);

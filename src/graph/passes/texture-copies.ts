@@ -13,11 +13,12 @@
  * buffers at full speed, and by default gets no copies.
  */
 import { MAX_TEXTURE_QUADS, MAX_TEXTURES, type TexelBytes, textureBytes } from "../../gpu/texture-copy.ts";
+import { STORAGE } from "../../kernels/storage/formats.ts";
 import { usesTextureCopies } from "../../kernels/tuning.ts";
 import { type Instruction, type Launch, type Program, stateWrittenBy } from "../program.ts";
-import { quadBytesOf, quadsOf, type Storage, type Tensor } from "../tensor.ts";
+import { bytesOf, type Storage, storedAs, type Tensor } from "../tensor.ts";
 
-/** The size of a texture. Each texel holds one quad. */
+/** The size of a texture. Each texel holds one quad, or one word of a quantized block. */
 export interface TextureSize {
   readonly bytes: number;
   readonly texelBytes: TexelBytes;
@@ -42,13 +43,17 @@ export function textureReadsOf(instruction: Instruction): TextureRead[] {
   if (instruction.kind !== "launch" || !mayReadTextures(instruction)) return [];
   return instruction.operands
     .flatMap(({ name, element, source }) => (source && element === "quads" ? { name, source } : []))
-    .filter(({ source }) => quadsOf(source) <= MAX_TEXTURE_QUADS)
+    .filter(({ source }) => texelsOf(source) <= MAX_TEXTURE_QUADS)
     .slice(0, MAX_TEXTURES)
     .map(({ name, source }, index) => {
-      const texelBytes = quadBytesOf(source);
-      const bytes = textureBytes(quadsOf(source), texelBytes);
+      const texelBytes = STORAGE[storedAs(source)].storedBytes;
+      const bytes = textureBytes(texelsOf(source), texelBytes);
       return { name, source, bytes, texelBytes, key: `${index} of ${texelBytes} bytes` };
     });
+}
+
+function texelsOf(tensor: Tensor): number {
+  return bytesOf(tensor) / STORAGE[storedAs(tensor)].storedBytes;
 }
 
 /** The shared textures that these programs need, by key. Each must hold the largest operand that is copied into it. */

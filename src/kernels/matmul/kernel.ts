@@ -23,10 +23,10 @@ export function matmulKernel(
   variant: MatmulVariant,
   splits: number,
 ): Kernel<"a" | "b" | "offsets" | "a_scaler" | "b_scaler" | "c"> {
-  const { layout, m, n, k, groups } = spec;
+  const { layout, m, n, k, groups, quantized } = spec;
   const isTiled = variant.source !== "own";
   const tiles = isTiled ? countTiles(spec, variant) : 1;
-  const bPitch = quadsIn(layout === "nt" ? k : n);
+  const bPitch = quantized?.pitch ?? quadsIn(layout === "nt" ? k : n);
   const scaler = spec.isScaled ? "read floats" : undefined;
   return {
     name: `${groups === undefined ? "" : "grouped-"}matmul-${layout}/${variant.name}`,
@@ -52,6 +52,7 @@ export function matmulKernel(
       c_pitch: quadsIn(n),
       c_quads: (layout === "tn" ? (groups ?? 1) : 1) * m * quadsIn(n),
       group_quads: { nt: n, nn: k, tn: m }[layout] * bPitch,
+      ...(quantized && { b_skip: quantized.skip }),
     },
     grid: isTiled ? gridOf(variant, splits * tiles) : variant.grid(spec),
     code: () => (isTiled ? locateTile(spec, variant) + BODIES[variant.source](spec, variant) : variant.code(spec)),

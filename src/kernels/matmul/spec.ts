@@ -14,6 +14,7 @@
  */
 import { ceilDiv } from "../../util/math.ts";
 import { type Grid, LOOP_BUDGET } from "../kernel.ts";
+import type { QuantizedType } from "../storage/quantized.ts";
 import type { Variant } from "../tuning.ts";
 
 /**
@@ -41,6 +42,11 @@ export interface MatmulSpec {
   hasEvenGroups?: boolean;
   /** Both operands were scaled when they were stored, so the result is divided by both scales. See fp8/kernel.ts. */
   isScaled?: boolean;
+  /**
+   * Set if b is quantized (see storage/quantized.ts). Its rows are whole blocks, so each is `pitch` quads long, and the
+   * matrix begins `skip` quads into it.
+   */
+  quantized?: { type: QuantizedType; pitch: number; skip: number };
 }
 
 interface MatmulVariantBase extends Variant {
@@ -77,11 +83,11 @@ export interface WrittenMatmul extends MatmulVariantBase {
 export type MatmulVariant = TiledMatmul | WrittenMatmul;
 
 /**
- * Whether a variant can run this product. Groups, fp8's scales and split-K are all handled by tiles.ts, so a variant
- * with its own WGSL is never given a product that needs one of them.
+ * Whether a variant can run this product. Groups, fp8's scales, quantized rows and split-K are all handled by tiles.ts,
+ * so a variant with its own WGSL is never given a product that needs one of them.
  */
 export function covers(variant: MatmulVariant, spec: MatmulSpec): boolean {
-  const isPlain = spec.groups === undefined && !spec.isScaled && spec.k <= LOOP_BUDGET;
+  const isPlain = spec.groups === undefined && !spec.isScaled && !spec.quantized && spec.k <= LOOP_BUDGET;
   return (isPlain || variant.source !== "own") && (variant.accepts?.(spec) ?? true);
 }
 
@@ -108,6 +114,7 @@ export function countTiles({ layout, m, n, groups = 1 }: MatmulSpec, variant: Ti
 }
 
 /** A label such as "nt 512x1536x576", in the order m, n, k. Profiles show it, and the tuner pins winners under it. */
-export function matmulShape({ layout, m, n, k, groups }: MatmulSpec): string {
-  return `${layout} ${m}x${n}x${k}${groups === undefined ? "" : `, ${groups} groups`}`;
+export function matmulShape({ layout, m, n, k, groups, quantized }: MatmulSpec): string {
+  const notes = `${groups === undefined ? "" : `, ${groups} groups`}${quantized ? `, ${quantized.type}` : ""}`;
+  return `${layout} ${m}x${n}x${k}${notes}`;
 }

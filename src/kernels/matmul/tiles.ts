@@ -22,7 +22,8 @@ import { type MatmulSpec, type TiledMatmul, tileOf } from "./spec.ts";
  * Defines `locate`, which turns a tile's number into its rows, its columns and its range of k, and `store_quad`, which
  * stores a quad of results if it lies within c.
  */
-export function locateTile({ layout, groups, hasEvenGroups, isScaled }: MatmulSpec, variant: TiledMatmul): string {
+export function locateTile(spec: MatmulSpec, variant: TiledMatmul): string {
+  const { layout, groups, hasEvenGroups, isScaled, quantized } = spec;
   const [rows, columns] = tileOf(variant);
   // In a grouped product, tiles one above another may be in different groups and share no operand, so bands gain
   // little.
@@ -49,7 +50,7 @@ export function locateTile({ layout, groups, hasEvenGroups, isScaled }: MatmulSp
       let right = in_band / band_height;
       var down = band_start + in_band - right * band_height;
       var tile = Tile(0, params.m, right * TILE_COLUMNS, 0, params.k, 0, split * params.c_quads);
-      ${grouping}
+      ${grouping}${quantized ? "\ntile.b_start += params.b_skip;" : ""}
       ${isScaled ? "unscale = 1 / (load_a_scaler(0) * load_b_scaler(0));" : ""}
       tile.row += down * TILE_ROWS;
 

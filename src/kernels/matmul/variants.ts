@@ -168,8 +168,9 @@ function defaultVariant(tuning: Tuning, spec: MatmulSpec): string {
     const needsMoreThreads = threadsIn(spec, "vector-32") < 2 * FULL_GPU_THREADS && quadsIn(spec.k) >= 128;
     return needsMoreThreads ? "vector-128" : "vector-32";
   }
-  // On Apple's GPUs, the caches already give the reuse that workgroup memory would.
-  return tuning.adapterClass === "apple" ? "registers-4x4" : defaultOnGpu(spec);
+  // On Apple's GPUs, the caches already give the reuse that workgroup memory would. But staging also
+  // dequantizes a weight once for a whole tile, where registers alone would do so once for every four rows.
+  return tuning.adapterClass === "apple" && !spec.quantized ? "registers-4x4" : defaultOnGpu(spec);
 }
 
 function defaultOnCpu(tuning: Tuning, spec: MatmulSpec): string {

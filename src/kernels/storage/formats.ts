@@ -11,14 +11,16 @@
  * bf16 has the range of f32, so small gradients survive in it with no loss scaling. The two fp8 formats do need a
  * scale: see fp8/kernel.ts. WebGPU has no arithmetic in any narrow format, so a kernel always computes in f32, and its
  * loads and stores convert (see shader.ts). A quad fills whole 32-bit words in every format, so no two threads write to
- * one word.
+ * one word. Frozen weights can be narrower still: see quantized.ts.
  *
  * Kalamkar et al. 2019, "A Study of BFLOAT16 for Deep Learning Training", arXiv:1905.12322.
  * Micikevicius et al. 2022, "FP8 Formats for Deep Learning", arXiv:2209.05433.
  */
+import { BLOCK, levelsWgsl, type QuantizedType, wordsPerBlock } from "./quantized.ts";
 
 export type Fp8Type = "e4m3" | "e5m2";
 export type FloatType = "f32" | "bf16" | Fp8Type;
+export type StoredType = FloatType | QuantizedType;
 
 /** `bias` is subtracted from the stored exponent, and `largest` is the largest finite value. */
 export const BIT_FIELDS = {
@@ -28,9 +30,11 @@ export const BIT_FIELDS = {
 } as const;
 
 interface StorageFormat {
-  quadBytes: 16 | 8 | 4;
-  /** The WGSL type of a stored quad. */
+  /** In a quantized format, this includes the quad's share of its block's absmax. */
+  quadBytes: number;
+  /** The WGSL type of what one load fetches, and its size. That is a quad, or one word of a quantized block. */
   stored: string;
+  storedBytes: 16 | 8 | 4;
   /** WGSL that defines `from_TYPE`, which is exact, and `to_TYPE`, which rounds to nearest with ties to even. */
   conversions?: string;
 }
@@ -80,9 +84,16 @@ function fp8(type: Fp8Type): string {
     }`;
 }
 
-export const STORAGE: Record<FloatType, StorageFormat> = {
-  f32: { quadBytes: 16, stored: "vec4f" },
-  bf16: { quadBytes: 8, stored: "vec2u", conversions: BF16 },
-  e4m3: { quadBytes: 4, stored: "u32", conversions: fp8("e4m3") },
-  e5m2: { quadBytes: 4, stored: "u32", conversions: fp8("e5m2") },
+function quantized(type: QuantizedType): StorageFormat {
+  const quadBytes = (4 * wordsPerBlock(type)) / (BLOCK / 4);
+  return { quadBytes, stored: "u32", storedBytes: 4, conversions: levelsWgsl(type) };
+}
+
+export const STORAGE: Record<StoredType, StorageFormat> = {
+  f32: { quadBytes: 16, stored: "vec4f", storedBytes: 16 },
+  bf16: { quadBytes: 8, stored: "vec2u", storedBytes: 8, conversions: BF16 },
+  e4m3: { quadBytes: 4, stored: "u32", storedBytes: 4, conversions: fp8("e4m3") },
+  e5m2: { quadBytes: 4, stored: "u32", storedBytes: 4, conversions: fp8("e5m2") },
+  int8: quantized("int8"),
+  nf4: quantized("nf4"),
 };

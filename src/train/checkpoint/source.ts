@@ -14,7 +14,7 @@ import type { TensorSource } from "../../io/tensors/safetensors.ts";
 import { readJson } from "../../io/text/text.ts";
 import type { ReadConfig } from "../../models/hugging-face/format.ts";
 import { weightSpecs } from "../blocks.ts";
-import { isSameAdapter, mergedWeights, together } from "../lora/adapter.ts";
+import { asTrainedOn, isSameAdapter, mergedWeights, together } from "../lora/adapter.ts";
 import { keptBaseOf } from "../lora/kept-base.ts";
 import { openPeft, type PeftExtras } from "../lora/peft.ts";
 import { ADAPTER_CONFIG } from "../lora/peft-config.ts";
@@ -105,11 +105,15 @@ export function withEma(source: Source): Source {
   return { ...source, weights: source.ema ?? source.weights, ema: undefined };
 }
 
-/** The model with its EMA as its weights, and with any LoRA adapter merged into them. */
+/**
+ * The model with its EMA as its weights, and with any LoRA adapter merged into them. An adapter that was trained on a
+ * quantized base has learnt to correct that base, so it is merged into the dequantized weights.
+ */
 export function merged(source: Source): Source {
   const { recipe, weights, base: _base, openedBase: _opened, changedBase: _changed, ...rest } = withEma(source);
-  const plain = { ...recipe, lora: { ...recipe.lora, rank: 0 } };
-  return { ...rest, recipe: plain, weights: mergedWeights(weights, recipe.lora) };
+  const { base: _format, ...lora } = recipe.lora;
+  const plain = { ...recipe, lora: { ...lora, rank: 0 } };
+  return { ...rest, recipe: plain, weights: mergedWeights(asTrainedOn(weights, recipe), lora) };
 }
 
 /** What an adapter's checkpoint records of its base: a path to find it by, and a hash to recognise it by. */

@@ -1,17 +1,27 @@
 /**
  * Moves state between files and ranks. A file holds each tensor whole and dense. A rank holds only its piece of the
  * tensor, with rows padded to a multiple of four, inside a flat bucket that ZeRO-1 and FSDP cut again. `scatter` cuts
- * whole tensors into those parts, and `gather` puts them together.
+ * whole tensors into those parts, and `gather` puts them together. A quantized matrix is quantized whole and then cut,
+ * so its blocks do not depend on the layout. Only a few tensors are on the host at a time.
  */
 import { normals, randomKey, uniformAt } from "../../data/random.ts";
 import { InputError } from "../../errors.ts";
 import { rowsOf, widthOf } from "../../graph/tensor.ts";
-import { BUCKET_WIDTH, type Piece, partOf, type StateKind, type WeightSpec } from "../../graph/weights.ts";
+import {
+  BUCKET_WIDTH,
+  type Piece,
+  partOf,
+  type StateKind,
+  storedColumnsOf,
+  type WeightSpec,
+} from "../../graph/weights.ts";
 import type { TensorSource } from "../../io/tensors/safetensors.ts";
-import { type Range, roundUp } from "../../util/math.ts";
+import { dequantize, type QuantizedType, quantize, wordsPerRow } from "../../kernels/storage/quantized.ts";
+import type { Range } from "../../util/math.ts";
+import { cached } from "../../util/objects.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import type { RankSummary } from "../cluster/rank.ts";
-import type { Extent } from "../cluster/rank-state.ts";
+import type { Elements, Extent } from "../cluster/rank-state.ts";
 
 /** Each shipment to or from a rank costs a wait, so small tensors travel together, up to this many values. */
 const VALUES_PER_SHIPMENT = 2 ** 22;
@@ -65,10 +75,15 @@ export async function scatter(
   for (const specs of shipments(wanted)) {
     const wholes = new Map<string, Float32Array>();
     for (const { name } of specs) wholes.set(name, await source.read(name));
+    const blocks = new Map<string, Uint32Array>();
     await cluster.all((rank, index) => {
       const parts = sharesOf(cluster.summaries[index], wholes, ({ held }) => held[kind]).map((share) => {
-        const values = new Float32Array(share.extent.length);
-        forEachRun(share, (at, wholeAt, count) => values.set(share.whole.subarray(wholeAt, wholeAt + count), at));
+        const { spec, quantized } = share.piece;
+        const whole = quantized
+          ? cached(blocks, spec.name, () => quantize(quantized, share.whole, widthOf(spec)))
+          : share.whole;
+        const values: Elements = new (quantized ? Uint32Array : Float32Array)(share.extent.length);
+        forEachRun(share, (at, wholeAt, count) => values.set(whole.subarray(wholeAt, wholeAt + count), at));
         return { ...share.extent, values };
       });
       return rank.state.write(kind, parts);
@@ -83,29 +98,37 @@ export async function* gather(
   wanted = cluster.trained,
 ): AsyncGenerator<Float32Array> {
   for (const specs of shipments(wanted)) {
-    const wholes = new Map(specs.map((spec) => [spec.name, new Float32Array(sizeOf(spec))]));
+    const wholes = new Map<string, Float32Array>(specs.map((spec) => [spec.name, new Float32Array(sizeOf(spec))]));
+    const blocks = new Map<string, { type: QuantizedType; words: Uint32Array; width: number }>();
+    const targetOf = ({ piece: { spec, quantized: type }, whole }: Share): Elements => {
+      if (!type) return whole;
+      const width = widthOf(spec);
+      const make = () => ({ type, width, words: new Uint32Array(rowsOf(spec) * wordsPerRow(type, width)) });
+      return cached(blocks, spec.name, make).words;
+    };
     await cluster.all(async (rank, index) => {
       const shares = sharesOf(cluster.summaries[index], wholes, ({ saved }) => saved);
       const extents = shares.map(({ extent }) => extent);
       const parts = await rank.state.read(kind, extents);
       for (const [place, share] of shares.entries()) {
-        forEachRun(share, (at, wholeAt, count) => share.whole.set(parts[place].subarray(at, at + count), wholeAt));
+        const whole = targetOf(share);
+        forEachRun(share, (at, wholeAt, count) => whole.set(parts[place].subarray(at, at + count), wholeAt));
       }
     });
+    for (const [name, { type, words, width }] of blocks) wholes.set(name, dequantize(type, words, width));
     yield* wholes.values();
   }
 }
 
 /** Copies one cluster's weights or EMA into the weights of another, which may have a different layout. */
-export function copyAsWeights(from: Cluster, kind: StateKind, to: Cluster): Promise<void> {
-  const tensors = gather(from, kind, from.specs);
-  const names = from.specs.map(({ name }) => name).values();
-  return scatter(to, "weights", {
-    async read(name) {
-      if (name !== names.next().value) throw new Error(`The tensor ${name} was asked for out of order.`);
-      return (await tensors.next()).value;
-    },
-  });
+export function copyAsWeights(from: Cluster, kind: StateKind, to: Cluster, wanted = from.specs): Promise<void> {
+  const tensors = gather(from, kind, wanted);
+  const names = wanted.map(({ name }) => name).values();
+  const read = async (name: string): Promise<Float32Array> => {
+    if (name !== names.next().value) throw new Error(`The tensor ${name} was asked for out of order.`);
+    return (await tensors.next()).value;
+  };
+  return scatter(to, "weights", { read }, wanted);
 }
 
 function* shipments(specs: readonly WeightSpec[]): Generator<WeightSpec[]> {
@@ -136,10 +159,10 @@ function sharesOf(
   return pieces.flatMap((piece) => {
     const [whole, within] = [wholes.get(piece.spec.name), rowsIn(buckets[piece.bucket])];
     if (!whole || !within) return [];
-    const { rows, columns } = partOf(piece.spec);
+    const { pitch } = storedColumnsOf(piece.spec, piece.quantized);
     const start = Math.max(piece.start, within.start * BUCKET_WIDTH);
     const end = Math.min(
-      piece.start + rows.count * roundUp(columns.count, 4),
+      piece.start + partOf(piece.spec).rows.count * pitch,
       (within.start + within.count) * BUCKET_WIDTH,
     );
     return start < end ? { piece, whole, extent: { bucket: piece.bucket, start, length: end - start } } : [];
@@ -148,10 +171,12 @@ function sharesOf(
 
 /** Visits each run of consecutive values, with where it starts in the extent and in the whole tensor. */
 function forEachRun({ piece, extent }: Share, visit: (at: number, wholeAt: number, count: number) => void): void {
-  const { rows, columns } = partOf(piece.spec);
+  const { spec, quantized } = piece;
+  const [{ rows }, columns] = [partOf(spec), storedColumnsOf(spec, quantized)];
+  const width = quantized ? wordsPerRow(quantized, widthOf(spec)) : widthOf(spec);
   for (let row = 0; row < rows.count; row++) {
-    const rowAt = piece.start + row * roundUp(columns.count, 4) - extent.start;
+    const rowAt = piece.start + row * columns.pitch - extent.start;
     const [from, to] = [Math.max(rowAt, 0), Math.min(rowAt + columns.count, extent.length)];
-    if (from < to) visit(from, (rows.start + row) * widthOf(piece.spec) + columns.start + from - rowAt, to - from);
+    if (from < to) visit(from, (rows.start + row) * width + columns.start + from - rowAt, to - from);
   }
 }

@@ -1,6 +1,7 @@
 /**
  * The state that a rank keeps from step to step: weights, gradients, optimizer state and the EMA. The host reads and
- * writes it here, always in f32, however the device stores it. checkpoint/whole-tensors.ts is the other side.
+ * writes it here in f32, however the device stores it, except that quantized weights travel as the words of their
+ * blocks. checkpoint/whole-tensors.ts is the other side.
  */
 import { bytesOf, type Tensor, view } from "../../graph/tensor.ts";
 import { BUCKET_WIDTH, type Bucket, type Piece, type StateKind } from "../../graph/weights.ts";
@@ -18,6 +19,9 @@ export interface Extent {
   start: number;
   length: number;
 }
+
+/** The contents of an extent: numbers, or the words of quantized blocks. */
+export type Elements = Float32Array | Uint32Array;
 
 export interface StateLayout {
   pieces: Piece[];
@@ -75,26 +79,29 @@ export class RankState {
   /**
    * Weights are read from their f32 master copy, if any. A kind of state that a bucket lacks is read as its weights.
    */
-  async read(asked: StateKind, extents: readonly Extent[]): Promise<Float32Array[]> {
+  async read(asked: StateKind, extents: readonly Extent[]): Promise<Elements[]> {
     const kind = asked === "weights" ? "masters" : asked;
     const tensors = extents.map((extent) =>
       this.locate(this.kinds[extent.bucket].includes(kind) ? kind : "weights", extent),
     );
     const data = await this.workspace.read(tensors);
-    return data.map((bytes, index) => (tensors[index].dtype === "bf16" ? fromBf16(bytes) : new Float32Array(bytes)));
+    return data.map((bytes, index) => {
+      const { dtype } = tensors[index];
+      return dtype === "bf16" ? fromBf16(bytes) : dtype === "u32" ? new Uint32Array(bytes) : new Float32Array(bytes);
+    });
   }
 
-  async write(kind: StateKind, parts: readonly (Extent & { values: Float32Array })[]): Promise<void> {
+  async write(kind: StateKind, parts: readonly (Extent & { values: Elements })[]): Promise<void> {
     for (const part of parts) this.writePart(kind, part);
     // Uploads stay in the host's memory until the queue drains, and a whole model's would double that memory.
     await this.workspace.gpu.queue.drain();
   }
 
   /** Weights are also written to their f32 master copy, as far as this rank holds that. */
-  private writePart(kind: StateKind, part: Extent & { values: Float32Array }): void {
+  private writePart(kind: StateKind, part: Extent & { values: Elements }): void {
     const { bucket, values } = part;
     const tensor = this.locate(kind, part);
-    this.workspace.write(tensor, tensor.dtype === "bf16" ? toBf16(values) : values);
+    this.workspace.write(tensor, tensor.dtype === "bf16" ? toBf16(values as Float32Array) : values);
     if (kind !== "weights" || !this.kinds[bucket].includes("masters")) return;
     const held = this.buckets[bucket].held("masters");
     const start = Math.max(part.start, held.start * BUCKET_WIDTH);

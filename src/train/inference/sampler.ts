@@ -25,7 +25,9 @@ export class Sampler {
     if (countWorkers(parallel) === 1 && !optim.ema) return this.trained;
     this.copy ??= { cluster: await Cluster.open({ ...this.device, recipe: onOneRank(this.recipe), trains: false }) };
     if (this.copy.step !== step) {
-      await copyAsWeights(this.trained, optim.ema ? "ema" : "weights", this.copy.cluster);
+      // Frozen weights never change, so they are copied only the first time.
+      const wanted = this.copy.step === undefined ? this.trained.specs : this.trained.trained;
+      await copyAsWeights(this.trained, optim.ema ? "ema" : "weights", this.copy.cluster, wanted);
       this.copy.step = step;
     }
     return this.copy.cluster;

@@ -1,11 +1,16 @@
 /** A LoRA adapter as the host sees it: which tensors it has, and how it merges into its base model. See wrap.ts. */
 import { didYouMean, InputError } from "../../errors.ts";
 import { architectureOf } from "../../families.ts";
+import { splitOf } from "../../graph/sharding.ts";
+import { widthOf } from "../../graph/tensor.ts";
 import type { WeightSpec } from "../../graph/weights.ts";
 import type { TensorSource } from "../../io/tensors/safetensors.ts";
+import { dequantize, isQuantized, quantize } from "../../kernels/storage/quantized.ts";
+import { evenPart, range } from "../../util/math.ts";
 import { weightSpecs } from "../blocks.ts";
 import type { Recipe } from "../recipe/fields.ts";
 import { ALL_LINEAR, factorName, isFactor, isTarget, listOf, moduleNameOf, OUTPUT_PROJECTION } from "./names.ts";
+import { quantizationOf } from "./quantized-base.ts";
 
 export function adapterSpecs({ model, lora }: Pick<Recipe, "model" | "lora">): WeightSpec[] {
   return lora.rank > 0 ? weightSpecs(model, lora).filter(({ name }) => isFactor(name)) : [];
@@ -43,6 +48,26 @@ export function checkTargets({ model, lora }: Pick<Recipe, "model" | "lora">): v
   }
 }
 
+/**
+ * A rank may begin inside a quantized block, but not inside a quad, which a matmul loads as one. So this refuses a
+ * row-parallel matrix whose parts do not begin at multiples of four columns.
+ */
+export function checkQuantizedCuts(recipe: Pick<Recipe, "model" | "lora" | "parallel">): void {
+  const { model, lora, parallel } = recipe;
+  if (parallel.tp === 1 || !isQuantized(lora.base)) return;
+  const table = architectureOf(model).sharding(model);
+  const isCutBadly = (spec: WeightSpec): boolean =>
+    splitOf(table, spec) === "input" &&
+    range(parallel.tp).some((rank) => evenPart(widthOf(spec), parallel.tp, rank).start % 4 !== 0);
+  const spec = weightSpecs(model).find((one) => quantizationOf(recipe, one) && isCutBadly(one));
+  if (!spec) return;
+  throw new InputError(
+    `lora.base=${lora.base} needs each rank's inputs to begin at a multiple of 4, and parallel.tp=${parallel.tp} cuts ` +
+      `the ${widthOf(spec)} of ${spec.name} elsewhere. Lower parallel.tp, or set lora.base=same.`,
+    "parallel.tp",
+  );
+}
+
 export function isSameAdapter(one: Recipe, other: Recipe): boolean {
   const describe = (recipe: Recipe): string => [recipe.lora.rank, recipe.lora.alpha, adaptedModules(recipe)].join();
   return one.lora.rank > 0 && describe(one) === describe(other);
@@ -55,6 +80,18 @@ export function together(base: TensorSource, adapter: TensorSource): TensorSourc
     shapes: new Map([...base.shapes, ...adapter.shapes]),
     read: (name) => (adapter.shapes.has(name) ? adapter : base).read(name),
   };
+}
+
+/** The weights as a run with this recipe computes with them: those of a quantized base are rounded to its levels. */
+export function asTrainedOn(weights: TensorSource, recipe: Pick<Recipe, "model" | "lora">): TensorSource {
+  if (!isQuantized(recipe.lora.base)) return weights;
+  const specs = new Map(weightSpecs(recipe.model).map((spec) => [spec.name, spec]));
+  const read = async (name: string): Promise<Float32Array> => {
+    const [values, spec] = [await weights.read(name), specs.get(name)];
+    const type = spec && quantizationOf(recipe, spec);
+    return type ? dequantize(type, quantize(type, values, widthOf(spec)), widthOf(spec)) : values;
+  };
+  return { path: weights.path, shapes: weights.shapes, read };
 }
 
 /** The same model with no adapter: each W becomes W + (alpha / rank) · B·A. */

@@ -3,6 +3,7 @@
 import { z } from "zod";
 import { splitShares } from "../../data/split.ts";
 import { belowOne, commaList, flag, nonNegative, oneOf, positive, real, someOf, whole } from "../../fields.ts";
+import { QUANTIZED_TYPES } from "../../kernels/storage/quantized.ts";
 import type { CommonConfig } from "../../models/architecture.ts";
 import type { adamw } from "../../optim/adamw.ts";
 import { DEFAULT_OPTIMIZER, OPTIMIZERS } from "../../optim/registry.ts";
@@ -72,6 +73,8 @@ export const SECTIONS = {
     alpha: positive.default(32),
     dropout: belowOne.default(0),
     targets: commaList("names of projections with commas between them").default("q_proj,k_proj,v_proj,o_proj"),
+    /** A resolved recipe leaves out "same", so that it equals one that never set the field. */
+    base: oneOf("same", ...QUANTIZED_TYPES).optional(),
   }),
   trainer: z.object({
     steps: whole(1).default(100),

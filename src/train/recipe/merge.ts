@@ -71,6 +71,7 @@ export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Re
     const isReplaced = (key: string): boolean =>
       roleOf(key, architecture) === "architecture" || (key === "data.tokenizer" && !inherited["model.from"]);
     const adapter = origin.lora.rank > 0 ? flatten({ lora: origin.lora }) : {};
+    if (inherited["lora.rank"] === 0) delete adapter["lora.base"];
     fields = { ...adapter, ...keep(fields, (key) => !isReplaced(key)), ...dictated };
   }
   const type = overrides["model.type"] ?? fields["model.type"] ?? DEFAULT_FAMILY;
@@ -82,6 +83,9 @@ export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Re
   const [had, has] = [fields, { ...fields, ...overrides }].map((given) => keysOf("optim", optimizerFields(given)));
   fields = keep(fields, (key) => !had.includes(key) || has.includes(key));
   if ((overrides["optim.schedule"] ?? "wsd") !== "wsd") fields = keep(fields, (key) => key !== "optim.decayShare");
+
+  // A run that is told to train all the weights has no frozen ones to quantize.
+  if (overrides["lora.rank"] === 0) fields = keep(fields, (key) => key !== "lora.base");
 
   const lengths = ["trainer.steps", "trainer.epochs"];
   if (lengths.some((key) => key in overrides)) fields = keep(fields, (key) => !lengths.includes(key));

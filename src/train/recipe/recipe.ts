@@ -4,10 +4,12 @@ import type { z } from "zod";
 import { InputError } from "../../errors.ts";
 import { architectureOf, familyOf, lengthsOf, stackSizes } from "../../families.ts";
 import { text } from "../../fields.ts";
+import { isQuantized } from "../../kernels/storage/quantized.ts";
 import { DEFAULT_OPTIMIZER } from "../../optim/registry.ts";
 import { DEFAULT_DECAY_SHARE } from "../../optim/schedule.ts";
 import { brokenRule, checkLayout, type Layout, type Workload } from "../../parallel/layout.ts";
 import type { DataSettings } from "../../tasks/task.ts";
+import { checkQuantizedCuts } from "../lora/adapter.ts";
 import { type DraftRecipe, type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS } from "./fields.ts";
 import { type Fields, flatten, keysOf, mergeFields, optimizerFields, roleOf } from "./merge.ts";
 
@@ -32,7 +34,7 @@ export function draftRecipe(base: RecipeInput, overrides: Overrides, origin?: Re
   // The optimizer's schema is the one to extend, so that it keeps any checks across its fields.
   const optimSchema = optimizerFields(fields).safeExtend(SECTIONS.optim.shape);
   const isAuto = !("data.microBatch" in overrides) && data.microBatch === data.autoMicroBatch;
-  return {
+  return completeLora({
     format: RECIPE_FORMAT,
     model,
     data: { ...data, microBatch: isAuto ? undefined : data.microBatch },
@@ -40,7 +42,21 @@ export function draftRecipe(base: RecipeInput, overrides: Overrides, origin?: Re
     parallel: parseSection("parallel", SECTIONS.parallel, fields),
     lora: parseSection("lora", SECTIONS.lora, { "lora.targets": architecture.loraTargets, ...fields }),
     trainer: parseSection("trainer", SECTIONS.trainer, fields),
+  });
+}
+
+/** Refuses a quantized base where it cannot be honoured, and leaves the field out where it says nothing. */
+function completeLora(draft: DraftRecipe): DraftRecipe {
+  const { base, ...lora } = draft.lora;
+  if (!isQuantized(base)) return { ...draft, lora };
+  const refuse = (reason: string): never => {
+    throw new InputError(`lora.base=${base} ${reason}`, "lora.base");
   };
+  if (lora.rank === 0) refuse("holds frozen weights, and without lora.rank none are frozen. Set lora.rank too.");
+  if (draft.trainer.precision === "fp8") {
+    refuse("and trainer.precision=fp8 would each round the same weights. Set trainer.precision=bf16.");
+  }
+  return draft;
 }
 
 /** Refuses the `optim` fields that do not go together, and fills in the default that only WSD has. */
@@ -61,6 +77,7 @@ export function fitLayout(draft: DraftRecipe, maxWorkers?: number): Recipe {
   const { data, parallel } = draft;
   const work = workloadOf(draft, maxWorkers);
   checkLayout(parallel, work);
+  checkQuantizedCuts(draft);
   const microBatch = data.microBatch ?? fitMicroBatch(parallel, work);
   return { ...draft, data: { ...data, microBatch, autoMicroBatch: data.microBatch ? undefined : microBatch } };
 }

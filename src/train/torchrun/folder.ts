@@ -14,7 +14,7 @@ import { type Checkpoint, OPTIMIZER, openCheckpoint } from "../checkpoint/checkp
 import { DamagedCheckpoint, readDifferently } from "../checkpoint/manifest.ts";
 import { CONFIG, type Source } from "../checkpoint/source.ts";
 import { checkSource } from "../checkpoint/whole-tensors.ts";
-import { adapterSpecs } from "../lora/adapter.ts";
+import { adapterSpecs, asTrainedOn } from "../lora/adapter.ts";
 import { writePeft } from "../lora/peft.ts";
 import type { TorchrunOptions } from "./options.ts";
 import { encodeRows } from "./rows.ts";
@@ -61,7 +61,8 @@ export async function writeTorchrun(
   const rows = await openRows(store, checkpoint, files);
   const script = await readScript();
 
-  await writeTensors(store, `${folder}/model/model.safetensors`, weightSpecs(model), (name) => weights.read(name));
+  const held = asTrainedOn(weights, recipe);
+  await writeTensors(store, `${folder}/model/model.safetensors`, weightSpecs(model), (name) => held.read(name));
   await writeJson(store, `${folder}/model/${CONFIG}`, config);
   if (tokenizer) await saveTokenizer(store, `${folder}/model`, tokenizer);
   if (lora.rank > 0) await writePeft(store, `${folder}/adapter`, recipe, weights, "../model");

@@ -27,6 +27,8 @@ export function settingsOf(recipe: Recipe, rows: number, steps: number): Record<
 export function differences({ lora, optim, trainer }: Recipe): string[] {
   return [
     lora.rank > 0 && lora.dropout > 0 && "PyTorch draws its own dropout masks, so its losses will differ a little.",
+    lora.base !== undefined &&
+      `train.py gets the ${lora.base} base dequantized, so it needs the memory of a plain one.`,
     trainer.precision === "fp8" && "train.py has no fp8, so the run goes on in bf16.",
     optim.ema > 0 && "train.py goes on from the live weights, and keeps no moving average of them.",
     trainer.targetLoss !== undefined && "train.py does not validate, so it does not stop at trainer.targetLoss.",

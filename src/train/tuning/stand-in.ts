@@ -14,8 +14,9 @@ import { SCALER } from "../../kernels/fp8/kernel.ts";
 import type { MatmulSpec } from "../../kernels/matmul/spec.ts";
 import type { RowSpec } from "../../kernels/rows.ts";
 import { toBf16 } from "../../kernels/storage/host.ts";
+import { BLOCK, isQuantized, quantize } from "../../kernels/storage/quantized.ts";
 import type { Tuning } from "../../kernels/tuning.ts";
-import { ceilDiv, range } from "../../util/math.ts";
+import { ceilDiv, range, roundUp } from "../../util/math.ts";
 import type { Task } from "./tasks.ts";
 
 /** Traces the operation with one tuning's variant. Every trace reads the same operands. */
@@ -136,6 +137,7 @@ function random(seed: number, shape: Shape, dtype: DType): Tensor {
   const make = (): ArrayBufferView => {
     const dense = new Float32Array(rows * width);
     for (let index = 0; index < dense.length; index++) dense[index] = hash(seed, index) / 2 ** 31 - 1;
+    if (isQuantized(dtype)) return quantize(dtype, dense, width);
     const values = padRows(dense, width);
     if (dtype === "f32") return values;
     if (dtype === "bf16") return toBf16(values);
@@ -147,5 +149,6 @@ function random(seed: number, shape: Shape, dtype: DType): Tensor {
     return codes;
   };
   let made: ArrayBufferView | undefined;
-  return state("a random operand", shape, dtype, () => (made ??= make()));
+  const stored = isQuantized(dtype) ? [rows, roundUp(width, BLOCK)] : shape;
+  return state("a random operand", stored, dtype, () => (made ??= make()));
 }

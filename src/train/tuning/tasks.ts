@@ -49,7 +49,9 @@ function variantsFor({ tunable, spec }: Operation, isCpu: boolean): readonly Var
 
 /** Tasks of one kind run the same shaders, and differ only in their sizes. */
 export function kindOf({ tunable, spec }: Operation): string {
-  if (tunable === "matmul") return `matmul ${spec.layout}${spec.groups ? ", grouped" : ""}`;
+  if (tunable === "matmul") {
+    return `matmul ${spec.layout}${spec.groups ? ", grouped" : ""}${spec.quantized ? `, ${spec.quantized.type}` : ""}`;
+  }
   return tunable === "attention" ? `attention ${spec.headDim}` : `rows ${rowSituation(spec.items)}`;
 }
 
