@@ -15,7 +15,12 @@ type Sizes = Record<"m" | "n" | "k" | "skip", number>;
  * A product whose b is quantized. As where tensor parallelism has cut a block, b begins `skip` quads into its rows, and
  * the rest of their blocks holds another rank's weights.
  */
-function quantizedCase(type: QuantizedType, layout: "nt" | "nn", groups?: number, only?: readonly string[]): Case {
+function quantizedCase(
+  type: QuantizedType,
+  layout: "nt" | "nn",
+  groups: number | undefined,
+  only: readonly string[],
+): Case {
   const shapeOf = ({ n, k, skip }: Sizes): { rows: number; width: number; stored: number } => {
     const [rows, width] = layout === "nt" ? [n, k] : [k, n];
     return { rows: (groups ?? 1) * rows, width, stored: roundUp(4 * skip + width, BLOCK) };
@@ -60,10 +65,23 @@ function quantizedCase(type: QuantizedType, layout: "nt" | "nn", groups?: number
   });
 }
 
-/** Every variant dequantizes through the same loads, so one case takes them all and the others take a few kinds each. */
+/**
+ * Every variant dequantizes through the same loads, and each shader takes a while to compile. So the cases share out
+ * the kinds of variant between them.
+ */
 export const QUANTIZED_CASES: Case[] = [
-  quantizedCase("nf4", "nt"),
+  quantizedCase("nf4", "nt", undefined, [
+    "plain-tiles",
+    "staged-64",
+    "staged-128",
+    "staged-64-f16",
+    "subgroup-matrix-8",
+    "subgroup-matrix-16",
+    "vector-32",
+    "vector-thread",
+    "registers-32x16",
+  ]),
   quantizedCase("nf4", "nn", 3, ["naive", "staged-32", "registers-8x8"]),
-  quantizedCase("int8", "nt", 3, ["staged-32", "vector-32", "vector-thread"]),
-  quantizedCase("int8", "nn", undefined, ["plain-tiles", "registers-4x8"]),
+  quantizedCase("int8", "nt", 3, ["staged-32", "vector-128", "vector-thread"]),
+  quantizedCase("int8", "nn", undefined, ["registers-4x4", "registers-4x8"]),
 ];
