@@ -90,15 +90,18 @@ export function weightSpecs(config: CommonConfig, lora?: Recipe["lora"]): Weight
   const weights = new Weights((spec) => new Bucket(spec));
   const plain = plainPrimitives(weights, new MetricAccumulator());
   new Blocks(config, lora ? withLora(plain, weights, lora) : plain);
-  const wholes = weights.pieces.map(({ spec: { name, shape, init, layer, isLinear, isEmbedding, balanceRate } }) => ({
-    name,
-    shape,
-    init,
-    layer,
-    isLinear,
-    isEmbedding,
-    balanceRate,
-  }));
+  const wholes = weights.pieces.map(
+    ({ spec: { name, shape, init, layer, isLinear, isConvolution, isEmbedding, balanceRate } }) => ({
+      name,
+      shape,
+      init,
+      layer,
+      isLinear,
+      isConvolution,
+      isEmbedding,
+      balanceRate,
+    }),
+  );
   return [...new Map(wholes.map((spec) => [spec.name, spec])).values()];
 }
 

@@ -5,7 +5,7 @@
  *
  * The matrices of linear layers are nearly all of a large model. Three kinds of matrix are left as they are, because
  * their rounding costs the most: embeddings, the output projection, and routers, where it would send tokens to other
- * experts.
+ * experts. So is a convolution of patches, which is an image's embedding.
  *
  * Dettmers et al. 2023, "QLoRA: Efficient Finetuning of Quantized LLMs", arXiv:2305.14314.
  */
@@ -21,7 +21,7 @@ export function quantizationOf(
   { model, lora }: Pick<Recipe, "model" | "lora">,
   spec: WeightSpec,
 ): QuantizedType | undefined {
-  if (!isQuantized(lora.base) || !spec.isLinear || isFactor(spec.name)) return undefined;
+  if (!isQuantized(lora.base) || !spec.isLinear || spec.isConvolution || isFactor(spec.name)) return undefined;
   const module = moduleNameOf(spec.name);
   // A gated unit may have a "gate" too, but only a router is whole on every rank inside a block that is cut.
   const isRouter =
