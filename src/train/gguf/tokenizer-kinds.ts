@@ -43,6 +43,7 @@ const SPACE_AT_THE_START = "Metaspace(▁,first)";
 /** In SentencePiece, the name of the token for a byte. */
 export const BYTE_TOKEN = /^<0x[0-9A-F]{2}>$/;
 
+/** `isChat` says that prompts are chats, which start with a special token. */
 export function tokenizerKind(definition: Definition, isChat: boolean): TokenizerKind {
   const { model, added_tokens: added } = definition;
   if (!model.merges) throw new InputError("it is not BPE, and only BPE is mapped to llama.cpp's tokenizers");
@@ -79,6 +80,7 @@ function sentencePiece(definition: Definition, merges: string[], isChat: boolean
   if (stages !== SPACE_BEFORE_EACH_PART && stages !== SPACE_AT_THE_START) {
     throw new InputError(`its stages, ${stages || "none"}, are not Llama 2's or Mistral's`);
   }
+  if (definition.model.ignore_merges) throw new InputError("llama.cpp's SentencePiece has no ignore_merges");
   const ids = vocabOf(definition);
   if ([...ids.keys()].filter((token) => BYTE_TOKEN.test(token)).length < BYTE_LETTERS.length) {
     throw new InputError("it lacks the tokens of some bytes, which llama.cpp's SentencePiece needs");
@@ -87,7 +89,12 @@ function sentencePiece(definition: Definition, merges: string[], isChat: boolean
   // A token's score comes from the best merge that makes it, which in this order is the last to be entered.
   const scores = new Map(merges.map((merge, rank): [string, number] => [merge.replace(" ", ""), -rank]).reverse());
   const kind = { model: "llama", pre: "default", ids, scores } as const;
-  if (stages === SPACE_BEFORE_EACH_PART) return { ...kind, addsSpace: true, warnings: [] };
+  if (stages === SPACE_BEFORE_EACH_PART) {
+    // Such a token is looked for after the spaces have been added, whereas llama.cpp looks for it before.
+    const late = definition.added_tokens.filter(({ normalized }) => normalized).map(({ content }) => content);
+    const warning = `llama.cpp treats the spaces around ${late.join(", ")} in a prompt differently from this tokenizer.`;
+    return { ...kind, addsSpace: true, warnings: late.length > 0 ? [warning] : [] };
+  }
   // llama.cpp adds the space in both places or in neither. A chat starts with a special token, so it needs neither.
   const warning = isChat
     ? "In llama.cpp, chats get this tokenizer's tokens, but a raw prompt gets them only if you start it with a space."

@@ -36,7 +36,8 @@ export function ggufVocabulary(tokenizer: Tokenizer, rows: number): { metadata: 
   }
   const definition = definitionSchema.parse(JSON.parse(tokenizer.files[DEFINITION]));
   const settings = configSchema.parse(JSON.parse(tokenizer.files[SETTINGS]));
-  const kind = tokenizerKind(definition, tokenizer.chat !== undefined);
+  const addsBos = startsWithBos(tokenizer);
+  const kind = tokenizerKind(definition, addsBos && tokenizer.chat !== undefined);
   const tokens = tokensOf(definition, kind, rows);
   const idOf = (token: unknown): number | undefined => (typeof token === "string" ? tokenizer.idOf(token) : undefined);
   const { scores } = kind;
@@ -53,7 +54,7 @@ export function ggufVocabulary(tokenizer: Tokenizer, rows: number): { metadata: 
     ...Object.fromEntries(reachable.map((id, index) => [`${STOP_KEYS[index]}_token_id`, id])),
     unknown_token_id: idOf(settings.unk_token),
     padding_token_id: idOf(settings.pad_token),
-    add_bos_token: startsWithBos(tokenizer),
+    add_bos_token: addsBos,
     add_eos_token: false,
   };
   const metadata = {

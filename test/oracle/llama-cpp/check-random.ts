@@ -11,6 +11,7 @@ const MODELS = {
   Llama: {},
   "Llama, tied, with wide heads and Llama 3's RoPE": { tieEmbeddings: true, headDim: 32, ...LLAMA3 },
   "Llama with biases and wide heads": { qkvBias: true, headDim: 32 },
+  "Llama with an adapter on an NF4 base": { lora: { rank: 4, alpha: 4, base: "nf4" } },
   "Mistral, within its window": { slidingWindow: 64 },
   Mixtral: { type: "mixtral", experts: 12, topK: 2 },
   "Mixtral with one expert a token": { type: "mixtral", topK: 1 },
@@ -31,9 +32,9 @@ const CHAT = [
   { role: "user", content: "Why?" },
 ];
 
-async function checkModel(work: string, name: string, fields: object): Promise<void> {
+async function checkModel(work: string, name: string, { lora, ...fields }: { lora?: object }): Promise<void> {
   // With ASCII alone for the answer to be made of, llama.cpp's server never holds a token back as half a character.
-  const source = randomModel(fields);
+  const source = randomModel(fields, byteTokenizer, lora);
   const { read } = source.weights;
   const head = source.recipe.model.tieEmbeddings ? "model.embed_tokens.weight" : "lm_head.weight";
   source.weights.read = async (each) =>

@@ -250,6 +250,11 @@ describe("the tokenizer", () => {
     await expect(keysOf(await tokenizerLike(name, edit))).rejects.toThrow(message);
   });
 
+  test("a SentencePiece token that is looked for in normalised text gets a warning", async () => {
+    const tokenizer = await tokenizerLike("llama2", (it) => Object.assign(it.added_tokens[2], { normalized: true }));
+    expect((await keysOf(tokenizer)).warnings).toEqual([expect.stringContaining("spaces around </s>")]);
+  });
+
   test("a missing tokenizer, and too many stops, are refused", async () => {
     await expect(exported({ ...randomModel({}), tokenizer: undefined })).rejects.toThrow(/has no tokenizer/);
     await expect(keysOf(withStops(byteTokenizer, [1, 2, 3]))).rejects.toThrow(/tokenizer bytes: it has 4 stop tokens/);
