@@ -17,7 +17,7 @@ import {
 } from "../../graph/weights.ts";
 import type { TensorSource } from "../../io/tensors/safetensors.ts";
 import { dequantize, type QuantizedType, quantize, wordsPerRow } from "../../kernels/storage/quantized.ts";
-import type { Range } from "../../util/math.ts";
+import { ceilDiv, type Range, range } from "../../util/math.ts";
 import { cached } from "../../util/objects.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import type { RankSummary } from "../cluster/rank.ts";
@@ -72,23 +72,35 @@ export async function scatter(
   source: Pick<TensorSource, "read">,
   wanted = kind === "weights" ? cluster.specs : cluster.trained,
 ): Promise<void> {
-  for (const specs of shipments(wanted)) {
+  for (const specs of shipments(wanted, sizeOf)) {
     const wholes = new Map<string, Float32Array>();
     for (const { name } of specs) wholes.set(name, await source.read(name));
     const blocks = new Map<string, Uint32Array>();
-    await cluster.all((rank, index) => {
-      const parts = sharesOf(cluster.summaries[index], wholes, ({ held }) => held[kind]).map((share) => {
-        const { spec, quantized } = share.piece;
-        const whole = quantized
-          ? cached(blocks, spec.name, () => quantize(quantized, share.whole, widthOf(spec)))
-          : share.whole;
-        const values: Elements = new (quantized ? Uint32Array : Float32Array)(share.extent.length);
-        forEachRun(share, (at, wholeAt, count) => values.set(whole.subarray(wholeAt, wholeAt + count), at));
-        return { ...share.extent, values };
-      });
-      return rank.state.write(kind, parts);
+    const partFor = (share: Share): Extent & { values: Elements } => {
+      const { spec, quantized } = share.piece;
+      const whole = quantized
+        ? cached(blocks, spec.name, () => quantize(quantized, share.whole, widthOf(spec)))
+        : share.whole;
+      const values: Elements = new (quantized ? Uint32Array : Float32Array)(share.extent.length);
+      forEachRun(share, (at, wholeAt, count) => values.set(whole.subarray(wholeAt, wholeAt + count), at));
+      return { ...share.extent, values };
+    };
+    await cluster.all(async (rank, index) => {
+      const shares = sharesOf(cluster.summaries[index], wholes, ({ held }) => held[kind]).flatMap(inSlices);
+      for (const some of shipments(shares, ({ extent }) => extent.length))
+        await rank.state.write(kind, some.map(partFor));
     });
   }
+}
+
+/** What travels to a rank is copied several times on its way, so a large share, such as an embedding, goes in slices. */
+function inSlices(share: Share): Share[] {
+  const { bucket, start, length } = share.extent;
+  return range(ceilDiv(length, VALUES_PER_SHIPMENT)).map((slice) => {
+    const skipped = slice * VALUES_PER_SHIPMENT;
+    const extent = { bucket, start: start + skipped, length: Math.min(VALUES_PER_SHIPMENT, length - skipped) };
+    return { ...share, extent };
+  });
 }
 
 /** Yields whole tensors in order. A frozen tensor has no other state, so its weights stand in for any `kind`. */
@@ -97,7 +109,7 @@ export async function* gather(
   kind: StateKind,
   wanted = cluster.trained,
 ): AsyncGenerator<Float32Array> {
-  for (const specs of shipments(wanted)) {
+  for (const specs of shipments(wanted, sizeOf)) {
     const wholes = new Map<string, Float32Array>(specs.map((spec) => [spec.name, new Float32Array(sizeOf(spec))]));
     const blocks = new Map<string, { type: QuantizedType; words: Uint32Array; width: number }>();
     const targetOf = ({ piece: { spec, quantized: type }, whole }: Share): Elements => {
@@ -131,12 +143,12 @@ export function copyAsWeights(from: Cluster, kind: StateKind, to: Cluster, wante
   return scatter(to, "weights", { read }, wanted);
 }
 
-function* shipments(specs: readonly WeightSpec[]): Generator<WeightSpec[]> {
-  let group: WeightSpec[] = [];
+function* shipments<Item>(items: readonly Item[], valuesIn: (item: Item) => number): Generator<Item[]> {
+  let group: Item[] = [];
   let size = 0;
-  for (const spec of specs) {
-    group.push(spec);
-    size += sizeOf(spec);
+  for (const item of items) {
+    group.push(item);
+    size += valuesIn(item);
     if (size < VALUES_PER_SHIPMENT) continue;
     yield group;
     [group, size] = [[], 0];
