@@ -79,7 +79,7 @@ export const QUANTIZED_CASES: Case[] = [
     "subgroup-matrix-16",
     "vector-32",
     "vector-thread",
-    "registers-32x16",
+    "registers-64x16",
   ]),
   quantizedCase("nf4", "nn", 3, ["naive", "staged-32", "registers-8x8"]),
   quantizedCase("int8", "nt", 3, ["staged-32", "vector-128", "vector-thread"]),

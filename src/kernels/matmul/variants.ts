@@ -130,9 +130,9 @@ const TILED_VARIANTS: readonly TiledMatmul[] = [
     source: "blocks",
   },
   {
-    name: "registers-32x16",
-    change: "For NF4, whose weights are slow to dequantize: each one serves 32 rows.",
-    registers: [32, 16],
+    name: "registers-64x16",
+    change: "For NF4, whose weights are slow to dequantize: each one serves 64 rows.",
+    registers: [64, 16],
     threads: [1, 1],
     source: "blocks",
     accepts: ({ quantized }) => quantized?.type === "nf4",
@@ -183,8 +183,8 @@ function defaultVariant(tuning: Tuning, spec: MatmulSpec): string {
 
 function defaultOnCpu(tuning: Tuning, spec: MatmulSpec): string {
   if (isMatrixVector(spec)) return "vector-thread";
-  const hasManyRows = spec.m >= 128 * (spec.groups ?? 1) && spec.m * spec.n * spec.k > 2 ** 25;
-  if (spec.quantized?.type === "nf4" && hasManyRows && usesTextureCopies(tuning)) return "registers-32x16";
+  const hasManyRows = spec.m >= 128 * (spec.groups ?? 1) && spec.m * spec.n * spec.k > 2 ** 26;
+  if (spec.quantized?.type === "nf4" && hasManyRows && usesTextureCopies(tuning)) return "registers-64x16";
   // The larger tile takes four times as long to compile. That pays off where loads are slow or the product is large.
   const repays = !usesTextureCopies(tuning) || spec.m * spec.n * spec.k > 2 ** 23;
   return repays && Math.min(spec.m, spec.n) >= (spec.groups ? 96 : 48) ? "registers-16x16" : "registers-8x8";
