@@ -1,5 +1,5 @@
 /**
- * Takes the docs' pictures of sharding, as screenshots of the lab's production build while it really trains.
+ * Takes the docs' pictures of the lab, as screenshots of the lab's production build while it really trains.
  *
  *   deno run -A scripts/pictures.ts [NAME ...]
  *
@@ -64,6 +64,13 @@ const PICTURES: Record<string, (page: Page) => Promise<string | undefined>> = {
     await run(page, { "parallel.schedule": "zero-bubble", "trainer.steps": 3 });
     await goToMessage(page, "backward pass");
     return undefined;
+  },
+  async "lab-train"(page) {
+    await page.click('nav a[href^="#/train"]');
+    await page.waitForSelector(panel("Samples"));
+    await page.click(".primary");
+    await page.waitForFunction(() => (document.querySelector("progress")?.value ?? 0) >= 160, PATIENCE);
+    return `.masthead, ${panel("Experts")}`;
   },
 };
 

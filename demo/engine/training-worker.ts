@@ -3,7 +3,7 @@ import { listenForEnd } from "../../src/index.ts";
 import { previewText } from "../data/preview-text.ts";
 import { copyFolder, copyRun, downloadBase, lookUpBase } from "../finetune/base-loading.ts";
 import { LiveRun } from "../runs/live-run.ts";
-import { zipRun } from "../runs/model-zip.ts";
+import { ggufOfRun, zipRun } from "../runs/model-files.ts";
 import { compareLayouts } from "../shard/measure.ts";
 import { sendFieldsOfErrors } from "../shell/error-transfer.ts";
 
@@ -14,6 +14,7 @@ const api = Object.assign(new LiveRun(), {
   copyFolder,
   copyRun,
   zipRun,
+  ggufOfRun,
   previewText,
 });
 

@@ -1,7 +1,7 @@
 /** The worker's side of loading a base model: from the hub, from a folder, or from one of Train's runs. */
 import { InputError, MemoryStore, type Recipe, TrainedModel, type TrainerOptions } from "../../src/index.ts";
 import { sum } from "../components/format.ts";
-import { exportRun } from "../runs/model-zip.ts";
+import { exportRun } from "../runs/model-files.ts";
 import { labStore } from "../runs/shelf.ts";
 import { cacheIn, type FileOptions, type Hub, keptFilesOf, type Progress } from "./base-files.ts";
 import { folderNameOf, identityOf } from "./base-names.ts";
@@ -64,7 +64,7 @@ export function copyFolder(
 
 /** A copy too, since the run may be trained further or deleted, and an adapter's base must stay as it was. */
 export async function copyRun(folder: string, model: string, runFolder: string, onProgress: OnProgress): Promise<Base> {
-  const { step, files } = await exportRun(runFolder, "hf");
+  const { step, files } = await exportRun(runFolder, { format: "hf" });
   const readables = Object.entries(files).map(([name, content]) => readableOf(new File([content.slice()], name)));
   return copy(folder, `${model}-step-${step}`, readables, onProgress);
 }

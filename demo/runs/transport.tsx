@@ -1,16 +1,12 @@
 import { useSignal } from "@preact/signals";
-import type { Remote } from "comlink";
 import type { ComponentChildren, VNode } from "preact";
 import { Button } from "../components/button.tsx";
-import { download } from "../components/download.ts";
 import { bytes, count, UNKNOWN } from "../components/format.ts";
 import { Notice } from "../components/notice.tsx";
-import { Engine } from "../engine/engine.ts";
-import type { TrainingApi } from "../engine/training-worker.ts";
-import { startTrainingWorker } from "../engine/workers.ts";
-import { inLabWords, problemOf } from "../shell/problem.ts";
+import { inLabWords } from "../shell/problem.ts";
 import { webGpu } from "../shell/webgpu.ts";
-import { fileNameOf } from "./names.ts";
+import { downloadRun, type Outcome } from "./downloads.ts";
+import type { Dtype } from "./model-files.ts";
 import type { Phase, Session } from "./session.ts";
 
 /** No numbers here: a screen reader announces every change to this line. */
@@ -24,6 +20,9 @@ const STATUS: Record<Phase, string> = {
   failed: "Failed.",
 };
 
+/** The smallest comes first. */
+const DTYPES: readonly Dtype[] = ["q8_0", "f16", "bf16", "f32"];
+
 interface Props {
   session: Session;
   /** What the user must do before it can run. */
@@ -36,9 +35,11 @@ interface Props {
 export function Transport({ session, missing, isLora }: Props): VNode {
   const { phase, isRunning, history, setup, record, news } = session;
   const step = history.value.length;
-  const isZipping = useSignal(false);
+  const isExporting = useSignal(false);
+  const dtype = useSignal(DTYPES[0]);
+  const outcome = useSignal<Outcome | undefined>(undefined);
   // Training would delete the checkpoint that a download is reading.
-  const isBusy = isRunning.value || session.isOpening.value || isZipping.value;
+  const isBusy = isRunning.value || session.isOpening.value || isExporting.value;
   const canGo = !webGpu.obstacle && !missing && !isBusy && phase.value !== "finished";
   const report = session.tuning.value;
   const tuning = report && report.share < 1 ? report : undefined;
@@ -46,14 +47,18 @@ export function Transport({ session, missing, isLora }: Props): VNode {
     (session.isOpening.value ? "Opening your work…" : missing) ??
     (tuning && "Tuning the kernels for this GPU…") ??
     STATUS[phase.value === "paused" && step === 0 ? "idle" : phase.value];
-  const zip = async (): Promise<void> => {
-    if (isZipping.peek()) return;
-    isZipping.value = true;
-    await downloadModel(session);
-    isZipping.value = false;
+  const canDownload = step > 0 && !isExporting.value;
+  const save = async (ggufType?: Dtype): Promise<void> => {
+    if (isExporting.peek()) return;
+    [isExporting.value, outcome.value] = [true, undefined];
+    outcome.value = await downloadRun(session, ggufType);
+    isExporting.value = false;
   };
+  const isCurrent =
+    outcome.value?.folder === record.value?.folder && outcome.value?.basePath === session.baseOf()?.path;
+  const exported = isCurrent ? outcome.value : undefined;
   const warnings = setup.value?.warnings.map((warning) => inLabWords(warning, session.view)) ?? [];
-  const remarks = [news.value, report?.summary, ...warnings].filter(Boolean);
+  const remarks = [news.value, report?.summary, ...warnings, ...(exported?.warnings ?? [])].filter(Boolean);
   return (
     <>
       <section class="panel transport" aria-label="Run">
@@ -74,9 +79,27 @@ export function Transport({ session, missing, isLora }: Props): VNode {
             Reset
           </Button>
           <p role="status">{status}</p>
-          <Button kind="quiet" isEnabled={step > 0 && !isZipping.value} onPress={zip}>
+          <Button kind="quiet" isEnabled={canDownload} onPress={() => save()}>
             Download the {isLora ? "adapter" : "model"}
           </Button>
+          {session.view !== "diffuse" && (
+            <div class="row">
+              <Button kind="quiet" isEnabled={canDownload} onPress={() => save(dtype.value)}>
+                Download GGUF
+              </Button>
+              <select
+                aria-label="The type of the GGUF file's weights"
+                value={dtype.value}
+                onChange={({ currentTarget }) => {
+                  dtype.value = DTYPES[currentTarget.selectedIndex];
+                }}
+              >
+                {DTYPES.map((name) => (
+                  <option key={name}>{name}</option>
+                ))}
+              </select>
+            </div>
+          )}
         </div>
         {tuning ? (
           <progress aria-label="Tuning done" value={tuning.share} />
@@ -101,6 +124,7 @@ export function Transport({ session, missing, isLora }: Props): VNode {
             {setup.value?.adapter.class === "software" && <small> (the CPU, standing in for a GPU)</small>}
           </Fact>
         </dl>
+        {isExporting.value && <p class="note">Preparing the download…</p>}
         {remarks.map((remark) => (
           <p key={remark} class="note remark">
             {remark}
@@ -108,6 +132,7 @@ export function Transport({ session, missing, isLora }: Props): VNode {
         ))}
       </section>
       <Notice problem={session.problem.value} />
+      <Notice problem={exported?.refusal} />
     </>
   );
 }
@@ -131,31 +156,4 @@ function timeLeft({ history: { value: history }, steps }: Session): string {
   if (times.length === 0) return UNKNOWN;
   const seconds = (times[times.length >> 1] * (steps - history.length)) / 1000;
   return seconds < 90 ? `${Math.ceil(seconds / 5) * 5} s` : `${Math.round(seconds / 60)} min`;
-}
-
-async function downloadModel(session: Session): Promise<void> {
-  const [goesOn, folder] = [session.isPlayingOn, session.record.value?.folder];
-  const isStillOnShow = (): boolean => folder === session.record.value?.folder;
-  await session.pause();
-  if (!folder || !isStillOnShow()) return;
-  const name = fileNameOf(session.name ?? "") || session.spec.recipe;
-  const zip = await inWorker(session, (api) => api.zipRun(folder, name, session.baseOf()));
-  if (zip) download(zip.name, zip.bytes.slice(), "application/zip");
-  if (zip && goesOn && isStillOnShow()) session.play();
-}
-
-/** It loads no model. But it uses the worker of one that is loaded, since in a private window only that has the run. */
-async function inWorker<T>(
-  session: Session,
-  request: (api: Remote<TrainingApi>) => Promise<T>,
-): Promise<T | undefined> {
-  if (session.setup.value) return session.ask(request);
-  const engine = new Engine<TrainingApi>(startTrainingWorker());
-  try {
-    return await engine.call(request);
-  } catch (error) {
-    session.problem.value = problemOf(error, session.view);
-  } finally {
-    engine.end();
-  }
 }

@@ -1,6 +1,7 @@
 import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { GGMLQuantizationType, gguf } from "@huggingface/gguf";
 import { unzipSync } from "fflate";
 import { afterAll, expect, onTestFinished, test } from "vitest";
 import { bytes } from "../../demo/components/format.ts";
@@ -45,11 +46,29 @@ const listedModels = ({ page }: Visit) =>
 
 async function downloadAdapter(lab: Visit, step: number) {
   await lab.page.evaluate(() => void Object.assign(globalThis, { downloads: {} }));
-  // A locator clicks once the button has stopped moving, which it may not have if a panel above it has just changed.
-  await lab.page.locator("button::-p-text(Download the adapter)").setTimeout(PATIENCE.timeout).click();
+  // A click could miss, since the button moves when a panel above it changes.
+  const enabled = 'button[aria-disabled="false"]::-p-text(Download the adapter)';
+  await (await lab.page.waitForSelector(enabled, { timeout: PATIENCE.timeout })).press("Enter");
   const zip = unzipSync(await lab.downloaded(`llama-lora-step-${step}.zip`));
   const textOf = (name) => new TextDecoder().decode(zip[`llama-lora-step-${step}/${name}`]);
   return { zip, textOf, config: JSON.parse(textOf("adapter_config.json")) };
+}
+
+/** By keyboard. Hugging Face's reader gives the file's metadata and its tensors. */
+async function downloadGguf(lab: Visit, step: number, dtype: string) {
+  const select = await lab.page.$('[aria-label="Run"] select');
+  await select.select(dtype);
+  await select.focus();
+  await lab.page.keyboard.down("Shift");
+  await lab.page.keyboard.press("Tab");
+  await lab.page.keyboard.up("Shift");
+  await lab.page.keyboard.press("Enter");
+  const content = await lab.downloaded(`llama-lora-step-${step}-${dtype}.gguf`);
+  const { metadata, tensorInfos, tensorDataOffset } = await gguf(`${LAB_URL}model.gguf`, {
+    fetch: async () => new Response(content),
+  });
+  const values = tensorInfos.find(({ name }) => name === "blk.0.attn_v.weight");
+  return { metadata, dtype: values.dtype, data: content.slice(Number(tensorDataOffset + values.offset)).buffer };
 }
 
 async function openAtHub(query: string): Promise<Visit> {
@@ -113,6 +132,28 @@ test("a hub model is pinned, downloaded once and fine-tuned, and its adapter out
   const tensors = textOf("adapter_model.safetensors").match(/"[\w.]+\.weight"/g);
   expect(tensors).toContain('"base_model.model.model.layers.0.self_attn.q_proj.lora_A.weight"');
   expect(tensors.filter((name) => !name.includes("lora_"))).toEqual([]);
+
+  const quantised = await downloadGguf(lab, 10, "q8_0");
+  expect(quantised.dtype).toBe(GGMLQuantizationType.Q8_0);
+  expect(quantised.metadata).toMatchObject({
+    "general.architecture": "llama",
+    "tokenizer.chat_template": new TextDecoder().decode(model["chat_template.jinja"]),
+  });
+  // The adapter is merged in: the first weight of the values' projection is W + (alpha / r) B A.
+  const first = (file: Uint8Array, name: string) => {
+    const start = 8 + new DataView(file.buffer, file.byteOffset).getUint32(0, true);
+    const header = JSON.parse(new TextDecoder().decode(file.subarray(8, start)));
+    const { data_offsets } = header[Object.keys(header).find((key) => key.endsWith(`0.self_attn.v_proj.${name}`))];
+    return new Float32Array(file.slice(start + data_offsets[0], start + data_offsets[1]).buffer);
+  };
+  const [a, b] = ["A", "B"].map((part) =>
+    first(zip["llama-lora-step-10/adapter_model.safetensors"], `lora_${part}.weight`),
+  );
+  const change =
+    (config.lora_alpha / 8) * b.subarray(0, 8).reduce((sum, value, k) => sum + value * a[(k * a.length) / 8], 0);
+  const [merged] = new Float32Array((await downloadGguf(lab, 10, "f32")).data, 0, 1);
+  expect(Math.abs(change)).toBeGreaterThan(1e-4);
+  expect(merged).toBeCloseTo(first(model["model.safetensors"], "weight")[0] + change, 6);
 
   expect(page.url()).not.toMatch(new RegExp(`${TOKEN}|${new URL(hub.url).port}`));
   expect(JSON.stringify(await storedBy(lab))).not.toContain(TOKEN);
@@ -296,10 +337,14 @@ test("a folder's model learns a dropped file in fp8, and is known by its content
   expect(await storedModelFiles(lab)).toEqual([]);
   await lab.until("Base model", "Mon modèle is not in this browser");
   expect((await downloadAdapter(lab, 1)).config.base_model_name_or_path).toBe("Mon modèle");
+  await lab.press("Download GGUF");
+  await lab.until("[role=alert]", /No GGUF file was made.*Load that model again under Base model/);
 
   // The same files bring the run back, even under another name.
   await lab.drop(model);
   await lab.until("[role=status]", "Finished.");
+  await lab.until("[role=alert]", /^$/);
+  expect((await downloadGguf(lab, 1, "f16")).dtype).toBe(GGMLQuantizationType.F16);
   await lab.press("Ask the held-out prompts");
   await lab.until(".answers", "After step 1");
 });
