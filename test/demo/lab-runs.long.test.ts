@@ -89,11 +89,11 @@ test("a text and a run outlast a reload, a link and the browser, and all that is
   await page.locator('[aria-label="The run\'s name"]').fill("Mon modèle");
   await page.keyboard.press("Enter");
   await lab.until(".stored b", "Mon modèle");
-  await lab.press("Download the model");
-  await lab.downloaded(`Mon modèle-step-${step}.zip`);
   await lab.press("Download GGUF");
   await lab.until("[role=alert]", /No GGUF file was madeGGUF is for Llama.*is a bert.*Use the other download/);
   await lab.expectAccessible("gguf-refused");
+  await lab.press("Download the model");
+  await lab.downloaded(`Mon modèle-step-${step}.zip`);
 
   // A problem goes with its cause.
   await page.locator('[name="question"]').fill("no blank");
