@@ -2,7 +2,7 @@
 // slows them alike. It takes under five minutes on two cores; run it on an idle machine:
 //   deno run -A bench/release/compare.ts [--release FOLDER] [--model SOURCE] [--only NAME ...] [--rounds N]
 import { Command, Option } from "commander";
-import { exit, quietenDriver } from "../../src/cli/host.ts";
+import { exit } from "../../src/cli/host.ts";
 import { InputError } from "../../src/errors.ts";
 import { probeAdapter } from "../../src/train/cluster/workers.ts";
 import { timingOf } from "../../src/train/tuning/timing.ts";
@@ -58,7 +58,6 @@ async function compare(flags: Flags): Promise<void> {
   console.log(`On ${(await probeAdapter()).name}. Each figure is a median over the rounds.\n${table(rows)}`);
 }
 
-quietenDriver();
 await runCommand(
   new Command("compare")
     .option("--release <folder>", `a checkout with its node_modules; without this, git makes one of ${RELEASE_COMMIT}`)

@@ -2,7 +2,7 @@
  * A guard for models that tensor parallelism cuts. Between a column-parallel layer and the row-parallel one after it, a
  * rank holds only its own shard of each row. Model code is written for one device and cannot tell, so a sum along such a
  * row, or a loss on it, would silently be another on every rank. PyTorch's DTensor keeps a placement with each tensor for
- * this reason. Here a mark follows the data through every launch, until a collective joins the shards.
+ * this reason. Here a mark follows the data through every instruction, until the ranks' results are summed.
  */
 import { InputError } from "../errors.ts";
 import { type Instruction, readsOf, writesOf } from "./program.ts";
@@ -28,8 +28,9 @@ export function isShard({ storage }: Tensor): boolean {
 
 /** Only a forward pass is followed, since backward rules are ours and know what they hold. */
 export function followShards(instruction: Instruction, isBackward: boolean): void {
+  const isSum = instruction.kind === "collective" && ["allReduce", "reduceScatter"].includes(instruction.op);
   const shard =
-    instruction.kind === "launch" &&
+    !isSum &&
     readsOf(instruction)
       .map(({ storage }) => shards.get(storage))
       .find(Boolean);

@@ -36,7 +36,8 @@ function alongRows(name: string, op: (rows: Tensor) => Tensor, width?: number): 
     if (width !== undefined) checkWholeRows(name, x);
     new Operands(name).floats("its input", x, { width });
     const y = op(viewAs(x, [rowsOf(x), widthOf(x)]));
-    return viewAs(y, [...x.shape.slice(0, -1), widthOf(y)]);
+    // Under sequence parallelism, a linear layer gathers or scatters its rows.
+    return x.shape.length === 2 ? y : reshape(y, [...x.shape.slice(0, -1), widthOf(y)]);
   };
 }
 
@@ -51,7 +52,7 @@ export function linear(scope: Scope, from: number, to: number, options: { bias?:
   const name = `The linear layer ${scope.path}`;
   return alongRows(name, (x) => {
     // Under tensor parallelism, a row-parallel layer is given only this rank's part of its input.
-    if (!isShard(x)) new Operands(name).floats("its input", x, { width: from });
+    if (!isShard(x) || widthOf(x) > from) new Operands(name).floats("its input", x, { width: from });
     return project(x);
   });
 }

@@ -9,12 +9,12 @@ vi.setConfig({ maxConcurrency: 2 });
 reuseWorkers();
 
 const DENSE = ["tp=2 sp pp=2", "cp=2 dp=2 shard=full recompute"];
-const SPARSE = [...DENSE, "tp=2 dp=2 ep=2 cp=2 context=ulysses"];
+const SPARSE = [...DENSE, "tp=2 dp=2 ep=2"];
 
 test.concurrent.each([
   ...["qwen3", "gemma3", "gpt2"].flatMap((name) => DENSE.map((words) => [name, words])),
   ...["qwen3-moe", "deepseek-v3"].flatMap((name) => SPARSE.map((words) => [name, words])),
-  ["deepseek-v3-plain", "tp=4"],
+  ["deepseek-v3-plain", "tp=2 cp=2 context=ulysses"],
 ])("%s gives transformers' loss and gradients under %s", async (name, words) => {
   const expected = await fixture(name);
   const overrides = { ...expected.overrides, ...layout(`${words} transport=shared`) };

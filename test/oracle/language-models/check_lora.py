@@ -21,6 +21,11 @@ TARGETS = {
     "qwen2": ATTENTION,
     "mistral": "q_proj,v_proj",
     "llama3": "k_proj,up_proj",
+    "qwen3": "all-linear",
+    "qwen3-moe": ATTENTION,
+    "gemma3": "all-linear",
+    "gpt2": "all-linear",
+    "deepseek-v3": "q_a_proj,q_b_proj,kv_a_proj_with_mqa,kv_b_proj,o_proj",
 }
 SETTINGS = "lora.rank=5 lora.alpha=12 lora.dropout=0.1 data.seqLength=19 data.split=100 optim.lr=0.02 trainer.steps=10"
 TOLERANCE = 1e-4

@@ -1,7 +1,7 @@
 // Our side of our_side.py: reads a request from standard input, writes the logits of each position and prints the rest.
 import process from "node:process";
 import { json } from "node:stream/consumers";
-import { hostOptions, quietenDriver, store } from "../../../src/cli/host.ts";
+import { hostOptions, store } from "../../../src/cli/host.ts";
 import { openSource } from "../../../src/train/checkpoint/source.ts";
 import { scatter } from "../../../src/train/checkpoint/whole-tensors.ts";
 import { Cluster } from "../../../src/train/cluster/cluster.ts";
@@ -13,7 +13,6 @@ import { onOneRank } from "../../../src/train/recipe/recipe.ts";
 const CAPACITY = 256;
 
 const request = (await json(process.stdin)) as { source: string; ids: number[]; tokens: number; out: string };
-quietenDriver();
 const { recipe, weights, warnings } = await openSource(store, request.source);
 const cluster = await Cluster.open({ ...(await deviceFor(hostOptions())), recipe: onOneRank(recipe), trains: false });
 try {

@@ -2,7 +2,7 @@
 // warnings.
 import process from "node:process";
 import { json } from "node:stream/consumers";
-import { hostOptions, quietenDriver, store } from "../../../src/cli/host.ts";
+import { hostOptions, store } from "../../../src/cli/host.ts";
 import { firstVisits } from "../../../src/data/batch.ts";
 import { scatter } from "../../../src/train/checkpoint/whole-tensors.ts";
 import { Cluster } from "../../../src/train/cluster/cluster.ts";
@@ -11,7 +11,6 @@ import { prepareRun } from "../../../src/train/prepare.ts";
 import { rowLogits } from "../row-logits.ts";
 
 const request = (await json(process.stdin)) as { overrides: Record<string, unknown>; out: string };
-quietenDriver();
 const { recipe, source, data } = await prepareRun(store, {}, request.overrides);
 if (!source) throw new Error("The request has no model.from.");
 const cluster = await Cluster.open({ ...(await deviceFor(hostOptions())), recipe, trains: false });
