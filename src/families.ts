@@ -57,7 +57,7 @@ export function isUserDefined(model: CommonConfig): boolean {
 export const DEFAULT_FAMILY = "llama";
 
 /** The families that train/torchrun/train.py can continue, each with its name in messages. */
-export const TORCHRUN_FAMILIES = new Map(Object.entries({ llama: "Llama", mixtral: "Mixtral" }));
+export const TORCHRUN_FAMILIES = new Map(Object.entries({ llama: "Llama", mixtral: "Mixtral", qwen3: "Qwen3" }));
 
 /**
  * The types check that the task gives the batch that the architecture reads, and can use its head. They are then

@@ -5,7 +5,7 @@ import { PICTURE_COUNT, pngOf, QUESTIONS, shapePicture } from "../../src/data/im
 import { permutedIndex, randomKey } from "../../src/data/random.ts";
 import { taskOf } from "../../src/families.ts";
 import { FolderStore, InputError } from "../../src/index.ts";
-import { averaged, openSource } from "../../src/train/checkpoint/source.ts";
+import { openSource, withEma } from "../../src/train/checkpoint/source.ts";
 import { scatter } from "../../src/train/checkpoint/whole-tensors.ts";
 import { Cluster } from "../../src/train/cluster/cluster.ts";
 import { deviceFor } from "../../src/train/cluster/device.ts";
@@ -24,7 +24,7 @@ const SHUFFLES = 20;
 type Ask = (question: string, image: Uint8Array) => Promise<string>;
 
 async function measure(run: string, { count }: { count: number }): Promise<void> {
-  const source = averaged(await openSource(new FolderStore(Deno.cwd()), run));
+  const source = withEma(await openSource(new FolderStore(Deno.cwd()), run));
   if (!taskOf(source.recipe.model).text?.seesImages) {
     throw new InputError(`${run} is not a model that sees. Give a run of mini-qwen-vl.`);
   }

@@ -148,8 +148,10 @@ async function examine(path: string, files?: HubFiles): Promise<Pick<Base, "cont
   return { context: Number(recipe.model.context), isChat, warnings };
 }
 
+const DECODERS = ["llama", "mixtral", "qwen3", "qwen3-moe", "gemma3", "gpt2", "deepseek-v3"];
+
 function checkIsDecoder({ type }: Recipe["model"]): void {
-  if (type === "llama" || type === "mixtral") return;
+  if (DECODERS.includes(type)) return;
   throw new InputError(
     `That is a ${type}, which only the command fine-tunes. Give a decoder of text, such as a Llama.`,
   );

@@ -47,8 +47,8 @@ export function describeOutcome(outcome: Outcome, lossUnit: string): string {
 }
 
 function shareTable(shares: readonly number[][]): string {
-  return table([
-    ["expert", ...shares[0].map((_, expert) => `${expert}`)],
-    ...shares.map((layer, index) => [`layer ${index}`, ...layer.map((share) => `${Math.round(100 * share)}%`)]),
-  ]);
+  const rows = shares.flatMap((layer, index) =>
+    layer.length > 0 ? [[`layer ${index}`, ...layer.map((share) => `${Math.round(100 * share)}%`)]] : [],
+  );
+  return table([["expert", ...rows[0].slice(1).map((_, expert) => `${expert}`)], ...rows]);
 }

@@ -1,7 +1,7 @@
 /**
  * A loss of the user's own. Any scalar can be one, and training on it is PyTorch's `loss.backward()`. On a model of the
  * user's it is part of that model's task (own-model.ts). On a language model it replaces the cross-entropy, and the
- * recipe names it as `model.loss`. That model stays a Llama or a Mixtral, so it generates and exports as any other does.
+ * recipe names it as `model.loss`. That model keeps its family, so it generates and exports as any other does.
  */
 import { collate } from "../data/batch.ts";
 import type { Inputs } from "../data/samples.ts";

@@ -24,7 +24,7 @@ test("a plugin's model resumes, evaluates, generates, plans, and goes out and in
   const withoutPlugin = await runCli(folder, ["eval", "whole"]);
   expect(withoutPlugin).toMatchObject({ code: 2, stderr: expect.stringContaining("give --plugin FILE") });
   const asTorchrun = await runCli(folder, "export whole --format torchrun --out job --plugin snake.ts".split(" "));
-  expect(asTorchrun).toMatchObject({ code: 2, stderr: expect.stringContaining("only Llama and Mixtral") });
+  expect(asTorchrun).toMatchObject({ code: 2, stderr: expect.stringContaining("only Llama, Mixtral and Qwen3") });
 
   await withSnake("export whole --out exported");
   writeFileSync(join(folder, "text.txt"), "Call me Ishmael. ".repeat(20));

@@ -10,6 +10,7 @@ import { Gpu } from "../../src/gpu/gpu.ts";
 import { chooseMatmul } from "../../src/kernels/matmul/variants.ts";
 import { tuningFor } from "../../src/kernels/tuning.ts";
 import { usablePins } from "../../src/kernels/variants.ts";
+import { findRecipe } from "../../src/recipes/recipes.ts";
 import { resolveRecipe } from "../../src/train/recipe/recipe.ts";
 
 const { defineFamily, defineMatmul, defineOp, defineRecipe, emptyLike, field, launch, oneThreadEach } = extend;
@@ -127,4 +128,16 @@ test.each([
   [() => resolveRecipe({ model: { type: "snake" } }), "give --plugin FILE"],
 ])("bad input %# is refused with its reason", (define, message) => {
   expect(define).toThrow(expect.objectContaining({ name: "InputError", message: expect.stringContaining(message) }));
+});
+
+test("a plugin keeps a name that a built-in family or recipe took later, and no one can take it twice", () => {
+  const family = { name: "gpt2", fields: { width: field.whole(3) }, layer: () => (activations) => activations };
+  defineFamily(family);
+  expect(resolveRecipe({ model: { type: "gpt2" } }).model.width).toBe(3);
+  expect(() => defineFamily(family)).toThrow('"gpt2"');
+
+  const recipe = { name: "mini-deepseek", description: "Mine.", recipe: { model: { layers: 1 } } };
+  defineRecipe(recipe);
+  expect(findRecipe("mini-deepseek").description).toBe("Mine.");
+  expect(() => defineRecipe(recipe)).toThrow('"mini-deepseek"');
 });

@@ -99,7 +99,7 @@ describe("a Hugging Face folder", () => {
   }
 
   test.each([
-    ["llama", { rope_scaling: { type: "yarn", factor: 2 } }, '"rope_type" is "yarn"'],
+    ["llama", { rope_scaling: { type: "dynamic", factor: 2 } }, '"rope_type" is "dynamic"'],
     ["llama", { rope_parameters: { rope_type: "llama3", factor: 2 } }, '"low_freq_factor" is missing'],
     ["llama", { rope_parameters: { full_attention: { rope_theta: 5 } } }, "one set of settings"],
     ["llama", { rope_interleaved: true }, '"rope_interleaved" is true'],
@@ -108,7 +108,14 @@ describe("a Hugging Face folder", () => {
     ["llama", { hidden_act: "gelu" }, '"hidden_act" is "gelu"'],
     ["llama", { quantization_config: { bits: 4 } }, "quantized weights"],
     ["llama", { architectures: ["LlamaForSequenceClassification"] }, "only LlamaForCausalLM"],
-    ["llama", { model_type: "gpt2" }, 'The model type "gpt2"'],
+    ["llama", { model_type: "falcon" }, 'The model type "falcon"'],
+    ["qwen3", { attention_bias: true }, '"attention_bias" is true'],
+    ["qwen3-moe", { mlp_only_layers: [1] }, '"mlp_only_layers" is [1]'],
+    ["gemma3", { model_type: "gemma3" }, "also reads images"],
+    ["gemma3", { final_logit_softcapping: 30 }, '"final_logit_softcapping" is 30'],
+    ["gemma3", { layer_types: ["full_attention", "full_attention", "sliding_attention"] }, '"layer_types" is'],
+    ["gpt2", { scale_attn_by_inverse_layer_idx: true }, '"scale_attn_by_inverse_layer_idx" is true'],
+    ["deepseek-v3", { scoring_func: "softmax" }, '"scoring_func" is "softmax"'],
     ["llama", { num_hidden_layers: 3 }, "lacks the tensor model.layers.2"],
     ["llama", { intermediate_size: 56 }, "as [54, 40], but the config makes it [56, 40]"],
     ["qwen2", { layer_types: ["full_attention", "sliding_attention"] }, '"layer_types" gives the layers'],
@@ -132,6 +139,26 @@ describe("a Hugging Face folder", () => {
     ["qwen2", { layer_types: undefined, sliding_window: 4, max_window_layers: 1 }, { qkvBias: true, slidingWindow: 0 }],
     ["mistral", { sliding_window: null }, { type: "llama", slidingWindow: 0 }],
     ["mistral", { sliding_window: undefined }, { slidingWindow: 4096 }],
+    [
+      "gemma3",
+      {
+        rope_parameters: undefined,
+        layer_types: undefined,
+        sliding_window_pattern: 2,
+        rope_theta: 7,
+        rope_local_base_freq: 5,
+      },
+      { globalEvery: 2, ropeTheta: 7, localRopeTheta: 5 },
+    ],
+    [
+      "deepseek-v3",
+      {
+        rope_parameters: undefined,
+        rope_scaling: { type: "yarn", factor: 40, mscale: 1, mscale_all_dim: 1 },
+        ep_size: 1,
+      },
+      { ropeScaling: "yarn", ropeFactor: 40, ropeAttentionFactor: 1, yarnScoreStrength: 1 },
+    ],
     ["mixtral", { sliding_window: 5 }, { type: "mixtral", slidingWindow: 5 }],
   ])("of %s with %j is read in silence", async (name, changes, model) => {
     expect(await open(name, changes)).toMatchObject({ recipe: { model }, warnings: [] });
@@ -154,16 +181,21 @@ describe("a Hugging Face folder", () => {
   });
 
   test.each([
-    [{ ropeScaling: "llama3", ropeFactor: 8, ropeOriginalContext: 16 }, "Llama"],
-    [{ slidingWindow: 5, ropeScaling: "linear", ropeFactor: 2 }, "Mistral"],
-    [{ qkvBias: true }, "Qwen2"],
-    [{ qkvBias: true, slidingWindow: 5 }, "Qwen2"],
-    [{ type: "mixtral", slidingWindow: 5 }, "Mixtral"],
-  ])("for %j is written as a %s, and reads back", (fields, kind) => {
+    [{ ropeScaling: "llama3", ropeFactor: 8, ropeOriginalContext: 16 }, "LlamaForCausalLM", "llama"],
+    [{ slidingWindow: 5, ropeScaling: "linear", ropeFactor: 2 }, "MistralForCausalLM", "mistral"],
+    [{ qkvBias: true }, "Qwen2ForCausalLM", "qwen2"],
+    [{ qkvBias: true, slidingWindow: 5 }, "Qwen2ForCausalLM", "qwen2"],
+    [{ type: "mixtral", slidingWindow: 5 }, "MixtralForCausalLM", "mixtral"],
+    [{ type: "qwen3", ropeScaling: "yarn", ropeFactor: 4, ropeAttentionFactor: 1.5 }, "Qwen3ForCausalLM", "qwen3"],
+    [{ type: "qwen3-moe", denseLayers: 1, sparseStep: 2, normalizeGates: false }, "Qwen3MoeForCausalLM", "qwen3_moe"],
+    [{ type: "gemma3", globalEvery: 3, queryScalar: 5, localRopeTheta: 9 }, "Gemma3ForCausalLM", "gemma3_text"],
+    [{ type: "gpt2", activation: "relu", tieEmbeddings: false }, "GPT2LMHeadModel", "gpt2"],
+    [{ type: "deepseek-v3", queryRank: 0, expertGroups: 4, topGroups: 2 }, "DeepseekV3ForCausalLM", "deepseek_v3"],
+  ])("for %j is written as a %s, and reads back", (fields, className, modelType) => {
     const { model } = resolveRecipe({ model: fields });
     const { huggingFace } = architectureOf(model);
     const json = JSON.parse(JSON.stringify(huggingFace.writeConfig(model)));
-    expect(json).toMatchObject({ architectures: [`${kind}ForCausalLM`], model_type: kind.toLowerCase() });
+    expect(json).toMatchObject({ architectures: [className], model_type: modelType });
     const read = huggingFace.readConfig(json);
     expect([resolveRecipe({ model: { ...read.model, type: model.type } }).model, read.warnings]).toEqual([model, []]);
   });

@@ -109,7 +109,7 @@ test("what cannot go on is refused before anything is written", async () => {
 
   const source = await openSource(store, RUN);
   for (const [fields, message] of [
-    [{ type: "dit" }, "has model.type=dit, and only Llama and Mixtral"],
+    [{ type: "dit" }, "has model.type=dit, and only Llama, Mixtral and Qwen3"],
     [{ type: "llama", norm: "layernorm" }, "RMSNorm only"],
   ]) {
     const recipe = resolveRecipe({ model: fields });

@@ -1,6 +1,7 @@
 /**
  * Transformers has four model classes for our Llama: Llama itself, Mistral, which adds a sliding window, Qwen2, which
- * adds biases to the query, key and value projections, and Qwen3, which adds QK-norm instead. Each spells its config.json a little differently.
+ * adds biases to the query, key and value projections, and Qwen3, which adds QK-norm instead. Each spells its
+ * config.json a little differently.
  */
 import { InputError } from "../../errors.ts";
 import type { Settings } from "../hugging-face/config-json.ts";

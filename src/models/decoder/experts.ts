@@ -90,15 +90,14 @@ export function mixtureMetrics(
   { layers }: DecoderConfig,
   globalSequences: number,
 ): ArchitectureMetrics {
-  const loadsByLayer = range(layers)
-    .map((layer) => totals[`loads ${layer}`])
-    .filter(Boolean);
+  const loadsByLayer = range(layers).map((layer) => totals[`loads ${layer}`] ?? []); // A dense layer has none.
+  const sparseLayers = loadsByLayer.filter((loads) => loads.length > 0).length;
   const expertShares = loadsByLayer.map((loads) => {
     const assignments = sum(loads);
     return loads.map((load) => Number((load / Math.max(assignments, 1)).toFixed(4)));
   });
   return {
-    ...(totals.balance && { auxLoss: totals.balance[0] / loadsByLayer.length / globalSequences }),
-    expertShares,
+    ...(totals.balance && { auxLoss: totals.balance[0] / sparseLayers / globalSequences }),
+    ...(sparseLayers > 0 && { expertShares }),
   };
 }

@@ -120,5 +120,9 @@ async function exportAdapter(store: Store, source: Source, folder: string): Prom
   const { path: basePath, pinned } = changedBase?.original ?? openedBase ?? base;
   await writePeft(store, folder, recipe, weights, pinned ?? basePath, changedBase?.extras);
   if (tokenizer) await saveTokenizer(store, folder, tokenizer);
-  return [];
+  if (!recipe.lora.base) return [];
+  return [
+    `The adapter was trained on its base in ${recipe.lora.base}, so on the original weights its loss differs. ` +
+      "The formats hf and gguf keep the run's loss.",
+  ];
 }

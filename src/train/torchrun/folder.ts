@@ -33,7 +33,7 @@ export async function writeTorchrun(
   const { path, recipe, weights, tokenizer } = source;
   const { model, data, lora } = recipe;
   if (!TORCHRUN_FAMILIES.has(model.type)) {
-    const names = [...TORCHRUN_FAMILIES.values()].join(" and ");
+    const names = new Intl.ListFormat("en-GB").format(TORCHRUN_FAMILIES.values());
     throw new InputError(
       `${path} has model.type=${model.type}, and only ${names} go on under torchrun. Use the format hf.`,
     );

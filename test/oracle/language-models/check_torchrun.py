@@ -23,6 +23,7 @@ LORA = "data.packing=true lora.rank=3 lora.alpha=5 lora.dropout=0"
 MIXTRAL = f"mini-mixtral {SIZE} model.experts=3 model.topK=2 model.auxLoss=0.3"
 CASES = {
     "llama": f"mini-llama {SIZE} model.tieEmbeddings=true optim.ema=0.9 trainer.seed=9007199254740991",
+    "qwen3": f"mini-llama {SIZE} model.type=qwen3",
     # A batch that two ranks cannot halve.
     "mixtral": f"{MIXTRAL} data.packing=true data.globalBatch=5 data.microBatch=1 trainer.recompute=true",
     "llama-lora": f"mini-llama {LORA} model.from=test/fixtures/llama lora.targets=all-linear,lm_head",

@@ -20,7 +20,8 @@ test("a model that only the script defines runs in the calling thread, to the sa
 
 test("in the calling thread, a fault ends the run and closes its devices, and slow compiling is no fault", async () => {
   const { thrown, slowKernels, text, midRun, openDevices } = await runScript("faults");
-  expect(thrown).toEqual(Array(2).fill("The run failed on rank 1 (pp 1). My second layer is wrong."));
+  const fault = /^The run failed on rank 1 \(pp 1\). My second layer is wrong.\s+at .*inline-script.ts, line \d+$/;
+  expect(thrown).toEqual(Array(2).fill(expect.stringMatching(fault)));
   expect([slowKernels <= 0, text]).toEqual([true, expect.any(String)]);
   expect(midRun).toBe("The run failed on rank 1 (dp 1). A fault for the test.");
   expect(openDevices).toBe(0);
