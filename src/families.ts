@@ -53,6 +53,11 @@ export function isUserDefined(model: CommonConfig): boolean {
   return familyOf(model.type).ownFields !== undefined || LANGUAGE_LOSSES.has(String(lossOf(model)));
 }
 
+/** A plugin's family may have taken the name of one of ours, so other tools' formats cannot go by the name alone. */
+export function isBuiltIn({ type }: CommonConfig, types: Iterable<string>): boolean {
+  return [...types].includes(type) && familyOf(type).ownFields === undefined;
+}
+
 /** The `model.type` of a recipe that gives none. */
 export const DEFAULT_FAMILY = "llama";
 

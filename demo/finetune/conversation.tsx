@@ -97,7 +97,7 @@ function remarksOn({
   return [
     endings[finishReason],
     `The KV cache held ${count(cachedTokens)} of the prompt's ${count(promptTokens)} tokens.`,
-    droppedTokens > 0 && `The context is full, so the model no longer sees the first ${count(droppedTokens)}.`,
+    droppedTokens > 0 && `The context is full, so the model no longer sees ${count(droppedTokens)} of the oldest.`,
   ]
     .filter(Boolean)
     .join(" ");

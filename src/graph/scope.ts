@@ -67,7 +67,7 @@ export class Scope {
     return { ...weight, shape, value: () => view(weight.value(), shape) };
   }
 
-  /** A router's bias for each expert, which moves by `rate` at each step. See optim/balance.ts. */
+  /** A router's bias for each expert, which moves by `rate` at each step. See optim/balance.ts. @internal */
   routerBias(name: string, experts: number, rate: number): Weight {
     return this.primitives.weight([{ ...this.constants(name, experts, 0), balanceRate: rate }]);
   }
@@ -122,6 +122,7 @@ export class Scope {
     return this.primitives.attention(this.path);
   }
 
+  /** Marks a tensor that is whole on every rank, and that a block cut by tensor parallelism reads. @internal */
   enterBlock(x: Tensor): Tensor {
     return this.primitives.enterBlock(x);
   }

@@ -64,7 +64,7 @@ export interface ModelHead {
 export interface ArchitectureMetrics {
   /** The balance loss before its coefficient, averaged over layers and sequences. It is 1 for an even load. */
   auxLoss?: number;
-  /** For each layer that has experts, each expert's share of the step's assignments. */
+  /** For each layer, each expert's share of the step's assignments. A dense layer's list is empty. */
   expertShares?: number[][];
 }
 

@@ -9,3 +9,11 @@ export interface NamedRecipe {
   /** The complete recipe at the size that NeMo runs. It needs no files and no network. */
   full?: RecipeInput;
 }
+
+/** Gives a small recipe the full size of one of NeMo's. */
+export function counterpart({
+  upstream,
+  full,
+}: Required<NamedRecipe>): Pick<Required<NamedRecipe>, "upstream" | "full"> {
+  return { upstream, full };
+}

@@ -34,6 +34,7 @@ export function adviceOn(recipe: Recipe, { train }: TrainingData): string[] {
     );
   }
   if (recipe.parallel.tp > 1 && isUserDefined(model) && !taskOf(model).text) advice.push(...adviceOnSplits(recipe));
+  if (architectureOf(model).sharding(model).experts > 0) advice.push(...adviceOnExperts(recipe));
   if (lora.rank > 0 && !model.from) advice.push("Without model.from, LoRA adapts frozen weights that are random.");
   // The last piece of advice is for fine-tuning, and counts the data in tokens.
   if (!model.from || !taskOf(model).text) return advice;
@@ -48,6 +49,14 @@ export function adviceOn(recipe: Recipe, { train }: TrainingData): string[] {
     );
   }
   return advice;
+}
+
+function adviceOnExperts({ model, lora }: Recipe): string[] {
+  const specs = weightSpecs(model);
+  if (!specs.some(({ expert }) => expert))
+    return ["Every layer of this model is dense, so its experts' fields do nothing."];
+  const isFrozen = lora.rank > 0 && specs.some(({ balanceRate }) => balanceRate);
+  return isFrozen ? ["LoRA freezes the routers' biases, so model.balanceRate does nothing."] : [];
 }
 
 /** A model from `defineModel` has no sharding table but the one that its user wrote. */

@@ -91,11 +91,12 @@ export function weightSpecs(config: CommonConfig, lora?: Recipe["lora"]): Weight
   const plain = plainPrimitives(weights, new MetricAccumulator());
   new Blocks(config, lora ? withLora(plain, weights, lora) : plain);
   const wholes = weights.pieces.map(
-    ({ spec: { name, shape, init, layer, isLinear, isConvolution, isEmbedding, balanceRate } }) => ({
+    ({ spec: { name, shape, init, layer, expert, isLinear, isConvolution, isEmbedding, balanceRate } }) => ({
       name,
       shape,
       init,
       layer,
+      expert,
       isLinear,
       isConvolution,
       isEmbedding,

@@ -77,6 +77,14 @@ async function startFrom(source: Source, recipe: Recipe): Promise<Source> {
     const frozen = `${source.path} also replaces tensors of its base. They are used, but stay frozen: only its LoRA factors train.`;
     return { ...withEma(source), warnings: [...source.warnings, ...(source.changedBase ? [frozen] : [])] };
   }
+  if (recipe.lora.base && recipe.lora.base === source.recipe.lora.base) {
+    throw new InputError(
+      `The recipe's lora fields differ from those of ${source.path}, so that adapter would be merged into its model. ` +
+        `Rounding the result to ${recipe.lora.base} again would undo much of what it learned. ` +
+        "Keep its lora fields, or set lora.base=same.",
+      "lora.base",
+    );
+  }
   const note = `The recipe's lora fields differ from those of ${source.path}, so that adapter is merged into its model.`;
   const whole = { ...merged(source), warnings: [...source.warnings, ...(source.recipe.lora.rank > 0 ? [note] : [])] };
   if (recipe.lora.rank === 0) return whole;

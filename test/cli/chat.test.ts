@@ -7,7 +7,7 @@ import { runCli, startCli } from "../support/cli.ts";
 const folder = await Deno.makeTempDir();
 afterAll(() => Deno.remove(folder, { recursive: true }));
 const { store, add } = await makeChatModels();
-const model = await TrainedModel.open(store, await add({ context: 92 }));
+const model = await TrainedModel.open(store, await add({ context: 112 }));
 for (const name of await store.list("model-0")) {
   await new FolderStore(folder).write(`model/${name}`, await store.read(`model-0/${name}`));
 }
@@ -21,14 +21,15 @@ async function chat(input: string, ...flags: string[]) {
 }
 
 test("from a pipe, each line that is not blank is a turn", async () => {
-  const input = "Who are you?\r\n\n  \nAnd then?";
+  const input = "Who are you?\r\n\n  \nAnd then?\nWhy?";
   const [json, plain] = await Promise.all([chat(input, "--json"), chat(input)]);
   const { messages, replies } = JSON.parse(json.stdout);
-  const [first, second] = replies.map(({ text }) => text);
-  expect(messages.map(({ content }) => content)).toEqual(["Be brief.", "Who are you?", first, "And then?", second]);
-  expect(second).toBe(await model.generate(messages.slice(0, -1), { tokens: 8, temperature: 0 }));
+  const [first, second, third] = replies.map(({ text }) => text);
+  const contents = messages.map(({ content }) => content);
+  expect(contents).toEqual(["Be brief.", "Who are you?", first, "And then?", second, "Why?", third]);
+  expect(second).toBe(await model.generate(messages.slice(0, 4), { tokens: 8, temperature: 0 }));
   expect(replies[1].cachedTokens).toBeGreaterThan(replies[0].promptTokens);
-  expect([json.code, plain.code, plain.stdout]).toEqual([0, 0, `${first}\n${second}\n`]);
+  expect([json.code, plain.code, plain.stdout]).toEqual([0, 0, `${first}\n${second}\n${third}\n`]);
   expect(plain.stderr).toMatch(/cut short.*outgrown the model's context/s);
 });
 

@@ -133,9 +133,9 @@ test("a hub model is pinned, downloaded once and fine-tuned, and its adapter out
   expect(tensors).toContain('"base_model.model.model.layers.0.self_attn.q_proj.lora_A.weight"');
   expect(tensors.filter((name) => !name.includes("lora_"))).toEqual([]);
 
-  const quantised = await downloadGguf(lab, 10, "q8_0");
-  expect(quantised.dtype).toBe(GGMLQuantizationType.Q8_0);
-  expect(quantised.metadata).toMatchObject({
+  const quantized = await downloadGguf(lab, 10, "q8_0");
+  expect(quantized.dtype).toBe(GGMLQuantizationType.Q8_0);
+  expect(quantized.metadata).toMatchObject({
     "general.architecture": "llama",
     "tokenizer.chat_template": new TextDecoder().decode(model["chat_template.jinja"]),
   });

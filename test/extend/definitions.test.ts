@@ -11,6 +11,7 @@ import { chooseMatmul } from "../../src/kernels/matmul/variants.ts";
 import { tuningFor } from "../../src/kernels/tuning.ts";
 import { usablePins } from "../../src/kernels/variants.ts";
 import { findRecipe } from "../../src/recipes/recipes.ts";
+import { ggufModel } from "../../src/train/gguf/architecture.ts";
 import { resolveRecipe } from "../../src/train/recipe/recipe.ts";
 
 const { defineFamily, defineMatmul, defineOp, defineRecipe, emptyLike, field, launch, oneThreadEach } = extend;
@@ -131,10 +132,12 @@ test.each([
 });
 
 test("a plugin keeps a name that a built-in family or recipe took later, and no one can take it twice", () => {
-  const family = { name: "gpt2", fields: { width: field.whole(3) }, layer: () => (activations) => activations };
+  const family = { name: "qwen3", fields: { width: field.whole(3) }, layer: () => (activations) => activations };
   defineFamily(family);
-  expect(resolveRecipe({ model: { type: "gpt2" } }).model.width).toBe(3);
-  expect(() => defineFamily(family)).toThrow('"gpt2"');
+  const { model } = resolveRecipe({ model: { type: "qwen3" } });
+  expect(model.width).toBe(3);
+  expect(() => ggufModel(model)).toThrow("does not map to llama.cpp's");
+  expect(() => defineFamily(family)).toThrow('"qwen3"');
 
   const recipe = { name: "mini-deepseek", description: "Mine.", recipe: { model: { layers: 1 } } };
   defineRecipe(recipe);

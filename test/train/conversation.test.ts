@@ -98,13 +98,22 @@ test("a sampled answer that tokenizes to other ids is prefilled again, and a cac
   expect(fourth.cachedTokens).toBeGreaterThanOrEqual(third.promptTokens);
 });
 
-test("a context that fills, in an answer or before one, drops what generate drops", async () => {
-  const trainer = await trainerOf(await add({ context: 92 }));
-  const [first, second, third] = await expectAnswersFromScratch(trainer, QUESTIONS);
-  expect([first.droppedTokens, second.promptTokens <= 92, third.promptTokens > 92]).toEqual([0, true, true]);
-  expect(second.cachedTokens).toBeGreaterThan(first.promptTokens);
-  expect(second.droppedTokens).toBe(93 - 46);
-  expect(third.droppedTokens).toBeGreaterThan(third.promptTokens - 92);
+test("a full context drops the oldest turns whole, and keeps the system prompt", async () => {
+  const trainer = await trainerOf(await add({ context: 112 }));
+  const chat = await trainer.chat({ system: "Be brief." });
+  const replies = [];
+  for (const question of QUESTIONS) replies.push(await chat.say(question, GREEDY));
+  const [system, ...turns] = chat.messages.slice(0, -1);
+  const [whole, inView] = [turns, turns.slice(2)].map((kept) => [system, ...kept]);
+  const [promptTokens, kept] = [whole, inView].map((messages) => trainer.tokenize(messages).length);
+  expect(replies[1].droppedTokens).toBe(0);
+  const text = await trainer.generate(inView, GREEDY);
+  expect(replies[2]).toMatchObject({ text, promptTokens, droppedTokens: promptTokens - kept });
+});
+
+test("a first message that overflows the context drops what generate drops", async () => {
+  const [reply] = await expectAnswersFromScratch(await trainerOf(await add({ context: 48 })), QUESTIONS.slice(0, 1));
+  expect(reply.droppedTokens).toBeGreaterThan(0);
 });
 
 test("in bf16 the last answer is prefilled again, since decoding rounds otherwise", async () => {

@@ -39,8 +39,8 @@ async function talk(conversation: Conversation, sampling: SayOptions, streams: b
     if (reply.finishReason === "length") note("The answer was cut short. --tokens sets how long one may be.");
     if (reply.droppedTokens > 0 && replies.every(({ droppedTokens }) => droppedTokens === 0)) {
       warn([
-        `The conversation has outgrown the model's context, so the model no longer sees its first ` +
-          `${count(reply.droppedTokens)} tokens, where any system prompt is. Start a new one for sound answers.`,
+        `The conversation has outgrown the model's context, so the model no longer sees ` +
+          `${count(reply.droppedTokens)} of its oldest tokens.`,
       ]);
     }
     replies.push(reply);

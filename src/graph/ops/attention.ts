@@ -86,7 +86,7 @@ export class Mask {
     return new Mask(this.shape.sequences, this.shape.causal, this.queries, keys, this.window);
   }
 
-  /** The same mask under another sliding window. All the layers that ask for that window share it. */
+  /** The same mask under another sliding window. All the layers that ask for that window share it. @internal */
   withWindow(window: number): Mask {
     const { sequences, causal } = this.shape;
     if (window === this.window) return this;

@@ -1,5 +1,5 @@
 /**
- * Q8_0, llama.cpp's 8-bit block quantisation. Each run of 32 values in a row is stored as one f16 scale and 32 signed
+ * Q8_0, llama.cpp's 8-bit block quantization. Each run of 32 values in a row is stored as one f16 scale and 32 signed
  * bytes, which makes 8.5 bits a weight. A scale serves so few values that one outlier coarsens only its own block.
  */
 import { viewOf } from "../../util/bytes.ts";

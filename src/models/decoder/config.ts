@@ -21,7 +21,8 @@ export const decoderFields = transformerFields.extend({
   ropeFactor: positive.default(1),
   ropeOriginalContext: whole(1).default(8192),
   ropeLowFreqFactor: positive.default(1),
-  ropeHighFreqFactor: positive.default(4),
+  /** The default is Llama 3's 4, or YaRN's 32. */
+  ropeHighFreqFactor: positive.optional(),
   /** What YaRN multiplies queries and keys by, if not its own 1 + 0.1 · ln(ropeFactor). */
   ropeAttentionFactor: positive.optional(),
   qkvBias: flag.default(false),
@@ -39,7 +40,10 @@ export const decoderFields = transformerFields.extend({
 
 type DecoderFields = z.infer<typeof decoderFields>;
 
-export type DecoderConfig = DecoderFields & { type: string; kvHeads: number; headDim: number; context: number };
+export type DecoderConfig = DecoderFields & { type: string } & Record<
+    "kvHeads" | "headDim" | "context" | "ropeHighFreqFactor",
+    number
+  >;
 
 /** What causal language modelling needs to know of any decoder, whether or not it is built like Llama. */
 export type CausalConfig = Pick<DecoderConfig, "type" | "layers" | "vocab" | "context" | "loss"> & {
@@ -50,14 +54,21 @@ export function completeDecoder<Fields extends DecoderFields & { type: string }>
   fields: Fields,
   seqLength: number,
 ): Fields & DecoderConfig {
-  checkRopeScaling(fields);
+  const ropeHighFreqFactor = fields.ropeHighFreqFactor ?? (fields.ropeScaling === "yarn" ? 32 : 4);
+  checkRopeScaling(fields, ropeHighFreqFactor);
   const context = Math.max(fields.context ?? 0, seqLength);
   // A model's config does not mention QK-norm if it has none, and "false" must compare equal to that.
-  return { ...fields, ...completeHeads(fields), context, ...(fields.qkNorm === false && { qkNorm: undefined }) };
+  return {
+    ...fields,
+    ...completeHeads(fields),
+    context,
+    ropeHighFreqFactor,
+    ...(fields.qkNorm === false && { qkNorm: undefined }),
+  };
 }
 
-function checkRopeScaling(fields: DecoderFields): void {
-  const { ropeScaling, ropeFactor, ropeLowFreqFactor: low, ropeHighFreqFactor: high } = fields;
+function checkRopeScaling(fields: DecoderFields, high: number): void {
+  const { ropeScaling, ropeFactor, ropeLowFreqFactor: low } = fields;
   if (ropeScaling === "none" && ropeFactor !== 1) {
     throw new InputError(
       `model.ropeFactor (${ropeFactor}) does nothing alone. Set model.ropeScaling to linear, llama3 or yarn.`,

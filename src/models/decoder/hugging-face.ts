@@ -70,7 +70,7 @@ export function writeDecoderConfig<Config extends DecoderConfig>(
   }
   if (Boolean(config.qkNorm) !== hasQkNorm) {
     throw new InputError(
-      `Transformers' ${architecture} needs model.qkNorm=${hasQkNorm}, which this model does not have.`,
+      `Transformers' ${architecture} has ${hasQkNorm ? "" : "no "}QK-norm, and this model has model.qkNorm=${!hasQkNorm}.`,
     );
   }
   if (config.qkvBias && !hasQkvBias) {

@@ -43,7 +43,8 @@ export function latentAttention(scope: Scope, config: DeepseekConfig): Block {
     // Under tensor parallelism a rank has some of the heads, and every rank needs the key that they share.
     const sharedKey = inHeads(scope.enterBlock(slice(compressed, -1, kvRank)), ropeDim); // [tokens, 1, ropeDim]
 
-    // To `rope`, the rotary parts are grouped-query attention with one key head. It wants a value too, and leaves it be.
+    // `rope` takes [queries | keys | values], and rotates the first two. The rotary parts are like grouped-query attention
+    // with one key head, and a second copy of that key fills the place of the values, which is then dropped.
     const rotaryParts = concat([slice(queries, -1, plainDim), sharedKey, sharedKey], 1);
     const paired = config.ropeInterleaved ? transpose(reshape(rotaryParts, [-1, ropeDim / 2, 2])) : rotaryParts;
     const rotary = otherRotary(batch, ropeDim, config.ropeTheta, config);

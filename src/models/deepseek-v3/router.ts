@@ -43,7 +43,10 @@ function withinBestGroups({ expertGroups, topGroups }: DeepseekConfig, scores: T
   return reshape(where(lt(sum(isBeaten, -1, true), topGroups), grouped, -Infinity), scores.shape);
 }
 
-/** Leaves each expert's load, less the mean load, as the bias's gradient. Times the number of experts, that is whole. */
+/**
+ * Leaves each expert's load, less the mean load, as the bias's gradient. Only its sign is used, so it is multiplied by the
+ * number of experts. That makes it a whole number, whose sum over ranks has no rounding that could flip the sign.
+ */
 export function noteExcessLoads(bias: Weight, loads: Tensor): void {
   onBackward([], () => sumRows(sub(mul(loads, widthOf(loads)), sum(loads, -1, true)), addTo(bias.gradient())));
 }

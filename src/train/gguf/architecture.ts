@@ -4,6 +4,7 @@
  * a setting that it lacks must be refused here, or the file would load and write other text.
  */
 import { InputError } from "../../errors.ts";
+import { isBuiltIn } from "../../families.ts";
 import type { GgufMetadata } from "../../io/tensors/gguf.ts";
 import type { CommonConfig } from "../../models/architecture.ts";
 import type { DecoderConfig } from "../../models/decoder/config.ts";
@@ -20,7 +21,7 @@ export interface GgufModel {
 const FAMILIES = ["llama", "mixtral", "qwen3"];
 
 export function ggufModel(model: CommonConfig): GgufModel {
-  if (!FAMILIES.includes(model.type)) {
+  if (!isBuiltIn(model, FAMILIES)) {
     throw new InputError(
       `The format gguf is for Llama, Mistral, Mixtral, Qwen2 and Qwen3. This model has model.type=${model.type}, ` +
         "whose layers Shardlab does not map to llama.cpp's. Export it in the format hf.",

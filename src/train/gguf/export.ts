@@ -16,6 +16,11 @@ const QUANTIZATION_VERSION = 2;
 
 /** It returns what the user should hear about the file. */
 export async function exportGguf(store: Store, source: Source, folder: string, dtype: Dtype): Promise<string[]> {
+  if (folder.endsWith(".gguf")) {
+    throw new InputError(
+      `${folder} is named like a file, but an export is a folder, which gets model.gguf. Rename it.`,
+    );
+  }
   const { path, recipe, weights, tokenizer } = merged(source);
   const model = ggufModel(recipe.model);
   if (!tokenizer) {
@@ -31,11 +36,11 @@ export async function exportGguf(store: Store, source: Source, folder: string, d
   };
   await writeGguf(store, `${folder}/model.gguf`, metadata, tensors);
 
-  const unquantised = tensors.filter((tensor) => dtype === "q8_0" && tensor.dtype === "f16");
+  const unquantized = tensors.filter((tensor) => dtype === "q8_0" && tensor.dtype === "f16");
   const warning =
-    `${unquantised.length} tensor(s), such as ${unquantised[0]?.name}, are f16, ` +
+    `${unquantized.length} tensor(s), such as ${unquantized[0]?.name}, are f16, ` +
     `since q8_0 needs the length of a row to be a multiple of ${Q8_BLOCK_VALUES}.`;
-  return [...model.warnings, ...vocabulary.warnings, ...(unquantised.length > 0 ? [warning] : [])];
+  return [...model.warnings, ...vocabulary.warnings, ...(unquantized.length > 0 ? [warning] : [])];
 }
 
 function vocabularyOf(tokenizer: Tokenizer, rows: number): ReturnType<typeof ggufVocabulary> {

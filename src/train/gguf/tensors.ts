@@ -61,7 +61,7 @@ function ggufName(name: string): string {
 
 /**
  * Vectors and routers stay f32. They are tiny, and a rounded router could send a token to another expert. A matrix
- * whose rows are not whole blocks cannot be quantised, and takes f16.
+ * whose rows are not whole blocks cannot be quantized, and takes f16.
  */
 function storedType(name: string, shape: readonly number[], dtype: Dtype): Dtype {
   if (shape.length === 1 || name.includes(".ffn_gate_inp.")) return "f32";

@@ -59,6 +59,11 @@ const CHAT_OPTIONS = {
   base: OPTIONS.base,
 };
 
+const CALLBACKS = {
+  signal: z.instanceof(AbortSignal, { error: "an AbortSignal" }).optional(),
+  onText: z.instanceof(Function, { error: "a function" }).optional(),
+};
+
 /** Checks all that it can before it calls `load`, which may take long. */
 export async function startConversation(
   model: TextModel,
@@ -76,12 +81,16 @@ export async function startConversation(
 
   async function say(content: string, { signal, onText, ...sampling }: SayOptions): Promise<Reply> {
     if (isClosed) throw new InputError("This conversation has been closed. Start another with chat.");
+    parseOptions(CALLBACKS, { signal, onText });
     const asked = [...messages, { role: "user", content: checkText(content) }];
     const settings = { ...parseOptions(SAMPLING, sampling), base, onText };
     const report: TurnReport = { finishReason: "length", promptTokens: 0, cachedTokens: 0, droppedTokens: 0 };
+    const { inView, dropped } = fitToContext(model, asked, settings.tokens);
     const text = await speaker.withModel((cluster, step) =>
-      generateText(cluster, model, asked, settings, { step, signal, report }),
+      generateText(cluster, model, inView, settings, { step, signal, report }),
     );
+    report.promptTokens += dropped;
+    report.droppedTokens += dropped;
     if (text || report.finishReason !== "abort") messages = withAnswer(template, asked, text);
     return { text, ...report };
   }
@@ -109,6 +118,24 @@ function templateOf(model: TextModel): ChatTemplate {
     "This model has no chat template, so it holds no conversation. Use generate to continue a text, choose an " +
       'instruct model, or fine-tune this one on JSONL rows of "messages", which gives it a template.',
   );
+}
+
+/**
+ * Leaves out the oldest turns until the chat fits the context, with room for the answer or else for a quarter of the
+ * context. The system prompt and the newest message stay. `dropped` counts the tokens of those turns.
+ */
+function fitToContext(model: TextModel, chat: Message[], tokens: number): { inView: Message[]; dropped: number } {
+  const [template, [, tokenizer]] = [templateOf(model), textInterfaceOf(model)];
+  const lengthOf = (messages: Message[]): number => tokenizer.encode(template(messages, true)).length;
+  const context = Number(model.recipe.model.context ?? Number.POSITIVE_INFINITY);
+  const system = chat.slice(0, Number(chat[0].role === "system"));
+  const laterStarts = [...chat.keys()].filter((index) => index > system.length && chat[index].role === "user");
+  let inView = chat;
+  for (const start of laterStarts) {
+    if (lengthOf(inView) + Math.min(tokens, context / 4) <= context) break;
+    inView = [...system, ...chat.slice(start)];
+  }
+  return { inView, dropped: inView === chat ? 0 : lengthOf(chat) - lengthOf(inView) };
 }
 
 /** Some templates raise an error at a system message, and others leave it out without a word. */

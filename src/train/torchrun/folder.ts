@@ -3,7 +3,7 @@
 import type { Rows } from "../../data/batch.ts";
 import { saveTokenizer } from "../../data/tokenizers/open.ts";
 import { InputError } from "../../errors.ts";
-import { architectureOf, TORCHRUN_FAMILIES, taskOf } from "../../families.ts";
+import { architectureOf, isBuiltIn, TORCHRUN_FAMILIES, taskOf } from "../../families.ts";
 import type { FileOptions } from "../../io/host.ts";
 import type { Store } from "../../io/store/store.ts";
 import { openSafetensors, writeTensors } from "../../io/tensors/safetensors.ts";
@@ -32,7 +32,7 @@ export async function writeTorchrun(
 ): Promise<string[]> {
   const { path, recipe, weights, tokenizer } = source;
   const { model, data, lora } = recipe;
-  if (!TORCHRUN_FAMILIES.has(model.type)) {
+  if (!isBuiltIn(model, TORCHRUN_FAMILIES.keys())) {
     const names = new Intl.ListFormat("en-GB").format(TORCHRUN_FAMILIES.values());
     throw new InputError(
       `${path} has model.type=${model.type}, and only ${names} go on under torchrun. Use the format hf.`,

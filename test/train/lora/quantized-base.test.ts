@@ -75,6 +75,7 @@ test.each([
   [{ "lora.rank": 0 }, "Set lora.rank too"],
   [{ "trainer.precision": "fp8" }, "Set trainer.precision=bf16"],
   [{ "parallel.tp": 2, "model.from": undefined, "model.ffn": 22 }, "cuts the 22 of model.layers.0"],
+  [{ "model.from": "nf4", "lora.rank": 8 }, "nf4 again would undo much of what it learned"],
   [{ "lora.base": "int8" }, "lora.base was nf4 and is now int8", "nf4"],
 ])("%o is refused", async (overrides, message, out = undefined) => {
   await expect(Trainer.open(TINY, { store, out, overrides: { ...QLORA, ...overrides } })).rejects.toThrow(message);

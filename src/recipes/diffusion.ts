@@ -1,0 +1,49 @@
+/** The diffusion recipes that are tuned to learn something on a software adapter. */
+import { DIT_LLAMA, MINI_DIT } from "./mini.ts";
+import { counterpart, type NamedRecipe } from "./named-recipe.ts";
+import { DIT_RECIPES } from "./nemo-dit.ts";
+
+export const DIFFUSION_RECIPES = {
+  "mini-dit": {
+    description: "A four-layer DiT learns to draw the coloured shape that a caption asks for.",
+    recipe: MINI_DIT,
+    ...counterpart(DIT_RECIPES.dit),
+  },
+  "mini-dit-llama": {
+    description: "The same with Llama's blocks and learned positions.",
+    recipe: { ...MINI_DIT, model: DIT_LLAMA },
+    ...counterpart(DIT_RECIPES["dit-llama-1b"]),
+  },
+  "mini-ec-dit": {
+    description: "DiT-Llama with four experts, each of which chooses half of a picture's patches.",
+    recipe: { ...MINI_DIT, model: { ...DIT_LLAMA, ffn: 32, experts: 4, capacity: 2 } },
+    ...counterpart(DIT_RECIPES["ec-dit-llama-1b"]),
+  },
+  "mini-dit-video": {
+    description: "A DiT learns four-frame clips of shapes that move the way that the caption says.",
+    recipe: {
+      ...MINI_DIT,
+      // Larger patches keep a clip to 64 tokens. Motion is settled at high noise, so more of the training goes there.
+      model: { ...MINI_DIT.model, patch: 4, hidden: 96, heads: 6, ffn: 192, initStd: 0.05 },
+      data: { frames: 4, globalBatch: 8, sigmaMean: -0.3, sigmaStd: 1.2 },
+      optim: { ...MINI_DIT.optim, lr: 6e-3 },
+      trainer: { ...MINI_DIT.trainer, steps: 6000, evalEvery: 1000, previewEvery: 1000 },
+    },
+    ...counterpart(DIT_RECIPES["dit-7b-256p"]),
+  },
+  "mini-dit-packed": {
+    description: "A DiT learns pictures and clips of many sizes, packed several to a sequence.",
+    recipe: { ...MINI_DIT, data: { ...MINI_DIT.data, frames: 4, packing: true, seqLength: 256, globalBatch: 8 } },
+    ...counterpart(DIT_RECIPES["dit-7b-pack"]),
+  },
+  dreambooth: {
+    description: "Teaches a trained DiT (model.from) one subject from a few images (data.path), and keeps the rest.",
+    recipe: {
+      model: { type: "dit", from: null },
+      data: { ...MINI_DIT.data, path: "builtin:subject", caption: "sks", globalBatch: 16, split: "100,0,0", prior: 48 },
+      optim: { ...MINI_DIT.optim, lr: 1e-3, warmupSteps: 5 },
+      trainer: { steps: 300, previewEvery: 100, logEvery: 20 },
+    },
+    ...counterpart(DIT_RECIPES["dit-dreambooth"]),
+  },
+} satisfies Record<string, NamedRecipe>;
