@@ -54,7 +54,7 @@ export interface Tensor {
  */
 export interface Weight {
   readonly shape: Shape;
-  /** The type of what is computed from it. Its value has that type too, unless it is quantized. */
+  /** The type of what is computed from it. Its value has that type too, unless it is quantized or in fp8. */
   readonly dtype: DType;
   /** Whether tensor parallelism cuts it or sums its gradient, as it must for any weight inside a block that it cuts. */
   readonly isInSplits?: boolean;

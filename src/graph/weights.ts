@@ -11,7 +11,7 @@
  * wherever the weights begin and end (see parallel/data/).
  *
  * A bucket of quantized matrices holds the 32-bit words of their blocks (see kernels/storage/quantized.ts), and is
- * sharded and gathered like any other.
+ * sharded and gathered like any other. So is a bucket of fp8 matrices (see fp8-weights.ts).
  */
 import { InputError } from "../errors.ts";
 import { BINDING_ALIGNMENT } from "../gpu/gpu.ts";
@@ -19,7 +19,8 @@ import { zeroKernel } from "../kernels/copy/kernel.ts";
 import { BLOCK, blocksOver, type QuantizedType, wordsPerBlock } from "../kernels/storage/quantized.ts";
 import { ceilDiv, type Range, roundUp } from "../util/math.ts";
 import { cached } from "../util/objects.ts";
-import { quadsOf, rowsOf, type Shape, state, type Tensor, view, type Weight, widthOf } from "./tensor.ts";
+import { WeightScalers } from "./fp8-weights.ts";
+import { bytesOf, quadsOf, rowsOf, type Shape, state, type Tensor, view, type Weight, widthOf } from "./tensor.ts";
 import { empty, launch } from "./trace.ts";
 
 /** A bucket is a matrix this wide, so that each of its rows of f32 is aligned for binding. */
@@ -64,6 +65,14 @@ export function tagged(spec: WeightSpec, tag: string): WeightSpec {
   return { ...spec, tags: [...(spec.tags ?? []), tag] };
 }
 
+/**
+ * What a linear layer's fp8 scales are known by, given its first weight. A layer's experts share theirs, so the scales
+ * do not depend on which experts a rank holds.
+ */
+export function scalerNameOf({ name, expert }: WeightSpec): string {
+  return expert?.sharedName ?? name;
+}
+
 /** The rows and columns of a weight that this rank holds. */
 export function partOf(spec: WeightSpec): { rows: Range; columns: Range } {
   return {
@@ -90,6 +99,8 @@ export interface Piece {
   bucket: number;
   start: number;
   quantized?: QuantizedType;
+  /** If it is held in fp8, the name of its scaler. */
+  scaler?: string;
 }
 
 /**
@@ -104,6 +115,8 @@ export interface Treatment {
   isFrozen: boolean;
   /** The format that a frozen matrix is held in, instead of `dtype`. */
   quantized?: QuantizedType;
+  /** Whether the matrix is held in E4M3, instead of `dtype`. */
+  isFp8?: boolean;
   /** Whether the optimizer updates it as a whole matrix, as Muon does, rather than a value at a time. */
   needsWholeMatrices?: boolean;
 }
@@ -111,6 +124,8 @@ export interface Treatment {
 /** A bucket that one device holds whole. The kinds of data parallelism in parallel/data/ extend it. */
 export class Bucket {
   rows = 0;
+  /** In a bucket of fp8 matrices, the rows of each and the name of its scaler. */
+  readonly fp8Matrices: { rows: Range; scaler: string }[] = [];
   private readonly tensors = new Map<StateKind, Tensor>();
 
   constructor(
@@ -124,13 +139,14 @@ export class Bucket {
   }
 
   /** The type of the elements of the "weights". */
-  get dtype(): "f32" | "bf16" | "u32" {
-    return this.treatment.quantized ? "u32" : this.treatment.dtype;
+  get dtype(): "f32" | "bf16" | "e4m3" | "u32" {
+    const { dtype, isFp8, quantized } = this.treatment;
+    return quantized ? "u32" : isFp8 ? "e4m3" : dtype;
   }
 
-  /** Each weight starts at a multiple of this many rows, so that it can be bound. A row of bf16 is half as long. */
+  /** Each weight starts at a multiple of this many rows, so that it can be bound. Narrow types have shorter rows. */
   get alignment(): number {
-    return this.dtype === "bf16" ? 2 : 1;
+    return BINDING_ALIGNMENT / bytesOf({ shape: [BUCKET_WIDTH], dtype: this.dtype });
   }
 
   /** Whether weight decay applies. By convention it spares vectors, which are gains and biases. */
@@ -181,8 +197,10 @@ export class Bucket {
 export class Weights<Kind extends Bucket = Bucket> {
   readonly buckets: Kind[] = [];
   readonly pieces: Piece[] = [];
+  readonly scalers = new WeightScalers();
   private readonly declared = new Map<string, Weight>();
   private readonly shapes = new Map<string, Shape>();
+  private readonly areFp8 = new Map<string, boolean>();
   /** The bucket that is being filled, for each key. */
   private readonly open = new Map<string, Kind>();
 
@@ -202,6 +220,13 @@ export class Weights<Kind extends Bucket = Bucket> {
       );
     }
     const fresh = this.makeBucket(stacks[0][0]);
+    const isFp8 = fresh.dtype === "e4m3";
+    const tied = stacks.flat().find(({ name }) => cached(this.areFp8, name, () => isFp8) !== isFp8);
+    if (tied) {
+      throw new InputError(
+        `Only a linear layer can read a matrix in fp8, and ${tied.name} has another use too. Leave trainer.fp8ParamGather out.`,
+      );
+    }
     // Only a matmul reads a quantized matrix, so any other op that is tied to one gets a copy of its own.
     const key = JSON.stringify([fresh.dtype, stacks.flat().map(({ name, rows, columns }) => [name, rows, columns])]);
     const weight = this.declared.get(key) ?? this.place(stacks, fresh);
@@ -215,14 +240,21 @@ export class Weights<Kind extends Bucket = Bucket> {
     const width = partOf(first).columns.count;
     const { starts, height } = stacked(stacks);
     const shape = isVector ? [height] : [height, width];
-    const { dtype, isFrozen, quantized } = fresh.treatment;
+    const { dtype, isFrozen, isFp8, quantized } = fresh.treatment;
     const stride = isVector ? 1 : storedColumnsOf(first, quantized).pitch;
     const rows = roundUp(ceilDiv(height * stride, BUCKET_WIDTH), fresh.alignment);
     const bucket = this.bucketWithRoom(fresh, rows);
     const start = bucket.rows * BUCKET_WIDTH;
+    const scaler = isFp8 ? scalerNameOf(first) : undefined;
+    if (scaler) {
+      this.scalers.declare(scaler);
+      bucket.fp8Matrices.push({ rows: { start: bucket.rows, count: rows }, scaler });
+    }
     bucket.rows += rows;
     const index = this.buckets.lastIndexOf(bucket);
-    for (const [spec, row] of starts) this.pieces.push({ spec, bucket: index, start: start + row * stride, quantized });
+    for (const [spec, row] of starts) {
+      this.pieces.push({ spec, bucket: index, start: start + row * stride, quantized, scaler });
+    }
     const blocks = quantized && asBlocks(first, height, quantized);
     return {
       shape,
@@ -230,7 +262,7 @@ export class Weights<Kind extends Bucket = Bucket> {
       value: () =>
         blocks
           ? { ...view(bucket.whole("weights"), [height * stride], start), ...blocks }
-          : view(bucket.whole("weights"), shape, start),
+          : { ...view(bucket.whole("weights"), shape, start), ...(scaler && { scaler: this.scalers.of(scaler) }) },
       // Nothing reads a frozen weight's gradient, so passes/prune.ts removes whatever would compute it.
       gradient: () =>
         isFrozen ? empty("a gradient that nothing needs", shape) : view(bucket.whole("gradients"), shape, start),

@@ -83,6 +83,8 @@ export interface Kernel<Name extends string = string> {
   grid: Grid;
   /** WGSL that defines `fn run(task: u32)`. It is a function so that a plan, which needs no text, never builds it. */
   code(): string;
+  /** WGSL statements that each invocation runs before its task. */
+  prologue?: string;
   /** An optional feature of WebGPU that the code uses. */
   needs?: string;
   flops: number;

@@ -92,7 +92,7 @@ export function shaderOf(kernel: Kernel, wirings: readonly Wiring[]): Shader {
   }
   const types = new Set(wirings.flatMap(({ sourceType = "f32", targetType = "f32" }) => [sourceType, targetType]));
   const conversions = [...types].flatMap((type) => STORAGE[type].conversions ?? []);
-  const source = indent([...lines, ...conversions, PRELUDE, kernel.code(), entryPoint(kernel.grid)].join("\n"));
+  const source = indent([...lines, ...conversions, PRELUDE, kernel.code(), entryPoint(kernel)].join("\n"));
   return { name: kernel.name, source, bindings };
 }
 
@@ -148,7 +148,7 @@ export function dispatchesOf({ tasks, team, workgroupSize }: Grid, least = 1): R
   return range(parts).map((part) => evenPart(workgroups, parts, part));
 }
 
-function entryPoint({ team, workgroupSize, usesSubgroups }: Grid): string {
+function entryPoint({ grid: { team, workgroupSize, usesSubgroups }, prologue }: Kernel): string {
   const forSubgroups = (text: string): string => (usesSubgroups ? text : "");
   return /* wgsl */ `
     const THREADS_PER_TASK = ${team}u;
@@ -164,7 +164,7 @@ function entryPoint({ team, workgroupSize, usesSubgroups }: Grid): string {
       if ((${DECOYS.map((name) => `params.${name}`).join(" | ")}) != 0) { return; }
 
       let workgroup = params.dispatch_start + id.x;${forSubgroups("\nsubgroup = own;\nsubgroups = count;")}
-      ${team === 1 ? `let task = workgroup * ${workgroupSize} + local;` : "let task = workgroup;\nlane = local;"}
+      ${team === 1 ? `let task = workgroup * ${workgroupSize} + local;` : "let task = workgroup;\nlane = local;"}${prologue ? `\n${prologue}` : ""}
       if (task < params.tasks) { run(task); }
     }`;
 }

@@ -20,7 +20,7 @@ const LLAMA2_70B_LORA: FullRecipe = {
   optim: { lr: 2e-4, warmupSteps: 500, weightDecay: 1e-4, clip: 0.3 },
   parallel: { tp: 4, sp: true, dp: 2, shard: "optimizer" },
   lora: { rank: 16, alpha: 32, dropout: 0.1, targets: "q_proj,k_proj,v_proj,o_proj" },
-  trainer: { steps: 100, precision: "fp8" },
+  trainer: { steps: 100, precision: "fp8", fp8ParamGather: true, fp8Attention: true },
 };
 
 const MIXTRAL_8X7B: FullRecipe = {

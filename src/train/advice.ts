@@ -33,6 +33,9 @@ export function adviceOn(recipe: Recipe, { train }: TrainingData): string[] {
       'No trained matrix is inside a numbered module, such as "layers.0.up", so Muon leaves them all to AdamW.',
     );
   }
+  if (trainer.fp8ParamGather && !weightSpecs(model).some((spec) => treatmentOf(recipe, spec).isFp8)) {
+    advice.push("fp8 covers only the linear layers in a model's splits. This one has none, so its weights stay bf16.");
+  }
   if (recipe.parallel.tp > 1 && isUserDefined(model) && !taskOf(model).text) advice.push(...adviceOnSplits(recipe));
   if (architectureOf(model).sharding(model).experts > 0) advice.push(...adviceOnExperts(recipe));
   if (lora.rank > 0 && !model.from) advice.push("Without model.from, LoRA adapts frozen weights that are random.");

@@ -8,6 +8,7 @@ import { isTensor, Operands } from "../graph/operands.ts";
 import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
 import type { Origin } from "../graph/program.ts";
 import { Scope } from "../graph/scope.ts";
+import { type ShardingTable, splitOf } from "../graph/sharding.ts";
 import { labelled } from "../graph/trace.ts";
 import { Bucket, type Treatment, type WeightSpec, Weights } from "../graph/weights.ts";
 import type { Activations, BatchShape, CommonConfig, Layer, ModelHead } from "../models/architecture.ts";
@@ -116,9 +117,28 @@ export function treatmentOf({ model, lora, optim, trainer }: Recipe, spec: Weigh
   return {
     dtype: isF32 ? "f32" : "bf16",
     isFrozen,
+    isFp8: trainer.fp8ParamGather && spec.isLinear && runsInFp8(architectureOf(model).sharding(model), spec),
     needsWholeMatrices,
     quantized: quantizationOf({ model, lora }, spec),
   };
+}
+
+/** fp8 is for the large projections, which are those that tensor parallelism cuts. Routers and the two ends stay bf16. */
+export function runsInFp8(table: ShardingTable, linear: WeightSpec): boolean {
+  const split = splitOf(table, linear);
+  return split !== undefined && split !== "partial";
+}
+
+/** Whether the model gets any attention from its scope. `attention` of shardlab/nn does not, so no wrapper sees it. */
+export function attendsThroughScope(config: CommonConfig): boolean {
+  const plain = plainPrimitives(new Weights((spec) => new Bucket(spec)), new MetricAccumulator());
+  const names: string[] = [];
+  const attention: Primitives["attention"] = (name) => {
+    names.push(name);
+    return plain.attention(name);
+  };
+  new Blocks(config, { ...plain, attention });
+  return names.length > 0;
 }
 
 /**

@@ -9,10 +9,10 @@ import type { Quantizer } from "../graph/ops/linear.ts";
 import { unfusedAttention } from "../graph/ops/unfused-attention.ts";
 import { type Primitives, plainPrimitives } from "../graph/primitives.ts";
 import { type Program, stateWrittenBy } from "../graph/program.ts";
-import { splitOf } from "../graph/sharding.ts";
+import { isUncut } from "../graph/sharding.ts";
 import { state } from "../graph/tensor.ts";
 import { trace } from "../graph/trace.ts";
-import { Bucket, type WeightSpec, Weights } from "../graph/weights.ts";
+import { Bucket, scalerNameOf, type WeightSpec, Weights } from "../graph/weights.ts";
 import type { Tuning } from "../kernels/tuning.ts";
 import type { Activations, BatchShape } from "../models/architecture.ts";
 import type { Progress } from "../optim/clip.ts";
@@ -27,7 +27,7 @@ import { chunksOfStage, layersOf } from "../parallel/placement.ts";
 import { ownStream, withTensorParallelism } from "../parallel/tensor.ts";
 import type { Task } from "../tasks/task.ts";
 import type { Range } from "../util/math.ts";
-import { Blocks, treatmentOf } from "./blocks.ts";
+import { Blocks, runsInFp8, treatmentOf } from "./blocks.ts";
 import { DropoutKeys } from "./dropout.ts";
 import { withLora } from "./lora/wrap.ts";
 import type { Recipe } from "./recipe/fields.ts";
@@ -116,18 +116,21 @@ function shardedPrimitives(
 ): Primitives {
   const { model, lora, trainer } = recipe;
   const table = architectureOf(model).sharding(model);
-  // fp8 is for the large projections, which are those that tensor parallelism cuts. Routers and the two ends stay bf16.
-  const quantizerOf = (spec: WeightSpec): Quantizer | undefined => {
-    const split = splitOf(table, spec);
-    if (trainer.precision !== "fp8" || !split || split === "partial") return undefined;
-    // A layer's experts share their scales, so the scales do not depend on which experts a rank holds.
-    return scalers.declare(spec.expert?.sharedName ?? spec.name);
-  };
+  const quantizerOf = (spec: WeightSpec): Quantizer | undefined =>
+    trainer.precision === "fp8" && runsInFp8(table, spec) ? scalers.declare(scalerNameOf(spec)) : undefined;
   const plain = plainPrimitives(weights, metrics, quantizerOf);
   if (model.attention === "unfused") plain.attention = () => unfusedAttention;
   const keys = new DropoutKeys(trainer.seed, shape, mesh, table);
   const adapted = withLora(keys.withDropout(plain), weights, lora, keys);
-  return WRAPPERS.reduce((inner, wrap) => wrap(inner, mesh, table), adapted);
+  const sharded = WRAPPERS.reduce((inner, wrap) => wrap(inner, mesh, table), adapted);
+  // Ring attention replaces the attention inside it, so these settings go in from outside, with the inputs.
+  const attention: Primitives["attention"] = (name) => {
+    const attend = sharded.attention(name);
+    if (isUncut(table, { name })) return attend; // A vision tower keeps its plain attention.
+    const quantize = trainer.fp8Attention ? scalers.declare(name) : undefined;
+    return (inputs) => attend({ ...inputs, quantize });
+  };
+  return { ...sharded, attention };
 }
 
 /**

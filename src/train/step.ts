@@ -18,6 +18,7 @@
 
 import type { Batch } from "../data/batch.ts";
 import { checkpointActivations, traceWithGradients } from "../graph/autodiff.ts";
+import { castToFp8 } from "../graph/fp8-weights.ts";
 import { CLIP_METRIC } from "../graph/metric-accumulator.ts";
 import { rescale } from "../graph/ops/fp8.ts";
 import { fuseAdditions } from "../graph/passes/fuse.ts";
@@ -129,6 +130,9 @@ function updateWeights({
 
   if (optim.ema) updateEma(owned, clipState, optim.ema);
   roundMasterWeights(owned);
+  if (dataParallel.trained.some(({ treatment }) => treatment.isFp8)) {
+    castToFp8(dataParallel.fp8Shards(), dataParallel.weights.scalers.table, (table) => shareFp8Peaks(table, mesh));
+  }
   dataParallel.afterUpdate(); // ZeRO-1 and ZeRO-2 all-gather the new weights.
 
   // In fp8, the largest values of this step set the scales of the next.

@@ -6,7 +6,7 @@ import { converted, output, trace } from "../../src/graph/trace.ts";
 import { Workspace } from "../../src/graph/workspace.ts";
 import { recipes, TrainedModel } from "../../src/index.ts";
 import { openSafetensors } from "../../src/io/tensors/safetensors.ts";
-import { fromBf16, toBf16 } from "../../src/kernels/storage/host.ts";
+import { fromBf16, fromE4m3, toBf16, toE4m3 } from "../../src/kernels/storage/host.ts";
 import { buildRankParts } from "../../src/train/rank-parts.ts";
 import { flatten } from "../../src/train/recipe/merge.ts";
 import { resolveRecipe } from "../../src/train/recipe/recipe.ts";
@@ -40,6 +40,7 @@ test.each(["bf16", "e4m3", "e5m2"])("storing as %s rounds as PyTorch does, bit f
   const differing = (bits) => [...values].filter((_, index) => bits[index] !== expected[index]).slice(0, 5);
   expect(differing(new Uint32Array(io.outputs.y))).toEqual([]);
   if (type === "bf16") expect(differing(bitsOf(fromBf16(toBf16(values).buffer)))).toEqual([]);
+  if (type === "e4m3") expect(differing(bitsOf(fromE4m3(toE4m3(values, 1).buffer, 1)))).toEqual([]);
 });
 
 test("bf16 cuts saved activations by over 40%, and fp8 stores the large matmuls' operands in a byte each", () => {

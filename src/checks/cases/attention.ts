@@ -6,11 +6,14 @@ import {
   Mask,
   outputGradient,
 } from "../../graph/ops/attention.ts";
+import { quantizer } from "../../graph/ops/fp8.ts";
 import { unfusedAttention } from "../../graph/ops/unfused-attention.ts";
 import { slice, type Tensor } from "../../graph/tensor.ts";
 import * as reference from "../../kernels/attention/reference.ts";
 import { type AttentionSpec, coversAttention } from "../../kernels/attention/spec.ts";
 import { ATTENTION_VARIANTS } from "../../kernels/attention/variants.ts";
+import { SCALER } from "../../kernels/fp8/kernel.ts";
+import { quantized } from "../../kernels/fp8/reference.ts";
 import { variantNamed } from "../../kernels/tuning.ts";
 import { type Case, defineCase, MANY_ROWS, MANY_TERMS, type Named, type Values } from "../case.ts";
 import { keepGradient, seedGradient } from "../gradients.ts";
@@ -199,4 +202,29 @@ const biased = defineCase({
   },
 });
 
-export const ATTENTION_CASES: Case[] = [flashAttention, biased, unfused, mergedAttention];
+/** Those of the inputs, of a weight that attention lacks, and of the gradient. */
+const SCALES = [150, 1, 9000];
+
+const inFp8 = defineCase({
+  name: "fp8 attention",
+  tunables: ["attention"],
+  only: ["plain", "staged-narrow", "registers-1", "split-keys"],
+  slowVariants: ["staged-narrow"],
+  typical: { ...TYPICAL_ATTENTION, headDim: 4 },
+  ranges: { sequences: [1, 3], queryLength: [1, 140], keyLength: [1, 140], causal: [0, 1] },
+  isCoveredBy,
+  examples: [{ name: "a few queries", sizes: { queryLength: 4 } }],
+  inputs: (sizes, random) => ({
+    ...attentionInputs(sizes, random),
+    scalers: SCALES.map((scale) => Array(SCALER.width).fill(0).with(SCALER.scale, scale)),
+  }),
+  trace: (sizes, tensors, results) =>
+    tracing((inputs) => attention({ ...inputs, quantize: quantizer(tensors.scalers) }))(sizes, tensors, results),
+  reference(sizes, data) {
+    const [q, kv] = [data.q, data.kv].map((operand) => quantized(operand, "e4m3", SCALES[0]));
+    const stored = { ...data, q, kv, dOut: quantized(data.dOut, "e5m2", SCALES[2]) };
+    return expected(specOf(sizes), operandsOf(stored), stored);
+  },
+});
+
+export const ATTENTION_CASES: Case[] = [flashAttention, biased, inFp8, unfused, mergedAttention];

@@ -1,7 +1,10 @@
 import { add, onBackward } from "../../graph/autodiff.ts";
+import { castToFp8 } from "../../graph/fp8-weights.ts";
 import { quantizer, rescale } from "../../graph/ops/fp8.ts";
 import { linear } from "../../graph/ops/linear.ts";
-import { converted } from "../../graph/trace.ts";
+import { slice } from "../../graph/tensor.ts";
+import { converted, empty } from "../../graph/trace.ts";
+import { scaleForPeak } from "../../kernels/fp8/current-scaling.ts";
 import { SCALER } from "../../kernels/fp8/kernel.ts";
 import { quantized, rescaled } from "../../kernels/fp8/reference.ts";
 import * as reference from "../../kernels/matmul/reference.ts";
@@ -75,4 +78,34 @@ const fp8Layer = defineCase({
   },
 });
 
-export const PRECISION_CASES: Case[] = [storage, fp8Layer];
+/** The second scaler is a frozen matrix's, which must keep its scale. */
+const fp8Weights = defineCase({
+  name: "fp8 weights",
+  tunables: ["loads"],
+  typical: { rows: 37, peak: 300 },
+  ranges: { rows: [1, 100], peak: [1, 2000] },
+  examples: [
+    { name: "a peak that just fits", sizes: { peak: 448 } },
+    { name: "a peak that just does not", sizes: { peak: 449 } },
+  ],
+  tolerance: 0,
+  inputs: ({ rows, peak }, random) => ({
+    masters: mapEntries(random.matrix(rows, 64), (value, row, column) =>
+      Math.fround(((row === rows - 1 && column === 5 ? -1 : Math.tanh(value)) * peak) / 1024),
+    ),
+    table: [0, 1].map(() => Array(SCALER.width).fill(0).with(SCALER.scale, 8)),
+  }),
+  trace(_, { masters, table }, results) {
+    Object.assign(results, { weights: empty("fp8 weights", masters.shape, "e4m3"), table });
+    castToFp8([{ masters, weights: results.weights, scaler: slice(table, 0, 1) }], table, () => {});
+  },
+  reference({ peak }, { masters, table }) {
+    const scale = scaleForPeak(peak / 1024);
+    return {
+      weights: mapEntries(masters, (value) => rounded(value * scale, "e4m3")),
+      table: [table[0].with(SCALER.scale, scale), table[1]],
+    };
+  },
+});
+
+export const PRECISION_CASES: Case[] = [storage, fp8Layer, fp8Weights];

@@ -16,6 +16,9 @@
  * With grouped-query attention (GQA) there are fewer key and value heads than query heads, and a group of query heads
  * shares each. That shrinks the KV cache.
  *
+ * In fp8, which is `trainer.fp8Attention`, the kernels read Q, K, V and d_out in a byte each. Those are also the copies
+ * that are saved for the backward pass, and that ring attention sends.
+ *
  * Vaswani et al. 2017, "Attention Is All You Need", arXiv:1706.03762.
  * Dao et al. 2022, "FlashAttention: Fast and Memory-Efficient Exact Attention with IO-Awareness", arXiv:2205.14135.
  * Ainslie et al. 2023, "GQA: Training Generalized Multi-Query Transformer Models from Multi-Head Checkpoints",
@@ -25,6 +28,8 @@ import { InputError } from "../../errors.ts";
 import { attentionDeltaKernel, keyValueGradientKernel, queryGradientKernel } from "../../kernels/attention/backward.ts";
 import { attentionKernel, type ForwardBuffer, mergeAttentionKernel } from "../../kernels/attention/forward.ts";
 import { keyRangesKernel } from "../../kernels/attention/key-ranges.ts";
+import type { OperandBuffer } from "../../kernels/attention/scaled.ts";
+import type { InputBuffer } from "../../kernels/attention/shared.ts";
 import {
   type AttentionSpec,
   MAX_HEAD_DIM,
@@ -39,8 +44,9 @@ import type { Kernel } from "../../kernels/kernel.ts";
 import { cached } from "../../util/objects.ts";
 import { addGradient, onBackward, zeros } from "../autodiff.ts";
 import { Operands } from "../operands.ts";
-import { quadsOf, rowsOf, type Tensor, widthOf } from "../tensor.ts";
-import { addTo, currentTuning, type Destination, empty, emptyLike, launch } from "../trace.ts";
+import { type DType, quadsOf, rowsOf, type Tensor, widthOf } from "../tensor.ts";
+import { addTo, currentTuning, type Destination, empty, launch } from "../trace.ts";
+import type { Quantizer } from "./linear.ts";
 import { sumRows } from "./reduce.ts";
 
 /**
@@ -127,6 +133,21 @@ export interface AttentionInputs {
   scale: number;
   /** T5's relative position bias, for self-attention whose positions count up by one. See kernels/attention/bias.ts. */
   bias?: Tensor;
+  /** Converts the operands to fp8. The trainer adds this, and a model does not. See fp8.ts. */
+  quantize?: Quantizer;
+}
+
+/** The inputs as the kernels read them. If q and kv are in fp8, `dtype` is the type that they had, and that results get. */
+export type StoredInputs = AttentionInputs & { dtype?: DType };
+
+/** Queries, keys and values share one scale, as they do in Transformer Engine. */
+export function asStored(inputs: AttentionInputs): StoredInputs {
+  const { q, kv, bias, quantize } = inputs;
+  if (!quantize) return inputs;
+  // With a bias and the scales, the backward pass would need more buffers than a kernel may have.
+  if (bias) throw new InputError("Attention in fp8 cannot add a position bias. Leave trainer.fp8Attention out.");
+  specOf(inputs);
+  return { ...inputs, q: quantize("input", q), kv: quantize("input", kv), dtype: q.dtype };
 }
 
 export interface Attended {
@@ -137,11 +158,12 @@ export interface Attended {
 }
 
 export function attention(inputs: AttentionInputs): Tensor {
-  const attended = attendTo(inputs);
+  const stored = asStored(inputs);
+  const attended = attendTo(stored);
   onBackward([attended.out], ([dOut]) => {
     const { q, bias } = inputs;
     const dBiases = bias && zeros([rowsOf(q), 4 * quadsOf(bias)]);
-    const { dQ, dKv } = attentionGradients(inputs, outputGradient(attended, dOut), { dBiases });
+    const { dQ, dKv } = attentionGradients(stored, outputGradient(attended, dOut, inputs.quantize), { dBiases });
     addGradient(q, () => dQ);
     addGradient(inputs.kv, () => dKv);
     if (!bias || !dBiases) return;
@@ -173,22 +195,35 @@ export function specOf({ q, kv, mask, headDim, valueDim = headDim, scale, bias }
     throw new InputError(`Attention takes heads of up to ${MAX_HEAD_DIM}, and was given ${largest}.`);
   }
   const biasReach = bias && (rowsOf(bias) - 1) / 2;
-  return { ...mask.shape, heads, kvHeads, headDim, valueDim, scale, slidingWindow: mask.window, biasReach };
+  const sizes = { ...mask.shape, heads, kvHeads, headDim, valueDim, scale, slidingWindow: mask.window, biasReach };
+  return q.scaler ? { ...sizes, isScaled: true } : sizes;
+}
+
+/** A kernel takes an operand under one name if it is in fp8, and under another if not. See kernels/attention/scaled.ts. */
+function inputOperands({ q, kv, bias }: StoredInputs): Record<Exclude<InputBuffer, "ranges">, Tensor | undefined> {
+  return { q, kv, bias, scaled_q: q, scaled_kv: kv, qkv_scaler: q.scaler };
+}
+
+function gradientOperands({
+  d_out,
+  terms,
+}: OutputGradient): Record<OperandBuffer<"d_out"> | "terms", Tensor | undefined> {
+  return { d_out, terms, scaled_d_out: d_out, d_out_scaler: d_out.scaler };
 }
 
 /** The forward pass alone, with no gradient. Given the result `soFar` over other keys, it merges these keys in. */
-export function attendTo(inputs: AttentionInputs, soFar?: Attended): Attended {
-  const { q, kv, mask, bias } = inputs;
+export function attendTo(inputs: StoredInputs, soFar?: Attended): Attended {
+  const { q, mask, dtype = q.dtype } = inputs;
   const spec = specOf(inputs);
   const [rows, valueDim] = [rowsOf(q) * spec.heads, valueDimOf(spec)];
   const variant = chooseAttention(currentTuning(), spec);
-  const operands = { q, kv, bias, ranges: mask.keyRanges("queries") };
+  const operands = { ...inputOperands(inputs), ranges: mask.keyRanges("queries") };
   const operation = { tunable: "attention", spec } as const;
 
   let merged = soFar;
   /** Launches a kernel that writes a result for each of `parts`, and merges those into the result so far. */
   const attendToSomeKeys = (kernel: Kernel<ForwardBuffer>, parts: number): void => {
-    const out = emptyLike("attention", q, [rowsOf(q), spec.heads * valueDim]);
+    const out = empty("attention", [rowsOf(q), spec.heads * valueDim], dtype);
     const lse = empty("attention's log-sum-exp", [rows]);
     if (parts === 1) launch(kernel, { ...operands, out, lse }, operation);
     else {
@@ -223,26 +258,30 @@ export interface OutputGradient {
   terms: Tensor;
 }
 
-export function outputGradient({ out, lse }: Attended, dOut: Tensor): OutputGradient {
+export function outputGradient({ out, lse }: Attended, dOut: Tensor, quantize?: Quantizer): OutputGradient {
   const rows = widthOf(lse);
   const terms = empty("attention's row terms", [rows, 2]);
-  launch(attentionDeltaKernel(rows, (out.shape[0] * out.shape[1]) / rows), { out, d_out: dOut, lse, terms });
-  return { d_out: dOut, terms };
+  // The delta comes from the rounded gradient too. Otherwise the gradients of a query's scores would not sum to zero.
+  const gradient = { d_out: quantize?.("gradient", dOut) ?? dOut, terms };
+  const isScaled = gradient.d_out.scaler !== undefined;
+  const kernel = attentionDeltaKernel(rows, (out.shape[0] * out.shape[1]) / rows, { isScaled });
+  launch(kernel, { out, lse, ...gradientOperands(gradient) });
+  return gradient;
 }
 
 /** The backward pass alone. It adds to the gradients that it is given in `soFar`, and makes new ones for the rest. */
 export function attentionGradients(
-  inputs: AttentionInputs,
+  inputs: StoredInputs,
   gradient: OutputGradient,
   soFar: { dQ?: Tensor; dKv?: Tensor; dBiases?: Tensor } = {},
 ): { dQ: Tensor; dKv: Tensor } {
-  const { q, kv, mask, bias } = inputs;
+  const { q, kv, mask, dtype } = inputs;
   const spec = specOf(inputs);
   const variant = chooseAttentionBackward(currentTuning(), spec);
   const passes = variant.passesPerRow(spec);
-  const dQ = soFar.dQ ?? emptyLike("the queries' gradient", q);
-  const dKv = soFar.dKv ?? emptyLike("the keys' and values' gradient", kv);
-  const operands = { q, kv, bias, ...gradient, d_biases: soFar.dBiases };
+  const dQ = soFar.dQ ?? empty("the queries' gradient", q.shape, dtype ?? q.dtype);
+  const dKv = soFar.dKv ?? empty("the keys' and values' gradient", kv.shape, dtype ?? kv.dtype);
+  const operands = { ...inputOperands(inputs), ...gradientOperands(gradient), d_biases: soFar.dBiases };
   const operation = { tunable: "attention", spec } as const;
   const [forQ, forKv] = [splitsFor("dq", spec, variant), splitsFor("dkv", spec, variant)];
   const keyWindows = windowsOf(spec.keyLength, passes);

@@ -22,16 +22,17 @@ import type { Quantizer } from "./linear.ts";
 const TYPES = { input: "e4m3", weight: "e4m3", gradient: "e5m2" } as const;
 const ROLES = Object.keys(TYPES) as (keyof typeof TYPES)[];
 
-/** The shape of one layer's scalers, which have a row for each of its three operands. */
+/** The shape of one layer's scalers, which have a row for each of its three operands. Attention has no weight. */
 export const LAYER_SCALERS = [ROLES.length, SCALER.width];
 
 /** Quantizes one layer's operands by its `scalers`. Only training does, so evaluation leaves the scales alone. */
 export function quantizer(scalers: Tensor): Quantizer {
   return (role, x, offsets) => {
-    if (!isTraining()) return x;
+    // A weight may be held in fp8 already. See ../fp8-weights.ts.
+    if (!isTraining() || x.scaler) return x;
     const scaler = slice(scalers, ROLES.indexOf(role), 1);
     const quantize = (): Tensor => {
-      const y = empty(`a projection's ${role} in fp8`, x.shape, TYPES[role]);
+      const y = empty(`an fp8 ${role}`, x.shape, TYPES[role]);
       const peaks = empty("some peaks", [peakCount(rowsOf(x), widthOf(x))]);
       launch(quantizeKernel(rowsOf(x), widthOf(x), offsets && widthOf(offsets) - 1), { x, scaler, offsets, y, peaks });
       launch(recordPeakKernel(widthOf(peaks), currentTuning()), { peaks, scaler });

@@ -9,6 +9,7 @@
  * A layout's letters say whether each operand is read as it is stored (n) or transposed (t).
  */
 import { broadcastKernel } from "../../kernels/copy/kernel.ts";
+import { SCALER } from "../../kernels/fp8/kernel.ts";
 import { matmulKernel } from "../../kernels/matmul/kernel.ts";
 import type { MatmulSpec } from "../../kernels/matmul/spec.ts";
 import { chooseSplits } from "../../kernels/matmul/split-k.ts";
@@ -17,9 +18,14 @@ import { isQuantized } from "../../kernels/storage/quantized.ts";
 import { roundUp } from "../../util/math.ts";
 import { addGradient, computeGradient, onBackward } from "../autodiff.ts";
 import { Operands } from "../operands.ts";
-import { rowsOf, type Tensor, type Weight, widthOf } from "../tensor.ts";
+import { rowsOf, state, type Tensor, type Weight, widthOf } from "../tensor.ts";
 import { addTo, currentOrigin, currentTuning, type Destination, empty, emptyLike, labelled, launch } from "../trace.ts";
 import { sumRows } from "./reduce.ts";
+
+/** Outside training, a weight that is held in fp8 meets an input that is not. This stands in for that input's scaler. */
+export const SCALE_OF_ONE = state("a scale of one", [1, SCALER.width], "f32", () =>
+  new Float32Array(SCALER.width).fill(1),
+);
 
 /**
  * Launches c = a · b with the variant that the tuning picks, and records no gradient. A product with few outputs is cut
@@ -28,12 +34,13 @@ import { sumRows } from "./reduce.ts";
 export function matmul(sizes: MatmulSpec, a: Tensor, b: Tensor, c: Destination, offsets?: Tensor): void {
   const { dtype: type, skippedColumns = 0 } = b;
   const quantized = isQuantized(type) && { type, pitch: widthOf(b) / 4, skip: skippedColumns / 4 };
-  const spec = { ...sizes, isScaled: a.scaler !== undefined, ...(quantized && { quantized }) };
+  const spec = { ...sizes, isScaled: b.scaler !== undefined, ...(quantized && { quantized }) };
   const variant = chooseMatmul(currentTuning(), spec);
   const splits = chooseSplits(currentTuning(), spec, variant);
   const kernel = matmulKernel(spec, variant, splits);
   const parts = splits > 1 ? empty("partial products", [splits, 4 * kernel.sizes.c_quads]) : undefined;
-  launch(kernel, { a, b, offsets, a_scaler: a.scaler, b_scaler: b.scaler, c: parts ?? c }, { tunable: "matmul", spec });
+  const scalers = { a_scaler: a.scaler ?? SCALE_OF_ONE, b_scaler: b.scaler };
+  launch(kernel, { a, b, offsets, ...scalers, c: parts ?? c }, { tunable: "matmul", spec });
   if (parts) sumRows(parts, c);
 }
 

@@ -18,24 +18,31 @@
  * appendix B.
  */
 import { type Kernel, oneThreadEach } from "../kernel.ts";
+import { type OperandBuffer, operandBuffers, unscaling } from "./scaled.ts";
 import { flashKernel, type InputBuffer, inputBuffers } from "./shared.ts";
 import type { AttentionSpec, FlashVariant, Splits, Window } from "./spec.ts";
 
-type BackwardBuffer = InputBuffer | "d_out" | "terms";
+type BackwardBuffer = InputBuffer | OperandBuffer<"d_out"> | "terms";
 
 function backwardBuffers(spec: AttentionSpec): Kernel<BackwardBuffer>["buffers"] {
-  const { q, kv, ranges, bias } = inputBuffers(spec);
-  return { q, kv, ranges, d_out: "read quads", terms: "read quads", bias };
+  const { bias, ...inputs } = inputBuffers(spec);
+  return { ...inputs, ...operandBuffers(spec.isScaled, "d_out"), terms: "read quads", bias };
 }
 
 /** `terms` is [rows, 2]: the lse and the delta of each head of each query, side by side for a single load. */
-export function attentionDeltaKernel(rows: number, valueDim: number): Kernel<"out" | "d_out" | "lse" | "terms"> {
+export function attentionDeltaKernel(
+  rows: number,
+  valueDim: number,
+  { isScaled }: Pick<AttentionSpec, "isScaled">,
+): Kernel<"out" | OperandBuffer<"d_out"> | "lse" | "terms"> {
+  const { prologue, loads } = unscaling(isScaled ? ["d_out"] : []);
   return {
     name: "attention-delta",
-    buffers: { out: "read quads", d_out: "read quads", lse: "read floats", terms: "write quads" },
+    buffers: { out: "read quads", ...operandBuffers(isScaled, "d_out"), lse: "read floats", terms: "write quads" },
     sizes: { quads: valueDim / 4 },
     grid: oneThreadEach(rows),
-    code: () => /* wgsl */ `
+    prologue,
+    code: () => /* wgsl */ `${loads}
       // One invocation owns one head of one query.
       fn run(row: u32) {
         var sum = vec4f(0);

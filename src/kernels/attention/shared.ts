@@ -1,13 +1,14 @@
 /** What every FlashAttention kernel shares: its name, sizes and cost, and the WGSL for addresses and the mask. */
 import type { Kernel } from "../kernel.ts";
 import { biasFunctions, biasSizes } from "./bias.ts";
+import { type OperandBuffer, operandBuffers, scaledOperandsOf, unscaling } from "./scaled.ts";
 import type { AttentionSpec, FlashKernel, FlashVariant, OuterLoop, Splits, Window } from "./spec.ts";
 import { valueDimOf } from "./spec.ts";
 
-export type InputBuffer = "q" | "kv" | "ranges" | "bias";
+export type InputBuffer = OperandBuffer<"q" | "kv"> | "ranges" | "bias";
 
-export function inputBuffers({ biasReach }: AttentionSpec): Kernel<InputBuffer>["buffers"] {
-  return { q: "read quads", kv: "read quads", ranges: "read ints", bias: biasReach ? "read quads" : undefined };
+export function inputBuffers({ biasReach, isScaled }: AttentionSpec): Kernel<InputBuffer>["buffers"] {
+  return { ...operandBuffers(isScaled, "q", "kv"), ranges: "read ints", bias: biasReach ? "read quads" : undefined };
 }
 
 /**
@@ -30,6 +31,7 @@ export function flashKernel(
   const { grid, sizes, code } = variant.body(kernel, spec, outer);
   const pairs = (visiblePairs(spec) * (window.end - window.start)) / innerLength;
   const [ofKeys, ofValues] = PRODUCTS[kernel];
+  const { prologue, loads } = unscaling(scaledOperandsOf(kernel, spec));
   return {
     name: `attention${kernel === "forward" ? "" : `-${kernel}`}/${variant.name}`,
     costClass: kernel === "forward" ? "attention" : "attention backward",
@@ -47,7 +49,8 @@ export function flashKernel(
     },
     scalars: { scale },
     grid,
-    code: () => sharedCode(kernel, spec) + (kernel === "dkv" ? HEAD_SPLITS : "") + code(),
+    prologue,
+    code: () => loads + sharedCode(kernel, spec) + (kernel === "dkv" ? HEAD_SPLITS : "") + code(),
     flops: 2 * pairs * (ofKeys * headDim + ofValues * valueDim),
   };
 }

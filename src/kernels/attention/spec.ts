@@ -9,6 +9,7 @@
  *   tiled.ts, tile-products.ts    the same for GPUs, and registers.ts for CPUs
  *   splits.ts, split-keys.ts      more threads where there are few queries, as in decoding
  *   key-ranges.ts, bias.ts        the mask, and T5's position bias
+ *   scaled.ts                     operands in fp8
  *
  * In grouped-query attention (GQA), several query heads share one head of keys and values. That shrinks the KV cache,
  * which decoding must read for every token, and costs little quality. With `heads` 8 and `kvHeads` 2:
@@ -51,6 +52,8 @@ export interface AttentionSpec {
   slidingWindow?: number;
   /** Gives the scores a position bias, which stops changing once a key is this far from its query. See bias.ts. */
   biasReach?: number;
+  /** Whether the operands are stored in fp8, under a scale. See scaled.ts. */
+  isScaled?: boolean;
 }
 
 /**

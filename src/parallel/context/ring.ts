@@ -20,12 +20,20 @@
  */
 import { addGradient, onBackward } from "../../graph/autodiff.ts";
 import type { Group } from "../../graph/collective.ts";
-import { type AttentionInputs, attendTo, attentionGradients, outputGradient } from "../../graph/ops/attention.ts";
+import {
+  type AttentionInputs,
+  asStored,
+  attendTo,
+  attentionGradients,
+  outputGradient,
+  type StoredInputs,
+} from "../../graph/ops/attention.ts";
 import type { Tensor } from "../../graph/tensor.ts";
 import { empty } from "../../graph/trace.ts";
 import { traceCollective } from "../collectives.ts";
 
-export function ringAttention(group: Group, own: AttentionInputs): Tensor {
+export function ringAttention(group: Group, inputs: AttentionInputs): Tensor {
+  const own = asStored(inputs);
   let current = own;
   let attended = attendTo(own);
   for (let hop = 1; hop < group.size; hop++) {
@@ -36,21 +44,24 @@ export function ringAttention(group: Group, own: AttentionInputs): Tensor {
   // The backward pass. Saving the other ranks' KV blocks would undo the saving of memory, so they circle again.
   // Each block carries its gradient, to which every rank adds, and one last hop returns that gradient to its owner.
   onBackward([attended.out], ([dOut]) => {
-    const gradient = outputGradient(attended, dOut);
+    const gradient = outputGradient(attended, dOut, inputs.quantize);
     let { dQ, dKv } = attentionGradients(own, gradient);
     current = own;
     for (let hop = 1; hop < group.size; hop++) {
       [current, dKv] = withNextKvBlock(group, current, dKv);
       attentionGradients(current, gradient, { dQ, dKv });
     }
-    addGradient(own.q, () => dQ);
-    addGradient(own.kv, () => ringShift(group, [dKv])[0]);
+    addGradient(inputs.q, () => dQ);
+    addGradient(inputs.kv, () => ringShift(group, [dKv])[0]);
   });
   return attended.out;
 }
 
-/** The same queries with the previous rank's KV block. The keys' segments and positions come along, for the mask. */
-function withNextKvBlock(group: Group, inputs: AttentionInputs, ...extras: Tensor[]): [AttentionInputs, ...Tensor[]] {
+/**
+ * The same queries with the previous rank's KV block. The keys' segments and positions come along, for the mask.
+ * A block in fp8 needs no scale with it, since all the ranks have the same.
+ */
+function withNextKvBlock(group: Group, inputs: StoredInputs, ...extras: Tensor[]): [StoredInputs, ...Tensor[]] {
   const { keys } = inputs.mask;
   const [kv, segments, positions, ...arrived] = ringShift(group, [inputs.kv, keys.segments, keys.positions, ...extras]);
   return [{ ...inputs, kv, mask: inputs.mask.withKeys({ segments, positions }) }, ...arrived];

@@ -12,9 +12,11 @@
  */
 
 import { onBackward } from "../../graph/autodiff.ts";
+import type { Fp8Shard } from "../../graph/fp8-weights.ts";
+import { slice } from "../../graph/tensor.ts";
 import { type Treatment, type WeightSpec, Weights } from "../../graph/weights.ts";
 import type { MapWholeGradients, OwnedPart } from "../../optim/optimizer.ts";
-import type { Range } from "../../util/math.ts";
+import { intersect, type Range } from "../../util/math.ts";
 import { coalesced, collectivesOf } from "../collectives.ts";
 import type { Mesh } from "../mesh.ts";
 import { type DataParallelBucket, replicasOf } from "./bucket.ts";
@@ -81,13 +83,27 @@ export class DataParallel {
     return this.trained.map((bucket) => ({
       weights: bucket.ownedState(bucket.exact),
       gradients: bucket.ownedState("gradients"),
-      roundedWeights: bucket.exact === "masters" ? bucket.ownedState("weights") : undefined,
+      roundedWeights: bucket.dtype === "bf16" ? bucket.ownedState("weights") : undefined,
       state: (name) => bucket.ownedState(name),
       decays: bucket.decays,
       needsWholeMatrices: bucket.treatment.needsWholeMatrices,
       balanceRate: bucket.first.balanceRate,
       isPrimary: bucket.isPrimary,
     }));
+  }
+
+  /** What this rank owns of each matrix that is trained and held in fp8. It may own nothing of some. */
+  fp8Shards(): Fp8Shard[] {
+    return this.trained.flatMap((bucket) =>
+      bucket.fp8Matrices.flatMap(({ rows, scaler }) => {
+        const { start, count } = intersect(rows, bucket.owned);
+        if (count === 0) return [];
+        const [masters, weights] = ["masters", "weights"].map((kind) =>
+          slice(bucket.ownedState(kind), start - bucket.owned.start, count),
+        );
+        return { masters, weights, scaler: this.weights.scalers.of(scaler) };
+      }),
+    );
   }
 
   readonly mapWholeGradients: MapWholeGradients = (transform) => mapWholeGradients(this.weights, this.mesh, transform);

@@ -2,7 +2,8 @@
  * Moves state between files and ranks. A file holds each tensor whole and dense. A rank holds only its piece of the
  * tensor, with rows padded to a multiple of four, inside a flat bucket that ZeRO-1 and FSDP cut again. `scatter` cuts
  * whole tensors into those parts, and `gather` puts them together. A quantized matrix is quantized whole and then cut,
- * so its blocks do not depend on the layout. Only a few tensors are on the host at a time.
+ * so its blocks do not depend on the layout, and so is an fp8 matrix's scale found from the whole. Only a few tensors are
+ * on the host at a time.
  */
 import { normals, randomKey, uniformAt } from "../../data/random.ts";
 import { InputError } from "../../errors.ts";
@@ -16,12 +17,13 @@ import {
   type WeightSpec,
 } from "../../graph/weights.ts";
 import type { TensorSource } from "../../io/tensors/safetensors.ts";
+import { scaleForPeak } from "../../kernels/fp8/current-scaling.ts";
 import { dequantize, type QuantizedType, quantize, wordsPerRow } from "../../kernels/storage/quantized.ts";
-import { ceilDiv, type Range, range } from "../../util/math.ts";
+import { ceilDiv, type Range, range, sum } from "../../util/math.ts";
 import { cached } from "../../util/objects.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import type { RankSummary } from "../cluster/rank.ts";
-import type { Elements, Extent } from "../cluster/rank-state.ts";
+import type { Elements, Extent, Written } from "../cluster/rank-state.ts";
 
 /** Each shipment to or from a rank costs a wait, so small tensors travel together, up to this many values. */
 const VALUES_PER_SHIPMENT = 2 ** 22;
@@ -72,25 +74,48 @@ export async function scatter(
   source: Pick<TensorSource, "read">,
   wanted = kind === "weights" ? cluster.specs : cluster.trained,
 ): Promise<void> {
-  for (const specs of shipments(wanted, sizeOf)) {
+  // The tensors of one fp8 matrix, such as Q, K and V, share a scale, so they must be on the host together.
+  const pieces = kind === "weights" ? cluster.summaries.flatMap(({ pieces }) => pieces) : [];
+  const scalerOf = new Map(pieces.map(({ spec, scaler }) => [spec.name, scaler]));
+  const matrices = [...Map.groupBy(wanted, (spec) => scalerOf.get(spec.name) ?? spec).values()];
+  for (const shipment of shipments(matrices, (specs) => sum(specs.map(sizeOf)))) {
     const wholes = new Map<string, Float32Array>();
-    for (const { name } of specs) wholes.set(name, await source.read(name));
+    for (const { name } of shipment.flat()) wholes.set(name, await source.read(name));
+    const scales = fp8Scales(wholes, scalerOf);
     const blocks = new Map<string, Uint32Array>();
-    const partFor = (share: Share): Extent & { values: Elements } => {
-      const { spec, quantized } = share.piece;
+    const partFor = (share: Share): Written => {
+      const { spec, quantized, scaler = "" } = share.piece;
       const whole = quantized
         ? cached(blocks, spec.name, () => quantize(quantized, share.whole, widthOf(spec)))
         : share.whole;
       const values: Elements = new (quantized ? Uint32Array : Float32Array)(share.extent.length);
       forEachRun(share, (at, wholeAt, count) => values.set(whole.subarray(wholeAt, wholeAt + count), at));
-      return { ...share.extent, values };
+      return { ...share.extent, values, scale: scales.get(scaler) };
     };
     await cluster.all(async (rank, index) => {
+      if (scales.size > 0) await rank.state.writeWeightScales(scales);
       const shares = sharesOf(cluster.summaries[index], wholes, ({ held }) => held[kind]).flatMap(inSlices);
       for (const some of shipments(shares, ({ extent }) => extent.length))
         await rank.state.write(kind, some.map(partFor));
     });
   }
+}
+
+/** The scale of each fp8 matrix among these tensors, by the name of its scaler. See graph/fp8-weights.ts. */
+function fp8Scales(
+  wholes: ReadonlyMap<string, Float32Array>,
+  scalerOf: ReadonlyMap<string, string | undefined>,
+): Map<string, number> {
+  const peaks = new Map<string, number>();
+  for (const [name, values] of wholes) {
+    const scaler = scalerOf.get(name);
+    if (scaler)
+      peaks.set(
+        scaler,
+        values.reduce((most, x) => Math.max(most, Math.abs(x)), peaks.get(scaler) ?? 0),
+      );
+  }
+  return new Map([...peaks].map(([scaler, peak]) => [scaler, scaleForPeak(peak)]));
 }
 
 /** What travels to a rank is copied several times on its way, so a large share, such as an embedding, goes in slices. */
@@ -177,7 +202,8 @@ function sharesOf(
       piece.start + partOf(piece.spec).rows.count * pitch,
       (within.start + within.count) * BUCKET_WIDTH,
     );
-    return start < end ? { piece, whole, extent: { bucket: piece.bucket, start, length: end - start } } : [];
+    const { bucket, scaler } = piece;
+    return start < end ? { piece, whole, extent: { bucket, start, length: end - start, scaler } } : [];
   });
 }
 

@@ -6,7 +6,8 @@
 import { bytesOf, type Tensor, view } from "../../graph/tensor.ts";
 import { BUCKET_WIDTH, type Bucket, type Piece, type StateKind } from "../../graph/weights.ts";
 import type { Workspace } from "../../graph/workspace.ts";
-import { fromBf16, toBf16 } from "../../kernels/storage/host.ts";
+import { SCALER } from "../../kernels/fp8/kernel.ts";
+import { fromBf16, fromE4m3, toBf16, toE4m3 } from "../../kernels/storage/host.ts";
 import { stateNamesOf } from "../../optim/optimizer.ts";
 import { OPTIMIZERS } from "../../optim/registry.ts";
 import type { Range } from "../../util/math.ts";
@@ -18,10 +19,15 @@ export interface Extent {
   bucket: number;
   start: number;
   length: number;
+  /** If the weights there are held in fp8, the name of their scaler. */
+  scaler?: string;
 }
 
 /** The contents of an extent: numbers, or the words of quantized blocks. */
 export type Elements = Float32Array | Uint32Array;
+
+/** What is written to an extent. Weights that are held in fp8 come with the `scale` to store them under. */
+export type Written = Extent & { values: Elements; scale?: number };
 
 export interface StateLayout {
   pieces: Piece[];
@@ -84,24 +90,38 @@ export class RankState {
     const tensors = extents.map((extent) =>
       this.locate(this.kinds[extent.bucket].includes(kind) ? kind : "weights", extent),
     );
-    const data = await this.workspace.read(tensors);
-    return data.map((bytes, index) => {
-      const { dtype } = tensors[index];
+    const { scalers } = this.parts.dataParallel.weights;
+    const data = await this.workspace.read(scalers.names.length > 0 ? [...tensors, scalers.table] : tensors);
+    const scaleOf = ({ scaler = "" }: Extent): number =>
+      new Float32Array(data[tensors.length])[scalers.names.indexOf(scaler) * SCALER.width + SCALER.scale];
+    return tensors.map(({ dtype }, index) => {
+      const bytes = data[index];
+      if (dtype === "e4m3") return fromE4m3(bytes, scaleOf(extents[index]));
       return dtype === "bf16" ? fromBf16(bytes) : dtype === "u32" ? new Uint32Array(bytes) : new Float32Array(bytes);
     });
   }
 
-  async write(kind: StateKind, parts: readonly (Extent & { values: Elements })[]): Promise<void> {
+  async write(kind: StateKind, parts: readonly Written[]): Promise<void> {
     for (const part of parts) this.writePart(kind, part);
     // Uploads stay in the host's memory until the queue drains, and a whole model's would double that memory.
     await this.workspace.gpu.queue.drain();
   }
 
+  /** Sets the scales of those of these fp8 matrices that the rank computes with. */
+  writeWeightScales(scales: ReadonlyMap<string, number>): void {
+    const { scalers } = this.parts.dataParallel.weights;
+    for (const [name, scale] of scales) {
+      if (scalers.names.includes(name))
+        this.workspace.write(scalers.of(name), new Float32Array(SCALER.width).with(SCALER.scale, scale));
+    }
+  }
+
   /** Weights are also written to their f32 master copy, as far as this rank holds that. */
-  private writePart(kind: StateKind, part: Extent & { values: Elements }): void {
-    const { bucket, values } = part;
+  private writePart(kind: StateKind, part: Written): void {
+    const { bucket, values, scale = 1 } = part;
     const tensor = this.locate(kind, part);
-    this.workspace.write(tensor, tensor.dtype === "bf16" ? toBf16(values as Float32Array) : values);
+    if (tensor.dtype === "e4m3") this.workspace.write(tensor, toE4m3(values as Float32Array, scale));
+    else this.workspace.write(tensor, tensor.dtype === "bf16" ? toBf16(values as Float32Array) : values);
     if (kind !== "weights" || !this.kinds[bucket].includes("masters")) return;
     const held = this.buckets[bucket].held("masters");
     const start = Math.max(part.start, held.start * BUCKET_WIDTH);
@@ -116,7 +136,7 @@ export class RankState {
     return [...new Float32Array(bytes, 0, 3)];
   }
 
-  /** Each layer's fp8 scales, under the name of the layer's first weight. Other precisions have none. */
+  /** Each layer's fp8 scales, under the name of its first weight, or of its attention. Other precisions have none. */
   async readScalers(): Promise<[string, Float32Array][]> {
     const { scalers } = this.parts;
     const data = await this.workspace.read(scalers.names.map((name) => scalers.of(name)));

@@ -28,6 +28,8 @@ const shard = z.preprocess(
   z.enum(["none", "optimizer", "gradients", "full"], { error: SHARDS }),
 );
 
+export const FP8_FIELDS = ["fp8ParamGather", "fp8Attention"] as const;
+
 export const MONITOR_NAMES = ["speed", "time", "gradients", "zeros", "memory"] as const;
 
 export const SECTIONS = {
@@ -81,6 +83,9 @@ export const SECTIONS = {
     epochs: positive.optional(),
     seed: whole(0, Number.MAX_SAFE_INTEGER).default(1234),
     precision: oneOf("f32", "bf16", "fp8").default("f32"),
+    /** These two need fp8. A resolved recipe leaves out "false", so that it equals one that never set the field. */
+    fp8ParamGather: flag.optional(),
+    fp8Attention: flag.optional(),
     recompute: flag.default(false),
     tensorCores: flag.optional(),
     tune: z.union([oneOf("auto"), flag], { error: "auto, true or false" }).default("auto"),

@@ -6,7 +6,7 @@ import { architectureOf, DEFAULT_FAMILY, FAMILIES, type Family, familyOf } from 
 import { type FieldRole, fieldRoles } from "../../fields.ts";
 import type { Architecture } from "../../models/architecture.ts";
 import { DEFAULT_OPTIMIZER, OPTIMIZERS } from "../../optim/registry.ts";
-import { type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS } from "./fields.ts";
+import { FP8_FIELDS, type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS } from "./fields.ts";
 
 /** A recipe's fields by their dotted names. */
 export type Fields = Record<string, unknown>;
@@ -23,7 +23,7 @@ export function roleOf(key: string, architecture: Architecture): "architecture" 
   const declared = declaredRole(key, architecture);
   // The data is known by its tokens, so its files may move.
   if (declared === "means" || /^data\.(path|columns|tokenizer|microBatch|auto[A-Z]\w+)$/.test(key)) return "means";
-  if (declared || /^(model\.from|trainer\.(seed|precision))$/.test(key)) return "mathematics";
+  if (declared || /^(model\.from|trainer\.(seed|precision|fp8\w+))$/.test(key)) return "mathematics";
   if (key.startsWith("model.")) return "architecture";
   return /^(data|optim|lora)\./.test(key) ? "mathematics" : "means";
 }
@@ -86,6 +86,10 @@ export function mergeFields(base: RecipeInput, overrides: Overrides, origin?: Re
 
   // A run that is told to train all the weights has no frozen ones to quantize.
   if (overrides["lora.rank"] === 0) fields = keep(fields, (key) => key !== "lora.base");
+
+  // A recipe's fp8 settings go with its precision.
+  const leavesFp8 = fields["trainer.precision"] === "fp8" && (overrides["trainer.precision"] ?? "fp8") !== "fp8";
+  if (leavesFp8) fields = keep(fields, (key) => !FP8_FIELDS.some((name) => key === `trainer.${name}`));
 
   const lengths = ["trainer.steps", "trainer.epochs"];
   if (lengths.some((key) => key in overrides)) fields = keep(fields, (key) => !lengths.includes(key));

@@ -9,8 +9,17 @@ import { DEFAULT_OPTIMIZER } from "../../optim/registry.ts";
 import { DEFAULT_DECAY_SHARE } from "../../optim/schedule.ts";
 import { brokenRule, checkLayout, type Layout, type Workload } from "../../parallel/layout.ts";
 import type { DataSettings } from "../../tasks/task.ts";
+import { attendsThroughScope } from "../blocks.ts";
 import { checkQuantizedCuts } from "../lora/adapter.ts";
-import { type DraftRecipe, type Overrides, RECIPE_FORMAT, type Recipe, type RecipeInput, SECTIONS } from "./fields.ts";
+import {
+  type DraftRecipe,
+  FP8_FIELDS,
+  type Overrides,
+  RECIPE_FORMAT,
+  type Recipe,
+  type RecipeInput,
+  SECTIONS,
+} from "./fields.ts";
 import { type Fields, flatten, keysOf, mergeFields, optimizerFields, roleOf } from "./merge.ts";
 
 /** With no data.microBatch, a micro-batch is as large as fits in this many tokens. */
@@ -41,7 +50,7 @@ export function draftRecipe(base: RecipeInput, overrides: Overrides, origin?: Re
     optim: completeOptim(parseSection("optim", optimSchema, fields) as Recipe["optim"]),
     parallel: parseSection("parallel", SECTIONS.parallel, fields),
     lora: parseSection("lora", SECTIONS.lora, { "lora.targets": architecture.loraTargets, ...fields }),
-    trainer: parseSection("trainer", SECTIONS.trainer, fields),
+    trainer: completeFp8(parseSection("trainer", SECTIONS.trainer, fields)),
   });
 }
 
@@ -57,6 +66,26 @@ function completeLora(draft: DraftRecipe): DraftRecipe {
     refuse("and trainer.precision=fp8 would each round the same weights. Set trainer.precision=bf16.");
   }
   return draft;
+}
+
+function completeFp8(given: Recipe["trainer"]): Recipe["trainer"] {
+  const trainer = { ...given };
+  for (const name of FP8_FIELDS) {
+    if (!trainer[name]) delete trainer[name];
+    else if (trainer.precision !== "fp8") {
+      throw new InputError(`trainer.${name} needs trainer.precision=fp8. Set that too.`, `trainer.${name}`);
+    }
+  }
+  return trainer;
+}
+
+/** Refuses the settings that this model's attention could not honour. */
+function checkAttention({ model, trainer }: DraftRecipe): void {
+  const field = "trainer.fp8Attention";
+  if (!trainer.fp8Attention) return;
+  if (model.attention === "unfused") throw new InputError(`${field} needs model.attention=flash. Set that.`, field);
+  if (attendsThroughScope(model)) return;
+  throw new InputError(`${field} acts on scope.attention(), which this model does not use. Leave it out.`, field);
 }
 
 /** Refuses the `optim` fields that do not go together, and fills in the default that only WSD has. */
@@ -78,6 +107,7 @@ export function fitLayout(draft: DraftRecipe, maxWorkers?: number): Recipe {
   const work = workloadOf(draft, maxWorkers);
   checkLayout(parallel, work);
   checkQuantizedCuts(draft);
+  checkAttention(draft);
   const microBatch = data.microBatch ?? fitMicroBatch(parallel, work);
   return { ...draft, data: { ...data, microBatch, autoMicroBatch: data.microBatch ? undefined : microBatch } };
 }

@@ -4,13 +4,13 @@ import { hash } from "../../data/random.ts";
 import type { AdapterClass } from "../../gpu/adapter.ts";
 import { addGradient, onBackward, traceWithGradients } from "../../graph/autodiff.ts";
 import { attention, Mask, type TokenPlaces } from "../../graph/ops/attention.ts";
-import { matmul } from "../../graph/ops/linear.ts";
+import { Scalers } from "../../graph/ops/fp8.ts";
+import { matmul, SCALE_OF_ONE } from "../../graph/ops/linear.ts";
 import { rmsNorm } from "../../graph/ops/norm.ts";
 import type { Program } from "../../graph/program.ts";
 import { type DType, padRows, type Shape, state, type Tensor } from "../../graph/tensor.ts";
 import { empty, trace } from "../../graph/trace.ts";
 import { type AttentionSpec, valueDimOf } from "../../kernels/attention/spec.ts";
-import { SCALER } from "../../kernels/fp8/kernel.ts";
 import type { MatmulSpec } from "../../kernels/matmul/spec.ts";
 import type { RowSpec } from "../../kernels/rows.ts";
 import { toBf16 } from "../../kernels/storage/host.ts";
@@ -76,8 +76,7 @@ export function standInFor({ tunable, spec, types }: Task): StandIn {
 function matmulStandIn(spec: MatmulSpec, [aType, bType]: Task["types"]): StandIn {
   const { groups, isScaled } = spec;
   const [aShape, bShape, productShape] = matmulOperands(spec);
-  const ones = (): Float32Array => new Float32Array(SCALER.width).fill(1);
-  const scaler = isScaled ? state("a scale of one", [1, SCALER.width], "f32", ones) : undefined;
+  const scaler = isScaled ? SCALE_OF_ONE : undefined;
   const a = { ...random(1, aShape, aType), scaler };
   const b = { ...random(2, bShape, bType), scaler };
   const offsets = groups ? integers(groups + 1, (group) => Math.round((group * aShape[0]) / groups)) : undefined;
@@ -89,7 +88,10 @@ function matmulStandIn(spec: MatmulSpec, [aType, bType]: Task["types"]): StandIn
 }
 
 /** One variant serves both passes, so they are timed together. */
-function attentionStandIn(spec: AttentionSpec, [queryType, keyType]: Task["types"]): StandIn {
+function attentionStandIn(spec: AttentionSpec, types: Task["types"]): StandIn {
+  // In fp8, attention converts its own operands.
+  const [queryType, keyType] = spec.isScaled ? (["bf16", "bf16"] as const) : types;
+  const quantize = spec.isScaled ? new Scalers().declare("attention") : undefined;
   const { sequences, queryLength, keyLength, heads, kvHeads, headDim, scale, causal, slidingWindow, biasReach } = spec;
   const valueDim = valueDimOf(spec);
   const q = random(1, [sequences * queryLength, heads * headDim], queryType);
@@ -107,7 +109,7 @@ function attentionStandIn(spec: AttentionSpec, [queryType, keyType]: Task["types
     const passes = traceWithGradients(tuning, () => {
       onBackward([q, kv], ([dQ, dKv]) => Object.assign(results, { dQ, dKv }));
       const mask = new Mask(sequences, causal, queries, keys, slidingWindow);
-      results.out = attention({ q, kv, bias, headDim, valueDim, scale, mask });
+      results.out = attention({ q, kv, bias, headDim, valueDim, scale, mask, quantize });
       onBackward([], () => addGradient(results.out, () => dOut));
     });
     return { program: passes.flat(), results };
