@@ -26,7 +26,7 @@ export interface Outcome extends Partial<StepMetrics> {
   profile?: Profile;
 }
 
-export function describeOutcome(outcome: Outcome, lossUnit: string): string {
+export function describeOutcome(outcome: Outcome, lossUnit: string, isSaved = true): string {
   const { out, step, steps, loss, valLoss, expertShares, sample, preview, best, profile } = outcome;
   const { valLossBefore, secondsToTarget, comparisons = [] } = outcome;
   const before = valLossBefore === undefined ? "" : `, from ${valLossBefore.toFixed(3)}`;
@@ -41,7 +41,7 @@ export function describeOutcome(outcome: Outcome, lossUnit: string): string {
     secondsToTarget !== undefined && `The target loss was reached after ${clock(1000 * secondsToTarget)}.`,
     preview && `Some samples are in ${displayPath(preview)}`,
     best && `The best checkpoint is ${displayPath(best)}`,
-    `The run is in ${displayPath(out)}${isOver ? "" : "\nGive that to --out to resume it."}`,
+    `The run is in ${displayPath(out)}${isOver || !isSaved ? "" : "\nGive that to --out to resume it."}`,
   ];
   return `\n${paragraphs.filter(Boolean).join("\n\n")}`;
 }

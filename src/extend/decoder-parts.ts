@@ -13,7 +13,15 @@ import { causalLm } from "../tasks/causal-lm.ts";
 type Config = configs.DecoderConfig;
 
 /** The decoder's fields that a family may take for itself. */
-export const REPLACEABLE_FIELDS = ["dropout", "loss", "qkNorm", "zeroInit", "embeddingStd", "ropeAttentionFactor"];
+export const REPLACEABLE_FIELDS = [
+  "dropout",
+  "attentionDropout",
+  "loss",
+  "qkNorm",
+  "zeroInit",
+  "embeddingStd",
+  "ropeAttentionFactor",
+];
 
 export function withoutOwnFields(config: Config): Config {
   const own = FAMILIES.get(config.type)?.ownFields ?? [];

@@ -26,6 +26,8 @@ export const transformerFields = z.object({
   initStd: withRole("choice", positive.default(0.02)),
   /** In training, the share of the embeddings and of each block's result that dropout zeroes. */
   dropout: withRole("choice", belowOne.optional()),
+  /** In training, the share of attention's probabilities that dropout zeroes. The trainer applies it from outside. */
+  attentionDropout: withRole("choice", belowOne.optional()),
   attention: withRole("means", oneOf("flash", "unfused").default("flash")),
 });
 

@@ -12,6 +12,7 @@ import { type ShardingTable, splitOf } from "../graph/sharding.ts";
 import { labelled } from "../graph/trace.ts";
 import { Bucket, type Treatment, type WeightSpec, Weights } from "../graph/weights.ts";
 import type { Activations, BatchShape, CommonConfig, Layer, ModelHead } from "../models/architecture.ts";
+import { transformerFields } from "../models/transformer.ts";
 import { OPTIMIZERS } from "../optim/registry.ts";
 import type { Lengths } from "../tasks/generation.ts";
 import { type Range, range } from "../util/math.ts";
@@ -127,6 +128,12 @@ export function treatmentOf({ model, lora, optim, trainer }: Recipe, spec: Weigh
 export function runsInFp8(table: ShardingTable, linear: WeightSpec): boolean {
   const split = splitOf(table, linear);
   return split !== undefined && split !== "partial";
+}
+
+/** A plugin's own field of this name keeps the meaning that the plugin gave it. */
+export function attentionDropoutOf(model: Recipe["model"]): number {
+  const isOurs = architectureOf(model).fields.shape.attentionDropout === transformerFields.shape.attentionDropout;
+  return isOurs ? Number(model.attentionDropout ?? 0) : 0;
 }
 
 /** Whether the model gets any attention from its scope. `attention` of shardlab/nn does not, so no wrapper sees it. */

@@ -6,9 +6,11 @@
 import { hash, randomKey } from "../data/random.ts";
 import { isTraining } from "../graph/autodiff.ts";
 import { Operands } from "../graph/operands.ts";
+import type { AttentionDropout } from "../graph/ops/attention.ts";
 import { dropout } from "../graph/ops/dropout.ts";
 import type { Primitives } from "../graph/primitives.ts";
 import { isUncut, type ShardingTable, splitOf } from "../graph/sharding.ts";
+import { isShard } from "../graph/shards.ts";
 import { rowsOf, type Tensor, widthOf } from "../graph/tensor.ts";
 import { countInTrace, currentOrigin, derivedInput, oncePerTrace } from "../graph/trace.ts";
 import type { WeightSpec } from "../graph/weights.ts";
@@ -69,6 +71,17 @@ export class DropoutKeys {
       return dropout(x, { rate, scale: 1, key, firstColumn: isInBlock ? tp.index * widthOf(x) : 0 }, keys);
     };
     return { ...inner, dropout: (name, rate) => (x) => (isTraining() ? drop(x, name, rate) : x) };
+  }
+
+  /** Dropout on the probabilities of an attention with these queries, in training. */
+  ofAttention(rate: number, q: Tensor, headDim: number): AttentionDropout | undefined {
+    if (rate === 0 || !isTraining()) return undefined;
+    const { sequences } = this.shape;
+    const sequenceKeys = this.keysOf({ start: 0, count: sequences, total: sequences, areTokens: false });
+    const { label } = currentOrigin();
+    const key = randomKey(0, "attention dropout", label, countInTrace(`attention dropout in ${label}`));
+    const firstHead = isShard(q) ? (this.mesh.along("tp").index * widthOf(q)) / headDim : 0;
+    return { rate, sequenceKeys, key, firstHead };
   }
 
   private keysOf({ start, count, total, areTokens }: RowsHeld): Tensor {

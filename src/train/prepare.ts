@@ -54,7 +54,8 @@ export async function prepareRun(
   const source = await (checkpoint ? sourceOf(store, checkpoint, { movedTo: from }) : openStart());
   const origin = from ? source?.recipe : undefined;
   const request = { origin, tokenizer: source?.tokenizer, trains: true, files };
-  const { recipe, data, warnings } = await resolveWithData(store, base, overrides, request);
+  const { recipe, data: opened, warnings } = await resolveWithData(store, base, overrides, request);
+  const data = recipe.trainer.evalSplit === "train" ? { ...opened, validation: opened.train } : opened;
   checkTargets(recipe);
   checkValidation(recipe, data);
   if (checkpoint) checkResumable(recipe, data, checkpoint);
@@ -63,6 +64,9 @@ export async function prepareRun(
   }
   if (!checkpoint) warnings.push(...(data.advice ?? []), ...adviceOn(recipe, data));
   else warnings.push(...adviceOnResume(recipe, checkpoint.recipe, checkpoint.step));
+  if (folder && recipe.trainer.checkpoints === false) {
+    warnings.push("With trainer.checkpoints=false, the run keeps its metrics, but none of the weights that it trains.");
+  }
   const start = checkpoint || !source ? source : await startFrom(source, recipe);
   warnings.unshift(...passedOver, ...(start?.warnings ?? []));
   return { recipe, data, checkpoint, source: start, warnings };

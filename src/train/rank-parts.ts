@@ -27,7 +27,7 @@ import { chunksOfStage, layersOf } from "../parallel/placement.ts";
 import { ownStream, withTensorParallelism } from "../parallel/tensor.ts";
 import type { Task } from "../tasks/task.ts";
 import type { Range } from "../util/math.ts";
-import { Blocks, runsInFp8, treatmentOf } from "./blocks.ts";
+import { attentionDropoutOf, Blocks, runsInFp8, treatmentOf } from "./blocks.ts";
 import { DropoutKeys } from "./dropout.ts";
 import { withLora } from "./lora/wrap.ts";
 import type { Recipe } from "./recipe/fields.ts";
@@ -128,7 +128,8 @@ function shardedPrimitives(
     const attend = sharded.attention(name);
     if (isUncut(table, { name })) return attend; // A vision tower keeps its plain attention.
     const quantize = trainer.fp8Attention ? scalers.declare(name) : undefined;
-    return (inputs) => attend({ ...inputs, quantize });
+    const rate = attentionDropoutOf(model);
+    return (inputs) => attend({ ...inputs, quantize, dropout: keys.ofAttention(rate, inputs.q, inputs.headDim) });
   };
   return { ...sharded, attention };
 }

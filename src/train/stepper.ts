@@ -30,6 +30,8 @@ export interface TakenStep {
 
 export class Stepper {
   private readonly readsGradients: boolean;
+  /** The batches that `trainer.prefetch` has made for the steps to come. */
+  private readonly ahead = new Map<number, Batch>();
 
   constructor(
     private readonly recipe: Recipe,
@@ -57,10 +59,14 @@ export class Stepper {
     const watched = range(most).findIndex((offset) => this.isWatched(first + offset));
     const steps = range(watched < 0 ? most : Math.max(1, watched)).map((offset) => first + offset);
     const requests = await Promise.all(steps.map((step) => this.requestFor(step, step <= lastRecorded)));
-    const { results, figures, pausedMs } =
+    const taking =
       watched === 0
-        ? await this.takeWatched(requests[0])
-        : { results: await cluster.steps((rank) => rank.train(requests)), figures: {}, pausedMs: 0 };
+        ? this.takeWatched(requests[0])
+        : cluster.steps((rank) => rank.train(requests)).then((results) => ({ results, figures: {}, pausedMs: 0 }));
+    const [{ results, figures, pausedMs }] = await Promise.all([
+      taking,
+      this.prefetch(first + steps.length, steps.length),
+    ]);
     const stepMs = (performance.now() - started - pausedMs) / requests.length;
     return results.map((result, index) => {
       const metrics = metricsOf(recipe, cluster.summaries, { ...requests[index], step: steps[index], stepMs }, result);
@@ -87,7 +93,22 @@ export class Stepper {
   }
 
   private async requestFor(step: number, isRecorded: boolean): Promise<StepRequest> {
-    return { batch: await this.batchAt(step), lr: learningRate(this.recipe, step), isRecorded };
+    const batch = this.ahead.get(step) ?? (await this.batchAt(step));
+    this.ahead.delete(step);
+    return { batch, lr: learningRate(this.recipe, step), isRecorded };
+  }
+
+  /**
+   * Makes the next batches while the ranks are busy, as a `DataLoader`'s workers do. A batch that cannot be made is left
+   * for its own step, so that the steps before it are not lost.
+   */
+  private async prefetch(first: number, count: number): Promise<void> {
+    const { prefetch, steps } = this.recipe.trainer;
+    if (!prefetch) return;
+    const wanted = range(count)
+      .map((offset) => first + offset)
+      .filter((step) => step <= steps && !this.ahead.has(step));
+    await Promise.allSettled(wanted.map(async (step) => this.ahead.set(step, await this.batchAt(step))));
   }
 
   private isWatched(step: number): boolean {

@@ -316,7 +316,7 @@ export class Trainer {
   private async loop(options: RunOptions): Promise<void> {
     const { signal, onStep, onEvents, eventSteps = Number.POSITIVE_INFINITY } = options;
     const lastRecorded = onEvents ? this.completed + eventSteps : 0;
-    const { steps, evalEvery, previewEvery, checkpointEvery } = this.recipe.trainer;
+    const { steps, evalEvery, previewEvery, checkpointEvery, checkpoints = true } = this.recipe.trainer;
     const stepsUntil = (every: number): number => (every > 0 ? every - (this.completed % every) : steps);
     const { steps: asked } = parseOptions({ steps: whole(0).default(steps) }, { steps: options.steps });
     const end = Math.min(steps, this.completed + asked);
@@ -336,14 +336,14 @@ export class Trainer {
       }
       this.checkProgress(lines);
       // While steps are being skipped the weights are in doubt, and saving them would push out good checkpoints.
-      if (this.isDue(checkpointEvery) && this.skippedInARow === 0) await this.save();
+      if (checkpoints && this.isDue(checkpointEvery) && this.skippedInARow === 0) await this.save();
       const { preview } = this.prepared.data;
       if (preview && this.folder && this.isDue(previewEvery)) {
         const picture = await this.withModel((cluster) => preview(predictOn(cluster)));
         await this.store.write(this.folder.previewPath(this.completed), picture);
       }
     }
-    await this.save();
+    if (checkpoints) await this.save();
   }
 
   private validate(): Promise<Evaluation | undefined> {

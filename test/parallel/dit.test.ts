@@ -81,7 +81,8 @@ test.concurrent.each([
   "ec tp=2 sp pp=2 cp=2",
 ])("%s", async (words) => {
   const [name, ...rest] = words.split(" ");
-  const model = { ...MODELS[name], "model.dropout": name === "plain" ? 0.3 : 0 };
+  const rate = name === "plain" ? 0.3 : 0;
+  const model = { ...MODELS[name], "model.dropout": rate, "model.attentionDropout": rate };
   if (!references.has(name)) references.set(name, measure(model));
   expectSame(
     words,

@@ -20,9 +20,12 @@ const ALONE = [
 
 // A Mixtral has all of a Llama's parts but the dense feed-forward block, which only tensor parallelism treats differently.
 test.concurrent.each(
-  [...ALONE.map((kind) => `mixtral ${kind}`), "mixtral dp=3 ep=3", "llama tp=3", "llama tp=2 sp cp=2 dropout=0.3"].map(
-    withDepth,
-  ),
+  [
+    ...ALONE.map((kind) => `mixtral ${kind}`),
+    "mixtral dp=3 ep=3",
+    "llama tp=3",
+    "llama tp=2 sp cp=2 dropout=0.3 attentionDropout=0.3",
+  ].map(withDepth),
 )("%s", expectOneRankResults);
 
 // Every pair of kinds is in gradients.long.test.ts.

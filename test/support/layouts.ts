@@ -36,7 +36,7 @@ const references = new Map();
 export async function expectOneRankResults(words: string) {
   const model = words
     .split(" ")
-    .filter((word) => word in MODELS || /tieEmbeddings|layers|globalBatch|freeze|dropout/.test(word))
+    .filter((word) => word in MODELS || /tieEmbeddings|layers|globalBatch|freeze|[dD]ropout/.test(word))
     .join(" ");
   if (!references.has(model)) references.set(model, measure(model));
   const [expected, actual] = [await references.get(model), await measure(words)];

@@ -103,6 +103,7 @@ const SECTION_OF = {
   layers: "model",
   freeze: "model",
   dropout: "model",
+  attentionDropout: "model",
 };
 
 /** "tp=2 sp recompute" as overrides. */

@@ -45,6 +45,18 @@ test("the ring sends keys and values in a byte each, and their gradients in bf16
   expect(bf16 - fp8).toBe(4 * 2 * (12 * 32 * 2 * 128));
 });
 
+test.each(["mini-deepseek", "mini-ec-dit", "mini-bert", "mini-qwen-vl"])(
+  "%s attends in fp8, but not in a vision tower",
+  (name) => {
+    const images = name === "mini-qwen-vl" ? { "data.patches": 16 } : {};
+    const recipe = resolveRecipe(recipes[name].recipe, { ...ALL_FP8, ...images, ...layout("tp=2 sp cp=2 shard=full") });
+    const [forward] = traceStep(buildRankParts(recipe, 0, { adapterClass: "gpu" })).passes[0];
+    const attentions = forward.filter(({ kernel }) => kernel?.costClass === "attention");
+    const types = attentions.map(({ operands: [q, kv] }) => `${q.source.dtype} ${kv.source.dtype}`);
+    expect([...new Set(types)]).toEqual([...(name === "mini-qwen-vl" ? ["bf16 bf16"] : []), "e4m3 e4m3"]);
+  },
+);
+
 test("the two fields need fp8, go when a recipe's precision is changed, and are left out when false", () => {
   const trainerOf = (base, overrides) => resolveRecipe(base, overrides).trainer;
   const { full, recipe: scaled } = recipes["llama2-70b-lora"];

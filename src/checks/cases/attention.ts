@@ -227,4 +227,46 @@ const inFp8 = defineCase({
   },
 });
 
-export const ATTENTION_CASES: Case[] = [flashAttention, biased, inFp8, unfused, mergedAttention];
+const DROPOUT = { rate: 0.3, key: 0xfffffff0, firstHead: 0 };
+
+function withDropout(
+  attend: typeof attention,
+  settings: Pick<Case, "name" | "tunables" | "only" | "slowVariants" | "isCoveredBy">,
+): Case {
+  const definition = defineCase({
+    name: settings.name,
+    tunables: settings.tunables,
+    typical: { ...TYPICAL_ATTENTION, headDim: 4 },
+    ranges: { sequences: [1, 3], queryLength: [1, 140], keyLength: [1, 140], causal: [0, 1] },
+    examples: [{ name: "a few queries", sizes: { queryLength: 4 } }],
+    inputs: (sizes, random) => ({
+      ...attentionInputs(sizes, random),
+      sequenceKeys: random.integers(sizes.sequences, 2 ** 31),
+    }),
+    trace(sizes, tensors, results) {
+      const dropout = { ...DROPOUT, sequenceKeys: tensors.sequenceKeys };
+      tracing((inputs) => attend({ ...inputs, dropout }))(sizes, tensors, results);
+    },
+    reference(sizes, data) {
+      const randomKeys = { ofSequences: data.sequenceKeys, own: DROPOUT.key };
+      return expected({ ...specOf(sizes), dropout: DROPOUT }, { ...operandsOf(data), randomKeys }, data);
+    },
+  });
+  return { ...definition, ...settings };
+}
+
+export const ATTENTION_CASES: Case[] = [
+  flashAttention,
+  biased,
+  inFp8,
+  withDropout(attention, {
+    name: "attention with dropout",
+    tunables: ["attention"],
+    only: ["plain", "staged-narrow", "registers-2", "split-keys"],
+    slowVariants: ["staged-narrow"],
+    isCoveredBy: flashAttention.isCoveredBy,
+  }),
+  unfused,
+  withDropout(unfusedAttention, { name: "unfused attention with dropout", tunables: ["rows"], only: ["thread"] }),
+  mergedAttention,
+];

@@ -110,5 +110,6 @@ async function start(
     const run = await prepareRun(store, base, overrides, new RunFolder(store, out), hostOptions());
     outcome.profile = await profileRun(run, await deviceFor(hostOptions(), run.checkpoint));
   }
-  printResult(command, outcome, describeOutcome(outcome, taskOf(trainer.recipe.model).lossUnit));
+  const { model, trainer: settings } = trainer.recipe;
+  printResult(command, outcome, describeOutcome(outcome, taskOf(model).lossUnit, settings.checkpoints));
 }

@@ -26,6 +26,7 @@
  */
 import { InputError } from "../../errors.ts";
 import { attentionDeltaKernel, keyValueGradientKernel, queryGradientKernel } from "../../kernels/attention/backward.ts";
+import { type RowPlaces, rowKeysKernel } from "../../kernels/attention/dropout.ts";
 import { attentionKernel, type ForwardBuffer, mergeAttentionKernel } from "../../kernels/attention/forward.ts";
 import { keyRangesKernel } from "../../kernels/attention/key-ranges.ts";
 import type { OperandBuffer } from "../../kernels/attention/scaled.ts";
@@ -33,6 +34,7 @@ import type { InputBuffer } from "../../kernels/attention/shared.ts";
 import {
   type AttentionSpec,
   MAX_HEAD_DIM,
+  type SequenceShard,
   type Splits,
   valueDimOf,
   type Window,
@@ -135,6 +137,16 @@ export interface AttentionInputs {
   bias?: Tensor;
   /** Converts the operands to fp8. The trainer adds this, and a model does not. See fp8.ts. */
   quantize?: Quantizer;
+  /** The trainer adds this too. See train/dropout.ts. */
+  dropout?: AttentionDropout;
+}
+
+/** Dropout on the probabilities. Each kind of parallelism notes here which heads or tokens the rank has. */
+export interface AttentionDropout extends RowPlaces {
+  rate: number;
+  /** [sequences]: a random key for each. */
+  sequenceKeys: Tensor;
+  keyShard?: SequenceShard;
 }
 
 /** The inputs as the kernels read them. If q and kv are in fp8, `dtype` is the type that they had, and that results get. */
@@ -155,6 +167,8 @@ export interface Attended {
   out: Tensor;
   /** [query tokens · heads]: the log-sum-exp of each query's scores. */
   lse: Tensor;
+  /** [query tokens · heads]: with dropout, the keys of its mask. */
+  rowKeys?: Tensor;
 }
 
 export function attention(inputs: AttentionInputs): Tensor {
@@ -175,7 +189,8 @@ export function attention(inputs: AttentionInputs): Tensor {
 }
 
 /** Checks the inputs, and returns the sizes that the kernels need. The head counts follow from the widths. */
-export function specOf({ q, kv, mask, headDim, valueDim = headDim, scale, bias }: AttentionInputs): AttentionSpec {
+export function specOf(inputs: AttentionInputs): AttentionSpec {
+  const { q, kv, mask, headDim, valueDim = headDim, scale, bias, dropout } = inputs;
   const check = new Operands("Attention");
   check.require(mask instanceof Mask, '"mask" to be the mask of the batch', mask);
   const { sequences, queryLength, keyLength } = mask.shape;
@@ -196,7 +211,21 @@ export function specOf({ q, kv, mask, headDim, valueDim = headDim, scale, bias }
   }
   const biasReach = bias && (rowsOf(bias) - 1) / 2;
   const sizes = { ...mask.shape, heads, kvHeads, headDim, valueDim, scale, slidingWindow: mask.window, biasReach };
-  return q.scaler ? { ...sizes, isScaled: true } : sizes;
+  if (dropout) check.integers("dropout's key for each sequence", dropout.sequenceKeys, sequences);
+  return {
+    ...sizes,
+    ...(q.scaler && { isScaled: true }),
+    ...(dropout && { dropout: { rate: dropout.rate, keyShard: dropout.keyShard } }),
+  };
+}
+
+/** With dropout, the random key of each head of each query. See kernels/attention/dropout.ts. */
+export function rowKeysOf(inputs: AttentionInputs): Tensor | undefined {
+  const { q, headDim, dropout } = inputs;
+  if (!dropout) return undefined;
+  const rowKeys = empty("the keys of attention's dropout", [(rowsOf(q) * widthOf(q)) / headDim], "u32");
+  launch(rowKeysKernel(specOf(inputs), dropout), { sequence_keys: dropout.sequenceKeys, row_keys: rowKeys });
+  return rowKeys;
 }
 
 /** A kernel takes an operand under one name if it is in fp8, and under another if not. See kernels/attention/scaled.ts. */
@@ -217,7 +246,8 @@ export function attendTo(inputs: StoredInputs, soFar?: Attended): Attended {
   const spec = specOf(inputs);
   const [rows, valueDim] = [rowsOf(q) * spec.heads, valueDimOf(spec)];
   const variant = chooseAttention(currentTuning(), spec);
-  const operands = { ...inputOperands(inputs), ranges: mask.keyRanges("queries") };
+  const rowKeys = soFar?.rowKeys ?? rowKeysOf(inputs);
+  const operands = { ...inputOperands(inputs), row_keys: rowKeys, ranges: mask.keyRanges("queries") };
   const operation = { tunable: "attention", spec } as const;
 
   let merged = soFar;
@@ -233,7 +263,7 @@ export function attendTo(inputs: StoredInputs, soFar?: Attended): Attended {
       launch(mergeSplitsKernel(rows, parts, valueDim), { outs, lses, out, lse }, operation);
     }
     if (merged) launch(mergeAttentionKernel(rows, valueDim), { more_out: out, more_lse: lse, ...merged }, operation);
-    merged ??= { out, lse };
+    merged ??= { out, lse, ...(rowKeys && { rowKeys }) };
   };
   // Decoding has few queries, so it fills the GPU by splitting the keys. Otherwise a long sequence takes one launch for
   // each window of keys, which bounds the length of a kernel's loops.
@@ -258,14 +288,17 @@ export interface OutputGradient {
   terms: Tensor;
 }
 
-export function outputGradient({ out, lse }: Attended, dOut: Tensor, quantize?: Quantizer): OutputGradient {
+export function outputGradient({ out, lse, rowKeys }: Attended, dOut: Tensor, quantize?: Quantizer): OutputGradient {
   const rows = widthOf(lse);
-  const terms = empty("attention's row terms", [rows, 2]);
+  const terms = empty("attention's row terms", [rows, 3]);
   // The delta comes from the rounded gradient too. Otherwise the gradients of a query's scores would not sum to zero.
   const gradient = { d_out: quantize?.("gradient", dOut) ?? dOut, terms };
   const isScaled = gradient.d_out.scaler !== undefined;
-  const kernel = attentionDeltaKernel(rows, (out.shape[0] * out.shape[1]) / rows, { isScaled });
-  launch(kernel, { out, lse, ...gradientOperands(gradient) });
+  const kernel = attentionDeltaKernel(rows, (out.shape[0] * out.shape[1]) / rows, {
+    isScaled,
+    drops: rowKeys !== undefined,
+  });
+  launch(kernel, { out, lse, row_keys: rowKeys, ...gradientOperands(gradient) });
   return gradient;
 }
 

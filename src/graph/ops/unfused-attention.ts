@@ -17,11 +17,12 @@ import {
   transposedSumKernel,
   weightedSumKernel,
 } from "../../kernels/attention/unfused.ts";
+import { dropoutKernel } from "../../kernels/dropout/kernel.ts";
 import { LOOP_BUDGET } from "../../kernels/kernel.ts";
 import { addGradient, onBackward } from "../autodiff.ts";
 import { rowsOf, type Tensor } from "../tensor.ts";
 import { currentTuning, emptyLike, launch } from "../trace.ts";
-import { type AttentionInputs, specOf } from "./attention.ts";
+import { type AttentionInputs, rowKeysOf, specOf } from "./attention.ts";
 
 /** The same result as `attention`, up to rounding. */
 export function unfusedAttention(inputs: AttentionInputs): Tensor {
@@ -37,16 +38,26 @@ export function unfusedAttention(inputs: AttentionInputs): Tensor {
   const out = emptyLike("attention", q, [rowsOf(q), spec.heads * valueDimOf(spec)]);
   launch(productsKernel(spec, "keys"), { x: q, kv, products: scores });
   launch(maskedSoftmaxKernel(spec, currentTuning()), { scores, ranges: mask.keyRanges("queries"), probabilities });
-  launch(weightedSumKernel(spec, "values"), { weights: probabilities, kv, y: out });
+  const rowKeys = rowKeysOf(inputs);
+  /** Ordinary dropout gives the very mask that the flash kernels do. */
+  const dropped = (x: Tensor): Tensor => {
+    if (!spec.dropout) return x;
+    const y = matrix(`${x.storage.name} after dropout`);
+    const mask = { rate: spec.dropout.rate, scale: 1, key: 0, firstColumn: 0 };
+    launch(dropoutKernel({ ...mask, rows: rowsOf(x), width: spec.keyLength }), { x, row_keys: rowKeys, y });
+    return y;
+  };
+  launch(weightedSumKernel(spec, "values"), { weights: dropped(probabilities), kv, y: out });
 
   onBackward([out], ([dOut]) => {
-    const gradient = matrix("the attention scores' gradient");
+    const products = matrix("the attention scores' gradient");
     const [dQ, dKv] = [emptyLike("the queries' gradient", q), emptyLike("the keys' and values' gradient", kv)];
-    launch(productsKernel(spec, "values"), { x: dOut, kv, products: gradient });
+    launch(productsKernel(spec, "values"), { x: dOut, kv, products });
+    const gradient = dropped(products);
     launch(softmaxGradientKernel(spec, currentTuning()), { probabilities, gradient });
     launch(weightedSumKernel(spec, "keys"), { weights: gradient, kv, y: dQ });
     launch(transposedSumKernel(spec, "keys"), { weights: gradient, x: q, d_kv: dKv });
-    launch(transposedSumKernel(spec, "values"), { weights: probabilities, x: dOut, d_kv: dKv });
+    launch(transposedSumKernel(spec, "values"), { weights: dropped(probabilities), x: dOut, d_kv: dKv });
     addGradient(q, () => dQ);
     addGradient(kv, () => dKv);
   });

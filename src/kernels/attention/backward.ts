@@ -29,16 +29,22 @@ function backwardBuffers(spec: AttentionSpec): Kernel<BackwardBuffer>["buffers"]
   return { ...inputs, ...operandBuffers(spec.isScaled, "d_out"), terms: "read quads", bias };
 }
 
-/** `terms` is [rows, 2]: the lse and the delta of each head of each query, side by side for a single load. */
+/** `terms` is [rows, 3]: for each head of each query, the lse, the delta and any key for dropout, all in a single load. */
 export function attentionDeltaKernel(
   rows: number,
   valueDim: number,
-  { isScaled }: Pick<AttentionSpec, "isScaled">,
-): Kernel<"out" | OperandBuffer<"d_out"> | "lse" | "terms"> {
+  { isScaled, drops }: { isScaled: boolean; drops: boolean },
+): Kernel<"out" | OperandBuffer<"d_out"> | "lse" | "row_keys" | "terms"> {
   const { prologue, loads } = unscaling(isScaled ? ["d_out"] : []);
   return {
     name: "attention-delta",
-    buffers: { out: "read quads", ...operandBuffers(isScaled, "d_out"), lse: "read floats", terms: "write quads" },
+    buffers: {
+      out: "read quads",
+      ...operandBuffers(isScaled, "d_out"),
+      lse: "read floats",
+      row_keys: drops ? "read ints" : undefined,
+      terms: "write quads",
+    },
     sizes: { quads: valueDim / 4 },
     grid: oneThreadEach(rows),
     prologue,
@@ -49,7 +55,7 @@ export function attentionDeltaKernel(
         for (var quad = row * params.quads; quad < (row + 1) * params.quads; quad++) {
           sum += load_out(quad) * load_d_out(quad);
         }
-        store_terms(row, vec4f(load_lse(row), sum4(sum), 0, 0));
+        store_terms(row, vec4f(load_lse(row), sum4(sum), ${drops ? "f32(load_row_keys(row))" : 0}, 0));
       }`,
     flops: 2 * rows * valueDim,
   };

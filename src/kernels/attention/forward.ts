@@ -23,10 +23,10 @@ import { type Kernel, oneThreadEach } from "../kernel.ts";
 import { flashKernel, type InputBuffer, inputBuffers } from "./shared.ts";
 import type { AttentionSpec, FlashVariant, Splits, Window } from "./spec.ts";
 
-export type ForwardBuffer = InputBuffer | "out" | "lse";
+export type ForwardBuffer = InputBuffer | "row_keys" | "out" | "lse";
 
 export function forwardBuffers(spec: AttentionSpec): Kernel<ForwardBuffer>["buffers"] {
-  return { ...inputBuffers(spec), out: "write quads", lse: "write floats" };
+  return { ...inputBuffers(spec), row_keys: spec.dropout && "read ints", out: "write quads", lse: "write floats" };
 }
 
 /**

@@ -1,5 +1,6 @@
 /** Attention and its gradients in float64, straight from the definition. spec.ts gives the shapes. */
 import { range } from "../../util/math.ts";
+import { mix } from "../dropout/hash.ts";
 import { NONE } from "../kernel.ts";
 import { dot, logSumExp, type Matrix, mapEntries, softmax, softmaxGradient, tabulate, type Vector } from "../matrix.ts";
 import { type AttentionSpec, valueDimOf } from "./spec.ts";
@@ -16,15 +17,18 @@ export interface AttentionOperands {
   queries: Places;
   keys: Places;
   bias?: Matrix;
+  /** With dropout, each sequence's random key, and the attention's own. */
+  randomKeys?: { ofSequences: Uint32Array; own: number };
 }
 
 /** A query that sees no key gets zeros, and −∞ for its lse. */
 export function attention(spec: AttentionSpec, operands: AttentionOperands): { out: Matrix; lse: Vector } {
   const out = tabulate(operands.q.length, spec.heads * valueDimOf(spec), () => 0);
   const lse: Vector = [];
-  for (const { query, seen, scores, columns } of eachHeadOfEachQuery(spec, operands)) {
+  for (const { query, seen, scores, kept, columns } of eachHeadOfEachQuery(spec, operands)) {
     for (const [j, p] of softmax(scores).entries()) {
-      for (let d = 0; d < valueDimOf(spec); d++) out[query][columns.out + d] += p * operands.kv[seen[j]][columns.v + d];
+      for (let d = 0; d < valueDimOf(spec); d++)
+        out[query][columns.out + d] += p * kept[j] * operands.kv[seen[j]][columns.v + d];
     }
     lse.push(logSumExp(scores));
   }
@@ -39,10 +43,10 @@ export function attentionGradients(
   const { q, kv, queries, keys } = operands;
   const [dQ, dKv] = [mapEntries(q, () => 0), mapEntries(kv, () => 0)];
   const dBias = operands.bias && mapEntries(operands.bias, () => 0);
-  for (const { query, head, seen, scores, columns } of eachHeadOfEachQuery(spec, operands)) {
+  for (const { query, head, seen, scores, kept, columns } of eachHeadOfEachQuery(spec, operands)) {
     const p = softmax(scores);
     const dHead = headAt(dOut[query], columns.out, valueDimOf(spec));
-    const dP = seen.map((key) => dot(dHead, headAt(kv[key], columns.v, valueDimOf(spec))));
+    const dP = seen.map((key, j) => kept[j] * dot(dHead, headAt(kv[key], columns.v, valueDimOf(spec))));
     const dScores = softmaxGradient(p, dP);
     for (const [j, key] of seen.entries()) {
       if (dBias) dBias[biasRow(spec, keys.positions[key] - queries.positions[query])][head] += dScores[j];
@@ -50,7 +54,7 @@ export function attentionGradients(
         dQ[query][columns.q + d] += spec.scale * dScores[j] * kv[key][columns.k + d];
         dKv[key][columns.k + d] += spec.scale * dScores[j] * q[query][columns.q + d];
       }
-      for (const [d, value] of dHead.entries()) dKv[key][columns.v + d] += p[j] * value;
+      for (const [d, value] of dHead.entries()) dKv[key][columns.v + d] += p[j] * kept[j] * value;
     }
   }
   return { dQ, dKv, ...(dBias && { dBias }) };
@@ -69,12 +73,30 @@ function sees(spec: AttentionSpec, { queries, keys }: AttentionOperands, query: 
   return sharesSegment && isNear && (!spec.causal || distance >= 0);
 }
 
+/** Dropout's mask, by the same hash as the kernels'. `key` counts from the start of its sequence. */
+function keptFactor(
+  { dropout, queryLength }: AttentionSpec,
+  { randomKeys }: AttentionOperands,
+  query: number,
+  head: number,
+  key: number,
+): number {
+  if (!dropout || !randomKeys) return 1;
+  const queryKey = mix(
+    randomKeys.ofSequences[Math.floor(query / queryLength)] ^ mix((randomKeys.own + (query % queryLength)) | 0),
+  );
+  const rowKey = mix((queryKey + head) | 0) >>> 8;
+  return mix(rowKey ^ mix(key)) / 2 ** 32 < dropout.rate ? 0 : 1 / (1 - dropout.rate);
+}
+
 interface ScoredQuery {
   query: number;
   head: number;
   /** The keys that it sees, and its score for each. */
   seen: number[];
   scores: Vector;
+  /** What dropout multiplies each probability by. */
+  kept: Vector;
   /** Where this head starts in a row of q and of out, and where its key and value start in a row of kv. */
   columns: { q: number; out: number; k: number; v: number };
 }
@@ -98,7 +120,8 @@ function* eachHeadOfEachQuery(spec: AttentionSpec, operands: AttentionOperands):
       const biasOf = (key: number): number =>
         operands.bias?.[biasRow(spec, operands.keys.positions[key] - operands.queries.positions[query])][head] ?? 0;
       const scores = seen.map((key) => scale * dot(own, headAt(operands.kv[key], columns.k, headDim)) + biasOf(key));
-      yield { query, head, seen, scores, columns };
+      const kept = seen.map((key) => keptFactor(spec, operands, query, head, key - firstKey));
+      yield { query, head, seen, scores, kept, columns };
     }
   }
 }

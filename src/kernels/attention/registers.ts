@@ -12,6 +12,7 @@
 import { ceilDiv } from "../../util/math.ts";
 import { oneThreadEach, unroll } from "../kernel.ts";
 import { ifBiased } from "./bias.ts";
+import { ifDropping } from "./dropout.ts";
 import { type AttentionSpec, type FlashVariant, valueDimOf } from "./spec.ts";
 
 export function inRegisters(rows: number): Pick<FlashVariant, "suits" | "body" | "passesPerRow"> {
@@ -100,7 +101,7 @@ function forward(spec: AttentionSpec, unrollers: Unrollers): string {
           ${eachQuad((j) => `let q${r}_${j} = load_q(q_start(token_${r}, head) + ${j});`)}
           ${eachValueQuad((j) => `var out${r}_${j} = vec4f(0);`)}
           var max_score_${r} = FLOOR;
-          var sum_exp_${r} = 0.0;`,
+          var sum_exp_${r} = 0.0;${ifDropping(spec, `\nlet row_key_${r} = load_row_keys(token_${r} * params.heads + head);`)}`,
       )}
       for (var inner = inner_range.x; inner < inner_range.y; inner++) {
         ${loadKeyAndValue(unrollers)}
@@ -112,8 +113,8 @@ function forward(spec: AttentionSpec, unrollers: Unrollers): string {
             let rescale = exp(max_score_${r} - new_max);
             let weight = select(0.0, exp(score - new_max), sees);
             max_score_${r} = new_max;
-            sum_exp_${r} = sum_exp_${r} * rescale + weight;
-            ${eachValueQuad((j) => `out${r}_${j} = out${r}_${j} * rescale + weight * v_${j};`)}
+            sum_exp_${r} = sum_exp_${r} * rescale + weight;${ifDropping(spec, `\nlet kept_weight = weight * kept(row_key_${r}, inner);`)}
+            ${eachValueQuad((j) => `out${r}_${j} = out${r}_${j} * rescale + ${ifDropping(spec, "kept_")}weight * v_${j};`)}
           }`,
         )}
       }
@@ -150,7 +151,7 @@ function queryGradient(spec: AttentionSpec, unrollers: Unrollers): string {
           ${eachValueQuad((j) => `let d_out${r}_${j} = load_d_out(out_start(token_${r}, head) + ${j});`)}
           ${eachQuad((j) => `var d_q${r}_${j} = vec4f(0);`)}
           let lse_${r} = load_terms(token_${r} * params.heads + head).x;
-          let delta_${r} = load_terms(token_${r} * params.heads + head).y;
+          let delta_${r} = load_terms(token_${r} * params.heads + head).y;${ifDropping(spec, `\nlet row_key_${r} = u32(load_terms(token_${r} * params.heads + head).z);`)}
           ${ifBiased(spec, `var d_far_${r} = vec2f(0);`)}`,
       )}
       for (var inner = inner_range.x; inner < inner_range.y; inner++) {
@@ -159,7 +160,7 @@ function queryGradient(spec: AttentionSpec, unrollers: Unrollers): string {
           (r) => /* wgsl */ `{
             ${sees(r)}
             let p = probability(params.scale * ${dot(`q${r}`, "k")}${bias(spec, r)}, lse_${r}, sees);
-            let d_score = p * (${valueDot(`d_out${r}`, "v")} - delta_${r});
+            let d_score = p * (${valueDot(`d_out${r}`, "v")}${ifDropping(spec, ` * kept(row_key_${r}, inner)`)} - delta_${r});
             let d_product = params.scale * d_score;
             ${eachQuad((j) => `d_q${r}_${j} += d_product * k_${j};`)}
             ${ifBiased(spec, `if (sees && first + ${r} <= last) { d_far_${r} += note_bias_gradient(token_${r}, range_${r}, inner, head, d_score); }`)}
@@ -178,6 +179,7 @@ function queryGradient(spec: AttentionSpec, unrollers: Unrollers): string {
 
 function keyValueGradient(spec: AttentionSpec, unrollers: Unrollers): string {
   const { rows, eachRow, eachQuad, eachValueQuad, dot, valueDot } = unrollers;
+  const timesKept = ifDropping(spec, " * m");
   return /* wgsl */ `${PROBABILITY}
 
     // One invocation owns ${rows} keys and values of one head, and visits each query head that shares it.
@@ -201,10 +203,10 @@ function keyValueGradient(spec: AttentionSpec, unrollers: Unrollers): string {
           ${eachRow(
             (r) => /* wgsl */ `{
               ${sees(r)}
-              let p = probability(params.scale * ${dot("q", `k${r}`)}${bias(spec, r)}, lse, sees);
-              let d_product = params.scale * p * (${valueDot("d_out", `v${r}`)} - delta);
+              let p = probability(params.scale * ${dot("q", `k${r}`)}${bias(spec, r)}, lse, sees);${ifDropping(spec, `\nlet m = kept(u32(terms.z), token_${r});`)}
+              let d_product = params.scale * p * (${valueDot("d_out", `v${r}`)}${timesKept} - delta);
               ${eachQuad((j) => `d_k${r}_${j} += d_product * q_${j};`)}
-              ${eachValueQuad((j) => `d_v${r}_${j} += p * d_out_${j};`)}
+              ${eachValueQuad((j) => `d_v${r}_${j} += p${timesKept} * d_out_${j};`)}
             }`,
           )}
         }

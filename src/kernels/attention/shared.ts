@@ -1,6 +1,7 @@
 /** What every FlashAttention kernel shares: its name, sizes and cost, and the WGSL for addresses and the mask. */
 import type { Kernel } from "../kernel.ts";
 import { biasFunctions, biasSizes } from "./bias.ts";
+import { dropoutParts } from "./dropout.ts";
 import { type OperandBuffer, operandBuffers, scaledOperandsOf, unscaling } from "./scaled.ts";
 import type { AttentionSpec, FlashKernel, FlashVariant, OuterLoop, Splits, Window } from "./spec.ts";
 import { valueDimOf } from "./spec.ts";
@@ -32,6 +33,7 @@ export function flashKernel(
   const pairs = (visiblePairs(spec) * (window.end - window.start)) / innerLength;
   const [ofKeys, ofValues] = PRODUCTS[kernel];
   const { prologue, loads } = unscaling(scaledOperandsOf(kernel, spec));
+  const dropout = dropoutParts(spec);
   return {
     name: `attention${kernel === "forward" ? "" : `-${kernel}`}/${variant.name}`,
     costClass: kernel === "forward" ? "attention" : "attention backward",
@@ -44,13 +46,14 @@ export function flashKernel(
       window_start: window.start,
       window_end: window.end,
       ...biasSizes(spec),
+      ...dropout.sizes,
       ...(kernel === "dkv" && { kv_quads: (sequences * keyLength * kvHeads * (headDim + valueDim)) / 4 }),
       ...sizes,
     },
-    scalars: { scale },
+    scalars: { scale, ...dropout.scalars },
     grid,
     prologue,
-    code: () => loads + sharedCode(kernel, spec) + (kernel === "dkv" ? HEAD_SPLITS : "") + code(),
+    code: () => loads + sharedCode(kernel, spec) + dropout.code + (kernel === "dkv" ? HEAD_SPLITS : "") + code(),
     flops: 2 * pairs * (ofKeys * headDim + ofValues * valueDim),
   };
 }

@@ -9,7 +9,7 @@
  *   tiled.ts, tile-products.ts    the same for GPUs, and registers.ts for CPUs
  *   splits.ts, split-keys.ts      more threads where there are few queries, as in decoding
  *   key-ranges.ts, bias.ts        the mask, and T5's position bias
- *   scaled.ts                     operands in fp8
+ *   dropout.ts, scaled.ts         dropout on the probabilities, and operands in fp8
  *
  * In grouped-query attention (GQA), several query heads share one head of keys and values. That shrinks the KV cache,
  * which decoding must read for every token, and costs little quality. With `heads` 8 and `kvHeads` 2:
@@ -54,6 +54,14 @@ export interface AttentionSpec {
   biasReach?: number;
   /** Whether the operands are stored in fp8, under a scale. See scaled.ts. */
   isScaled?: boolean;
+  /** The share of the probabilities that dropout zeroes, and where the keys lie in their sequences. See dropout.ts. */
+  dropout?: { rate: number; keyShard?: SequenceShard };
+}
+
+/** Which of the `size` context-parallel shards of each sequence some tokens are. */
+export interface SequenceShard {
+  index: number;
+  size: number;
 }
 
 /**

@@ -13,6 +13,7 @@ import { ceilDiv } from "../../util/math.ts";
 import { type Grid, type Kernel, oneWorkgroupEach } from "../kernel.ts";
 import { reduction } from "../rows.ts";
 import { ifBiased } from "./bias.ts";
+import { ifDropping } from "./dropout.ts";
 import { type ForwardBuffer, forwardBuffers } from "./forward.ts";
 import { flashKernel } from "./shared.ts";
 import { type AttentionSpec, MAX_HEAD_DIM } from "./spec.ts";
@@ -74,7 +75,7 @@ function splitKeysCode(spec: AttentionSpec, grid: Grid): string {
         let weight = select(0.0, exp(score - new_max), block + lane < end);
         max_score = new_max;
         thread_sum_exp = thread_sum_exp * rescale + weight;
-        weights[lane] = weight;
+        weights[lane] = weight${ifDropping(spec, " * kept(load_row_keys(task % rows), key)")};
         workgroupBarrier();
 
         // Then each thread sums one quad of the values.

@@ -16,6 +16,7 @@
 import { ceilDiv } from "../../util/math.ts";
 import { oneWorkgroupEach, unroll } from "../kernel.ts";
 import { ifBiased } from "./bias.ts";
+import { ifDropping } from "./dropout.ts";
 import { type AttentionSpec, type FlashVariant, valueDimOf, widestQuads } from "./spec.ts";
 import {
   accumulator,
@@ -64,6 +65,25 @@ function eachInnerRow(columns: number, line: (j: number, inner: string) => strin
   return unroll(rowsPerThread(columns), (j) => line(j, `block + column() + ${j * columns}`));
 }
 
+/** Dropout's factors for a thread's four queries, whose random keys are in `row_keys`, and the key token `inner`. */
+function timesKept(spec: AttentionSpec, inner: string): string {
+  return ifDropping(spec, ` * kept4(row_keys, vec4u(${inner}))`);
+}
+
+/** WGSL for a thread's part of a [tile, block] matrix, with each entry times dropout's factor for it. */
+function dropped(
+  spec: AttentionSpec,
+  columns: number,
+  matrix: string,
+  times: (j: number, inner: string) => string,
+): string {
+  return ifDropping(
+    spec,
+    `Scores(\n${eachInnerRow(columns, (j, inner) => `${matrix}[${j}]${times(j, inner)},`)}\n)`,
+    matrix,
+  );
+}
+
 function rangeOfRow(r: number): string {
   return `vec2u(rows.starts[${r}], rows.ends[${r}])`;
 }
@@ -103,7 +123,7 @@ function forward(spec: AttentionSpec, columns: number): string {
       let rows = rows_of(tile);
       var max_score = vec4f(FLOOR);
       var thread_sum_exp = vec4f(0); // This sums only the keys that this thread scores.
-      ${out.declare}
+      ${out.declare}${ifDropping(spec, `\nlet row_keys = vec4u(${unroll(4, (r) => `load_row_keys(rows.tokens[${r}] * params.heads + head)`, ", ")});`)}
 
       for (var block = tile.inner.x; block < tile.inner.y; block += BLOCK) {
         let scores = masked(tile, rows, block, head, queries_dot_keys(tile, head, block, kv_head));
@@ -117,7 +137,10 @@ function forward(spec: AttentionSpec, columns: number): string {
         max_score = new_max;
         thread_sum_exp = thread_sum_exp * rescale + ${unroll(rowsPerThread(columns), (j) => `weights[${j}]`, " + ")};
         ${out.scale("rescale")}
-        ${out.add("weights", "kv_head")}
+        ${out.add(
+          dropped(spec, columns, "weights", (_, inner) => timesKept(spec, inner)),
+          "kv_head",
+        )}
       }
 
       // The highest score has the weight 1, so the max matters only if no key was seen.
@@ -154,7 +177,7 @@ function queryGradient(spec: AttentionSpec, columns: number): string {
       let rows = rows_of(tile);
       let terms = transpose(mat4x4f(${unroll(4, (r) => `load_terms(rows.tokens[${r}] * params.heads + head)`, ", ")}));
       let lse = terms[0];
-      let delta = terms[1];
+      let delta = terms[1];${ifDropping(spec, "\nlet row_keys = vec4u(terms[2]);")}
       ${dQ.declare}
       ${ifBiased(spec, "var d_far = mat4x2f();")}
 
@@ -162,7 +185,7 @@ function queryGradient(spec: AttentionSpec, columns: number): string {
         let scores = masked(tile, rows, block, head, queries_dot_keys(tile, head, block, kv_head));
         let d_probabilities = d_outs_dot_values(tile, head, block, kv_head);
         let d_scores = Scores(
-          ${eachInnerRow(columns, (j) => `exp(min(scores[${j}] - lse, vec4f(0))) * (d_probabilities[${j}] - delta),`)}
+          ${eachInnerRow(columns, (j, inner) => `exp(min(scores[${j}] - lse, vec4f(0))) * (d_probabilities[${j}]${timesKept(spec, inner)} - delta),`)}
         );
         ${ifBiased(spec, eachInnerRow(columns, noteBiasGradients))}
         ${dQ.add("params.scale * d_scores", "kv_head")}
@@ -176,6 +199,7 @@ function queryGradient(spec: AttentionSpec, columns: number): string {
 function keyValueGradient(spec: AttentionSpec, columns: number): string {
   const { queries, keys, values, dOuts } = vectorsOf(spec);
   const [dK, dV] = [accumulator("d_k", columns, queries), accumulator("d_v", columns, dOuts)];
+  const timesKeptBy = (j: number): string => ifDropping(spec, ` * kept4(vec4u(u32(terms_${j}.z)), rows.tokens)`);
   return /* wgsl */ `
     ${dotProducts("keys_dot_queries", columns, keys, queries)}
     ${dotProducts("values_dot_d_outs", columns, values, dOuts)}
@@ -191,17 +215,17 @@ function keyValueGradient(spec: AttentionSpec, columns: number): string {
 
       for (var head = split.first_head; head < split.end_head; head++) {
         for (var block = tile.inner.x; block < tile.inner.y; block += BLOCK) {
-          // Each query's log-sum-exp is in x, and its delta in y.
-          ${eachInnerRow(columns, (j, inner) => `let terms_${j} = load_terms(min(${inner}, tile.inner.y - 1) * params.heads + head).xy;`)}
+          // Each query's log-sum-exp is in x, and its delta in y.${ifDropping(spec, " Its key for dropout is in z.")}
+          ${eachInnerRow(columns, (j, inner) => `let terms_${j} = load_terms(min(${inner}, tile.inner.y - 1) * params.heads + head).${ifDropping(spec, "xyz", "xy")};`)}
           let scores = masked(tile, rows, block, head, keys_dot_queries(tile, split.kv_head, block, head));
           let probabilities = Scores(
             ${eachInnerRow(columns, (j) => `exp(min(scores[${j}] - terms_${j}.x, vec4f(0))),`)}
           );
-          ${dV.add("probabilities", "head")}
+          ${dV.add(dropped(spec, columns, "probabilities", timesKeptBy), "head")}
 
           let d_probabilities = values_dot_d_outs(tile, split.kv_head, block, head);
           let d_scores = Scores(
-            ${eachInnerRow(columns, (j) => `probabilities[${j}] * (d_probabilities[${j}] - terms_${j}.y),`)}
+            ${eachInnerRow(columns, (j) => `probabilities[${j}] * (d_probabilities[${j}]${timesKeptBy(j)} - terms_${j}.y),`)}
           );
           ${dK.add("params.scale * d_scores", "head")}
         }

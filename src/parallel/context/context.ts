@@ -38,8 +38,12 @@ export function withContextParallelism(inner: Primitives, mesh: Mesh): Primitive
       const acrossRanks = (inputs: AttentionInputs): Tensor =>
         mesh.layout.context === "ulysses" ? ulyssesAttention(group, inputs, attend) : ringAttention(group, inputs);
       // Cross-attention and a conditioning sequence stay on the rank, since every rank has all of their keys.
-      return (inputs) =>
-        inputs.mask.keys === inputs.mask.queries && !inputs.mask.keys.isWhole ? acrossRanks(inputs) : attend(inputs);
+      return (inputs) => {
+        const { mask, dropout } = inputs;
+        if (mask.queries.isWhole) return attend(inputs);
+        const placed = { ...inputs, dropout: dropout && { ...dropout, queryShard: group } };
+        return mask.keys === mask.queries ? acrossRanks(placed) : attend(placed);
+      };
     },
     wholeSequences: (rows, sequences) => gatherSequences(group, rows, sequences),
     // The balance loss multiplies two sums over a whole sequence, so the ranks' loads must be summed first.

@@ -33,7 +33,7 @@ import { empty } from "../../graph/trace.ts";
 import { traceCollective } from "../collectives.ts";
 
 export function ringAttention(group: Group, inputs: AttentionInputs): Tensor {
-  const own = asStored(inputs);
+  const own = withKeysOf(group.index, group, asStored(inputs));
   let current = own;
   let attended = attendTo(own);
   for (let hop = 1; hop < group.size; hop++) {
@@ -64,7 +64,16 @@ export function ringAttention(group: Group, inputs: AttentionInputs): Tensor {
 function withNextKvBlock(group: Group, inputs: StoredInputs, ...extras: Tensor[]): [StoredInputs, ...Tensor[]] {
   const { keys } = inputs.mask;
   const [kv, segments, positions, ...arrived] = ringShift(group, [inputs.kv, keys.segments, keys.positions, ...extras]);
-  return [{ ...inputs, kv, mask: inputs.mask.withKeys({ segments, positions }) }, ...arrived];
+  const next = { ...inputs, kv, mask: inputs.mask.withKeys({ segments, positions }) };
+  return [withKeysOf((inputs.dropout?.keyShard?.index ?? 0) - 1, group, next), ...arrived];
+}
+
+/** Tells dropout, if there is any, which rank's block the keys are. */
+function withKeysOf(rank: number, { size }: Group, inputs: StoredInputs): StoredInputs {
+  return {
+    ...inputs,
+    dropout: inputs.dropout && { ...inputs.dropout, keyShard: { index: (rank + size) % size, size } },
+  };
 }
 
 /** Sends the tensors to the next rank of the ring, and returns those of the previous one. */

@@ -55,7 +55,12 @@ export function ulyssesAttention(
 
   const mask = wholeMask(group, zigzag, inputs.mask);
   const [q, kv] = unpackShard(ofInputs, "head", exchange(packShard(ofInputs, "sequence", [inputs.q, inputs.kv])));
-  const attended = attend({ ...inputs, q, kv, mask });
+  const dropout = inputs.dropout && {
+    ...inputs.dropout,
+    queryShard: undefined,
+    firstHead: inputs.dropout.firstHead + group.index * ownHeads,
+  };
+  const attended = attend({ ...inputs, q, kv, mask, dropout });
   const [out] = unpackShard(ofOutput, "sequence", exchange(packShard(ofOutput, "head", [attended])));
   return out;
 }

@@ -51,7 +51,7 @@ export function withLora(
   /** The down-projection, (alpha / rank) · A·dropout(x). A stack shares one mask, as NeMo's fused projections do. */
   function down(stacks: readonly Stack[]): Projection {
     const [first] = stacks[0];
-    const a = weights.declare(stacks.map((stack) => targets(stack).map((spec) => factorOf(spec, "A", lora.rank))));
+    const a = weights.declare(stacks.map((stack) => targets(stack).map((spec) => factorOf(spec, "A", lora))));
     const mask = {
       scale: lora.alpha / lora.rank,
       key: randomKey(0, first.name),
@@ -68,7 +68,7 @@ export function withLora(
 
   /** The up-projection. Each projection has its own B, as in PEFT, and a stack's form one block-diagonal matrix. */
   function up(stacks: readonly Stack[]): Projection {
-    const factors = stacks.map((stack) => targets(stack).map((spec) => factorOf(spec, "B", lora.rank)));
+    const factors = stacks.map((stack) => targets(stack).map((spec) => factorOf(spec, "B", lora)));
     const b = weights.declare(factors);
     if (stacks[0].length === 1) return (low, offsets) => linear(low, b, offsets);
     const [from, to, blocks] = [stacked(factors), stacked(stacks), factors[0].length];
@@ -103,19 +103,23 @@ export function withLora(
     head(spec, extras) {
       // A tied output projection is the embedding, and no linear layer.
       const isAdapted = moduleNameOf(spec.name) === OUTPUT_PROJECTION && targets([spec]).length > 0;
-      const more = isAdapted ? { input: down([[spec]]), spec: factorOf(spec, "B", lora.rank) } : undefined;
+      const more = isAdapted ? { input: down([[spec]]), spec: factorOf(spec, "B", lora) } : undefined;
       return inner.head(spec, { ...extras, more });
     },
   };
 }
 
-/** A is [rank, in] and random, and B is [out, rank] and zero, so a new adapter changes nothing. */
-function factorOf(spec: WeightSpec, factor: "A" | "B", rank: number): WeightSpec {
+/**
+ * A is [rank, in] and random, and B is [out, rank] and zero, so a new adapter changes nothing. A starts as `nn.Linear`
+ * does, which is PEFT's default, or as `xavier_normal_` would have it, which is NeMo's.
+ */
+function factorOf(spec: WeightSpec, factor: "A" | "B", { rank, init }: Recipe["lora"]): WeightSpec {
   const name = factorName(moduleNameOf(spec.name), factor);
   const { rows, columns, shards, layer } = spec;
   const isCut = (factor === "A" ? columns : rows) !== undefined;
   const tags = spec.tags?.map((tag) => (tag === TAGS.splitOverTp && !isCut ? TAGS.partialOverTp : tag));
+  const random = init === "xavier" ? { std: Math.sqrt(2 / (widthOf(spec) + rank)) } : { bound: widthOf(spec) ** -0.5 };
   return factor === "A"
-    ? { name, layer, tags, columns, shape: [rank, widthOf(spec)], init: { bound: widthOf(spec) ** -0.5 } }
+    ? { name, layer, tags, columns, shape: [rank, widthOf(spec)], init: random }
     : { name, layer, tags, rows, shards, shape: [rowsOf(spec), rank], init: { constant: 0 } };
 }

@@ -77,6 +77,8 @@ export const SECTIONS = {
     targets: commaList("names of projections with commas between them").default("q_proj,k_proj,v_proj,o_proj"),
     /** A resolved recipe leaves out "same", so that it equals one that never set the field. */
     base: oneOf("same", ...QUANTIZED_TYPES).optional(),
+    /** How A starts. A resolved recipe leaves out "kaiming" likewise. */
+    init: oneOf("kaiming", "xavier").optional(),
   }),
   trainer: z.object({
     steps: whole(1).default(100),
@@ -91,14 +93,17 @@ export const SECTIONS = {
     tune: z.union([oneOf("auto"), flag], { error: "auto, true or false" }).default("auto"),
     evalEvery: whole(0).default(0),
     evalBatches: whole(0).default(8),
+    evalSplit: oneOf("validation", "train").optional(),
     targetLoss: positive.optional(),
     logEvery: whole(1).default(10),
     previewEvery: whole(0).default(0),
+    checkpoints: flag.optional(),
     checkpointEvery: whole(0).default(0),
     keep: whole(1).default(3),
     keepBy: oneOf("newest", "best").default("newest"),
     monitors: someOf(MONITOR_NAMES).default("none"),
     tensorboard: flag.default(true),
+    prefetch: flag.optional(),
     stallSeconds: positive.default(30),
   }),
 };

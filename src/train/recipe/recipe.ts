@@ -9,7 +9,7 @@ import { DEFAULT_OPTIMIZER } from "../../optim/registry.ts";
 import { DEFAULT_DECAY_SHARE } from "../../optim/schedule.ts";
 import { brokenRule, checkLayout, type Layout, type Workload } from "../../parallel/layout.ts";
 import type { DataSettings } from "../../tasks/task.ts";
-import { attendsThroughScope } from "../blocks.ts";
+import { attendsThroughScope, attentionDropoutOf } from "../blocks.ts";
 import { checkQuantizedCuts } from "../lora/adapter.ts";
 import {
   type DraftRecipe,
@@ -54,9 +54,10 @@ export function draftRecipe(base: RecipeInput, overrides: Overrides, origin?: Re
   });
 }
 
-/** Refuses a quantized base where it cannot be honoured, and leaves the field out where it says nothing. */
+/** Refuses a quantized base where it cannot be honoured, and leaves out the fields that say nothing. */
 function completeLora(draft: DraftRecipe): DraftRecipe {
-  const { base, ...lora } = draft.lora;
+  const { base, init, ...rest } = draft.lora;
+  const lora = { ...rest, ...(init === "xavier" && { init }) };
   if (!isQuantized(base)) return { ...draft, lora };
   const refuse = (reason: string): never => {
     throw new InputError(`lora.base=${base} ${reason}`, "lora.base");
@@ -65,7 +66,7 @@ function completeLora(draft: DraftRecipe): DraftRecipe {
   if (draft.trainer.precision === "fp8") {
     refuse("and trainer.precision=fp8 would each round the same weights. Set trainer.precision=bf16.");
   }
-  return draft;
+  return { ...draft, lora: { ...lora, base } };
 }
 
 function completeFp8(given: Recipe["trainer"]): Recipe["trainer"] {
@@ -81,9 +82,12 @@ function completeFp8(given: Recipe["trainer"]): Recipe["trainer"] {
 
 /** Refuses the settings that this model's attention could not honour. */
 function checkAttention({ model, trainer }: DraftRecipe): void {
-  const field = "trainer.fp8Attention";
-  if (!trainer.fp8Attention) return;
-  if (model.attention === "unfused") throw new InputError(`${field} needs model.attention=flash. Set that.`, field);
+  const field = trainer.fp8Attention
+    ? "trainer.fp8Attention"
+    : attentionDropoutOf(model) > 0 && "model.attentionDropout";
+  if (!field) return;
+  if (trainer.fp8Attention && model.attention === "unfused")
+    throw new InputError(`${field} needs model.attention=flash. Set that.`, field);
   if (attendsThroughScope(model)) return;
   throw new InputError(`${field} acts on scope.attention(), which this model does not use. Leave it out.`, field);
 }

@@ -98,6 +98,7 @@ test.each([
   ["mini-mixtral", { "parallel.dp": 2, "parallel.ep": 2, "parallel.tp": 2, "trainer.precision": "fp8" }],
   ["mini-llama", { "parallel.pp": 2, "parallel.cp": 2, "lora.rank": 2, "trainer.precision": "bf16" }],
   ["mini-llama", { "model.attention": "unfused", "parallel.dp": 2, "parallel.shard": "full" }],
+  ["mini-llama", { "trainer.precision": "fp8", "trainer.fp8ParamGather": true, "trainer.fp8Attention": true }],
   ["mini-ec-dit", {}],
   ["mini-qwen-vl", {}],
   ["mini-bert", {}],
