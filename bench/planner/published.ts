@@ -1,70 +1,33 @@
-// The planner's predictions beside NVIDIA's published H100 figures.
-//   deno run -A bench/planner/published.ts
-import { plan, type RecipeInput, recipes } from "../../src/index.ts";
-import { count, table } from "../../src/util/format.ts";
+// The planner's predictions beside published runs, as a Markdown table.
+//   deno run -A bench/planner/published.ts [ROLE]
+import process from "node:process";
+import { count, percent } from "../../src/util/format.ts";
+import { compare, RUNS, speedsOf } from "./published-runs.ts";
 
-interface Row {
-  name: string;
-  /** Tokens a second on each GPU. */
-  published: number;
-  recipe: RecipeInput;
-  changes: string;
-}
+const printRow = (cells: readonly string[]): void => console.log(`| ${cells.join(" | ")} |`);
+const heldOut: number[] = [];
 
-const fullSize = (name: string): RecipeInput => (recipes as Record<string, { full?: RecipeInput }>)[name].full ?? {};
-const [DIT_7B, DIT_28B] = [fullSize("dit-7b-256p"), fullSize("dit-llama-30b-stage3-pp")];
-const LLAMA_8B = {
-  model: { type: "llama", layers: 32, hidden: 4096, heads: 32, kvHeads: 8, ffn: 14_336, vocab: 128_256 },
-  data: { seqLength: 8192, globalBatch: 128, microBatch: 1 },
-  parallel: { cp: 2, dp: 4, shard: "optimizer" },
-  trainer: { precision: "fp8" },
-};
-
-// The DiT runs had 256 GPUs. Batch sizes were not published with the figures, so they are those of NeMo's recipes.
-const ROWS: Row[] = [
-  { name: "DiT 7B, 8k", published: 10_052, recipe: DIT_7B, changes: "parallel.dp=128" },
-  {
-    name: "DiT 7B, 74k",
-    published: 3409,
-    recipe: DIT_7B,
-    changes: "parallel.cp=4 parallel.dp=32 data.seqLength=73728",
-  },
-  {
-    name: "DiT 28B, 8k",
-    published: 2510,
-    recipe: DIT_28B,
-    changes: "parallel.cp=1 parallel.dp=16 data.seqLength=8192",
-  },
-  {
-    name: "DiT 28B, 64k",
-    published: 1386,
-    recipe: DIT_28B,
-    changes:
-      "parallel.tp=1 parallel.pp=1 parallel.cp=1 parallel.dp=256 parallel.shard=full trainer.recompute=true data.seqLength=65536",
-  },
-  { name: "Llama 3 8B, fp8", published: 11_883, recipe: LLAMA_8B, changes: "parallel.cp=2" },
-  {
-    name: "Llama 2 70B LoRA, fp8",
-    published: 2621,
-    recipe: fullSize("llama2-70b-lora"),
-    changes: "parallel.tp=2 parallel.pp=4 parallel.dp=1 data.seqLength=4096 data.globalBatch=32",
-  },
-];
-
-async function predict({ recipe, changes }: Row): Promise<number> {
-  const overrides = Object.fromEntries(changes.split(" ").map((word) => word.split("=")));
-  const { tokensPerSecond, workers } = await plan(recipe, { overrides, hardware: "h100" });
-  return tokensPerSecond / workers;
-}
-
-const lines = [["run", "published", "predicted", "error"]];
-for (const row of ROWS) {
-  const predicted = await predict(row);
-  lines.push([
-    row.name,
-    count(row.published),
-    count(predicted),
-    `${(100 * (predicted / row.published - 1)).toFixed(1)}%`,
+printRow(["Run", "GPUs", "Precision", "Role", "Published", "Predicted", "Error", "GiB"]);
+console.log("|---|---|---|---|--:|--:|--:|--:|");
+for (const run of RUNS.filter(({ role }) => role === (process.argv[2] ?? role))) {
+  const { planned, ratio, memory } = await compare(run);
+  const { workers, hardware, recipe } = planned;
+  const unit = "tflops" in run.speed ? " TFLOP/s" : "";
+  printRow([
+    ...[run.name, `${count(workers)} ${hardware.name.toUpperCase()}`, recipe.trainer.precision, run.role],
+    ...speedsOf(run, planned).map((speed) => count(speed) + unit),
+    `${ratio > 1 ? "+" : "−"}${percent(Math.abs(ratio - 1))}`,
+    `${(memory.expectedBytes / 2 ** 30).toFixed(0)} of ${hardware.memoryGb}${memory.fits ? "" : ", over"}`,
   ]);
+  if (run.role === "held out") heldOut.push(ratio);
 }
-console.log(table(lines));
+if (heldOut.length > 0) {
+  const errors = heldOut.map((ratio) => Math.abs(ratio - 1)).sort((a, b) => a - b);
+  const median = (errors[errors.length >> 1] + errors[(errors.length - 1) >> 1]) / 2;
+  console.log(
+    `\nHeld out: the median error is ${percent(median)}, and the worst ${percent(errors[errors.length - 1])}.`,
+  );
+  console.log(
+    `True over predicted step time: ${Math.min(...heldOut).toFixed(3)} to ${Math.max(...heldOut).toFixed(3)}.`,
+  );
+}

@@ -58,7 +58,7 @@ export const PLAN_CONTROLS: readonly Control[] = [
   {
     key: "hardware",
     label: "Hardware",
-    allows: ["a100", "h100", "b200", "adapter"],
+    allows: ["a100", "h100", "h200", "b200", "adapter"],
     initial: "h100",
     shown: hardwareName,
   },

@@ -30,6 +30,7 @@ export function Figures({ plan }: { plan: Plan }): VNode {
 function Time({ plan }: { plan: Plan }): VNode {
   const { compute, communication, idle } = plan.timeMs;
   const total = sum([compute, communication, idle]);
+  const hidden = sum(plan.traffic.map(({ hiddenMs }) => hiddenMs));
   const parts = [
     { colour: "forward", name: "Compute", ms: compute },
     { colour: "transfer", name: "Communication", ms: communication },
@@ -52,7 +53,11 @@ function Time({ plan }: { plan: Plan }): VNode {
         headings={["Activity", "Time", "Share"]}
         rows={parts.map(({ name, ms }) => [name, duration(ms), percent(ms / total)])}
       />
-      <p>{compact(plan.tokensPerSecond)} tokens a second.</p>
+      <p>
+        {compact(plan.tokensPerSecond)} tokens a second.
+        {plan.stepMsRange && ` A step is likely to take ${plan.stepMsRange.map(duration).join(" to ")}.`}
+        {hidden > 0 && ` Another ${duration(hidden)} of traffic hides behind the compute.`}
+      </p>
     </Panel>
   );
 }

@@ -22,7 +22,7 @@ export function Summary(): VNode {
   const exact = {
     Parameters: compact(plan?.parameters),
     Ranks: count(plan?.workers),
-    "Peak memory": plan ? bytes(plan.peakBytes) : UNKNOWN,
+    "Peak memory": plan ? bytes(plan.hardware.local ? plan.peakBytes : plan.expectedBytes) : UNKNOWN,
   };
   const modelled = {
     Step: duration(plan?.stepMs),

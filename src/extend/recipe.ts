@@ -1,3 +1,4 @@
+import { LARGE_RECIPES } from "../recipes/large-models.ts";
 import { type NamedRecipe, recipes } from "../recipes/recipes.ts";
 import type { RecipeInput } from "../train/recipe/fields.ts";
 import { flatten } from "../train/recipe/merge.ts";
@@ -10,7 +11,10 @@ export interface RecipeDefinition {
 }
 
 /** A plugin may have had one of these names before Shardlab did, so its recipe takes the place of ours. */
-const replaceable = new Set(["shakespeare-speedrun", "llama-shakespeare-gpu", "mini-deepseek"]);
+const replaceable = new Set([
+  ...["shakespeare-speedrun", "llama-shakespeare-gpu", "mini-deepseek"],
+  ...Object.keys(LARGE_RECIPES),
+]);
 
 /** Names a recipe for `train`, `plan` and `recipes`, and gives it back for the library. */
 export function defineRecipe(definition: RecipeDefinition): RecipeInput {

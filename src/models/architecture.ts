@@ -66,6 +66,8 @@ export interface ArchitectureMetrics {
   auxLoss?: number;
   /** For each layer, each expert's share of the step's assignments. A dense layer's list is empty. */
   expertShares?: number[][];
+  /** The share of all the layers' assignments that `model.capacityFactor` dropped. */
+  droppedShare?: number;
 }
 
 /** `Batch` is what the model needs from its task's `inputs`, and `Head` is what it gives to its task's `loss`. */

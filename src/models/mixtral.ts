@@ -21,7 +21,7 @@ import { routeTopK } from "../graph/ops/moe.ts";
 import type { Architecture } from "./architecture.ts";
 import { completeDecoder, type DecoderConfig, decoderFields } from "./decoder/config.ts";
 import { decoderHead, decoderInput, decoderLayer, type TokenBatch } from "./decoder/decoder.ts";
-import { checkTopK, type ExpertNames, mixtureMetrics, sparseMixture } from "./decoder/experts.ts";
+import { capacityFactor, checkTopK, type ExpertNames, mixtureMetrics, sparseMixture } from "./decoder/experts.ts";
 import { unfuseExperts } from "./decoder/fused-experts.ts";
 import { type Dialect, readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
 import { decoderSharding } from "./decoder/sharding.ts";
@@ -37,6 +37,7 @@ const fields = decoderFields.extend({
   /** How many experts each token goes to. */
   topK: whole(1, 32).default(2),
   auxLoss: withRole("choice", nonNegative.default(0.01)),
+  capacityFactor,
 });
 
 type MixtralConfig = z.infer<typeof fields> & DecoderConfig;

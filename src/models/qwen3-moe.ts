@@ -14,7 +14,7 @@ import type { Architecture } from "./architecture.ts";
 import { completeDecoder, type DecoderConfig } from "./decoder/config.ts";
 import { decoderLayer, denseLayer, type TokenBatch } from "./decoder/decoder.ts";
 import { qwenWindow } from "./decoder/dense-dialects.ts";
-import { checkTopK, mixtureMetrics, routeByScores, sparseMixture } from "./decoder/experts.ts";
+import { capacityFactor, checkTopK, mixtureMetrics, routeByScores, sparseMixture } from "./decoder/experts.ts";
 import { unfuseExperts } from "./decoder/fused-experts.ts";
 import { type Dialect, readDecoderConfig, writeDecoderConfig } from "./decoder/hugging-face.ts";
 import { mixtureSharding } from "./decoder/sharding.ts";
@@ -35,6 +35,7 @@ const fields = qwen3Fields.extend({
   denseLayers: whole(0).default(0),
   sparseStep: whole(1).default(1),
   auxLoss: withRole("choice", nonNegative.default(0.001)),
+  capacityFactor,
 });
 
 type Config = z.infer<typeof fields> & DecoderConfig;

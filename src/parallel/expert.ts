@@ -8,7 +8,7 @@
  *   rank 1   a₁ b₁ d₁                           c₀ c₀ d₁                        a₁ b₁ d₁
  *
  * Shapes are static, so the buffers are sized for the worst case, in which all the ranks' tokens pick this rank's
- * experts. No token is ever dropped, and only the rows in use are sent.
+ * experts. Only the rows in use are sent. `model.capacityFactor` makes that case far smaller, by dropping tokens.
  *
  * Lepikhin et al. 2020, "GShard: Scaling Giant Models with Conditional Computation and Automatic Sharding",
  * arXiv:2006.16668.
@@ -44,12 +44,15 @@ export function withExpertParallelism(inner: Primitives, mesh: Mesh): Primitives
  * Makes this rank's experts look like all of them. The gradient of a dispatch is a combine, and the other way round.
  */
 function asIfLocal(group: Group, ownExperts: Experts): Experts {
-  return (rows, offsets) => {
-    const arrived = dispatch(group, rows, offsets);
-    onBackward([arrived.rows], ([gradient]) => addGradient(rows, () => combine(group, gradient, arrived.counts)));
+  return (rows, offsets, expertCapacity = rowsOf(rows)) => {
+    const own = (widthOf(offsets) - 1) / group.size;
+    const room = group.size * Math.min(rowsOf(rows), own * expertCapacity);
+    const arrived = dispatch(group, rows, offsets, room);
+    const sendBack = (x: Tensor): Tensor => combine(group, x, arrived.counts, rowsOf(rows));
+    onBackward([arrived.rows], ([gradient]) => addGradient(rows, () => sendBack(gradient)));
     const results = ownExperts(arrived.rows, arrived.offsets);
-    const returned = combine(group, results, arrived.counts);
-    onBackward([returned], ([gradient]) => addGradient(results, () => dispatch(group, gradient, offsets).rows));
+    const returned = sendBack(results);
+    onBackward([returned], ([gradient]) => addGradient(results, () => dispatch(group, gradient, offsets, room).rows));
     return returned;
   };
 }
@@ -57,11 +60,16 @@ function asIfLocal(group: Group, ownExperts: Experts): Experts {
 /**
  * Sends rows that are sorted by expert to their experts' ranks. `allOffsets` says where each expert's rows start.
  * The `rows` that arrive are sorted by local expert and then by sender. `offsets` says where each local expert's start,
- * and `counts` how many each sender gave each expert.
+ * and `counts` how many each sender gave each expert. `room` is the most rows that can arrive.
  */
-function dispatch(group: Group, sorted: Tensor, allOffsets: Tensor): Record<"rows" | "offsets" | "counts", Tensor> {
+function dispatch(
+  group: Group,
+  sorted: Tensor,
+  allOffsets: Tensor,
+  room: number,
+): Record<"rows" | "offsets" | "counts", Tensor> {
   const own = (widthOf(allOffsets) - 1) / group.size;
-  const rows = emptyLike("the tokens that came to the experts", sorted, [group.size * rowsOf(sorted), widthOf(sorted)]);
+  const rows = emptyLike("the tokens that came to the experts", sorted, [room, widthOf(sorted)]);
   const offsets = empty("the local experts' offsets", [own + 1], "u32");
   const counts = empty("the senders' counts", [own * group.size], "u32");
   const [reads, writes] = [
@@ -73,8 +81,8 @@ function dispatch(group: Group, sorted: Tensor, allOffsets: Tensor): Record<"row
 }
 
 /** Undoes `dispatch`: each row goes back to the rank and the place that it came from. */
-function combine(group: Group, rows: Tensor, counts: Tensor): Tensor {
-  const sorted = emptyLike("the tokens that came back", rows, [rowsOf(rows) / group.size, widthOf(rows)]);
+function combine(group: Group, rows: Tensor, counts: Tensor, sentRows: number): Tensor {
+  const sorted = emptyLike("the tokens that came back", rows, [sentRows, widthOf(rows)]);
   traceCollective({ ...ALL_TO_ALL, op: "combine", group, reads: [rows, counts], writes: [sorted] });
   return sorted;
 }

@@ -8,7 +8,7 @@ import type { Tuning } from "../kernels/tuning.ts";
 
 const share = real("a number above 0, up to 1", (value) => value > 0 && value <= 1);
 
-/** The defaults are round figures, fitted to nothing. docs/planning.md sets what they predict beside published runs. */
+/** bench/planner/fit.ts fits four of the defaults to published runs, and the others are round figures. */
 const schema = z.object({
   name: text("a name").default("custom"),
   memoryGb: positive,
@@ -17,6 +17,8 @@ const schema = z.object({
   tflopsF32: positive.optional(),
   tflopsFp8: positive.optional(),
   memoryGbPerSecond: positive,
+  /** A matmul's tiles are shared out among this many streaming multiprocessors (SMs). */
+  multiprocessors: whole(1).default(132),
   devicesPerNode: whole(1).default(8),
   /** What one device can send, within its node and beyond it. */
   nodeGbPerSecond: positive,
@@ -24,7 +26,14 @@ const schema = z.object({
   /** The fixed costs of a kernel and of a collective. */
   launchMicroseconds: nonNegative.default(3),
   latencyMicroseconds: nonNegative.default(15),
-  /** The shares of those peaks that real work reaches. */
+  /** The latency of each hop of a ring or a tree, within a node and between nodes. */
+  nodeHopMicroseconds: nonNegative.default(1),
+  networkHopMicroseconds: nonNegative.default(5),
+  /** The further fixed cost of sending tokens to experts or back, whose counts the host has to wait for. */
+  dispatchMicroseconds: nonNegative.default(200),
+  /** Hidden traffic takes some of the device, so the compute beside it loses this share of the traffic's time. */
+  overlapCost: real("a number from 0 to 1", (value) => value >= 0 && value <= 1).default(0.2),
+  /** The shares of those peaks that real work reaches. A matmul's is that of a large one, which leaves no SM idle. */
   matmulShare: share.default(0.7),
   attentionShare: share.default(0.5),
   bandwidthShare: share.default(0.8),
@@ -40,30 +49,35 @@ export interface Hardware extends z.infer<typeof schema> {
   local?: { tuning: Tuning; waitMs: number; fill: number; maxBindingBytes: number };
 }
 
+const H100: HardwareInput = {
+  memoryGb: 80,
+  tflops: 989,
+  tflopsF32: 495,
+  tflopsFp8: 1979,
+  memoryGbPerSecond: 3350,
+  nodeGbPerSecond: 450,
+  networkGbPerSecond: 50,
+};
+
 const PRESETS: Record<string, HardwareInput> = {
   a100: {
     memoryGb: 80,
     tflops: 312,
     tflopsF32: 156,
     memoryGbPerSecond: 2039,
+    multiprocessors: 108,
     nodeGbPerSecond: 300,
     networkGbPerSecond: 25,
   },
-  h100: {
-    memoryGb: 80,
-    tflops: 989,
-    tflopsF32: 495,
-    tflopsFp8: 1979,
-    memoryGbPerSecond: 3350,
-    nodeGbPerSecond: 450,
-    networkGbPerSecond: 50,
-  },
+  h100: H100,
+  h200: { ...H100, memoryGb: 141, memoryGbPerSecond: 4800 },
   b200: {
     memoryGb: 180,
     tflops: 2250,
     tflopsF32: 1100,
     tflopsFp8: 4500,
     memoryGbPerSecond: 8000,
+    multiprocessors: 148,
     nodeGbPerSecond: 900,
     networkGbPerSecond: 50,
   },

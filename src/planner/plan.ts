@@ -1,20 +1,32 @@
 /** What a run would take, from the very programs that would run it. It needs no GPU and allocates no tensor. */
 
-import { alikeLayers, depthOf } from "../families.ts";
+import { depthOf } from "../families.ts";
 import { countWorkers, type Layout, MAX_WORKERS } from "../parallel/layout.ts";
-import { chunksOfStage, countChunks, layersOf } from "../parallel/placement.ts";
+import { chunksOfStage, layersOf } from "../parallel/placement.ts";
 import { scheduleOf, slotsOf } from "../parallel/schedule.ts";
+import type { Action } from "../parallel/schedules/action.ts";
 import { treatmentOf, weightSpecs } from "../train/blocks.ts";
 import { sizeOf } from "../train/checkpoint/whole-tensors.ts";
 import { countMicroBatches } from "../train/micro-batches.ts";
 import type { Recipe } from "../train/recipe/fields.ts";
 import { count } from "../util/format.ts";
 import { range, sum } from "../util/math.ts";
+import { TRUE_OVER_PREDICTED } from "./accuracy.ts";
+import { assumptionsOf } from "./assumptions.ts";
+import { withSharedLinks } from "./collective-time.ts";
 import type { Hardware } from "./hardware.ts";
-import { MOST_LAYERS_TRACED, makeUpOf, type StageCost, traceStage } from "./stage.ts";
-import { type Hidden, type Timing, timeOnCluster, timeOnOneAdapter, timeOnSharedDevice } from "./timing.ts";
-import { withSharedLinks } from "./traffic.ts";
-import type { Collective, Overlap, Work } from "./work.ts";
+import { type ChunkCost, makeUpOf, type StageCost, traceStage } from "./stage.ts";
+import {
+  type Hidden,
+  type Repeated,
+  stepOf,
+  type Timing,
+  timeOnCluster,
+  timeOnOneAdapter,
+  timeOnSharedDevice,
+  totalOf,
+} from "./timing.ts";
+import type { Collective, Overlap } from "./work.ts";
 
 const DEFAULT_OVERLAP: readonly Overlap[] = ["gradients", "parameters", "pipeline", "context"];
 const MS_PER_DAY = 86_400_000;
@@ -35,6 +47,8 @@ export interface PlanSettings {
 export interface StagePlan {
   stage: number;
   memory: StageCost["memory"] & { saved: number; total: number };
+  /** The parts of `memory` that are smaller on an engine that allocates as it goes, and their total there. */
+  expectedMemory: { saved: number; scratch: number; total: number };
   bytesSent: number;
   collectives: Omit<Collective, "ms">[];
 }
@@ -49,10 +63,15 @@ export interface Plan extends Timing {
   flopsPerStep: number;
   /** The FLOPs of the matmuls and attention alone, without any that activation checkpointing repeats. */
   modelFlopsPerStep: number;
-  /** This and `bytesSent` are the most that any one rank needs. */
+  /** These three are the most that any one rank needs. Shardlab allocates `peakBytes`, which is the worst case. */
   peakBytes: number;
+  expectedBytes: number;
   bytesSent: number;
   stages: StagePlan[];
+  /** On described hardware, the shortest and the longest that the step is likely to take. */
+  stepMsRange?: [number, number];
+  /** The part of `timeMs.compute` that computes again what was not saved. */
+  recomputeMs: number;
   tokensPerSecond: number;
   /** Model FLOPs utilisation (MFU): the model's FLOPs a second, over the devices' peak. */
   utilisation: number;
@@ -62,9 +81,6 @@ export interface Plan extends Timing {
   assumptions: string[];
 }
 
-/** Some work, and how many times a step does it. */
-type Repeated = [Work, times: number];
-
 export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSettings = {}): Plan {
   const { parallel, data } = recipe;
   const { tokens, cache = new Map() } = settings;
@@ -73,39 +89,42 @@ export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSet
   const [workers, microBatches] = [countWorkers(parallel), countMicroBatches(recipe)];
   const costs = traceStages(recipe, isShared ? withSharedLinks(hardware) : hardware);
   const schedules = range(parallel.pp).map((stage) => scheduleOf(parallel, stage, microBatches));
-  const stepOf = ({ chunks, reduction, update }: StageCost): Repeated[] => [
-    ...chunks.flatMap(({ passes }) => passes.map((work): Repeated => [work, microBatches])),
-    [reduction, 1],
-    [update, 1],
-  ];
-  const overAllRanks = (figure: "flops" | "modelFlops"): number =>
-    Math.round((workers / parallel.pp) * sum(costs.flatMap(stepOf).map(([work, times]) => times * work[figure])));
-
   const numbered = costs.map(({ chunks }, stage) =>
     chunksOfStage(parallel, stage).map((chunk, visit) => [chunk, chunks[visit]] as const),
   );
+  const pipeline = { stages: costs, chunks: new Map(numbered.flat()), schedules, microBatches };
+  const overAllRanks = (figure: "flops" | "modelFlops"): number =>
+    Math.round((workers / parallel.pp) * totalOf(pipeline, (work) => work[figure]));
+
   const stages = costs.map((cost, stage): StagePlan => {
     const saved = sum(numbered[stage].map(([chunk, { savedBytes }]) => savedBytes * slotsOf(schedules[stage], chunk)));
-    const collectives = addUp(stepOf(cost));
+    const collectives = addUp(stepOf(cost, microBatches));
     const memory = { ...cost.memory, saved, total: saved + sum(Object.values(cost.memory)) };
-    return { stage, memory, collectives, bytesSent: sum(collectives.map(({ bytes }) => bytes)) };
+    const even = { saved: mostSavedAtOnce(schedules[stage], pipeline.chunks), scratch: cost.evenScratchBytes };
+    const expectedMemory = { ...even, total: sum(Object.values({ ...cost.memory, ...even })) };
+    return { stage, memory, expectedMemory, collectives, bytesSent: sum(collectives.map(({ bytes }) => bytes)) };
   });
-  const pipeline = { stages: costs, chunks: new Map(numbered.flat()), schedules };
   const timing = !hardware.local
-    ? timeOnCluster(pipeline, hidden)
+    ? timeOnCluster(pipeline, hidden, hardware)
     : isShared
       ? timeOnSharedDevice(pipeline, workers / parallel.pp)
       : timeOnOneAdapter(pipeline, workers / parallel.pp, hardware.local.fill);
   const modelFlopsPerStep = overAllRanks("modelFlops");
   const tokensPerStep = data.globalBatch * data.seqLength;
+  const [least, most] = TRUE_OVER_PREDICTED;
   const misfit = misfitOf(stages, costs, hardware, workers);
   return {
     ...countParameters(recipe, cache),
     flopsPerStep: overAllRanks("flops"),
     modelFlopsPerStep,
     peakBytes: Math.max(...stages.map(({ memory }) => memory.total)),
+    expectedBytes: Math.max(...stages.map(({ expectedMemory }) => expectedMemory.total)),
     bytesSent: Math.max(...stages.map(({ bytesSent }) => bytesSent)),
     ...timing,
+    stepMsRange: hardware.local ? undefined : [timing.stepMs * least, timing.stepMs * most],
+    recomputeMs:
+      (timing.timeMs.compute * totalOf(pipeline, (work) => work.repeatedMs)) /
+      totalOf(pipeline, (work) => work.computeMs),
     tokensPerSecond: (1000 * tokensPerStep) / timing.stepMs,
     utilisation: modelFlopsPerStep / timing.stepMs / (1e9 * peakTflops(recipe, hardware, workers)),
     days: tokens && ((tokens / tokensPerStep) * timing.stepMs) / MS_PER_DAY,
@@ -113,6 +132,20 @@ export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSet
     ...{ misfit, workers, stages, hardware, recipe },
     assumptions: assumptionsOf(recipe, hardware, hidden),
   };
+}
+
+/**
+ * The most that a stage has saved at one moment. Shardlab gives each chunk slots for its own busiest moment, but a stage's
+ * chunks are not all at their busiest together.
+ */
+function mostSavedAtOnce(actions: readonly Action[], chunks: ReadonlyMap<number, ChunkCost>): number {
+  const lastPass = actions[actions.length - 1].pass;
+  let [held, most] = [0, 0];
+  for (const { pass, chunk } of actions) {
+    held += (Number(pass === "forward") - Number(pass === lastPass)) * (chunks.get(chunk) as ChunkCost).evenSavedBytes;
+    most = Math.max(most, held);
+  }
+  return most;
 }
 
 function hiddenByDefault({ overlap, context }: Layout): Hidden {
@@ -146,10 +179,11 @@ function traceStages(recipe: Recipe, hardware: Hardware): StageCost[] {
 
 type ParameterCounts = Pick<Plan, "parameters" | "trainableParameters">;
 
-function countParameters(recipe: Recipe, cache: Map<string, unknown>): ParameterCounts {
+/** A router's bias is not learned, so transformers does not count it as a parameter either. */
+export function countParameters(recipe: Recipe, cache: Map<string, unknown>): ParameterCounts {
   const key = JSON.stringify([recipe.model, recipe.lora]);
   if (!cache.has(key)) {
-    const specs = weightSpecs(recipe.model, recipe.lora);
+    const specs = weightSpecs(recipe.model, recipe.lora).filter(({ balanceRate }) => balanceRate === undefined);
     const trained = specs.filter((spec) => !treatmentOf(recipe, spec).isFrozen);
     cache.set(key, { parameters: sum(specs.map(sizeOf)), trainableParameters: sum(trained.map(sizeOf)) });
   }
@@ -172,7 +206,8 @@ function misfitOf(
   { memoryGb, local }: Hardware,
   workers: number,
 ): string | undefined {
-  const totals = stages.map(({ memory }) => memory.total);
+  // This adapter would run Shardlab's own programs, which allocate for the worst case.
+  const totals = stages.map(({ memory, expectedMemory }) => (local ? memory : expectedMemory).total);
   const needed = local ? (sum(totals) * workers) / stages.length : Math.max(...totals);
   if (needed > memoryGb * 2 ** 30) {
     const [needs, has] = [needed / 2 ** 30, memoryGb].map((gib) => Number(gib.toPrecision(3)));
@@ -182,36 +217,4 @@ function misfitOf(
   if (workers > MAX_WORKERS) return `It has ${count(workers)} workers, and ${MAX_WORKERS} can run here.`;
   const tooLarge = costs.map(({ largest }) => largest).find(({ bytes }) => bytes > local.maxBindingBytes);
   return tooLarge && `This adapter has no buffer large enough for ${tooLarge.name}.`;
-}
-
-function assumptionsOf({ model, parallel }: Recipe, hardware: Hardware, hidden: Hidden): string[] {
-  const [matmul, attention, bandwidth] = [hardware.matmulShare, hardware.attentionShare, hardware.bandwidthShare].map(
-    (share) => `${Math.round(100 * share)}%`,
-  );
-  const isShared = parallel.transport === "shared";
-  const onAdapter = [
-    isShared
-      ? "The ranks run one after another on this adapter, at the rates just measured, and no exchange waits."
-      : "The ranks take turns on this adapter, at the rates just measured, and each exchange waits for a readback.",
-    parallel.overlap && "parallel.overlap saves no time here, since all the ranks share one adapter.",
-  ];
-  const onCluster = [
-    `Matmuls reach ${matmul} of the peak and attention ${attention}. Other kernels, and the links, reach ${bandwidth} of their bandwidth.`,
-    hidden === "traced"
-      ? "Traffic hides as under Shardlab's parallel.overlap: a collective behind the work between its start and its " +
-        "wait, and a step's gradients behind the last pass. ZeRO-1's and ZeRO-2's all-gather of the weights is exposed."
-      : `Traffic that hides behind compute: ${hidden.join(", ") || "none"}.`,
-    isShared && "Each rank has a device of its own, although parallel.transport=shared would run them all on one.",
-  ];
-  const lines = [
-    "Memory and traffic are those of Shardlab's own programs. Another engine's will differ, and it needs room of its own.",
-    depthOf(model) > Math.max(MOST_LAYERS_TRACED, 3 * countChunks(parallel)) &&
-      alikeLayers(model).some(({ count }) => count > 3) &&
-      `${parallel.overlap ? "Three or four" : "Three"} layers of each chunk were traced and one stands for the rest, ` +
-        "so scratch memory is approximate.",
-    parallel.ep > 1 && "Tokens spread evenly over the experts.",
-    ...(hardware.local ? onAdapter : onCluster),
-    "Loading data, validation, checkpoints and failures take no time.",
-  ];
-  return lines.filter((line) => line !== false);
 }

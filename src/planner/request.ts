@@ -10,11 +10,12 @@ import { recipeOfSource } from "../train/checkpoint/source.ts";
 import type { HostOptions } from "../train/cluster/device.ts";
 import { checkTargets } from "../train/lora/adapter.ts";
 import { settleDraft } from "../train/prepare.ts";
-import type { DraftRecipe, Overrides, RecipeInput } from "../train/recipe/fields.ts";
+import type { DraftRecipe, Overrides, Recipe, RecipeInput } from "../train/recipe/fields.ts";
 import { flatten, mergeFields } from "../train/recipe/merge.ts";
 import { draftRecipe, fitLayout } from "../train/recipe/recipe.ts";
 import { describedHardware, type Hardware, type HardwareInput, THIS_ADAPTER } from "./hardware.ts";
 import { measureAdapter } from "./measure.ts";
+import { findModelConfig, recipeOfConfig } from "./model-config.ts";
 import { type Plan, type PlanSettings, planRecipe } from "./plan.ts";
 import { OVERLAPS } from "./work.ts";
 
@@ -22,7 +23,7 @@ export interface PlanOptions extends HostOptions, Omit<PlanSettings, "cache"> {
   overrides?: Overrides;
   /** Where the data and `model.from` are. */
   store?: Store;
-  /** "a100", "h100" (the default), "b200", "adapter", or the fields of a hardware file. */
+  /** "a100", "h100" (the default), "h200", "b200", "adapter", or the fields of a hardware file. */
   hardware?: string | Partial<HardwareInput & { from: string }>;
 }
 
@@ -52,7 +53,7 @@ export async function draftToPlan(base: RecipeInput, options: PlanOptions): Prom
   const store = withHub(options.store ?? new MemoryStore(), options);
   const { "model.from": from, "data.path": path } = { ...flatten(base), ...options.overrides };
   const overrides = { ...options.overrides, ...(path === null && { "data.path": MOCK }) };
-  const origin = from ? await recipeOfSource(store, String(from)) : undefined;
+  const origin = from ? await originOf(store, String(from)) : undefined;
   const given = mergeFields(base, overrides, origin);
   const draft = draftRecipe(base, overrides, origin);
   const isSettled = taskOf(draft.model).data.isSettled?.((field) => field in given);
@@ -61,4 +62,10 @@ export async function draftToPlan(base: RecipeInput, options: PlanOptions): Prom
     : (await settleDraft(store, base, overrides, { origin, trains: true, files: options })).draft;
   checkTargets(settled);
   return settled;
+}
+
+async function originOf(store: Store, from: string): Promise<Recipe> {
+  const config = await findModelConfig(store, from);
+  // An adapter on the hub has no config.json.
+  return config && (await store.stat(config)) ? recipeOfConfig(store, config) : recipeOfSource(store, from);
 }

@@ -18,6 +18,7 @@ import { buildRankParts, type Chunk } from "../train/rank-parts.ts";
 import type { Recipe } from "../train/recipe/fields.ts";
 import { traceStep } from "../train/step.ts";
 import { intersect, type Range, range, sum } from "../util/math.ts";
+import { EvenLoad } from "./even-load.ts";
 import type { Hardware } from "./hardware.ts";
 import { slotBytes } from "./slot.ts";
 import { type Work, workOfPasses } from "./work.ts";
@@ -30,6 +31,8 @@ export interface ChunkCost {
   passes: Work[];
   /** The activations that one micro-batch saves for its backward pass. */
   savedBytes: number;
+  /** The same under an even load on the experts. See even-load.ts. */
+  evenSavedBytes: number;
   /** Its lasting tensors other than weights, such as the RoPE table. */
   constantBytes: number;
 }
@@ -41,6 +44,7 @@ export interface StageCost {
   reduction: Work;
   update: Work;
   memory: StateBytes & { constants: number; scratch: number };
+  evenScratchBytes: number;
   /** The largest single buffer. */
   largest: Block;
 }
@@ -83,7 +87,9 @@ export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): S
   const distinct = [...Map.groupBy(parts.chunks, keyOf).values()].map(([first]) => first);
   const programs = traceStep({ ...parts, chunks: distinct });
 
-  const memory = new MemoryPlan();
+  const [memory, evenMemory] = [new MemoryPlan(), new MemoryPlan()];
+  const [hasExpertBuffers, senders] = [parallel.ep > 1, parallel.sp && !hardware.local ? parallel.tp : 1];
+  const costing = { hardware, topK: Number(model.topK ?? 1), load: new EvenLoad([]), timesOf: () => 1 };
   const held = buckets.flatMap((bucket) => kindsOf(bucket, recipe, true).map((kind) => bucket.state(kind).storage));
   for (const storage of held) memory.hold(storage);
   const blocks: Block[] = [...held];
@@ -97,9 +103,13 @@ export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): S
     const stateBefore = memory.bytes.state;
     for (const block of new Set(memory.place(passes, 1).blocks.values())) blocks.push(block);
     const everyMicroBatch = passes.map((pass) => pass.filter((one) => !isEarlyReduction(one)));
+    const [load, timesOf] = [new EvenLoad(passes, senders), timesIn(chunk)];
+    const [savedBytes, even] = [slotBytes(passes, timesOf), hasExpertBuffers && load.resized(passes)];
+    if (even) evenMemory.place(even, 1);
     return {
-      passes: workOfPasses(everyMicroBatch, hardware, timesIn(chunk)),
-      savedBytes: slotBytes(passes, timesIn(chunk)),
+      passes: workOfPasses(everyMicroBatch, { ...costing, load, timesOf }),
+      savedBytes,
+      evenSavedBytes: even ? slotBytes(even, timesOf) : savedBytes,
       constantBytes: memory.bytes.state - stateBefore,
     };
   };
@@ -121,14 +131,17 @@ export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): S
   });
   const [reduction, update] = [[...earlyReductions, ...programs.reduce], programs.update].map((program) => {
     memory.place([program], 1);
+    if (hasExpertBuffers) evenMemory.place([program], 1);
     // An optimizer's matmuls, such as Muon's, take time, but are not the model's, so MFU does not count them.
-    return { ...workOfPasses([program], hardware)[0], modelFlops: 0 };
+    return { ...workOfPasses([program], costing)[0], modelFlops: 0 };
   });
 
   const state = stateBytes(buckets, recipe, true);
   const constants = memory.bytes.state + repeatedConstants - state.weights - state.gradients - state.optimizer;
   const largest = blocks.reduce((a, b) => (b.bytes > a.bytes ? b : a));
-  return { chunks, reduction, update, memory: { ...state, constants, scratch: memory.bytes.scratch }, largest };
+  const { scratch } = memory.bytes;
+  const evenScratchBytes = hasExpertBuffers ? evenMemory.bytes.scratch : scratch;
+  return { chunks, reduction, update, memory: { ...state, constants, scratch }, evenScratchBytes, largest };
 }
 
 /** With overlap, the last micro-batch starts the reduction of the gradients. A plan counts that with the rest of it. */

@@ -1,16 +1,14 @@
 /**
- * How many bytes a collective sends, and how long that takes on some hardware. Among n ranks, with a whole tensor of
- * B bytes, each rank sends:
+ * How many bytes a collective sends. Among n ranks, with a whole tensor of B bytes, each rank sends:
  *
  *   all-gather, reduce-scatter, all-to-all   B · (n − 1) / n
  *   all-reduce                               twice that, as a reduce-scatter and then an all-gather
  *
- * The time is a fixed latency, plus those bytes over the bandwidth of the slowest link.
+ * collective-time.ts works out how long that takes.
  */
 import type { CollectiveCall } from "../graph/collective.ts";
 import { bytesOf } from "../graph/tensor.ts";
 import { sum } from "../util/math.ts";
-import type { Hardware } from "./hardware.ts";
 
 export interface Traffic {
   /** What this rank sends. */
@@ -45,30 +43,4 @@ export function trafficOf(call: CollectiveCall): Traffic {
     case "receive":
       return { ranks: [ranks[index], call.peer], bytes: call.peer === ranks[index] ? 0 : allRead };
   }
-}
-
-/**
- * A group within one node uses the node's links. A wider group has one network link for each of its ranks in a node.
- */
-export function sendMs({ ranks, bytes }: Traffic, hardware: Hardware): number {
-  const { devicesPerNode, nodeGbPerSecond, networkGbPerSecond, bandwidthShare, latencyMicroseconds } = hardware;
-  const nodeOf = (rank: number): number => Math.floor(rank / devicesPerNode);
-  const ranksInNode = ranks.findIndex((rank) => nodeOf(rank) !== nodeOf(ranks[0]));
-  const rate = ranksInNode < 0 ? nodeGbPerSecond : Math.min(nodeGbPerSecond, ranksInNode * networkGbPerSecond);
-  return latencyMicroseconds / 1000 + bytes / (1e6 * rate * bandwidthShare);
-}
-
-/**
- * An adapter's links under `parallel.transport=shared`. A collective waits for no readback there. It costs each member
- * about two launches, for its copies and its sum, and every byte that it sends is read from memory and written again.
- */
-export function withSharedLinks(hardware: Hardware): Hardware {
-  const { memoryGbPerSecond, launchMicroseconds, local } = hardware;
-  return {
-    ...hardware,
-    nodeGbPerSecond: memoryGbPerSecond / 2,
-    networkGbPerSecond: memoryGbPerSecond / 2,
-    latencyMicroseconds: 2 * launchMicroseconds,
-    local: local && { ...local, waitMs: 0 },
-  };
 }

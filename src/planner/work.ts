@@ -5,12 +5,13 @@
  */
 
 import type { Purpose } from "../graph/collective.ts";
-import { bytesMovedBy, type Launch, type Origin, type Program, readsOf, writesOf } from "../graph/program.ts";
-import { rowsOf, type Storage } from "../graph/tensor.ts";
+import type { Origin, Program } from "../graph/program.ts";
 import type { Kernel } from "../kernels/kernel.ts";
-import { range } from "../util/math.ts";
+import { collectiveMs } from "./collective-time.ts";
+import type { EvenLoad } from "./even-load.ts";
 import type { Hardware } from "./hardware.ts";
-import { sendMs, trafficOf } from "./traffic.ts";
+import { flopsOf, kernelMs } from "./kernel-time.ts";
+import { trafficOf } from "./traffic.ts";
 
 /** The kinds of traffic that can travel while the device computes. */
 export const OVERLAPS = ["gradients", "parameters", "pipeline", "tensor", "context"] as const;
@@ -30,49 +31,34 @@ export interface Work {
   /** The FLOPs that MFU counts: those of matmuls and attention, without any that are recomputed. */
   modelFlops: number;
   computeMs: number;
-  /** The part of `computeMs` that is the fixed cost of its launches. */
+  /** The parts of `computeMs` that go to the fixed cost of launches, to attention, and to what is computed again. */
   launchMs: number;
+  attentionMs: number;
+  repeatedMs: number;
   /** How long the program would stand still for its collectives, given where it starts each and where it waits. */
   exposedMs: number;
   collectives: Collective[];
 }
 
-/**
- * How many matmuls the size of the score matrix attention's backward pass takes. The gradients need 4. A library's
- * FlashAttention also recomputes the scores, which makes 5. Ours has two kernels, which repeat two more between them.
- */
-const ATTENTION_BACKWARD = { ours: 7, library: 5, needed: 4 };
-
-/**
- * Under expert parallelism, the experts' buffers are sized for the worst routing, and kernels skip the empty rows.
- * These are those buffers, and for each number of rows, the share that an even load fills.
- */
-interface ExpertBuffers {
-  partlyFilled: Set<Storage>;
-  filledShares: Map<number, number>;
+/** What the cost of an instruction depends on, besides itself. */
+export interface Costing {
+  hardware: Hardware;
+  load: EvenLoad;
+  /** How many experts a token goes to. */
+  topK: number;
+  /** How many times an instruction counts, as a layer may stand for many. */
+  timesOf(origin: Origin): number;
 }
 
-/** The work of each of a micro-batch's passes. An instruction counts `timesOf` times, as a layer may stand for many. */
-export function workOfPasses(
-  passes: readonly Program[],
-  hardware: Hardware,
-  timesOf = (_: Origin): number => 1,
-): Work[] {
+/** The work of each of a micro-batch's passes. */
+export function workOfPasses(passes: readonly Program[], costing: Costing): Work[] {
   const seen = new Set<Kernel>();
-  // The weight-gradient pass dispatches no tokens itself, and reads the buffers that the backward pass filled.
-  const [forward, backward] = range(2).map((): ExpertBuffers => ({ partlyFilled: new Set(), filledShares: new Map() }));
-  return passes.map((pass, index) => workOf(pass, hardware, timesOf, seen, index === 0 ? forward : backward));
+  return passes.map((pass) => workOf(pass, costing, seen));
 }
 
 /** A kernel that has been `seen` already is being repeated by activation checkpointing, and adds no model FLOPs. */
-function workOf(
-  program: Program,
-  hardware: Hardware,
-  timesOf: (origin: Origin) => number,
-  seen: Set<Kernel>,
-  { partlyFilled, filledShares }: ExpertBuffers,
-): Work {
-  const work = { flops: 0, modelFlops: 0, computeMs: 0, launchMs: 0, exposedMs: 0 };
+function workOf(program: Program, { hardware, load, topK, timesOf }: Costing, seen: Set<Kernel>): Work {
+  const work = { flops: 0, modelFlops: 0, computeMs: 0, launchMs: 0, attentionMs: 0, repeatedMs: 0, exposedMs: 0 };
   const collectives = new Map<string, Collective>();
   const lanes = new Lanes();
   for (const instruction of program) {
@@ -80,37 +66,28 @@ function workOf(
     // A message is counted once, at the rank that sends it.
     if (instruction.kind === "collective" && instruction.op !== "receive") {
       const { name, purpose: kind, isCoalesced } = instruction;
-      const traffic = trafficOf(instruction);
       const total = collectives.get(name + kind) ?? { name, kind, count: 0, bytes: 0, ms: 0 };
       collectives.set(name + kind, total);
       // Coalesced collectives count as one, and share one wait for the GPU.
       total.count += isCoalesced ? 0 : times;
-      total.bytes += times * traffic.bytes;
-      const ms = sendMs(traffic, hardware) + (isCoalesced ? 0 : (hardware.local?.waitMs ?? 0));
+      total.bytes += times * trafficOf(instruction).bytes;
+      const waitMs = isCoalesced ? 0 : (hardware.local?.waitMs ?? 0);
+      const ms = collectiveMs(instruction, hardware, { topK, senders: load.senders }) + waitMs;
       total.ms += times * ms;
       lanes.start(ms, instruction.handle);
       // A collective that has no handle blocks until it is done.
       if (!instruction.handle) work.exposedMs += times * lanes.wait();
     }
     if (instruction.kind === "wait") work.exposedMs += times * lanes.wait(instruction.handle);
-    if (instruction.kind === "collective" && instruction.op === "dispatch") {
-      // The experts' buffer has room for every rank's tokens, and an even load fills one rank's share of it.
-      filledShares.set(rowsOf(instruction.writes[0]), 1 / instruction.group.size);
-      partlyFilled.add(instruction.writes[0].storage);
-    }
     if (instruction.kind !== "launch") continue;
-    // A kernel that reads a partly filled buffer does only that share of its work, and a result with as many rows is
-    // partly filled too.
-    const input = readsOf(instruction).find(({ storage }) => partlyFilled.has(storage));
-    const share = (input && filledShares.get(rowsOf(input))) ?? 1;
-    for (const made of writesOf(instruction))
-      if (input && rowsOf(made) === rowsOf(input)) partlyFilled.add(made.storage);
 
-    const { kernel } = instruction;
+    const [{ kernel }, share] = [instruction, load.shareOf(instruction)];
     work.flops += times * share * kernel.flops;
     work.launchMs += (times * hardware.launchMicroseconds) / 1000;
-    const ms = share * kernelMs(instruction, hardware) + hardware.launchMicroseconds / 1000;
+    const ms = kernelMs(instruction, hardware, load) + hardware.launchMicroseconds / 1000;
     work.computeMs += times * ms;
+    if (kernel.costClass?.startsWith("attention")) work.attentionMs += times * ms;
+    if (seen.has(kernel)) work.repeatedMs += times * ms;
     lanes.compute(ms);
     if (!seen.has(kernel) && kernel.costClass) work.modelFlops += times * share * flopsOf(kernel, "needed");
     seen.add(kernel);
@@ -139,19 +116,4 @@ class Lanes {
     this.computeMs += waited;
     return waited;
   }
-}
-
-function flopsOf({ costClass, flops }: Kernel, by: keyof typeof ATTENTION_BACKWARD): number {
-  return costClass === "attention backward" ? (flops * ATTENTION_BACKWARD[by]) / ATTENTION_BACKWARD.ours : flops;
-}
-
-/** A roofline model: matmuls and attention are limited by arithmetic, and every other kernel by memory bandwidth. */
-function kernelMs(launch: Launch, hardware: Hardware): number {
-  const { tflops, tflopsF32 = tflops, tflopsFp8 = tflops, memoryGbPerSecond, bandwidthShare, local } = hardware;
-  const { costClass } = launch.kernel;
-  if (!costClass) return bytesMovedBy(launch) / (1e6 * memoryGbPerSecond * bandwidthShare);
-  const types = launch.operands.slice(0, 2).map(({ source }) => source?.dtype);
-  const peak = types.includes("bf16") ? tflops : types.includes("f32") ? tflopsF32 : tflopsFp8;
-  const share = costClass === "matmul" ? hardware.matmulShare : hardware.attentionShare;
-  return flopsOf(launch.kernel, local ? "ours" : "library") / (1e9 * peak * share);
 }

@@ -1,5 +1,6 @@
 import { DIFFUSION_RECIPES } from "./diffusion.ts";
 import { ENCODER_RECIPES } from "./encoders.ts";
+import { LARGE_RECIPES } from "./large-models.ts";
 import { MINI } from "./mini.ts";
 import { counterpart, type NamedRecipe } from "./named-recipe.ts";
 import { DIT_RECIPES } from "./nemo-dit.ts";
@@ -77,6 +78,7 @@ export const recipes = {
   "mini-qwen-vl": MINI_QWEN_VL,
   ...ENCODER_RECIPES,
   ...TEXT_RECIPES,
+  ...LARGE_RECIPES,
   ...DIT_RECIPES,
 } satisfies Record<string, NamedRecipe>;
 

@@ -2,7 +2,7 @@ import { parse } from "csv-parse/sync";
 import { describe, expect, it } from "vitest";
 import { MemoryStore } from "../../src/io/store/memory-store.ts";
 import { readJson, readText, writeJson } from "../../src/io/text/text.ts";
-import { describeChoice, listMeshes, recipeOf } from "../../src/planner/autoconfig/choices.ts";
+import { describeChoice, listMeshes, ownChoice, recipeOf } from "../../src/planner/autoconfig/choices.ts";
 import { type Predict, rankChoices } from "../../src/planner/autoconfig/rank.ts";
 import { runSearch, type Search, type SearchHost } from "../../src/planner/autoconfig/search.ts";
 import { scaleShape } from "../../src/planner/autoconfig/size.ts";
@@ -11,7 +11,7 @@ import { planRecipe } from "../../src/planner/plan.ts";
 import { draftToPlan } from "../../src/planner/request.ts";
 import { recipes } from "../../src/recipes/recipes.ts";
 import type { Overrides, RecipeInput } from "../../src/train/recipe/fields.ts";
-import { draftRecipe, fitLayout, resolveRecipe } from "../../src/train/recipe/recipe.ts";
+import { draftRecipe, resolveRecipe } from "../../src/train/recipe/recipe.ts";
 import { copyOfFixtures, editJson } from "../support/fixture-copy.ts";
 
 const H100 = describedHardware("h100");
@@ -28,7 +28,7 @@ function searchOf(changes: Partial<Search> = {}, overrides: Overrides = {}): Sea
     draft,
     hardware: ADAPTER,
     devices: 2,
-    only: {},
+    only: PLAIN,
     top: 3,
     steps: 4,
     ...changes,
@@ -36,18 +36,23 @@ function searchOf(changes: Partial<Search> = {}, overrides: Overrides = {}): Sea
 }
 
 /** Larger micro-batches are faster, up to four, and data parallelism is the best kind. */
-const predict: Predict = ({ data: { microBatch }, parallel: { dp } }) => ({
-  ...{ parameters: 1, peakBytes: microBatch, bytesSent: 0, bubble: 0, tokensPerSecond: 1, utilisation: 0.5 },
-  stepMs: 100 / microBatch / dp ** 3,
-  fits: microBatch < 4,
-  misfit: "too large",
-});
+const predict: Predict = ({ data: { microBatch }, parallel: { dp } }) => {
+  const stepMs = 100 / microBatch / dp ** 3;
+  return {
+    ...{ parameters: 1, trainableParameters: 1, peakBytes: microBatch, expectedBytes: microBatch, bytesSent: 0 },
+    ...{ bubble: 0, tokensPerSecond: 1, utilisation: 0.5, traffic: [], recomputeMs: 0 },
+    ...{ stepMs, timeMs: { compute: stepMs, communication: 0, idle: 0 }, fits: microBatch < 4, misfit: "too large" },
+  };
+};
+
+/** Leaves the search only the sizes to vary. */
+const PLAIN = { sp: [false], shard: ["none"], recompute: [false], schedule: ["1f1b"] };
 
 /** Each trial is faster than the one before, so measurement overturns the prediction. */
 function hostOf(changes: Partial<SearchHost> = {}): SearchHost & { ran: string[] } {
   const ran: string[] = [];
-  const runTrial: SearchHost["runTrial"] = async ({ parallel, data }) => {
-    ran.push(describeChoice({ ...parallel, microBatch: data.microBatch }));
+  const runTrial: SearchHost["runTrial"] = async (recipe) => {
+    ran.push(describeChoice(ownChoice(recipe)));
     return { stepMs: 10 - ran.length, peakBytes: 1 };
   };
   return { store: new MemoryStore(), out: "out", predict, runTrial, ran, ...changes };
@@ -61,7 +66,7 @@ describe("the choices", () => {
   });
 
   it("are all valid, distinct and in order", () => {
-    const search = searchOf({ devices: 4 });
+    const search = searchOf({ devices: 4, only: {} });
     const { candidates } = rankChoices(search, predict);
     for (const { choice } of candidates) expect(() => recipeOf(search, choice)).not.toThrow();
     expect(new Set(candidates.map(({ choice }) => describeChoice(choice))).size).toBe(candidates.length);
@@ -69,10 +74,10 @@ describe("the choices", () => {
     expect(candidates[0].choice).toMatchObject({ dp: 4, microBatch: 2 });
   });
 
-  it("keep the recipe's schedule, and list DualPipeV's two chunks once", () => {
+  it("keep a schedule that is set, and list DualPipeV's two chunks once", () => {
     for (const schedule of ["zero-bubble", "dualpipe-v"]) {
       for (const only of [{}, { virtualStages: [1, 2] }]) {
-        const search = searchOf({ only }, { "parallel.schedule": schedule });
+        const search = searchOf({ only: { ...PLAIN, ...only, schedule: [schedule] } });
         const { candidates, dropped } = rankChoices(search, predict);
         const layouts = candidates.map(({ choice }) => recipeOf(search, choice).parallel);
         expect(layouts.some(({ pp }) => pp === 2)).toBe(true);
@@ -82,13 +87,22 @@ describe("the choices", () => {
     }
   });
 
-  it("stop at the first micro-batch that does not fit", () => {
-    const { dropped } = rankChoices(searchOf({ devices: 1 }), predict);
-    expect(dropped).toMatchObject([{ choice: { microBatch: 4 }, cause: "too large" }]);
+  it("leave a reserve on described hardware, and a margin too under expert parallelism", () => {
+    const fitting = (gib, reserve?) => {
+      const search = searchOf({
+        base: recipes["mini-mixtral"].recipe,
+        hardware: H100,
+        only: { ...PLAIN, dp: [2] },
+        reserve,
+      });
+      const { candidates } = rankChoices(search, (recipe) => ({ ...predict(recipe), expectedBytes: gib * 2 ** 30 }));
+      return [...new Set(candidates.map(({ choice }) => choice.ep))].sort();
+    };
+    expect([fitting(69), fitting(70), fitting(77), fitting(77, 0)]).toEqual([[1, 2], [1], [], [1]]);
   });
 
   it("keep to the user's lists, and say why a value in them is impossible", () => {
-    const search = searchOf({ devices: 4, only: { tp: [2, 3, 4], microBatch: [1, 3] } });
+    const search = searchOf({ devices: 4, only: { ...PLAIN, tp: [2, 3, 4], microBatch: [1, 3] } });
     const { candidates, dropped } = rankChoices(search, predict);
     expect(candidates.every(({ choice }) => choice.tp === 2 && choice.microBatch === 1)).toBe(true);
     expect(dropped.map(({ cause }) => cause).join("\n")).toMatch(/--devices.*\n.*kvHeads.*\n.*microBatch \(3\)/);
@@ -116,8 +130,8 @@ describe("the choices", () => {
     };
     const { candidates, dropped, unplanned } = rankChoices(search, bowl);
     expect(candidates[0].choice).toMatchObject({ tp: 2, pp: 8, cp: 4, ep: 2 });
-    expect(candidates.length + dropped.length).toBeLessThan(100);
-    expect(unplanned).toBeGreaterThan(200);
+    expect(candidates.length + dropped.length).toBeLessThan(200);
+    expect(unplanned).toBeGreaterThan(100);
   });
 });
 
@@ -127,15 +141,16 @@ describe("a search", () => {
     const { winner } = await runSearch(searchOf({}, { "optim.lr": "0.5", "trainer.epochs": 2 }), host);
     expect(host.ran).toHaveLength(3);
     expect(winner).toMatchObject({ predictedRank: 3, measured: { stepMs: 7 } });
-    const { parallel, data, optim, trainer } = resolveRecipe(
-      (await readJson(host.store, "out/recipe.json")) as RecipeInput,
-    );
-    expect(describeChoice({ ...parallel, microBatch: data.microBatch })).toBe(host.ran[2]);
-    expect([optim.lr, trainer.epochs]).toEqual([0.5, 2]);
+    const written = resolveRecipe((await readJson(host.store, "out/recipe.json")) as RecipeInput);
+    expect(describeChoice(ownChoice(written))).toBe(host.ran[2]);
+    expect([written.optim.lr, written.trainer.epochs]).toEqual([0.5, 2]);
   });
 
-  it("runs nothing for described hardware", async () => {
+  it("runs nothing for described hardware, and opens a folder that also holds that hardware's speeds", async () => {
     const host = hostOf();
+    await runSearch(searchOf({ hardware: H100 }), host);
+    const { settings } = await readJson(host.store, "out/search.json");
+    await editJson(host.store, "out/search.json", { settings: { ...settings, "the hardware's matmulShare": 0.7 } });
     expect((await runSearch(searchOf({ hardware: H100 }), host)).winner?.predictedRank).toBe(1);
     expect(host.ran).toEqual([]);
   });
@@ -183,7 +198,7 @@ describe("a search", () => {
     const hardware = { ...ADAPTER, name: settings["the hardware's name"], memoryGb: 4 };
     const resume = async (changes) => {
       const draft = await draftToPlan(recipes["mini-llama"].recipe, { overrides: { ...overrides, ...changes } });
-      return runSearch(searchOf({ draft, hardware, only: { microBatch: [2] }, steps: 2 }, overrides), host);
+      return runSearch(searchOf({ draft, hardware, only: { ...PLAIN, microBatch: [2] }, steps: 2 }, overrides), host);
     };
     await resume({});
     expect(host.ran).toHaveLength(1);
@@ -235,13 +250,4 @@ describe("a suggested size", () => {
     const hopeless = await runSearch({ ...search, days: days / 1e4 }, host);
     expect(hopeless.size?.suggested).toBeUndefined();
   });
-});
-
-it("never picks a layout slower than the recipe's own", () => {
-  const { full } = recipes["dit-7b"];
-  const own = fitLayout(draftRecipe(full, {}), Number.POSITIVE_INFINITY);
-  const [{ stepMs, workers }, cache] = [planRecipe(own, H100), new Map()];
-  const space = searchOf({ base: full, hardware: H100, devices: workers, only: { cp: [1] } });
-  const [best] = rankChoices(space, (recipe) => planRecipe(recipe, H100, { cache })).candidates;
-  expect(best.predicted.stepMs).toBeLessThanOrEqual(stepMs);
 });

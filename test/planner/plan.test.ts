@@ -90,8 +90,9 @@ test("ZeRO-1 sends as much from each rank with overlap as without", async () => 
 
 test("parallel.overlap hides a part of the traffic that it starts early, and none of the rest", async () => {
   const sizes = { "model.layers": 16, "model.hidden": 1024, "model.ffn": 8192, "data.seqLength": 4096 };
+  const hardware = { from: "h100", overlapCost: 0 };
   const exposed = async (words, overlap) =>
-    (await plan(MINI, { overrides: { ...layout(words), ...sizes }, overlap })).timeMs.communication;
+    (await plan(MINI, { overrides: { ...layout(words), ...sizes }, overlap, hardware })).timeMs.communication;
   const exposedShare = async (words) => (await exposed(`${words} overlap`)) / (await exposed(words, []));
   expect(await exposedShare("dp=2 shard=full")).toBeLessThan(0.25);
   // Of tensor parallelism's four all-reduces in a layer, the two in the forward pass have no work beside them.

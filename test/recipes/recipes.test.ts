@@ -3,6 +3,8 @@ import { describe, expect, test } from "vitest";
 import { readRecipe } from "../../src/cli/recipes.ts";
 import { MemoryStore } from "../../src/io/store/memory-store.ts";
 import { countWorkers, idleSettings } from "../../src/parallel/layout.ts";
+import { plan } from "../../src/planner/request.ts";
+import { LARGE_RECIPES } from "../../src/recipes/large-models.ts";
 import { DIT_RECIPES } from "../../src/recipes/nemo-dit.ts";
 import { TEXT_RECIPES } from "../../src/recipes/nemo-text.ts";
 import { findRecipe, recipes } from "../../src/recipes/recipes.ts";
@@ -13,7 +15,7 @@ import { draftRecipe, fitLayout, resolveRecipe } from "../../src/train/recipe/re
 import { sum } from "../../src/util/math.ts";
 
 const NAMES = Object.keys(recipes).filter((name) => recipes[name].full);
-const SCALED = Object.keys({ ...TEXT_RECIPES, ...DIT_RECIPES });
+const SCALED = Object.keys({ ...TEXT_RECIPES, ...LARGE_RECIPES, ...DIT_RECIPES });
 
 const fullOf = (name) => fitLayout(draftRecipe(recipes[name].full, {}), Number.POSITIVE_INFINITY);
 const countParameters = (model, lora?) => sum(weightSpecs(model, lora).map(sizeOf));
@@ -37,8 +39,9 @@ describe("full size", () => {
 
   const expected = JSON.parse(readFileSync(new URL("parameter-counts.json", import.meta.url), "utf8"));
 
-  test.each(Object.keys(expected))("%s has as many parameters as in transformers", (name) => {
-    expect(countParameters(fullOf(name).model)).toBe(expected[name]);
+  test.each(Object.keys(expected))("%s has as many parameters as in transformers", async (name) => {
+    const overrides = { "lora.rank": 0 };
+    expect((await plan(recipes[name].full, { overrides })).parameters).toBe(expected[name]);
   });
 
   test("the 70B adapter has a pair of factors for each of four projections", () => {

@@ -1,5 +1,6 @@
+import { Mask } from "../../graph/ops/attention.ts";
 import { linear } from "../../graph/ops/linear.ts";
-import { balanceLoss, expertLoads, mixExperts, routeTopK, sortByExpert } from "../../graph/ops/moe.ts";
+import { balanceLoss, expertLoads, mixExperts, routeTopK, sortByExpert, withinCapacity } from "../../graph/ops/moe.ts";
 import { NONE } from "../../kernels/kernel.ts";
 import { type Matrix, mapEntries, plus } from "../../kernels/matrix.ts";
 import * as reference from "../../kernels/moe/reference.ts";
@@ -51,6 +52,31 @@ const routing = defineCase({
     const routes = reference.routeTopK(logits, segments, topK);
     const choices = Uint32Array.from(routes.flatMap(({ experts }) => range(topK).map((pick) => experts[pick] ?? NONE)));
     return { choices, ...reference.sortByExpert(choices, topK + passedOver) };
+  },
+});
+
+const capacity = defineCase({
+  name: "MoE capacity",
+  tunables: ["rows"],
+  typical: { ...TYPICAL, length: 41, percent: 90 },
+  ranges: { ...RANGES, percent: [10, 200] },
+  // With one expert for each token, every gate is 1.
+  examples: [...EXAMPLES, { name: "nothing but ties", sizes: { topK: 1 } }],
+  inputs(sizes, random) {
+    const { logits, segments } = routerInputs(sizes, random);
+    // Whole logits make equal gates exactly equal, and leave the others far apart.
+    const positions = segments.map((_, token) => token % sizes.length);
+    return { logits: mapEntries(logits, Math.round), segments, positions };
+  },
+  trace({ sequences, topK, percent }, { logits, segments, positions }, results) {
+    const mask = new Mask(sequences, true, { segments, positions });
+    const limit = { factor: percent / 100, mask, gather: (rows: typeof logits) => rows };
+    results.choices = withinCapacity(routeTopK(logits, segments, topK), limit).choices;
+  },
+  reference({ sequences, length, topK, passedOver, percent }, { logits, segments }) {
+    const quota = Math.ceil((percent * topK * length) / (100 * (topK + passedOver)));
+    const routes = cutInto(sequences, reference.routeTopK(logits, segments, topK));
+    return { choices: Uint32Array.from(routes.flatMap((own) => reference.withinCapacity(own, topK, quota))) };
   },
 });
 
@@ -131,4 +157,4 @@ const balance = defineCase({
   },
 });
 
-export const MOE_CASES: Case[] = [routing, mixture, balance];
+export const MOE_CASES: Case[] = [routing, capacity, mixture, balance];

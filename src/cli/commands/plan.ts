@@ -12,18 +12,24 @@ const MEMORY_KINDS = ["weights", "gradients", "optimizer", "constants", "saved",
 export function addPlanCommand(program: Command): void {
   const command = program.command("plan").description("work out a run's memory, traffic and time without running it");
   addPlanningOptions(command).action(async () => {
-    const { draft, hardware, options } = await readPlanning(command);
+    const { name, draft, hardware, options } = await readPlanning(command);
     const plan = planRecipe(fitLayout(draft, Number.POSITIVE_INFINITY), hardware, options);
-    printResult(command, plan, describePlan(plan, options.tokens));
+    printResult(command, plan, describePlan(name, plan, options.tokens));
   });
 }
 
-function describePlan(plan: Plan, tokens = 0): string {
-  const { recipe, hardware, stages, timeMs, stepMs, days } = plan;
+function duration(ms: number): string {
+  return ms < 1000 ? `${figure(ms)} ms` : `${figure(ms / 1000)} s`;
+}
+
+function describePlan(name: string, plan: Plan, tokens = 0): string {
+  const { recipe, hardware, stages, timeMs, stepMs, stepMsRange, traffic, days } = plan;
   const { parallel, data, trainer } = recipe;
   const degrees = (["tp", "cp", "dp", "pp", "ep"] as const).map((axis) => `${axis}=${parallel[axis]}`).join(" ");
   const busiest = stages.reduce((a, b) => (b.bytesSent > a.bytesSent ? b : a));
-  const shares = Object.entries(timeMs).map(([part, ms]) => `${percent(ms / stepMs)} ${part}`);
+  const shares = Object.entries(timeMs).map(
+    ([part, ms]) => `${percent(ms / stepMs)} ${part === "communication" ? "exposed communication" : part}`,
+  );
   const sharding =
     parallel.dp * parallel.cp > 1 ? ` with ${SHARD_NAMES[parallel.shard]} (shard=${parallel.shard})` : "";
   const layout = `${degrees} ${describeMethods(parallel)}`.trim();
@@ -33,15 +39,22 @@ function describePlan(plan: Plan, tokens = 0): string {
     ["Parameters", `${count(plan.parameters)}, of which ${count(plan.trainableParameters)} train`],
     ["FLOPs a step", `${flops}, of which the model needs ${modelFlops}`],
   ];
+  const likely = (shown: (ms: number) => string): string =>
+    shown(stepMs) + (stepMsRange ? ` (${stepMsRange.map(shown).join(" to ")})` : "");
   const modelled = [
-    ["Step", `${stepMs < 1000 ? `${figure(stepMs)} ms` : `${figure(stepMs / 1000)} s`}: ${shares.join(", ")}`],
+    ["Step", `${likely(duration)}: ${shares.join(", ")}`],
     ["Bubble", `${percent(plan.bubble)} of the working time`],
     ["Speed", `${count(plan.tokensPerSecond)} tokens/s`],
     ["Utilisation", `${percent(plan.utilisation)} of the ${hardware.local ? "measured matmul rate" : "peak"}`],
-    ["Days", days === undefined ? "give --tokens to see" : `${figure(days)} for ${count(tokens)} tokens`],
+    [
+      "Days",
+      days === undefined
+        ? "give --tokens to see"
+        : `${likely((ms) => figure((days * ms) / stepMs))} for ${count(tokens)} tokens`,
+    ],
   ];
   const paragraphs = [
-    `A ${recipe.model.type} in ${trainer.precision} on ${ranks}, on ${hardware.name}.\n` +
+    `${name}: a ${recipe.model.type} in ${trainer.precision} on ${ranks}, on ${hardware.name}.\n` +
       `A step is ${count(data.globalBatch)} sequences of ${count(data.seqLength)}, in micro-batches of ${data.microBatch}.`,
     "Exact, from the trace:",
     table(exact, [false, false]),
@@ -49,6 +62,10 @@ function describePlan(plan: Plan, tokens = 0): string {
       ["A rank of stage", ...MEMORY_KINDS],
       ...stages.map(({ stage, memory }) => [`${stage}`, ...MEMORY_KINDS.map((kind) => byteSize(memory[kind]))]),
     ]),
+    !hardware.local &&
+      plan.expectedBytes < plan.peakBytes &&
+      `That is the worst case, ${byteSize(plan.peakBytes)}, which Shardlab allocates. An engine that allocates as it goes ` +
+        `is expected to need ${byteSize(plan.expectedBytes)}.`,
     busiest.bytesSent > 0 &&
       table([
         [`Sent a step by a rank of stage ${busiest.stage}`, "for", "times", "bytes"],
@@ -57,6 +74,11 @@ function describePlan(plan: Plan, tokens = 0): string {
     plan.misfit && `It does not fit. ${plan.misfit}`,
     "Modelled:",
     table(modelled, [false, false]),
+    traffic.length > 0 &&
+      table([
+        ["Traffic for", "exposed", "hidden"],
+        ...traffic.map(({ kind, exposedMs, hiddenMs }) => [kind, duration(exposedMs), duration(hiddenMs)]),
+      ]),
     `Assumptions:\n${plan.assumptions.map((line) => `- ${line}`).join("\n")}`,
   ];
   return paragraphs.filter(Boolean).join("\n\n");

@@ -14,13 +14,14 @@
  *   combine   y[t0] = gate · row 0 + gate · row 4, and so on
  *
  * The rows always have room for every assignment, however uneven the loads are. So shapes are static, and yet no token
- * is dropped. The choice of experts has no gradient, and the router learns through the gates.
+ * is dropped, unless `withinCapacity` limits the experts. The choice of experts has no gradient, and the router learns through the gates.
  *
  * Shazeer et al. 2017, "Outrageously Large Neural Networks: The Sparsely-Gated Mixture-of-Experts Layer",
  * arXiv:1701.06538.
  * Gale et al. 2022, "MegaBlocks: Efficient Sparse Training with Mixture-of-Experts", arXiv:2211.15841.
  */
 import { balanceKernel, expertLoadKernel, loadParts } from "../../kernels/moe/balance.ts";
+import { capacityKernel, gateTableKernel, gateTableWidth } from "../../kernels/moe/capacity.ts";
 import {
   affinityGradientKernel,
   affinityKernel,
@@ -48,10 +49,15 @@ export interface Routing {
   gates: Tensor;
   /** The most assignments that can be in use. */
   capacity: number;
+  /** The most assignments that one expert can get. By default that is one for each token. */
+  expertCapacity?: number;
 }
 
-/** Runs the experts on rows that are sorted by expert. Expert e has the rows from offsets[e] up to offsets[e + 1]. */
-export type Experts = (rows: Tensor, offsets: Tensor) => Tensor;
+/**
+ * Runs the experts on rows that are sorted by expert. Expert e has the rows from offsets[e] up to offsets[e + 1], and
+ * never more than `expertCapacity` of them.
+ */
+export type Experts = (rows: Tensor, offsets: Tensor, expertCapacity?: number) => Tensor;
 
 /**
  * Top-k routing, as in Mixtral. Each token takes the `topK` experts with the highest logits, and its gates are the
@@ -73,6 +79,35 @@ export function routeTopK(logits: Tensor, segments: Tensor, topK: number): Routi
     });
   });
   return { spec, logits, choices, gates, capacity: spec.tokens * topK };
+}
+
+export interface Capacity {
+  /** An expert's quota, over what it would get of a sequence under an even load. */
+  factor: number;
+  /** Says where this rank's tokens lie in their sequences. */
+  mask: Mask;
+  /** Turns a row for each of this rank's tokens into a row for each token of the whole sequences. */
+  gather(rows: Tensor): Tensor;
+}
+
+/**
+ * Drops the assignments that overflow an expert's quota. The quota is for a whole sequence, and not for a rank's
+ * micro-batch as in Megatron, so that the layout does not change which tokens are dropped.
+ */
+export function withinCapacity(routing: Routing, { factor, mask, gather }: Capacity): Routing {
+  const [{ spec, choices, gates }, { sequences }] = [routing, mask.shape];
+  const { segments, positions } = mask.queries;
+  const table = empty("the table of gates", [spec.tokens, gateTableWidth(spec.experts)]);
+  launch(gateTableKernel(spec), { choices, gates, segments, positions, table });
+  const whole = gather(table);
+  const length = rowsOf(whole) / sequences;
+  // A decimal factor may come out a hair above a whole number.
+  const quota = Math.min(length, Math.ceil((factor * spec.topK * length) / spec.experts - 1e-9) || 1);
+  const kept = emptyLike("the assignments that are kept", choices);
+  launch(capacityKernel({ ...spec, sequences, length, quota }, currentTuning()), { choices, table, whole, kept });
+  const expertCapacity = Math.min(spec.tokens, sequences * quota);
+  const capacity = Math.min(routing.capacity, spec.experts * expertCapacity);
+  return { ...routing, choices: kept, capacity, expertCapacity };
 }
 
 export interface ExpertChoice {
@@ -137,7 +172,7 @@ export function sortByExpert({ spec, choices }: Routing): { slots: Tensor; offse
 export function mixExperts(x: Tensor, routing: Routing, experts: Experts): Tensor {
   const check = new Operands("A mixture of experts");
   check.floats("its input", x, { rows: routing.spec.tokens });
-  const { choices, gates, capacity } = routing;
+  const { choices, gates, capacity, expertCapacity = routing.spec.tokens } = routing;
   const { slots, offsets } = sortByExpert(routing);
   const spec = { tokens: rowsOf(x), topK: routing.spec.topK, width: widthOf(x), capacity };
 
@@ -149,7 +184,7 @@ export function mixExperts(x: Tensor, routing: Routing, experts: Experts): Tenso
     });
   });
 
-  const rows = experts(sorted, offsets);
+  const rows = experts(sorted, offsets, expertCapacity);
   check.floats("what the experts return", rows, sizeLike(sorted));
   const y = emptyLike("the mixture", x);
   launch(combineKernel(spec, true), { rows, choices, slots, gates, y });

@@ -19,6 +19,20 @@ export function routeTopK(logits: Matrix, segments: Uint32Array, topK: number): 
   });
 }
 
+/** The assignments' choices, with NONE for those beyond an expert's `quota` in one sequence's `routes`. */
+export function withinCapacity(routes: Route[], topK: number, quota: number): number[] {
+  const picks = routes.flatMap(({ experts, gates }) =>
+    range(topK).map((pick) => ({ expert: experts[pick] ?? NONE, gate: gates[pick] ?? 0 })),
+  );
+  // The sort is stable, so a tie goes to the earlier token.
+  const queues = Map.groupBy(
+    picks.toSorted((a, b) => b.gate - a.gate),
+    ({ expert }) => expert,
+  );
+  const kept = new Set([...queues.values()].flatMap((queue) => queue.slice(0, quota)));
+  return picks.map((pick) => (kept.has(pick) ? pick.expert : NONE));
+}
+
 /** `dGates` is [tokens, experts]. The gates are a softmax over the picked experts alone. */
 export function topKGradient(routes: Route[], dGates: Matrix): Matrix {
   return routes.map(({ experts, gates }, token) => {

@@ -4,6 +4,7 @@
  * kernels are:
  *
  *   routing.ts    the router's logits → each token's k experts, and a weight (gate) for each
+ *   capacity.ts   drops the assignments that overflow an expert, if it has a limit
  *   sort.ts       orders those assignments by expert
  *   permute.ts    copies tokens into that order, for a grouped matmul (matmul/tiles.ts), and sums the results back
  *   balance.ts    a loss that keeps the experts evenly used

@@ -1,6 +1,6 @@
 /**
  * Sorts the assignments by expert, so that each expert's tokens are consecutive rows for the grouped matmul. An expert
- * takes however many tokens chose it, so no token is dropped. With three experts:
+ * takes however many tokens it is assigned. With three experts:
  *
  *   choices   2 0 2 1 0     each assignment's expert
  *   slots     3 0 4 2 1     its row in sorted order

@@ -3,9 +3,11 @@
  * their names and in how a router chooses, so each gives those, and this file does the rest.
  */
 import { InputError } from "../../errors.ts";
+import { positive, withRole } from "../../fields.ts";
+import { isTraining } from "../../graph/autodiff.ts";
 import type { Totals } from "../../graph/metric-accumulator.ts";
 import { swiglu } from "../../graph/ops/activation.ts";
-import { expertLoads, type Routing, routeTopK } from "../../graph/ops/moe.ts";
+import { expertLoads, type Routing, routeTopK, withinCapacity } from "../../graph/ops/moe.ts";
 import type { Scope } from "../../graph/scope.ts";
 import type { Tensor } from "../../graph/tensor.ts";
 import { empty, launch } from "../../graph/trace.ts";
@@ -18,7 +20,15 @@ import type { ArchitectureMetrics } from "../architecture.ts";
 import type { Block } from "./attention.ts";
 import { type DecoderConfig, residualStd } from "./config.ts";
 
-export type MixtureConfig = DecoderConfig & { experts: number; topK: number; auxLoss?: number };
+export type MixtureConfig = DecoderConfig & {
+  experts: number;
+  topK: number;
+  auxLoss?: number;
+  capacityFactor?: number;
+};
+
+/** In training, an expert takes at most this many times its even share of a sequence. Without it, no token is dropped. */
+export const capacityFactor = withRole("choice", positive.optional());
 
 /** What each expert's gate, up and down projections are called. */
 export type ExpertNames = readonly [gate: string, up: string, down: string];
@@ -38,7 +48,7 @@ interface Mixture {
 
 /** [tokens, hidden] → [tokens, hidden]. Each expert is a SwiGLU MLP. */
 export function sparseMixture(scope: Scope, config: MixtureConfig, mixture: Mixture): Block {
-  const { hidden, experts, auxLoss, initStd } = config;
+  const { hidden, experts, auxLoss, capacityFactor: factor, initStd } = config;
   const { layer, ffn, names: [gate, up, down] = EXPERT_NAMES, route, onLoads } = mixture;
   const router = scope.linear({ from: hidden, to: { gate: experts }, std: initStd });
   // Under expert parallelism, `ids` are only this rank's experts. `rows` has a copy of each token for each of its
@@ -52,7 +62,7 @@ export function sparseMixture(scope: Scope, config: MixtureConfig, mixture: Mixt
       .expertLinear(ids, { from: ffn, to: { [down]: hidden }, std: residualStd(config) });
     return (rows, offsets) => contract(swiglu(expand(rows, offsets)), offsets); // [tokens · topK, hidden]
   });
-  return (x, { segments, shape }) =>
+  return (x, { segments, mask, shape }) =>
     mix(x, (tokens) => {
       const routing = route(router(tokens), segments);
       const loads = expertLoads(routing, shape.sequences);
@@ -60,7 +70,15 @@ export function sparseMixture(scope: Scope, config: MixtureConfig, mixture: Mixt
       if (auxLoss !== undefined)
         scope.report("balance", scope.balanceLoss(routing, loads, auxLoss / shape.globalSequences));
       onLoads?.(loads);
-      return routing;
+      // Which token is dropped depends on the tokens after it, which generation does not have. So only training drops any.
+      if (factor === undefined || !isTraining()) return routing;
+      const kept = withinCapacity(routing, {
+        factor,
+        mask,
+        gather: (rows) => scope.wholeSequences(rows, shape.sequences),
+      });
+      scope.report("kept loads", expertLoads(kept, shape.sequences));
+      return kept;
     });
 }
 
@@ -96,7 +114,9 @@ export function mixtureMetrics(
     const assignments = sum(loads);
     return loads.map((load) => Number((load / Math.max(assignments, 1)).toFixed(4)));
   });
+  const [assigned, kept] = [sum(loadsByLayer.flat()), totals["kept loads"]];
   return {
+    ...(kept && { droppedShare: (assigned - sum(kept)) / Math.max(assigned, 1) }),
     ...(totals.balance && { auxLoss: totals.balance[0] / sparseLayers / globalSequences }),
     ...(sparseLayers > 0 && { expertShares }),
   };

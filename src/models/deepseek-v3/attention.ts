@@ -11,7 +11,9 @@
  * DeepSeek-AI 2024, "DeepSeek-V2: A Strong, Economical, and Efficient Mixture-of-Experts Language Model",
  * arXiv:2405.04434.
  */
+import { checkpointActivations } from "../../graph/autodiff.ts";
 import { rope } from "../../graph/ops/rope.ts";
+import type { Rotary } from "../../graph/ops/rotary-table.ts";
 import type { Scope } from "../../graph/scope.ts";
 import { rowsOf, type Tensor } from "../../graph/tensor.ts";
 import { yarnTemperature } from "../../kernels/rope/scaling.ts";
@@ -28,7 +30,7 @@ const LATENT_NORM = { eps: 1e-6 };
 export function latentAttention(scope: Scope, config: DeepseekConfig): Block {
   const { hidden, heads, headDim, ropeDim, valueDim, kvRank, initStd: std } = config;
   const plainDim = headDim - ropeDim;
-  const projectQueries = queryProjection(scope, config);
+  const [compressQueries, decompressQueries] = queryProjection(scope, config);
   const compress = linear(scope.at("kv_a_proj_with_mqa"), hidden, kvRank + ropeDim, { bias: false, std });
   const normalize = rmsNorm(scope.at("kv_a_layernorm"), kvRank, LATENT_NORM);
   const decompress = linear(scope.at("kv_b_proj"), kvRank, heads * (plainDim + valueDim), { bias: false, std });
@@ -36,18 +38,17 @@ export function latentAttention(scope: Scope, config: DeepseekConfig): Block {
   const merge = linear(scope.at("o_proj"), heads * valueDim, hidden, { bias: false, std: residualStd(config) });
   const scale = headDim ** -0.5 * yarnTemperature(config.ropeFactor, config.yarnScoreStrength) ** 2;
 
-  return (x, batch) => {
-    const queries = inHeads(projectQueries(x), headDim); // [tokens, heads, headDim]
-    const compressed = compress(x);
-    const expanded = inHeads(decompress(normalize(slice(compressed, -1, 0, kvRank))), plainDim + valueDim);
-    // Under tensor parallelism a rank has some of the heads, and every rank needs the key that they share.
-    const sharedKey = inHeads(scope.enterBlock(slice(compressed, -1, kvRank)), ropeDim); // [tokens, 1, ropeDim]
-
+  /** From each head's query, [tokens, heads, headDim], its key and value, and the rotary key, [tokens, 1, ropeDim]. */
+  const assemble = (
+    queries: Tensor,
+    expanded: Tensor,
+    sharedKey: Tensor,
+    rotary: Rotary,
+  ): { q: Tensor; kv: Tensor } => {
     // `rope` takes [queries | keys | values], and rotates the first two. The rotary parts are like grouped-query attention
     // with one key head, and a second copy of that key fills the place of the values, which is then dropped.
     const rotaryParts = concat([slice(queries, -1, plainDim), sharedKey, sharedKey], 1);
     const paired = config.ropeInterleaved ? transpose(reshape(rotaryParts, [-1, ropeDim / 2, 2])) : rotaryParts;
-    const rotary = otherRotary(batch, ropeDim, config.ropeTheta, config);
     const rotated = rope(reshape(paired, [queries.shape[0], -1]), rotary, queries.shape[1]);
     const rotaryQueries = inHeads(rotated.q, ropeDim);
     const rotaryKeys = expand(slice(inHeads(rotated.kv, ropeDim), 1, 0, 1), rotaryQueries.shape);
@@ -55,16 +56,36 @@ export function latentAttention(scope: Scope, config: DeepseekConfig): Block {
     const q = inRows(concat([slice(queries, -1, 0, plainDim), rotaryQueries], -1));
     const keys = inRows(concat([slice(expanded, -1, 0, plainDim), rotaryKeys], -1));
     const kv = concat([keys, inRows(slice(expanded, -1, plainDim))], -1);
+    return { q, kv };
+  };
+
+  return (x, batch) => {
+    const [queryLatent, compressed] = [compressQueries(x), compress(x)];
+    const latent = normalize(slice(compressed, -1, 0, kvRank));
+    // Under tensor parallelism a rank has some of the heads, and every rank needs the key that they share.
+    const sharedKey = inHeads(scope.enterBlock(slice(compressed, -1, kvRank)), ropeDim);
+    const rotary = otherRotary(batch, ropeDim, config.ropeTheta, config);
+    // The heads are far wider than the latents. So, as in the paper, the backward pass projects them again.
+    const { q, kv } = checkpointActivations(() =>
+      assemble(
+        inHeads(decompressQueries(queryLatent), headDim),
+        inHeads(decompress(latent), plainDim + valueDim),
+        sharedKey,
+        rotary,
+      ),
+    );
     return merge(attend({ q, kv, mask: batch.mask, headDim, valueDim, scale }));
   };
 }
 
-function queryProjection(scope: Scope, { hidden, heads, headDim, queryRank, initStd: std }: DeepseekConfig): Layer {
-  if (queryRank === 0) return linear(scope.at("q_proj"), hidden, heads * headDim, { bias: false, std });
+/** The layer that makes the queries' latent, and the one that projects the heads from it. */
+function queryProjection(scope: Scope, config: DeepseekConfig): [(x: Tensor) => Tensor, Layer] {
+  const { hidden, heads, headDim, queryRank, initStd: std } = config;
+  if (queryRank === 0) return [(x) => x, linear(scope.at("q_proj"), hidden, heads * headDim, { bias: false, std })];
   const compress = linear(scope.at("q_a_proj"), hidden, queryRank, { bias: false, std });
   const normalize = rmsNorm(scope.at("q_a_layernorm"), queryRank, LATENT_NORM);
   const decompress = linear(scope.at("q_b_proj"), queryRank, heads * headDim, { bias: false, std });
-  return (x) => decompress(normalize(compress(x)));
+  return [(x) => normalize(compress(x)), decompress];
 }
 
 /** [tokens, heads · size] → [tokens, heads, size] */

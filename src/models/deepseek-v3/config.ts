@@ -4,7 +4,7 @@ import { InputError } from "../../errors.ts";
 import { always, flag, nonNegative, oneOf, positive, whole, withRole } from "../../fields.ts";
 import { MAX_HEAD_DIM } from "../../kernels/attention/spec.ts";
 import { completeDecoder, type DecoderConfig, decoderFields } from "../decoder/config.ts";
-import { checkTopK } from "../decoder/experts.ts";
+import { capacityFactor, checkTopK } from "../decoder/experts.ts";
 
 export const deepseekFields = decoderFields.omit({ qkNorm: true }).extend({
   type: oneOf("deepseek-v3"),
@@ -37,6 +37,7 @@ export const deepseekFields = decoderFields.omit({ qkNorm: true }).extend({
   gateScale: positive.default(2.5),
   /** How far each router's bias moves in a step. */
   balanceRate: withRole("choice", nonNegative.default(0.001)),
+  capacityFactor,
 });
 
 export type DeepseekConfig = z.infer<typeof deepseekFields> & DecoderConfig;

@@ -31,7 +31,7 @@ export function dispatch(work: DeviceWork, members: readonly Member[]): number[]
     for (const [rank, member] of members.entries()) {
       const [arrived, arrivedOffsets] = member.collective.writes;
       findPlaces(member, rank, "dispatch");
-      launch(takeRowsKernel(rowsOf(sent), widthOf(sent)), { x: sent, places, y: arrived });
+      launch(takeRowsKernel(rowsOf(arrived), widthOf(sent)), { x: sent, places, y: arrived });
       launch(arrivedOffsetsKernel(group, rank), { counts, offsets: arrivedOffsets });
     }
   });
@@ -50,7 +50,7 @@ export function combine(work: DeviceWork, members: readonly Member[]): number[] 
   work.kernels(() => {
     for (const [rank, member] of members.entries()) {
       findPlaces(member, rank, "combine");
-      const kernel = placeRowsKernel(rowsOf(sent), rowsOf(sent), widthOf(sent));
+      const kernel = placeRowsKernel(rowsOf(reads[0]), rowsOf(sent), widthOf(sent));
       launch(kernel, { x: member.collective.reads[0], places, y: sent });
     }
   });

@@ -1,17 +1,28 @@
 /** Predicts the choices, drops those that do not fit, and puts the fastest first. */
 import { InputError } from "../../errors.ts";
-import { splitsBackward } from "../../parallel/placement.ts";
 import type { Recipe } from "../../train/recipe/fields.ts";
+import { figure } from "../../util/format.ts";
 import type { Plan } from "../plan.ts";
-import { type Choice, type Dropped, describeChoice, listMeshes, recipeOf, type Space, variantsOf } from "./choices.ts";
-import { explore, isOwnMesh, startingMeshes } from "./explore.ts";
+import {
+  type Choice,
+  DEGREES,
+  type Dropped,
+  describeChoice,
+  listMeshes,
+  recipeOf,
+  type Space,
+  variantsOf,
+} from "./choices.ts";
+import { explore, startingChoices } from "./explore.ts";
 
-export type Prediction = Pick<
-  Plan,
-  "parameters" | "peakBytes" | "bytesSent" | "bubble" | "stepMs" | "tokensPerSecond" | "utilisation" | "days"
->;
+const PREDICTED = [
+  ...(["parameters", "peakBytes", "expectedBytes", "bytesSent", "bubble", "stepMs", "stepMsRange"] as const),
+  ...(["tokensPerSecond", "utilisation", "days", "timeMs", "traffic", "recomputeMs"] as const),
+];
 
-export type Predict = (recipe: Recipe) => Prediction & Pick<Plan, "fits" | "misfit">;
+export type Prediction = Pick<Plan, (typeof PREDICTED)[number]>;
+
+export type Predict = (recipe: Recipe) => Prediction & Pick<Plan, "trainableParameters" | "fits" | "misfit">;
 
 export interface Candidate {
   choice: Choice;
@@ -20,92 +31,89 @@ export interface Candidate {
 
 export interface Ranking {
   candidates: Candidate[];
-  dropped: (Dropped & { peakBytes?: number })[];
+  /** Those that were planned and need too much memory have their figures. */
+  dropped: (Dropped & Partial<Pick<Prediction, "peakBytes" | "expectedBytes" | "stepMs">>)[];
   /** How many valid meshes the budget left no room for. */
   unplanned: number;
 }
 
-/** How many plans to make: of meshes, and then of their other micro-batches and virtual stages. */
-export interface Budget {
-  meshes: number;
-  variants: number;
-}
-
-/** A full-size plan takes up to a fifth of a second. */
-const CLUSTER_BUDGET: Budget = { meshes: 48, variants: 32 };
-const NO_LIMIT: Budget = { meshes: Number.POSITIVE_INFINITY, variants: Number.POSITIVE_INFINITY };
-/** Puts any mesh that does not fit after all that do. */
-const MISFIT_PENALTY = 1e15;
+/** The share of a device that is left for the engine itself: its libraries, its buffers for collectives, and fragments. */
+export const RESERVE = 0.05;
+/** No router is quite even, so under expert parallelism a choice needs this share more than its expected memory. */
+export const ROUTING_MARGIN = 0.1;
+/** How many plans follow the starting ones. A full-size plan takes about a tenth of a second. */
+const BUDGET = 160;
+const MISFIT_PENALTY = 1.02;
 
 export function rankChoices(space: Space, predict: Predict): Ranking {
   const { meshes, dropped } = listMeshes(space);
-  const budget = space.hardware.local || space.exhaustive ? NO_LIMIT : CLUSTER_BUDGET;
-  const ranking = rankMeshes(space, predict, meshes, startingMeshes(space, meshes), budget);
+  const ranking = space.exhaustive
+    ? rankFrom(
+        space,
+        predict,
+        meshes,
+        meshes.flatMap((mesh) => variantsOf(space, mesh)),
+        0,
+      )
+    : rankFrom(space, predict, meshes, startingChoices(space, meshes), BUDGET);
   return { ...ranking, dropped: [...dropped, ...ranking.dropped] };
 }
 
-export function rankMeshes(
+export function rankFrom(
   space: Space,
   predict: Predict,
   meshes: readonly Choice[],
   starts: readonly Choice[],
-  budget: Budget,
+  budget: number,
 ): Ranking {
-  const assessments = new Map<string, Assessment>();
-  const assessed = (choice: Choice): Assessment => {
-    const assessment = assessments.get(describeChoice(choice)) ?? assess(space, predict, choice);
-    assessments.set(describeChoice(choice), assessment);
-    return assessment;
-  };
-  const fitting = (): Candidate[] => [...assessments.values()].filter((assessment) => "predicted" in assessment);
+  const { hardware, reserve = RESERVE } = space;
+  const usableBytes = hardware.memoryGb * 2 ** 30 * (1 - reserve);
+  const [candidates, dropped]: [Candidate[], Ranking["dropped"]] = [[], []];
+  const tooLarge = (needs: string, bytes: number): string =>
+    `A rank needs ${needs} ${figure(bytes / 2 ** 30)} GiB, and has ${figure(usableBytes / 2 ** 30)} beside the reserve.`;
+  let trainable = 0;
 
-  explore(meshes, starts, budget.meshes, (mesh) => promiseOf(space, assessed(mesh)));
-  const planned = assessments.size;
-  const isFrugal = budget !== NO_LIMIT && !space.only.microBatch;
-  const promising = fitting().sort((a, b) => promiseOf(space, a) - promiseOf(space, b));
-  // A mesh that is poor at the smallest micro-batch may be the best at a large one, and the recipe's own often is.
-  const own = starts.filter((mesh) => isOwnMesh(space, mesh));
-  for (const mesh of [...own, ...promising.map(({ choice }) => choice)]) {
-    if (assessments.size - planned >= budget.variants) break;
-    for (const growing of variantsOf(space, mesh)) {
-      let lastMs = Number.POSITIVE_INFINITY;
-      for (const choice of growing) {
-        const assessment = assessed(choice);
-        // A larger micro-batch only needs more memory, and once it slows a pipeline it goes on doing so.
-        if ("cause" in assessment || (isFrugal && assessment.predicted.stepMs > lastMs)) break;
-        lastMs = assessment.predicted.stepMs;
+  explore(space, meshes, starts, budget, (choice) => {
+    const least = leastBytes(choice, trainable);
+    if (!hardware.local && least > usableBytes)
+      return void dropped.push({ choice, cause: tooLarge("at least", least) });
+    try {
+      const plan = predict(recipeOf(space, choice));
+      const { peakBytes, expectedBytes, stepMs } = plan;
+      trainable = plan.trainableParameters;
+      // On this adapter a plan's memory is exact, and needs neither a margin nor a reserve.
+      const needed = expectedBytes * (choice.ep > 1 ? 1 + ROUTING_MARGIN : 1);
+      const cause = hardware.local ? plan.misfit : needed > usableBytes ? tooLarge("about", needed) : undefined;
+      if (hardware.local ? plan.fits : !cause) {
+        candidates.push({
+          choice,
+          predicted: Object.fromEntries(PREDICTED.map((name) => [name, plan[name]])) as Prediction,
+        });
+        return stepMs;
       }
+      dropped.push({ choice, cause: cause ?? "it does not fit in memory", peakBytes, expectedBytes, stepMs });
+      // A fast choice that nearly fits may have a neighbour that does, so it is only marked down, by how far it is over.
+      return stepMs * MISFIT_PENALTY * Math.max(1, needed / usableBytes);
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      return void dropped.push({ choice, cause: error.message });
     }
-  }
-  const { parallel, data } = space.draft;
-  for (const choice of own.flatMap((mesh) => variantsOf(space, mesh).flat())) {
-    if (choice.virtualStages === parallel.virtualStages && choice.microBatch === data.microBatch) assessed(choice);
-  }
+  });
+  const planned = new Set([...candidates, ...dropped].map(({ choice }) => describeChoice(choice, DEGREES)));
   return {
-    candidates: fitting().sort((a, b) => a.predicted.stepMs - b.predicted.stepMs),
-    dropped: [...assessments.values()].filter((assessment) => "cause" in assessment),
-    unplanned: meshes.length - planned,
+    candidates: candidates.sort(
+      (a, b) => a.predicted.stepMs - b.predicted.stepMs || a.predicted.expectedBytes - b.predicted.expectedBytes,
+    ),
+    dropped,
+    unplanned: meshes.length - planned.size,
   };
 }
 
-type Assessment = Candidate | Ranking["dropped"][number];
-
-/** Lower is better. Virtual stages win back much of the bubble, so a pipeline is judged by what it could become. */
-function promiseOf({ draft }: Space, assessment: Assessment): number {
-  if ("cause" in assessment) return MISFIT_PENALTY + (assessment.peakBytes ?? MISFIT_PENALTY);
-  const { stepMs, bubble } = assessment.predicted; // The bubble is idle time over busy time.
-  if (splitsBackward(draft.parallel)) return stepMs; // These schedules have no virtual stages to choose.
-  return (stepMs * (1 + bubble / 2)) / (1 + bubble);
-}
-
-function assess(space: Space, predict: Predict, choice: Choice): Assessment {
-  try {
-    const { fits, misfit, ...plan } = predict(recipeOf(space, choice));
-    const { parameters, peakBytes, bytesSent, bubble, stepMs, tokensPerSecond, utilisation, days } = plan;
-    const predicted = { parameters, peakBytes, bytesSent, bubble, stepMs, tokensPerSecond, utilisation, days };
-    return fits ? { choice, predicted } : { choice, cause: misfit ?? "it does not fit in memory", peakBytes };
-  } catch (error) {
-    if (error instanceof InputError) return { choice, cause: error.message };
-    throw error;
-  }
+/**
+ * A lower bound on a rank's memory, which rules many choices out with no plan. A weight that trains has a gradient and
+ * at least four bytes of optimizer state, beside a byte or more of its own. Each ZeRO stage shards one more of the three.
+ */
+function leastBytes({ tp, pp, cp, dp, ep, shard }: Choice, trainable: number): number {
+  const wholeBytes = { none: 9, optimizer: 5, gradients: 1, full: 0 }[shard];
+  return (trainable / (tp * pp)) * (wholeBytes / ep + (9 - wholeBytes) / (dp * cp));
 }

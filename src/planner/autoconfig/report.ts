@@ -1,6 +1,6 @@
 /** A search's results, as a table for people and as CSV. */
 import { byteSize, count, figure, percent, table } from "../../util/format.ts";
-import { AXES, type Choice, type Dropped, describeChoice, overridesOf } from "./choices.ts";
+import { AXES, type Choice, type Dropped, describeChoice, METHODS, overridesOf, SIZES } from "./choices.ts";
 import type { Candidate } from "./rank.ts";
 import type { SuggestedSize } from "./size.ts";
 import type { Measured } from "./trial.ts";
@@ -18,10 +18,14 @@ export interface SearchOutcome {
   devices: number;
   /** What all the candidates keep of the recipe, such as "schedule=gpipe overlap=true", unless that is the default. */
   methods?: string;
+  /** On described hardware: the share of a device that was left free, and the share added to memory under ep. */
+  margins?: { reserve: number; routing: number };
   out: string;
   interrupted: boolean;
   /** There is none if nothing fits, or if every trial failed. */
   winner?: Result;
+  /** Why the first by prediction is first, and what limits it. */
+  verdict?: string;
   /** The fastest first: by measurement where there is one, and then by prediction. */
   candidates: Result[];
   failed: Result[];
@@ -38,7 +42,8 @@ const typed = (overrides: object): string =>
 
 /** `limit` is the most rows in each list. */
 export function describeSearch(outcome: SearchOutcome, limit = Number.POSITIVE_INFINITY): string {
-  const { recipe, hardware, devices, methods, candidates, failed, dropped, unplanned, winner, size } = outcome;
+  const { recipe, hardware, devices, methods, margins, candidates, failed, dropped, unplanned, winner, verdict, size } =
+    outcome;
   const more = (total: number): string => (total > limit ? `\n… and ${total - limit} more` : "");
   const causes = (title: string, list: readonly Dropped[]): string | false => {
     const lines = list.slice(0, limit).map(({ choice, cause }) => `  ${describeChoice(choice)}: ${cause}`);
@@ -47,22 +52,28 @@ export function describeSearch(outcome: SearchOutcome, limit = Number.POSITIVE_I
   const failures = failed.map(({ choice, failure = "" }) => ({ choice, cause: failure }));
   const parts = [
     `${recipe} on ${devices} × ${hardware}${methods ? `, with ${methods}` : ""}`,
-    candidates.length > 0 && tableOf(candidates.slice(0, limit)) + more(candidates.length),
+    candidates.length > 0 && tableOf(candidates.slice(0, limit), margins !== undefined) + more(candidates.length),
+    margins &&
+      `Memory is the expected figure. A layout fits if that leaves ${percent(margins.reserve)} of a device in reserve, ` +
+        `after ${percent(margins.routing)} is added under expert parallelism for uneven routing.`,
     causes("Failed", failures),
     causes("Dropped", dropped),
     unplanned > 0 && `${unplanned} more meshes, further from the best, were not planned. --exhaustive plans them all.`,
     winner &&
       `${outcome.interrupted ? "Best so far" : "Best"}, as ${winner.measured ? "measured" : "predicted"}: ` +
         typed(overridesOf(winner.choice)),
+    winner?.predicted.stepMsRange &&
+      `A step is likely to take ${winner.predicted.stepMsRange.map(figure).join(" to ")} ms.`,
+    verdict && (winner?.predictedRank === 1 ? verdict : `The prediction favoured another. ${verdict}`),
     size && describeSize(size.days, size.suggested),
   ];
   return parts.filter(Boolean).join("\n\n");
 }
 
-function tableOf(results: readonly Result[]): string {
+function tableOf(results: readonly Result[], isExpected: boolean): string {
   const columns: [string, (result: Result) => string | undefined][] = [
     ...AXES.map((axis): [string, (result: Result) => string] => [axis, ({ choice }) => String(choice[axis])]),
-    ["memory", ({ predicted }) => byteSize(predicted.peakBytes)],
+    ["memory", ({ predicted }) => byteSize(isExpected ? predicted.expectedBytes : predicted.peakBytes)],
     ["bubble", ({ predicted }) => percent(predicted.bubble)],
     ["utilisation", ({ predicted }) => percent(predicted.utilisation)],
     ["days", ({ predicted: { days } }) => (days === undefined ? undefined : figure(days))],
@@ -84,19 +95,21 @@ function describeSize(days: number, suggested?: SuggestedSize): string {
   );
 }
 
-type Cell = string | number | undefined;
+type Cell = string | number | boolean | undefined;
 
 export function toCsv({ recipe, hardware, devices, candidates, failed, dropped }: SearchOutcome): string {
   const predictions = ["stepMs", "tokensPerSecond", "peakBytes", "bytesSent", "bubble", "utilisation", "days"] as const;
   const row = (status: string, choice: Choice, result?: Result, cause?: string): Cell[] => [
-    ...[recipe, hardware, devices, status, ...AXES.map((axis) => choice[axis])],
+    ...[recipe, hardware, devices, status, ...SIZES.map((axis) => choice[axis])],
     ...[result?.predictedRank, ...predictions.map((name) => result?.predicted[name])],
     ...[result?.measured?.stepMs, result?.measured?.peakBytes, cause],
+    ...[...METHODS.map((axis) => choice[axis]), result?.predicted.expectedBytes],
   ];
   const rows: Cell[][] = [
     [
-      ...["recipe", "hardware", "devices", "status", ...AXES],
+      ...["recipe", "hardware", "devices", "status", ...SIZES],
       ...["predictedRank", ...predictions, "measuredStepMs", "measuredPeakBytes", "cause"],
+      ...[...METHODS, "expectedBytes"],
     ],
     ...candidates.map((result) => row(result.measured ? "measured" : "predicted", result.choice, result)),
     ...failed.map((result) => row("failed", result.choice, result, result.failure)),

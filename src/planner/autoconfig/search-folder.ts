@@ -16,7 +16,7 @@ const progressSchema = z.object({
 });
 
 export interface SearchFolder {
-  /** The finished trials, by `describeChoice`. Failures are not kept, so a resumed search tries them again. */
+  /** The finished trials, by their choices. Failures are not kept, so a resumed search tries them again. */
   trials: Record<string, Measured>;
   saveProgress(): Promise<void>;
   /** Without text, it removes the file that an earlier attempt may have left. */
@@ -64,6 +64,7 @@ async function readTrials(store: Store, folder: string, settings: Fields): Promi
   const before = withDefaults(saved.settings);
   const shown = (value: unknown): string => String(value ?? "not set");
   const changes = Object.keys({ ...saved.settings, ...settings })
+    .filter((key) => key in settings || !key.startsWith("the hardware's ")) // Older files also hold its speeds.
     .filter((key) => shown(before[key]) !== shown(settings[key]))
     .map((key) => `${key} was ${shown(before[key])} and is now ${shown(settings[key])}`);
   if (changes.length > 0) {

@@ -4,12 +4,23 @@ import type { Store } from "../../io/store/store.ts";
 import type { Overrides, RecipeInput } from "../../train/recipe/fields.ts";
 import { type Fields, flatten, mergeFields } from "../../train/recipe/merge.ts";
 import { describeMethods } from "../methods.ts";
-import { AXES, type Choice, describeChoice, FIELDS, overridesOf, recipeOf, type Space } from "./choices.ts";
-import { type Candidate, type Predict, rankChoices } from "./rank.ts";
+import {
+  type Choice,
+  describeChoice,
+  fieldOf,
+  METHODS,
+  overridesOf,
+  ownChoice,
+  recipeOf,
+  SIZES,
+  type Space,
+} from "./choices.ts";
+import { type Candidate, type Predict, RESERVE, ROUTING_MARGIN, rankChoices } from "./rank.ts";
 import { describeSearch, type Result, type SearchOutcome, toCsv } from "./report.ts";
 import { openSearchFolder, type SearchFolder } from "./search-folder.ts";
 import { suggestSize } from "./size.ts";
 import type { RunTrial } from "./trial.ts";
+import { verdictOn } from "./verdict.ts";
 
 export interface Search extends Space {
   /** The recipe as the user gave it. */
@@ -45,7 +56,8 @@ export async function runSearch(search: Search, host: SearchHost): Promise<Searc
   }
   const folder = await openSearchFolder(host.store, host.out, settingsOf(search));
   try {
-    const { candidates, dropped, unplanned } = rankChoices(search, host.predict);
+    const ranking = rankChoices(search, host.predict);
+    const { candidates, dropped, unplanned } = ranking;
     host.onNote?.(`${candidates.length} candidates fit, and ${dropped.length} were dropped.`);
     const hints = candidates.slice(0, SIZE_HINTS).map(({ choice }) => choice);
     const size = days === undefined ? undefined : { days, suggested: suggestSize(search, host.predict, days, hints) };
@@ -57,10 +69,12 @@ export async function runSearch(search: Search, host: SearchHost): Promise<Searc
       recipe: name,
       hardware: hardware.name,
       devices,
-      methods: describeMethods(draft.parallel) || undefined,
+      methods: describeMethods({ ...draft.parallel, schedule: search.only.schedule?.[0] ?? "1f1b" }) || undefined,
+      margins: hardware.local ? undefined : { reserve: search.reserve ?? RESERVE, routing: ROUTING_MARGIN },
       out: host.out,
       interrupted,
       winner,
+      verdict: winner && verdictOn(candidates[0], ranking),
       candidates: results.filter(({ failure }) => !failure),
       failed: results.filter(({ failure }) => failure),
       dropped,
@@ -87,7 +101,7 @@ async function runTrials(
     (candidate, index): Result => ({
       ...candidate,
       predictedRank: index + 1,
-      measured: folder.trials[describeChoice(candidate.choice)],
+      measured: folder.trials[trialKey(search, candidate.choice)],
     }),
   );
   const wanted = search.hardware.local ? Math.min(search.top, results.length) : 0;
@@ -96,7 +110,7 @@ async function runTrials(
   if (timed > 0) onNote?.(`Resuming: ${timed} already timed.`);
   for (const result of results.slice(0, wanted + SPARE_TRIALS).filter(({ measured }) => !measured)) {
     if (timed >= wanted || signal?.aborted) break;
-    const key = describeChoice(result.choice);
+    const key = trialKey(search, result.choice);
     onNote?.(`Running ${timed + 1} of ${wanted}: ${key}`);
     try {
       result.measured = await runTrial(recipeOf(search, result.choice), search.steps, signal);
@@ -116,17 +130,21 @@ async function runTrials(
   };
 }
 
-/** All that decides the candidates and their times. --top is not here, so that a search can be widened. */
+/** Names a trial in search.json. A method is named only where it is not the recipe's own, which the settings hold. */
+function trialKey({ draft }: Search, choice: Choice): string {
+  return describeChoice(choice, [...SIZES, ...METHODS.filter((axis) => choice[axis] !== ownChoice(draft)[axis])]);
+}
+
+/** What tells one search from another. --top is not here, so that a search can be widened. */
 function settingsOf({ draft, hardware, devices, only, steps }: Search): Fields {
   // A trial never tunes, so trainer.tune has no bearing on it.
-  const ignored: string[] = [...Object.values(FIELDS), "data.autoMicroBatch", "trainer.tune"];
-  const { local, ...described } = hardware;
-  // The adapter's speeds are measured, and so differ a little each time.
-  const machine = local ? { name: hardware.name, memoryGb: hardware.memoryGb } : described;
+  const ignored: string[] = [...SIZES.map(fieldOf), "data.autoMicroBatch", "trainer.tune"];
+  // The hardware's speeds bear on no trial, and an adapter's are measured, so they differ a little each time.
+  const machine = { name: hardware.name, memoryGb: hardware.memoryGb };
   return {
     ...Object.fromEntries(Object.entries(flatten(draft)).filter(([key]) => !ignored.includes(key))),
     ...Object.fromEntries(Object.entries(machine).map(([key, value]) => [`the hardware's ${key}`, value])),
-    ...Object.fromEntries(AXES.map((axis) => [`the list for ${FIELDS[axis]}`, only[axis]?.join(",")])),
+    ...Object.fromEntries(SIZES.map((axis) => [`the list for ${fieldOf(axis)}`, only[axis]?.join(",")])),
     "--devices": devices,
     "--steps": steps,
   };

@@ -2,9 +2,9 @@
 import { InputError } from "../../errors.ts";
 import type { DraftRecipe, Overrides } from "../../train/recipe/fields.ts";
 import { flatten } from "../../train/recipe/merge.ts";
-import { type Choice, describeChoice, divisorsOf, listMeshes, overridesOf, type Space } from "./choices.ts";
-import { startingMeshes } from "./explore.ts";
-import { type Candidate, type Predict, type Ranking, rankMeshes } from "./rank.ts";
+import { type Choice, DEGREES, describeChoice, divisorsOf, listMeshes, overridesOf, type Space } from "./choices.ts";
+import { nearestVariant, startingChoices } from "./explore.ts";
+import { type Candidate, type Predict, type Ranking, rankFrom } from "./rank.ts";
 
 type Shape = Record<"layers" | "hidden" | "heads" | "ffn", number> & { kvHeads?: number };
 
@@ -19,6 +19,8 @@ const MAX_LAYERS = 1024;
 const WIDTH_UNIT = 16;
 /** Bisection stops when the depth is known to this share. */
 const TOLERANCE = 0.02;
+/** How many plans each size gets, after its starting ones. */
+const QUICK_BUDGET = 8;
 
 /** `predict` must give days. `hints` are layouts that suit the recipe's own size. Undefined if no size will do. */
 export function suggestSize(
@@ -79,7 +81,10 @@ function quickRanking(space: Space, predict: Predict, hints: readonly Choice[]):
     if (error instanceof InputError) return undefined;
     throw error;
   }
-  const meshOf = (choice: Choice): string => describeChoice({ ...choice, virtualStages: 1, microBatch: 1 });
-  const hinted = meshes.filter((mesh) => hints.some((hint) => meshOf(hint) === meshOf(mesh)));
-  return rankMeshes(space, predict, meshes, [...hinted, ...startingMeshes(space, meshes)], { meshes: 0, variants: 1 });
+  const hinted = hints.flatMap((hint) =>
+    meshes
+      .filter((mesh) => describeChoice(mesh, DEGREES) === describeChoice(hint, DEGREES))
+      .flatMap((mesh) => nearestVariant(space, mesh, hint)),
+  );
+  return rankFrom(space, predict, meshes, [...hinted, ...startingChoices(space, meshes)], QUICK_BUDGET);
 }
