@@ -22,9 +22,9 @@ export function routeTopK(logits: Matrix, segments: Uint32Array, topK: number): 
 /** The assignments' choices, with NONE for those beyond an expert's `quota` in one sequence's `routes`. */
 export function withinCapacity(routes: Route[], topK: number, quota: number): number[] {
   const picks = routes.flatMap(({ experts, gates }) =>
-    range(topK).map((pick) => ({ expert: experts[pick] ?? NONE, gate: gates[pick] ?? 0 })),
+    range(topK).map((pick) => ({ expert: experts[pick] ?? NONE, gate: Math.fround(gates[pick] ?? 0) })),
   );
-  // The sort is stable, so a tie goes to the earlier token.
+  // Gates that are equal in f32 tie. The sort is stable, so a tie goes to the earlier token.
   const queues = Map.groupBy(
     picks.toSorted((a, b) => b.gate - a.gate),
     ({ expert }) => expert,
