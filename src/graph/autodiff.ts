@@ -91,6 +91,11 @@ export function checkpointActivations<T>(build: () => T, kept: (result: T) => re
   return result;
 }
 
+/** Whether the backward pass would compute this tensor again, rather than have it saved. */
+export function isCheckpointed({ storage }: Tensor): boolean {
+  return tape?.recomputed.has(storage) ?? false;
+}
+
 /** Whether a backward pass will follow what is being traced, like `torch.is_grad_enabled()`. */
 export function isTraining(): boolean {
   return tape !== undefined;

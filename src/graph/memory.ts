@@ -140,8 +140,9 @@ export function lifetimesIn(programs: readonly Program[]): Lifetime[] {
   for (const program of programs) {
     for (const instruction of program) {
       for (const { storage } of tensorsOf(instruction)) {
-        const known = lifetimes.get(storage) ?? { storage, first: time, bornIn: program };
-        lifetimes.set(storage, { ...known, last: time, isSaved: known.bornIn !== program });
+        const known = lifetimes.get(storage);
+        if (known) [known.last, known.isSaved] = [time, known.bornIn !== program];
+        else lifetimes.set(storage, { storage, first: time, last: time, bornIn: program, isSaved: false });
       }
       time++;
     }

@@ -106,12 +106,12 @@ export type Program = readonly Instruction[];
 /** The tensors whose contents an instruction depends on. */
 export function readsOf(instruction: Instruction): readonly Tensor[] {
   if (instruction.kind !== "launch") return instruction.reads;
-  return instruction.operands.flatMap(({ source }) => source ?? []);
+  return instruction.operands.map(({ source }) => source).filter((source) => source !== undefined);
 }
 
 export function writesOf(instruction: Instruction): readonly Tensor[] {
   if (instruction.kind !== "launch") return instruction.writes;
-  return instruction.operands.flatMap(({ target }) => target ?? []);
+  return instruction.operands.map(({ target }) => target).filter((target) => target !== undefined);
 }
 
 export function tensorsOf(instruction: Instruction): Tensor[] {

@@ -19,7 +19,7 @@ const TREE_BANDWIDTH = 0.92;
 export interface Dispatch {
   /** How many experts a token goes to. */
   topK: number;
-  /** How many ranks share out the sending. See even-load.ts. */
+  /** How many ranks share out the sending. See usage.ts. */
   senders: number;
 }
 
@@ -38,6 +38,8 @@ export function collectiveMs(call: CollectiveCall, hardware: Hardware, dispatch:
   const [links, fixedMs] = [linksAmong(ranks, hardware), hardware.latencyMicroseconds / 1000];
   // On the adapter at hand, everything goes through the host or through the one device's memory.
   if (hardware.local) return fixedMs + bytes / links.networkRate;
+  // A coalesced collective follows the one before it down the same links, so it adds only its bytes.
+  if (call.isCoalesced) return bytes / sharedRate(links);
   switch (call.op) {
     case "allReduce":
       return fixedMs + Math.min(2 * ringMs(bytes / 2, links), treeMs(bytes, links));

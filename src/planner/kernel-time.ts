@@ -8,8 +8,8 @@ import { bytesOf } from "../graph/tensor.ts";
 import type { Kernel } from "../kernels/kernel.ts";
 import type { MatmulSpec } from "../kernels/matmul/spec.ts";
 import { ceilDiv, sum } from "../util/math.ts";
-import type { EvenLoad } from "./even-load.ts";
 import type { Hardware } from "./hardware.ts";
+import type { Usage } from "./usage.ts";
 
 /**
  * How many matmuls the size of the score matrix attention's backward pass takes. The gradients need 4. A library's
@@ -28,17 +28,17 @@ export function flopsOf({ costClass, flops }: Kernel, by: keyof typeof ATTENTION
   return costClass === "attention backward" ? (flops * ATTENTION_BACKWARD[by]) / ATTENTION_BACKWARD.ours : flops;
 }
 
-export function kernelMs(launch: Launch, hardware: Hardware, load: EvenLoad): number {
+export function kernelMs(launch: Launch, hardware: Hardware, usage: Usage): number {
   const { tflops, tflopsF32 = tflops, tflopsFp8 = tflops, memoryGbPerSecond, bandwidthShare, local } = hardware;
   const { kernel, operation } = launch;
-  const unused = sum(tensorsOf(launch).map((x) => bytesOf(x) * (1 - load.bytesShareOf(x))));
+  const unused = sum(tensorsOf(launch).map((x) => bytesOf(x) * (1 - usage.bytesShareOf(x))));
   const memoryMs = Math.max(0, bytesMovedBy(launch) - unused) / (1e6 * memoryGbPerSecond * bandwidthShare);
   if (!kernel.costClass) return memoryMs;
 
   const types = launch.operands.slice(0, 2).map(({ source }) => source?.dtype);
   const peak = types.includes("bf16") ? tflops : types.includes("f32") ? tflopsF32 : tflopsFp8;
   const share = kernel.costClass === "matmul" ? hardware.matmulShare : hardware.attentionShare;
-  const filled = load.shareOf(launch);
+  const filled = usage.shareOf(launch);
   const arithmeticMs = (filled * flopsOf(kernel, local ? "ours" : "library")) / (1e9 * peak * share);
   // The rates of the adapter at hand were measured on whole kernels, so they include all that follows.
   if (local) return arithmeticMs;

@@ -32,5 +32,5 @@ export async function pretrainingOf(store: Store, file: string): Promise<RecipeI
   const { model, data } = await recipeOfConfig(store, file);
   const seqLength = model.context ? Math.min(Number(model.context), LONGEST_SEQUENCE) : data.seqLength;
   const recipe = pretraining(model, seqLength, GLOBAL_BATCH, {});
-  return { ...recipe, trainer: { ...recipe.trainer, precision: "bf16" } };
+  return { ...recipe, trainer: { steps: recipe.trainer?.steps, precision: "bf16" } };
 }

@@ -41,6 +41,8 @@ export interface PlanSettings {
   tokens?: number;
   /** Keeps what several plans of one model have in common. */
   cache?: Map<string, unknown>;
+  /** Hears how many instructions and weights were traced, which is what a plan's own time depends on. */
+  onTraced?(count: number): unknown;
 }
 
 /** One rank of a pipeline stage, in one step. */
@@ -88,6 +90,7 @@ export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSet
   const isShared = hardware.local !== undefined && parallel.transport === "shared";
   const [workers, microBatches] = [countWorkers(parallel), countMicroBatches(recipe)];
   const costs = traceStages(recipe, isShared ? withSharedLinks(hardware) : hardware);
+  for (const { traced } of new Set(costs)) settings.onTraced?.(traced);
   const schedules = range(parallel.pp).map((stage) => scheduleOf(parallel, stage, microBatches));
   const numbered = costs.map(({ chunks }, stage) =>
     chunksOfStage(parallel, stage).map((chunk, visit) => [chunk, chunks[visit]] as const),
@@ -100,7 +103,7 @@ export function planRecipe(recipe: Recipe, hardware: Hardware, settings: PlanSet
     const saved = sum(numbered[stage].map(([chunk, { savedBytes }]) => savedBytes * slotsOf(schedules[stage], chunk)));
     const collectives = addUp(stepOf(cost, microBatches));
     const memory = { ...cost.memory, saved, total: saved + sum(Object.values(cost.memory)) };
-    const even = { saved: mostSavedAtOnce(schedules[stage], pipeline.chunks), scratch: cost.evenScratchBytes };
+    const even = { saved: mostSavedAtOnce(schedules[stage], pipeline.chunks), scratch: cost.expectedScratchBytes };
     const expectedMemory = { ...even, total: sum(Object.values({ ...cost.memory, ...even })) };
     return { stage, memory, expectedMemory, collectives, bytesSent: sum(collectives.map(({ bytes }) => bytes)) };
   });
@@ -142,7 +145,8 @@ function mostSavedAtOnce(actions: readonly Action[], chunks: ReadonlyMap<number,
   const lastPass = actions[actions.length - 1].pass;
   let [held, most] = [0, 0];
   for (const { pass, chunk } of actions) {
-    held += (Number(pass === "forward") - Number(pass === lastPass)) * (chunks.get(chunk) as ChunkCost).evenSavedBytes;
+    held +=
+      (Number(pass === "forward") - Number(pass === lastPass)) * (chunks.get(chunk) as ChunkCost).expectedSavedBytes;
     most = Math.max(most, held);
   }
   return most;

@@ -19,7 +19,7 @@ import { findModelConfig, recipeOfConfig } from "./model-config.ts";
 import { type Plan, type PlanSettings, planRecipe } from "./plan.ts";
 import { OVERLAPS } from "./work.ts";
 
-export interface PlanOptions extends HostOptions, Omit<PlanSettings, "cache"> {
+export interface PlanOptions extends HostOptions, Omit<PlanSettings, "cache" | "onTraced"> {
   overrides?: Overrides;
   /** Where the data and `model.from` are. */
   store?: Store;

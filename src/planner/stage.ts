@@ -18,21 +18,24 @@ import { buildRankParts, type Chunk } from "../train/rank-parts.ts";
 import type { Recipe } from "../train/recipe/fields.ts";
 import { traceStep } from "../train/step.ts";
 import { intersect, type Range, range, sum } from "../util/math.ts";
-import { EvenLoad } from "./even-load.ts";
 import type { Hardware } from "./hardware.ts";
 import { slotBytes } from "./slot.ts";
+import { Usage } from "./usage.ts";
 import { type Work, workOfPasses } from "./work.ts";
 
 /** A model with up to this many layers is traced in full. */
 export const MOST_LAYERS_TRACED = 12;
+
+/** Declaring this many weights takes about as long as tracing and costing one instruction. */
+const WEIGHTS_PER_INSTRUCTION = 8;
 
 export interface ChunkCost {
   /** One micro-batch's, in the order of `PASSES`. */
   passes: Work[];
   /** The activations that one micro-batch saves for its backward pass. */
   savedBytes: number;
-  /** The same under an even load on the experts. See even-load.ts. */
-  evenSavedBytes: number;
+  /** The same, with only what is used of each buffer. See usage.ts. */
+  expectedSavedBytes: number;
   /** Its lasting tensors other than weights, such as the RoPE table. */
   constantBytes: number;
 }
@@ -44,9 +47,11 @@ export interface StageCost {
   reduction: Work;
   update: Work;
   memory: StateBytes & { constants: number; scratch: number };
-  evenScratchBytes: number;
+  expectedScratchBytes: number;
   /** The largest single buffer. */
   largest: Block;
+  /** How many instructions and weights it took to find all this. */
+  traced: number;
 }
 
 /** For each of the model's runs of alike layers, the part that lies in a chunk. It may be empty. */
@@ -87,9 +92,8 @@ export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): S
   const distinct = [...Map.groupBy(parts.chunks, keyOf).values()].map(([first]) => first);
   const programs = traceStep({ ...parts, chunks: distinct });
 
-  const [memory, evenMemory] = [new MemoryPlan(), new MemoryPlan()];
-  const [hasExpertBuffers, senders] = [parallel.ep > 1, parallel.sp && !hardware.local ? parallel.tp : 1];
-  const costing = { hardware, topK: Number(model.topK ?? 1), load: new EvenLoad([]), timesOf: () => 1 };
+  const [memory, expectedMemory] = [new MemoryPlan(), new MemoryPlan()];
+  const costing = { hardware, topK: Number(model.topK ?? 1), usage: new Usage([]), timesOf: () => 1 };
   const held = buckets.flatMap((bucket) => kindsOf(bucket, recipe, true).map((kind) => bucket.state(kind).storage));
   for (const storage of held) memory.hold(storage);
   const blocks: Block[] = [...held];
@@ -103,13 +107,13 @@ export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): S
     const stateBefore = memory.bytes.state;
     for (const block of new Set(memory.place(passes, 1).blocks.values())) blocks.push(block);
     const everyMicroBatch = passes.map((pass) => pass.filter((one) => !isEarlyReduction(one)));
-    const [load, timesOf] = [new EvenLoad(passes, senders), timesIn(chunk)];
-    const [savedBytes, even] = [slotBytes(passes, timesOf), hasExpertBuffers && load.resized(passes)];
-    if (even) evenMemory.place(even, 1);
+    const [usage, timesOf] = [new Usage(passes, hardware.local ? undefined : parallel), timesIn(chunk)];
+    const [savedBytes, resized] = [slotBytes(passes, timesOf), usage.isWhole ? passes : usage.resized(passes)];
+    expectedMemory.place(resized, 1);
     return {
-      passes: workOfPasses(everyMicroBatch, { ...costing, load, timesOf }),
+      passes: workOfPasses(everyMicroBatch, { ...costing, usage, timesOf }),
       savedBytes,
-      evenSavedBytes: even ? slotBytes(even, timesOf) : savedBytes,
+      expectedSavedBytes: usage.isWhole ? savedBytes : slotBytes(resized, timesOf),
       constantBytes: memory.bytes.state - stateBefore,
     };
   };
@@ -131,7 +135,7 @@ export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): S
   });
   const [reduction, update] = [[...earlyReductions, ...programs.reduce], programs.update].map((program) => {
     memory.place([program], 1);
-    if (hasExpertBuffers) evenMemory.place([program], 1);
+    expectedMemory.place([program], 1);
     // An optimizer's matmuls, such as Muon's, take time, but are not the model's, so MFU does not count them.
     return { ...workOfPasses([program], costing)[0], modelFlops: 0 };
   });
@@ -140,8 +144,10 @@ export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): S
   const constants = memory.bytes.state + repeatedConstants - state.weights - state.gradients - state.optimizer;
   const largest = blocks.reduce((a, b) => (b.bytes > a.bytes ? b : a));
   const { scratch } = memory.bytes;
-  const evenScratchBytes = hasExpertBuffers ? evenMemory.bytes.scratch : scratch;
-  return { chunks, reduction, update, memory: { ...state, constants, scratch }, evenScratchBytes, largest };
+  const instructions = sum([...programs.passes.flat(), programs.reduce, programs.update].map(({ length }) => length));
+  const traced = instructions + parts.dataParallel.weights.pieces.length / WEIGHTS_PER_INSTRUCTION;
+  const expectedScratchBytes = Math.min(scratch, expectedMemory.bytes.scratch);
+  return { chunks, reduction, update, memory: { ...state, constants, scratch }, expectedScratchBytes, largest, traced };
 }
 
 /** With overlap, the last micro-batch starts the reduction of the gradients. A plan counts that with the rest of it. */

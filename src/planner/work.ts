@@ -8,10 +8,10 @@ import type { Purpose } from "../graph/collective.ts";
 import type { Origin, Program } from "../graph/program.ts";
 import type { Kernel } from "../kernels/kernel.ts";
 import { collectiveMs } from "./collective-time.ts";
-import type { EvenLoad } from "./even-load.ts";
 import type { Hardware } from "./hardware.ts";
 import { flopsOf, kernelMs } from "./kernel-time.ts";
 import { trafficOf } from "./traffic.ts";
+import type { Usage } from "./usage.ts";
 
 /** The kinds of traffic that can travel while the device computes. */
 export const OVERLAPS = ["gradients", "parameters", "pipeline", "tensor", "context"] as const;
@@ -43,7 +43,7 @@ export interface Work {
 /** What the cost of an instruction depends on, besides itself. */
 export interface Costing {
   hardware: Hardware;
-  load: EvenLoad;
+  usage: Usage;
   /** How many experts a token goes to. */
   topK: number;
   /** How many times an instruction counts, as a layer may stand for many. */
@@ -57,7 +57,7 @@ export function workOfPasses(passes: readonly Program[], costing: Costing): Work
 }
 
 /** A kernel that has been `seen` already is being repeated by activation checkpointing, and adds no model FLOPs. */
-function workOf(program: Program, { hardware, load, topK, timesOf }: Costing, seen: Set<Kernel>): Work {
+function workOf(program: Program, { hardware, usage, topK, timesOf }: Costing, seen: Set<Kernel>): Work {
   const work = { flops: 0, modelFlops: 0, computeMs: 0, launchMs: 0, attentionMs: 0, repeatedMs: 0, exposedMs: 0 };
   const collectives = new Map<string, Collective>();
   const lanes = new Lanes();
@@ -72,7 +72,7 @@ function workOf(program: Program, { hardware, load, topK, timesOf }: Costing, se
       total.count += isCoalesced ? 0 : times;
       total.bytes += times * trafficOf(instruction).bytes;
       const waitMs = isCoalesced ? 0 : (hardware.local?.waitMs ?? 0);
-      const ms = collectiveMs(instruction, hardware, { topK, senders: load.senders }) + waitMs;
+      const ms = collectiveMs(instruction, hardware, { topK, senders: usage.senders }) + waitMs;
       total.ms += times * ms;
       lanes.start(ms, instruction.handle);
       // A collective that has no handle blocks until it is done.
@@ -81,10 +81,10 @@ function workOf(program: Program, { hardware, load, topK, timesOf }: Costing, se
     if (instruction.kind === "wait") work.exposedMs += times * lanes.wait(instruction.handle);
     if (instruction.kind !== "launch") continue;
 
-    const [{ kernel }, share] = [instruction, load.shareOf(instruction)];
+    const [{ kernel }, share] = [instruction, usage.shareOf(instruction)];
     work.flops += times * share * kernel.flops;
     work.launchMs += (times * hardware.launchMicroseconds) / 1000;
-    const ms = kernelMs(instruction, hardware, load) + hardware.launchMicroseconds / 1000;
+    const ms = kernelMs(instruction, hardware, usage) + hardware.launchMicroseconds / 1000;
     work.computeMs += times * ms;
     if (kernel.costClass?.startsWith("attention")) work.attentionMs += times * ms;
     if (seen.has(kernel)) work.repeatedMs += times * ms;

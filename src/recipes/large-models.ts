@@ -20,7 +20,7 @@ export function pretraining(
     data: { path: "builtin:mock", seqLength, globalBatch, microBatch: 1 },
     optim: { lr: 3e-4, minLr: 3e-5, warmupSteps: 2000, beta2: 0.95, eps: 1e-5, weightDecay: 0.1 },
     parallel: { shard: "optimizer", sp: parallel.tp !== undefined, ...parallel },
-    trainer: { steps: 300_000, precision: "fp8" },
+    trainer: { steps: 300_000, precision: "fp8", fp8ParamGather: true },
   };
 }
 

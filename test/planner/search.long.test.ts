@@ -3,17 +3,16 @@ import { expect, test } from "vitest";
 import { compare, RUNS } from "../../bench/planner/published-runs.ts";
 import { TRUE_OVER_PREDICTED } from "../../src/planner/accuracy.ts";
 import { ownChoice } from "../../src/planner/autoconfig/choices.ts";
-import { rankChoices } from "../../src/planner/autoconfig/rank.ts";
+import { plannerOn, rankChoices } from "../../src/planner/autoconfig/rank.ts";
 import { verdictOn } from "../../src/planner/autoconfig/verdict.ts";
 import { describedHardware } from "../../src/planner/hardware.ts";
-import { planRecipe } from "../../src/planner/plan.ts";
 import { recipes } from "../../src/recipes/recipes.ts";
 import { draftRecipe } from "../../src/train/recipe/recipe.ts";
 
 function search(name, overrides, devices, { memoryGb = 80, exhaustive = false } = {}) {
-  const [hardware, cache] = [describedHardware({ from: "h100", memoryGb }), new Map()];
+  const hardware = describedHardware({ from: "h100", memoryGb });
   const space = { draft: draftRecipe(recipes[name].full, overrides), hardware, devices, only: {}, exhaustive };
-  return { ...rankChoices(space, (recipe) => planRecipe(recipe, hardware, { cache })), own: ownChoice(space.draft) };
+  return { ...rankChoices(space, plannerOn(hardware)), own: ownChoice(space.draft) };
 }
 
 test("Mixtral 8x7B's first pick has expert parallelism, and is no slower than NeMo's layout", () => {

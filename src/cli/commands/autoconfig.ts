@@ -3,12 +3,11 @@ import { InputError } from "../../errors.ts";
 import { belowOne, parseOptions, positive, real, whole } from "../../fields.ts";
 import { countWorkers } from "../../parallel/layout.ts";
 import { AXES, ascending, fieldOf, ownChoice, SIZES, type Space } from "../../planner/autoconfig/choices.ts";
-import { type Predict, RESERVE } from "../../planner/autoconfig/rank.ts";
+import { plannerOn, RESERVE } from "../../planner/autoconfig/rank.ts";
 import { describeSearch } from "../../planner/autoconfig/report.ts";
 import { runSearch } from "../../planner/autoconfig/search.ts";
 import { FILES } from "../../planner/autoconfig/search-folder.ts";
 import { trialsOn } from "../../planner/autoconfig/trial.ts";
-import { planRecipe } from "../../planner/plan.ts";
 import { displayPath, hostOptions, newRunPath, store } from "../host.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { note, printResult, warn } from "../output.ts";
@@ -71,7 +70,6 @@ async function autoconfig(command: Command, flags: Flags): Promise<void> {
     warn(["--top and --steps do nothing: only this adapter runs trials."]);
   if (hardware.local && reserve !== undefined) warn(["--reserve does nothing on this adapter. Lower --memory-gb."]);
   const only = { ...Object.fromEntries(set.map((axis) => [axis, [own[axis]]])), ...listed };
-  const shared = { ...options, cache: new Map() };
   const out = flags.out ?? (await newRunPath(name, "autoconfig-"));
   const space = {
     hardware,
@@ -80,7 +78,7 @@ async function autoconfig(command: Command, flags: Flags): Promise<void> {
     reserve,
     exhaustive: flags.exhaustive,
   };
-  const predict: Predict = (recipe) => planRecipe(recipe, hardware, shared);
+  const predict = plannerOn(hardware, options);
   const host = { store, out, predict, runTrial: trialsOn(hostOptions()), stopSignal: interruptSignal, onNote: note };
   const outcome = await runSearch({ ...given, ...space, top, steps, days }, host);
 

@@ -13,7 +13,7 @@
  */
 import { peakCount, quantizeKernel, recordPeakKernel, rescaleKernel, SCALER } from "../../kernels/fp8/kernel.ts";
 import { BIT_FIELDS } from "../../kernels/storage/formats.ts";
-import { checkpointActivations, isTraining } from "../autodiff.ts";
+import { checkpointActivations, isCheckpointed, isTraining } from "../autodiff.ts";
 import { rowsOf, slice, state, type Tensor, widthOf } from "../tensor.ts";
 import { currentTuning, empty, launch } from "../trace.ts";
 import type { Quantizer } from "./linear.ts";
@@ -39,8 +39,8 @@ export function quantizer(scalers: Tensor): Quantizer {
       return { ...y, scaler };
     };
     // The backward pass quantizes a weight again. Saving it would keep a copy of the model for each micro-batch in
-    // flight.
-    return role === "weight" ? checkpointActivations(quantize) : quantize();
+    // flight. The same goes for an input that is not saved itself, such as what sequence parallelism gathers.
+    return role === "weight" || isCheckpointed(x) ? checkpointActivations(quantize) : quantize();
   };
 }
 

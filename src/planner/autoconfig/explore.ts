@@ -1,14 +1,16 @@
 /**
  * Chooses what to plan when there is too much to plan it all, by best-first search. It starts from a few choices that are
- * far apart. Then it always plans a neighbour of the best choice that has one left, so it walks downhill while it can, and
- * looks around the runners-up when it cannot.
+ * far apart, and then always makes the most promising move from any choice that it has planned. A move is expected to do
+ * what its kind did the last time. So the search repeats what helps, and looks around the runners-up when nothing does.
  */
-import { sum } from "../../util/math.ts";
+import { range, sum } from "../../util/math.ts";
+import { cached } from "../../util/objects.ts";
 import {
   ascending,
   type Choice,
   CONSTRAINED,
   describeChoice,
+  METHODS,
   type Mesh,
   ownChoice,
   type Space,
@@ -19,35 +21,64 @@ import {
 /** dp takes what these leave. */
 const FREE_DEGREES = ["tp", "pp", "cp", "ep"] as const;
 
-/** Lower is better. It is undefined for a choice that is not worth a plan, which then costs nothing of the budget. */
-export type Score = (choice: Choice) => number | undefined;
+/** Until it has been tried, a kind of move is taken to help a little, unless it only saves memory that is not short. */
+const [UNTRIED_EFFECT, NEEDLESS_EFFECT] = [0.99, 1.05];
+/** One bad outcome must not rule a kind of move out for good. */
+const WORST_EFFECT = 2;
+const FRUGAL = ["recompute true", "sp false", "shard gradients", "shard full"];
 
-/** Scores all the `starts`, and then `budget` more. */
+export interface Assessment {
+  /** Lower is better. It is infinite for a choice that was ruled out with no plan. */
+  score: number;
+  fits: boolean;
+  /** How much of the budget the assessment took. */
+  effort: number;
+}
+
+/** A step from one choice to a neighbour. Its `kind` is the same wherever it starts, such as "tp up". */
+interface Move {
+  kind: string;
+  /** Whether it gives up time to save memory. */
+  isFrugal?: boolean;
+  /** The list is empty if there is no such neighbour. */
+  to(): Choice[];
+}
+
+/** Assesses all the `starts`, and then more until the `budget` is spent. */
 export function explore(
   space: Space,
   meshes: readonly Choice[],
   starts: readonly Choice[],
   budget: number,
-  score: Score,
+  assess: (choice: Choice) => Assessment,
 ): void {
-  const seen = new Set<string>();
-  const open: { score: number; neighbours: Iterator<Choice, undefined> }[] = [];
-  const isBeside = meshAdjacency(meshes);
-  const visit = (choice: Choice): boolean => {
-    if (seen.has(describeChoice(choice))) return false;
-    seen.add(describeChoice(choice));
-    const value = score(choice);
-    const near = (): Choice[] => meshes.filter((mesh) => isBeside(choice, mesh));
-    open.push({ score: value ?? Number.MAX_VALUE, neighbours: neighboursOf(space, choice, near) });
-    return value !== undefined;
-  };
+  const [seen, meshMoves] = [new Map<string, Assessment>(), meshMovesAmong(space, meshes)];
+  const open: (Move & { from: number; untried: number })[] = [];
+  let spent = 0;
+  const visit = (choice: Choice): Assessment =>
+    cached(seen, describeChoice(choice), () => {
+      const assessment = assess(choice);
+      spent += assessment.effort;
+      const moves = budget > 0 ? [...variantMoves(space, choice), ...meshMoves(choice)] : [];
+      // A move that saves memory is a gain only from a choice that does not fit, so the two are kinds apart.
+      const from = Math.min(assessment.score, Number.MAX_SAFE_INTEGER);
+      for (const { kind, isFrugal, to } of moves) {
+        const untried = isFrugal && assessment.fits ? NEEDLESS_EFFECT : UNTRIED_EFFECT;
+        open.push({ kind: `${kind} ${assessment.fits}`, to, from, untried });
+      }
+      return assessment;
+    });
   for (const start of starts) visit(start);
-  for (let left = budget; left > 0 && open.length > 0; ) {
-    const best = open.reduce((a, b) => (b.score < a.score ? b : a));
-    const { value: next } = best.neighbours.next();
-    if (!next) open.splice(open.indexOf(best), 1);
-    // A walk among choices that are not worth a plan has to end too.
-    else if (!seen.has(describeChoice(next))) left -= visit(next) ? 1 : 0.1;
+
+  // What each kind of move multiplied the score by when it was last made.
+  const effects = new Map<string, number>();
+  const promise = ({ kind, from, untried }: (typeof open)[number]): number => from * (effects.get(kind) ?? untried);
+  while (spent < budget && open.length > 0) {
+    const move = open.reduce((a, b) => (promise(b) < promise(a) ? b : a));
+    open.splice(open.indexOf(move), 1);
+    // A move that did harm elsewhere may do less here, so it is marked down by only half as much.
+    for (const next of move.to())
+      effects.set(move.kind, Math.sqrt(Math.min(visit(next).score / move.from, WORST_EFFECT)));
   }
 }
 
@@ -88,30 +119,38 @@ export function nearestVariant(space: Space, mesh: Choice, like: Choice, keep?: 
     .slice(0, 1);
 }
 
-/** The choices that are one move away: a size goes to its next value, a method changes, or the mesh moves. */
-function* neighboursOf(space: Space, choice: Choice, nearMeshes: () => Choice[]): Generator<Choice, undefined> {
-  for (const axis of ["microBatch", "virtualStages", "schedule", "shard", "recompute", "sp"] as const) {
+/** A size goes to its next value, or a method changes. */
+function variantMoves(space: Space, choice: Choice): Move[] {
+  return (["microBatch", "virtualStages", ...METHODS] as const).flatMap((axis) => {
     const values: unknown[] = valuesOf(space, choice, axis);
-    const at = values.indexOf(choice[axis]);
-    const isNext = (index: number): boolean => typeof choice[axis] !== "number" || Math.abs(index - at) === 1;
-    for (const value of values.filter((_, index) => index !== at && isNext(index)).reverse()) {
-      yield* nearestVariant(space, choice, { ...choice, [axis]: value }, (other) => other[axis] === value);
-    }
-  }
-  // A method that this mesh gives nothing to act on starts from its usual value on the next.
-  const like = {
-    ...choice,
-    sp: choice.sp || choice.tp === 1,
-    shard: choice.dp * choice.cp > 1 ? choice.shard : "optimizer",
-  };
-  for (const mesh of nearMeshes()) yield* nearestVariant(space, mesh, like);
+    const [isSize, at] = [typeof choice[axis] === "number", values.indexOf(choice[axis])];
+    return [...values.entries()]
+      .filter(([index]) => (isSize ? Math.abs(index - at) === 1 : index !== at))
+      .map(([index, value]) => ({
+        kind: `${axis} ${isSize ? index - at : `${choice[axis]} to ${value}`}`,
+        isFrugal: FRUGAL.includes(`${axis} ${value}`),
+        to: () => nearestVariant(space, choice, { ...choice, [axis]: value }, (other) => other[axis] === value),
+      }));
+  });
 }
 
-/** Two meshes are neighbours if one degree moves to its next size, or if one moves up as another moves down. */
-function meshAdjacency(meshes: readonly Mesh[]): (a: Mesh, b: Mesh) => boolean {
+/** One degree goes to its next size, or one goes up as another goes down. */
+function meshMovesAmong(space: Space, meshes: readonly Choice[]): (choice: Choice) => Move[] {
   const sizes = FREE_DEGREES.map((degree) => ascending(meshes.map((mesh) => mesh[degree])));
-  return (a, b) => {
-    const moves = FREE_DEGREES.map((degree, at) => sizes[at].indexOf(a[degree]) - sizes[at].indexOf(b[degree]));
-    return ["1", "-1", "1,-1", "-1,1"].includes(moves.filter(Boolean).join());
+  const placeOf = (mesh: Mesh): number[] => FREE_DEGREES.map((degree, at) => sizes[at].indexOf(mesh[degree]));
+  const byPlace = new Map(meshes.map((mesh) => [`${placeOf(mesh)}`, mesh]));
+  // The last of these stands for dp, which has no place of its own.
+  const ends = range(FREE_DEGREES.length + 1);
+  const pairs = ends.flatMap((up) => ends.filter((down) => down !== up).map((down) => [up, down]));
+  return (choice) => {
+    // A method that this mesh gives nothing to act on starts from its usual value on the next.
+    const shard = choice.dp * choice.cp > 1 ? choice.shard : "optimizer";
+    const like = { ...choice, sp: choice.sp || choice.tp === 1, shard };
+    return pairs.flatMap(([up, down]) => {
+      const mesh = byPlace.get(
+        `${placeOf(choice).map((place, at) => place + Number(at === up) - Number(at === down))}`,
+      );
+      return mesh ? [{ kind: `mesh ${up} ${down}`, to: () => nearestVariant(space, mesh, like) }] : [];
+    });
   };
 }

@@ -2,7 +2,8 @@
 import { InputError } from "../../errors.ts";
 import type { Recipe } from "../../train/recipe/fields.ts";
 import { figure } from "../../util/format.ts";
-import type { Plan } from "../plan.ts";
+import type { Hardware } from "../hardware.ts";
+import { type Plan, type PlanSettings, planRecipe } from "../plan.ts";
 import {
   type Choice,
   DEGREES,
@@ -13,7 +14,7 @@ import {
   type Space,
   variantsOf,
 } from "./choices.ts";
-import { explore, startingChoices } from "./explore.ts";
+import { type Assessment, explore, startingChoices } from "./explore.ts";
 
 const PREDICTED = [
   ...(["parameters", "peakBytes", "expectedBytes", "bytesSent", "bubble", "stepMs", "stepMsRange"] as const),
@@ -22,7 +23,19 @@ const PREDICTED = [
 
 export type Prediction = Pick<Plan, (typeof PREDICTED)[number]>;
 
-export type Predict = (recipe: Recipe) => Prediction & Pick<Plan, "trainableParameters" | "fits" | "misfit">;
+export type Predict = (
+  recipe: Recipe,
+) => Prediction & Pick<Plan, "trainableParameters" | "fits" | "misfit"> & { effort?: number };
+
+/** The planner, with a count of the instructions and weights that each plan traced. */
+export function plannerOn(hardware: Hardware, settings: PlanSettings = {}): Predict {
+  const cache = new Map();
+  return (recipe) => {
+    let effort = 0;
+    const plan = planRecipe(recipe, hardware, { ...settings, cache, onTraced: (count) => (effort += count) });
+    return { ...plan, effort };
+  };
+}
 
 export interface Candidate {
   choice: Choice;
@@ -41,8 +54,12 @@ export interface Ranking {
 export const RESERVE = 0.05;
 /** No router is quite even, so under expert parallelism a choice needs this share more than its expected memory. */
 export const ROUTING_MARGIN = 0.1;
-/** How many plans follow the starting ones. A full-size plan takes about a tenth of a second. */
-const BUDGET = 160;
+/**
+ * The search's budget is counted in what its plans trace, so that it takes about as long for any model, and gives the same
+ * result on any machine. However small a model is, it gets at most 250 plans.
+ */
+export const BUDGET = 450_000;
+const LEAST_EFFORT = BUDGET / 250;
 const MISFIT_PENALTY = 1.02;
 
 export function rankChoices(space: Space, predict: Predict): Ranking {
@@ -73,30 +90,34 @@ export function rankFrom(
     `A rank needs ${needs} ${figure(bytes / 2 ** 30)} GiB, and has ${figure(usableBytes / 2 ** 30)} beside the reserve.`;
   let trainable = 0;
 
+  const ruleOut = (choice: Choice, cause: string): Assessment => {
+    dropped.push({ choice, cause });
+    return { score: Number.POSITIVE_INFINITY, fits: false, effort: LEAST_EFFORT / 10 };
+  };
+  const assess = (choice: Choice): Assessment => {
+    const plan = predict(recipeOf(space, choice));
+    const [{ peakBytes, expectedBytes, stepMs }, effort] = [plan, Math.max(LEAST_EFFORT, plan.effort ?? 0)];
+    trainable = plan.trainableParameters;
+    // On this adapter a plan's memory is exact, and needs neither a margin nor a reserve.
+    const needed = expectedBytes * (choice.ep > 1 ? 1 + ROUTING_MARGIN : 1);
+    if (hardware.local ? plan.fits : needed <= usableBytes) {
+      const predicted = Object.fromEntries(PREDICTED.map((name) => [name, plan[name]])) as Prediction;
+      candidates.push({ choice, predicted });
+      return { score: stepMs, fits: true, effort };
+    }
+    const cause = (hardware.local && plan.misfit) || tooLarge("about", needed);
+    dropped.push({ choice, cause, peakBytes, expectedBytes, stepMs });
+    // A fast choice that nearly fits may have a neighbour that does, so it is only marked down, by how far it is over.
+    return { score: stepMs * MISFIT_PENALTY * Math.max(1, needed / usableBytes), fits: false, effort };
+  };
   explore(space, meshes, starts, budget, (choice) => {
     const least = leastBytes(choice, trainable);
-    if (!hardware.local && least > usableBytes)
-      return void dropped.push({ choice, cause: tooLarge("at least", least) });
+    if (!hardware.local && least > usableBytes) return ruleOut(choice, tooLarge("at least", least));
     try {
-      const plan = predict(recipeOf(space, choice));
-      const { peakBytes, expectedBytes, stepMs } = plan;
-      trainable = plan.trainableParameters;
-      // On this adapter a plan's memory is exact, and needs neither a margin nor a reserve.
-      const needed = expectedBytes * (choice.ep > 1 ? 1 + ROUTING_MARGIN : 1);
-      const cause = hardware.local ? plan.misfit : needed > usableBytes ? tooLarge("about", needed) : undefined;
-      if (hardware.local ? plan.fits : !cause) {
-        candidates.push({
-          choice,
-          predicted: Object.fromEntries(PREDICTED.map((name) => [name, plan[name]])) as Prediction,
-        });
-        return stepMs;
-      }
-      dropped.push({ choice, cause: cause ?? "it does not fit in memory", peakBytes, expectedBytes, stepMs });
-      // A fast choice that nearly fits may have a neighbour that does, so it is only marked down, by how far it is over.
-      return stepMs * MISFIT_PENALTY * Math.max(1, needed / usableBytes);
+      return assess(choice);
     } catch (error) {
-      if (!(error instanceof InputError)) throw error;
-      return void dropped.push({ choice, cause: error.message });
+      if (error instanceof InputError) return ruleOut(choice, error.message);
+      throw error;
     }
   });
   const planned = new Set([...candidates, ...dropped].map(({ choice }) => describeChoice(choice, DEGREES)));

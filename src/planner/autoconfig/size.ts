@@ -4,7 +4,7 @@ import type { DraftRecipe, Overrides } from "../../train/recipe/fields.ts";
 import { flatten } from "../../train/recipe/merge.ts";
 import { type Choice, DEGREES, describeChoice, divisorsOf, listMeshes, overridesOf, type Space } from "./choices.ts";
 import { nearestVariant, startingChoices } from "./explore.ts";
-import { type Candidate, type Predict, type Ranking, rankFrom } from "./rank.ts";
+import { BUDGET, type Candidate, type Predict, type Ranking, rankFrom } from "./rank.ts";
 
 type Shape = Record<"layers" | "hidden" | "heads" | "ffn", number> & { kvHeads?: number };
 
@@ -19,8 +19,8 @@ const MAX_LAYERS = 1024;
 const WIDTH_UNIT = 16;
 /** Bisection stops when the depth is known to this share. */
 const TOLERANCE = 0.02;
-/** How many plans each size gets, after its starting ones. */
-const QUICK_BUDGET = 8;
+/** Each size gets this share of a whole search. */
+const BUDGET_SHARE = 0.08;
 
 /** `predict` must give days. `hints` are layouts that suit the recipe's own size. Undefined if no size will do. */
 export function suggestSize(
@@ -86,5 +86,5 @@ function quickRanking(space: Space, predict: Predict, hints: readonly Choice[]):
       .filter((mesh) => describeChoice(mesh, DEGREES) === describeChoice(hint, DEGREES))
       .flatMap((mesh) => nearestVariant(space, mesh, hint)),
   );
-  return rankFrom(space, predict, meshes, [...hinted, ...startingChoices(space, meshes)], QUICK_BUDGET);
+  return rankFrom(space, predict, meshes, [...hinted, ...startingChoices(space, meshes)], BUDGET_SHARE * BUDGET);
 }

@@ -1,30 +1,32 @@
 /**
- * What expert parallelism's buffers hold when tokens spread evenly over the experts.
+ * How much of a program's buffers is really used. Shardlab's shapes are static, and some are sized for a case that hardly
+ * ever comes. An engine on a cluster allocates as it goes, so a plan's time and its expected memory count less:
  *
- * Shardlab's shapes are static, so a rank has room for the worst routing, in which every token picks its experts. An
- * engine on a cluster allocates as the tokens arrive, and a trained router is nearly even. So a plan also counts each of
- * those buffers at the share that an even load fills, which is about 1 / ep.
- *
- * Under sequence parallelism, such an engine also sends a token from only one tensor-parallel rank, whereas here each of
- * them sends it. So the tokens' rows, though not the experts' inner activations, count for 1 / tp.
+ *   the tokens at the experts   There is room for the worst routing, in which every token picks this rank's experts. A
+ *                               trained router is nearly even, which fills about 1 / ep of that.
+ *   the tokens that are sent    Under sequence parallelism, an engine sends a token from only one tensor-parallel rank,
+ *                               whereas here each of them sends it. So a token's rows count for 1 / tp.
+ *   partial products            We cut every long sum into parts, to keep WebGPU's loops short. A library has no need to.
  */
 import { type Launch, mover, type Program, readsOf, tensorsOf, writesOf } from "../graph/program.ts";
 import { rowsOf, type Storage, type Tensor, widthOf } from "../graph/tensor.ts";
+import type { Layout } from "../parallel/layout.ts";
 
-export class EvenLoad {
+export class Usage {
   /** The buffers at the experts, with the share of their rows that is filled. */
   private readonly filled = new Map<Storage, number>();
-  /** The storage that would replace each of those, and each that is sent to them. */
+  /** The smaller storage that would do in place of each. */
   private readonly shrunk = new Map<Storage, Storage>();
 
-  /** `passes` are one micro-batch's. `senders` is the number of ranks that would share out the sending of its tokens. */
-  constructor(
-    passes: readonly Program[],
-    readonly senders = 1,
-  ) {
+  /** How many ranks share out the sending of a micro-batch's tokens. */
+  readonly senders: number;
+
+  /** `passes` are one micro-batch's. Without a `cluster`'s layout, they are Shardlab's own, and only empty rows are spared. */
+  constructor(passes: readonly Program[], cluster?: Pick<Layout, "tp" | "sp">) {
+    this.senders = cluster?.sp ? cluster.tp : 1;
     let tokenWidth = 0;
     const shrink = (x: Tensor, rowShare: number): void => {
-      const bytes = Math.ceil((x.storage.bytes * rowShare) / (widthOf(x) === tokenWidth ? senders : 1));
+      const bytes = Math.ceil((x.storage.bytes * rowShare) / (widthOf(x) === tokenWidth ? this.senders : 1));
       this.shrunk.set(x.storage, { ...x.storage, bytes });
     };
     const fill = (x: Tensor, rowShare: number): void => {
@@ -40,12 +42,18 @@ export class EvenLoad {
       }
       if (instruction.kind === "collective" && instruction.op === "combine") shrink(instruction.writes[0], 1);
       if (instruction.kind !== "launch") continue;
+      const isSplit = instruction.operation?.tunable === "matmul" && instruction.kernel.sizes.splits > 1;
+      if (cluster && isSplit) shrink(writesOf(instruction)[0], 0);
       // What a kernel makes from a partly filled buffer is partly filled too, if it has as many rows.
       const input = readsOf(instruction).find(({ storage }) => this.filled.has(storage));
       for (const made of writesOf(instruction)) {
         if (input && !made.storage.isState && rowsOf(made) === rowsOf(input)) fill(made, this.shareOf(instruction));
       }
     }
+  }
+
+  get isWhole(): boolean {
+    return this.shrunk.size === 0;
   }
 
   /** The share of its work that a launch does, since kernels skip the empty rows. */
