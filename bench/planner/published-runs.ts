@@ -36,7 +36,7 @@ export const RUNS: PublishedRun[] = [
   { name: "Llama 3 8B", role: "fitted", recipe: "llama3-8b", changes: "shard=optimizer data.microBatch=2", hardware: B200, speed: { tokens: 30_624 } },
   { name: "Llama 3 70B", role: "held out", recipe: "llama3-70b", overlap: ALL, speed: { tokens: 1664 } },
   { name: "Llama 3 70B, cp=2", role: "fitted", recipe: "llama3-70b", changes: "pp=4 cp=2 data.globalBatch=128", overlap: ALL, speed: { tokens: 1524 } },
-  { name: "Llama 2 70B, LoRA", role: "held out", recipe: "llama2-70b-lora", changes: "tp=2 pp=4 dp=1 data.seqLength=4096 data.globalBatch=32", speed: { tokens: 2621 } },
+  { name: "Llama 2 70B, LoRA", role: "held out", recipe: "llama2-70b-lora", changes: "tp=2 pp=4 dp=1 data.seqLength=4096 data.globalBatch=32 trainer.fp8Attention=false", speed: { tokens: 2621 } },
   { name: "Llama 3.1 405B", role: "fitted", recipe: "llama3-405b", overlap: ALL, speed: { tokens: 328 } },
   { name: "Llama 3.1 405B", role: "held out", recipe: "llama3-405b", changes: "tp=4 dp=2 data.globalBatch=64", hardware: B200, overlap: ALL, speed: { tokens: 661 } },
   { name: "Meta's 405B", role: "fitted", ...META, changes: `${META_LAYOUT} cp=1 dp=64 data.globalBatch=2048`, speed: { tflops: 430 } },

@@ -15,12 +15,11 @@ import { trafficOf } from "./traffic.ts";
 /** The share of a ring's bandwidth that NCCL expects of its trees. */
 const TREE_BANDWIDTH = 0.92;
 
-/** How the tokens that go to experts travel. */
-export interface Dispatch {
-  /** How many experts a token goes to. */
-  topK: number;
-  /** How many ranks share out the sending. See usage.ts. */
-  senders: number;
+/** A model's fields that say how many experts a token goes to, and from how many of their groups. */
+export interface Router {
+  topK?: number;
+  expertGroups?: number;
+  topGroups?: number;
 }
 
 /** The links among some ranks. Latencies are in milliseconds, and rates in bytes a millisecond. */
@@ -33,7 +32,8 @@ interface Links {
   networkRate: number;
 }
 
-export function collectiveMs(call: CollectiveCall, hardware: Hardware, dispatch: Dispatch): number {
+/** `senders` is how many ranks share out the sending of tokens to experts. See usage.ts. */
+export function collectiveMs(call: CollectiveCall, hardware: Hardware, router: Router, senders = 1): number {
   const { ranks, bytes } = trafficOf(call);
   const [links, fixedMs] = [linksAmong(ranks, hardware), hardware.latencyMicroseconds / 1000];
   // On the adapter at hand, everything goes through the host or through the one device's memory.
@@ -47,9 +47,7 @@ export function collectiveMs(call: CollectiveCall, hardware: Hardware, dispatch:
       return fixedMs + allToAllMs(bytes, links);
     case "dispatch":
     case "combine":
-      return (
-        fixedMs + hardware.dispatchMicroseconds / 1000 + allToAllMs(bytes / dispatch.senders, links, dispatch.topK)
-      );
+      return fixedMs + hardware.dispatchMicroseconds / 1000 + allToAllMs(bytes / senders, links, router);
     default:
       return fixedMs + ringMs(bytes, links); // A send is a ring of two.
   }
@@ -90,14 +88,15 @@ function treeMs(ringBytes: number, links: Links): number {
 }
 
 /**
- * If each row is sent to `copies` ranks, it crosses the network once for each node that they lie in, and is copied
- * within that node, as DeepEP does. The two kinds of link work side by side.
+ * A token crosses the network once for each node that has any of its experts, and is copied within that node, as DeepEP
+ * does. Group-limited routing keeps those nodes few. The two kinds of link work side by side.
  */
-function allToAllMs(bytes: number, links: Links, copies = 1): number {
+function allToAllMs(bytes: number, links: Links, { topK = 1, expertGroups = 1, topGroups = 1 }: Router = {}): number {
   const { nodes, ranksInNode, nodeHop, networkHop, nodeRate, networkRate } = links;
   const whole = bytes / (1 - 1 / (nodes * ranksInNode));
-  const otherNodesReached = (nodes - 1) * (1 - (1 - 1 / nodes) ** copies);
-  const networkMs = nodes > 1 ? networkHop + ((whole / copies) * otherNodesReached) / networkRate : 0;
+  // A token misses a node if none of its experts is there, which is certain if none of its groups is.
+  const missed = Math.max((1 - 1 / nodes) ** topK, (1 - topGroups / expertGroups) ** Math.max(1, expertGroups / nodes));
+  const networkMs = nodes > 1 ? networkHop + ((whole / topK) * (nodes - 1) * (1 - missed)) / networkRate : 0;
   return Math.max(networkMs, nodeHop + (whole * (1 - 1 / ranksInNode)) / nodeRate);
 }
 

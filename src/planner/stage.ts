@@ -18,6 +18,7 @@ import { buildRankParts, type Chunk } from "../train/rank-parts.ts";
 import type { Recipe } from "../train/recipe/fields.ts";
 import { traceStep } from "../train/step.ts";
 import { intersect, type Range, range, sum } from "../util/math.ts";
+import type { Router } from "./collective-time.ts";
 import type { Hardware } from "./hardware.ts";
 import { slotBytes } from "./slot.ts";
 import { Usage } from "./usage.ts";
@@ -93,7 +94,7 @@ export function traceStage(recipe: Recipe, stage: number, hardware: Hardware): S
   const programs = traceStep({ ...parts, chunks: distinct });
 
   const [memory, expectedMemory] = [new MemoryPlan(), new MemoryPlan()];
-  const costing = { hardware, topK: Number(model.topK ?? 1), usage: new Usage([]), timesOf: () => 1 };
+  const costing = { hardware, router: model as Router, usage: new Usage([]), timesOf: () => 1 };
   const held = buckets.flatMap((bucket) => kindsOf(bucket, recipe, true).map((kind) => bucket.state(kind).storage));
   for (const storage of held) memory.hold(storage);
   const blocks: Block[] = [...held];

@@ -7,7 +7,7 @@
 import type { Purpose } from "../graph/collective.ts";
 import type { Origin, Program } from "../graph/program.ts";
 import type { Kernel } from "../kernels/kernel.ts";
-import { collectiveMs } from "./collective-time.ts";
+import { collectiveMs, type Router } from "./collective-time.ts";
 import type { Hardware } from "./hardware.ts";
 import { flopsOf, kernelMs } from "./kernel-time.ts";
 import { trafficOf } from "./traffic.ts";
@@ -44,8 +44,7 @@ export interface Work {
 export interface Costing {
   hardware: Hardware;
   usage: Usage;
-  /** How many experts a token goes to. */
-  topK: number;
+  router: Router;
   /** How many times an instruction counts, as a layer may stand for many. */
   timesOf(origin: Origin): number;
 }
@@ -57,7 +56,7 @@ export function workOfPasses(passes: readonly Program[], costing: Costing): Work
 }
 
 /** A kernel that has been `seen` already is being repeated by activation checkpointing, and adds no model FLOPs. */
-function workOf(program: Program, { hardware, usage, topK, timesOf }: Costing, seen: Set<Kernel>): Work {
+function workOf(program: Program, { hardware, usage, router, timesOf }: Costing, seen: Set<Kernel>): Work {
   const work = { flops: 0, modelFlops: 0, computeMs: 0, launchMs: 0, attentionMs: 0, repeatedMs: 0, exposedMs: 0 };
   const collectives = new Map<string, Collective>();
   const lanes = new Lanes();
@@ -72,7 +71,7 @@ function workOf(program: Program, { hardware, usage, topK, timesOf }: Costing, s
       total.count += isCoalesced ? 0 : times;
       total.bytes += times * trafficOf(instruction).bytes;
       const waitMs = isCoalesced ? 0 : (hardware.local?.waitMs ?? 0);
-      const ms = collectiveMs(instruction, hardware, { topK, senders: usage.senders }) + waitMs;
+      const ms = collectiveMs(instruction, hardware, router, usage.senders) + waitMs;
       total.ms += times * ms;
       lanes.start(ms, instruction.handle);
       // A collective that has no handle blocks until it is done.

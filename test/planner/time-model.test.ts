@@ -14,10 +14,10 @@ const ROUND = describedHardware({
   ...{ latencyMicroseconds: 0, nodeHopMicroseconds: 1, networkHopMicroseconds: 10, dispatchMicroseconds: 0 },
 });
 
-function timeOf(op, size, megabytes, { stride = 1, topK = 1 } = {}) {
+function timeOf(op, size, megabytes, { stride = 1, ...router } = {}) {
   const x = { shape: [megabytes * 250_000], dtype: "f32" };
   const group = { ranks: range(size).map((index) => index * stride), index: 0, size };
-  return collectiveMs({ op, reduce: "sum", group, reads: [x], writes: [x] }, ROUND, { topK, senders: 1 });
+  return collectiveMs({ op, reduce: "sum", group, reads: [x], writes: [x] }, ROUND, router);
 }
 
 test("a ring takes its hops, and its bytes on the slowest link", () => {
@@ -36,6 +36,8 @@ test("an all-to-all has only each rank's own network link, and sends a token to 
   expect(timeOf("allToAll", 16, 160)).toBeCloseTo(0.01 + 80 / 10, 9);
   // Of a token's two experts, at least one is on the other node three times in four.
   expect(timeOf("dispatch", 16, 160, { topK: 2 })).toBeCloseTo(0.01 + (80 * 0.75) / 10, 9);
+  // With all four experts from one of two groups, it is there one time in two.
+  expect(timeOf("dispatch", 16, 16, { topK: 4, expertGroups: 2, topGroups: 1 })).toBeCloseTo(0.01 + (4 * 0.5) / 10, 9);
 });
 
 test("a matmul loses to partial tiles, to a last wave that is nearly empty, and to small experts", () => {
