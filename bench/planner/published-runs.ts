@@ -20,7 +20,9 @@ export interface PublishedRun {
 }
 
 /** NVIDIA's dense benchmarks also hide tensor parallelism's traffic, with `tp_comm_overlap`. */
-const ALL: Overlap[] = ["gradients", "parameters", "pipeline", "tensor", "context"];
+const TENSOR: Overlap[] = ["gradients", "parameters", "pipeline", "tensor", "context"];
+/** Some of its sparse ones hide the experts' behind another micro-batch, with `moe_a2a_overlap`. */
+const EXPERTS: Overlap[] = ["gradients", "parameters", "pipeline", "experts"];
 const B200 = { from: "b200" };
 const META = {
   recipe: "llama3-405b",
@@ -34,24 +36,24 @@ export const RUNS: PublishedRun[] = [
   { name: "Llama 3 8B, FSDP", role: "fitted", recipe: "llama3-8b", speed: { tokens: 14_451 } },
   { name: "Llama 3 8B, cp=2", role: "held out", recipe: "llama3-8b", changes: "cp=2 dp=4 shard=optimizer", speed: { tokens: 12_273 } },
   { name: "Llama 3 8B", role: "fitted", recipe: "llama3-8b", changes: "shard=optimizer data.microBatch=2", hardware: B200, speed: { tokens: 30_624 } },
-  { name: "Llama 3 70B", role: "held out", recipe: "llama3-70b", overlap: ALL, speed: { tokens: 1664 } },
-  { name: "Llama 3 70B, cp=2", role: "fitted", recipe: "llama3-70b", changes: "pp=4 cp=2 data.globalBatch=128", overlap: ALL, speed: { tokens: 1524 } },
+  { name: "Llama 3 70B", role: "held out", recipe: "llama3-70b", overlap: TENSOR, speed: { tokens: 1664 } },
+  { name: "Llama 3 70B, cp=2", role: "fitted", recipe: "llama3-70b", changes: "pp=4 cp=2 data.globalBatch=128", overlap: TENSOR, speed: { tokens: 1524 } },
   { name: "Llama 2 70B, LoRA", role: "held out", recipe: "llama2-70b-lora", changes: "tp=2 pp=4 dp=1 data.seqLength=4096 data.globalBatch=32 trainer.fp8Attention=false", speed: { tokens: 2621 } },
-  { name: "Llama 3.1 405B", role: "fitted", recipe: "llama3-405b", overlap: ALL, speed: { tokens: 328 } },
-  { name: "Llama 3.1 405B", role: "held out", recipe: "llama3-405b", changes: "tp=4 dp=2 data.globalBatch=64", hardware: B200, overlap: ALL, speed: { tokens: 661 } },
+  { name: "Llama 3.1 405B", role: "fitted", recipe: "llama3-405b", overlap: TENSOR, speed: { tokens: 328 } },
+  { name: "Llama 3.1 405B", role: "held out", recipe: "llama3-405b", changes: "tp=4 dp=2 data.globalBatch=64", hardware: B200, overlap: TENSOR, speed: { tokens: 661 } },
   { name: "Meta's 405B", role: "fitted", ...META, changes: `${META_LAYOUT} cp=1 dp=64 data.globalBatch=2048`, speed: { tflops: 430 } },
   { name: "Meta's 405B", role: "held out", ...META, changes: `${META_LAYOUT} cp=1 dp=128 data.globalBatch=2048`, speed: { tflops: 400 } },
   { name: "Meta's 405B, 128k", role: "held out", ...META, changes: `${META_LAYOUT} cp=16 dp=8 data.globalBatch=128 data.seqLength=131072`, speed: { tflops: 380 } },
   { name: "DiT 7B, 74k", role: "fitted", recipe: "dit-7b-256p", changes: "cp=4 dp=32 data.seqLength=73728", speed: { tokens: 3409 } },
   { name: "DiT 7B, 8k", role: "held out", recipe: "dit-7b-256p", speed: { tokens: 10_052 } },
-  { name: "Mixtral 8x7B", role: "held out", recipe: "mixtral-8x7b", changes: "data.globalBatch=256 trainer.recompute=false", speed: { tflops: 468 } },
+  { name: "Mixtral 8x7B", role: "held out", recipe: "mixtral-8x7b", changes: "data.globalBatch=256", speed: { tflops: 468 } },
   { name: "Qwen3-30B-A3B", role: "fitted", recipe: "qwen3-30b-a3b", speed: { tokens: 8960 } },
-  { name: "Qwen3-30B-A3B, pp=2", role: "held out", recipe: "qwen3-30b-a3b", changes: "pp=2 virtualStages=12 dp=8 ep=8", speed: { tokens: 9058 } },
+  { name: "Qwen3-30B-A3B, pp=2", role: "held out", recipe: "qwen3-30b-a3b", changes: "pp=2 virtualStages=12 dp=8 ep=8", overlap: EXPERTS, speed: { tokens: 9058 } },
   { name: "Qwen3-30B-A3B", role: "fitted", recipe: "qwen3-30b-a3b", changes: "dp=8 ep=8 data.globalBatch=512 data.microBatch=4", hardware: B200, speed: { tokens: 27_136 } },
-  { name: "Qwen3-235B-A22B", role: "held out", recipe: "qwen3-235b-a22b", speed: { tokens: 1712 } },
+  { name: "Qwen3-235B-A22B", role: "held out", recipe: "qwen3-235b-a22b", overlap: EXPERTS, speed: { tokens: 1712 } },
   { name: "Qwen3-235B-A22B", role: "fitted", recipe: "qwen3-235b-a22b", changes: "tp=1 sp=false virtualStages=1 dp=32 ep=8", hardware: B200, speed: { tokens: 3776 } },
-  { name: "DeepSeek-V3", role: "fitted", recipe: "deepseek-v3", speed: { tokens: 1297 } },
-  { name: "DeepSeek-V3", role: "held out", recipe: "deepseek-v3", changes: "tp=1 sp=false virtualStages=2 dp=32 data.globalBatch=4096", hardware: B200, speed: { tokens: 3328 } },
+  { name: "DeepSeek-V3", role: "fitted", recipe: "deepseek-v3", overlap: EXPERTS, speed: { tokens: 1297 } },
+  { name: "DeepSeek-V3", role: "held out", recipe: "deepseek-v3", changes: "tp=1 sp=false virtualStages=2 dp=32 data.globalBatch=4096", hardware: B200, overlap: EXPERTS, speed: { tokens: 3328 } },
   { name: "Llama 3.1 8B, torchtitan", role: "listed", recipe: "llama3-8b", changes: "trainer.precision=bf16 data.globalBatch=16 data.microBatch=2", hardware: { memoryGb: 96, memoryGbPerSecond: 2400 }, speed: { tokens: 6667 } },
   { name: "DiT 28B, 8k", role: "listed", recipe: "dit-llama-30b-stage3-pp", changes: "cp=1 dp=16 data.seqLength=8192", speed: { tokens: 2510 } },
   { name: "DiT 28B, 64k", role: "listed", recipe: "dit-llama-30b-stage3-pp", changes: "tp=1 pp=1 cp=1 dp=256 shard=full trainer.recompute=true data.seqLength=65536", speed: { tokens: 1386 } },

@@ -12,6 +12,7 @@ export const OVERLAPS: Record<Overlap, string> = {
   pipeline: "Pipeline sends",
   tensor: "Tensor collectives",
   context: "Context rings",
+  experts: "Experts' all-to-alls",
 };
 
 /** Those of a recipe's forms that can be planned with no files and no network, the larger first. */

@@ -37,7 +37,7 @@ export function addPlanningOptions(command: Command): Command {
     .option(
       "--overlap <kinds>",
       `all, none, or the traffic that hides behind compute: ${OVERLAPS} ` +
-        "(default: all but tensor, or what parallel.overlap=true hides)",
+        "(default: all but tensor and experts, or what parallel.overlap=true hides)",
     )
     .option("--tokens <n>", "how many to train on, such as 1e12 or 300B");
 }

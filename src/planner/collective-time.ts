@@ -47,7 +47,7 @@ export function collectiveMs(call: CollectiveCall, hardware: Hardware, router: R
       return fixedMs + allToAllMs(bytes, links);
     case "dispatch":
     case "combine":
-      return fixedMs + hardware.dispatchMicroseconds / 1000 + allToAllMs(bytes / senders, links, router);
+      return fixedMs + allToAllMs(bytes / senders, links, router);
     default:
       return fixedMs + ringMs(bytes, links); // A send is a ring of two.
   }

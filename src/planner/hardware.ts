@@ -32,10 +32,10 @@ const schema = z.object({
   /** The further fixed cost of sending tokens to experts or back, whose counts the host has to wait for. */
   dispatchMicroseconds: nonNegative.default(790),
   /** Hidden traffic takes some of the device, so the compute beside it loses this share of the traffic's time. */
-  overlapCost: real("a number from 0 to 1", (value) => value >= 0 && value <= 1).default(0.52),
+  overlapCost: real("a number from 0 to 1", (value) => value >= 0 && value <= 1).default(0.28),
   /** The shares of those peaks that real work reaches. A matmul's is that of a large one, which leaves no SM idle. */
-  matmulShare: share.default(0.7),
-  attentionShare: share.default(0.465),
+  matmulShare: share.default(0.65),
+  attentionShare: share.default(0.46),
   bandwidthShare: share.default(0.8),
 });
 

@@ -33,7 +33,7 @@ const MS_PER_DAY = 86_400_000;
 
 export interface PlanSettings {
   /**
-   * The traffic that another engine is assumed to hide. The default is all but "tensor" and Ulysses' "context", or with
+   * The traffic that another engine is assumed to hide. The default is all but "tensor", "experts" and Ulysses' "context", or with
    * `parallel.overlap` what our own programs hide. Nothing overlaps on the adapter at hand.
    */
   overlap?: readonly Overlap[];
@@ -52,7 +52,7 @@ export interface StagePlan {
   /** The parts of `memory` that are smaller on an engine that allocates as it goes, and their total there. */
   expectedMemory: { saved: number; scratch: number; total: number };
   bytesSent: number;
-  collectives: Omit<Collective, "ms">[];
+  collectives: Omit<Collective, "ms" | "hostMs">[];
 }
 
 export interface Plan extends Timing {

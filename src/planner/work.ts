@@ -14,7 +14,7 @@ import { trafficOf } from "./traffic.ts";
 import type { Usage } from "./usage.ts";
 
 /** The kinds of traffic that can travel while the device computes. */
-export const OVERLAPS = ["gradients", "parameters", "pipeline", "tensor", "context"] as const;
+export const OVERLAPS = ["gradients", "parameters", "pipeline", "tensor", "context", "experts"] as const;
 export type Overlap = (typeof OVERLAPS)[number];
 
 /** The total of a program's collectives that have the same name and purpose. */
@@ -24,6 +24,8 @@ export interface Collective {
   count: number;
   bytes: number;
   ms: number;
+  /** The part of `ms` in which the host waits for the device, so that no compute can run beside it. */
+  hostMs: number;
 }
 
 export interface Work {
@@ -65,14 +67,16 @@ function workOf(program: Program, { hardware, usage, router, timesOf }: Costing,
     // A message is counted once, at the rank that sends it.
     if (instruction.kind === "collective" && instruction.op !== "receive") {
       const { name, purpose: kind, isCoalesced } = instruction;
-      const total = collectives.get(name + kind) ?? { name, kind, count: 0, bytes: 0, ms: 0 };
+      const total = collectives.get(name + kind) ?? { name, kind, count: 0, bytes: 0, ms: 0, hostMs: 0 };
       collectives.set(name + kind, total);
       // Coalesced collectives count as one, and share one wait for the GPU.
       total.count += isCoalesced ? 0 : times;
       total.bytes += times * trafficOf(instruction).bytes;
-      const waitMs = isCoalesced ? 0 : (hardware.local?.waitMs ?? 0);
+      const expertsMs = kind === "experts" ? hardware.dispatchMicroseconds / 1000 : 0;
+      const waitMs = isCoalesced ? 0 : (hardware.local?.waitMs ?? expertsMs);
       const ms = collectiveMs(instruction, hardware, router, usage.senders) + waitMs;
       total.ms += times * ms;
+      total.hostMs += times * waitMs;
       lanes.start(ms, instruction.handle);
       // A collective that has no handle blocks until it is done.
       if (!instruction.handle) work.exposedMs += times * lanes.wait();

@@ -28,9 +28,7 @@ const MIXTRAL_8X7B: FullRecipe = {
   data: { ...MOCK, seqLength: 4096, globalBatch: 512 },
   optim: PRETRAINING,
   parallel: { pp: 4, virtualStages: 8, dp: 16, ep: 8, shard: "optimizer" },
-  // NeMo does not recompute. Our expert buffers hold the worst routing, and saving them all would take four GPUs'
-  // memory.
-  trainer: { steps: 1_168_251, precision: "bf16", recompute: true },
+  trainer: { steps: 1_168_251, precision: "bf16" },
 };
 
 const SMALL_LLAMA = { ...MINI, model: { type: "llama", ...MINI.model, ffn: 128 } };
