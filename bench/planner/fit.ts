@@ -5,7 +5,7 @@ import { describedHardware } from "../../src/planner/hardware.ts";
 import { range, sum } from "../../src/util/math.ts";
 import { planOf, RUNS, speedsOf } from "./published-runs.ts";
 
-const NAMES = ["matmulShare", "attentionShare", "overlapCost", "dispatchMicroseconds"] as const;
+const NAMES = ["matmulShare", "attentionShare", "overlapCost", "groupedMatmulMicroseconds"] as const;
 const [ROUNDS, NUDGE, SWEEPS] = [3, 0.05, 2000];
 
 const runs = RUNS.filter(({ role }) => role === "fitted");

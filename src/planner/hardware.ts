@@ -29,12 +29,12 @@ const schema = z.object({
   /** The latency of each hop of a ring or a tree, within a node and between nodes. */
   nodeHopMicroseconds: nonNegative.default(1),
   networkHopMicroseconds: nonNegative.default(5),
-  /** The further fixed cost of sending tokens to experts or back, whose counts the host has to wait for. */
-  dispatchMicroseconds: nonNegative.default(790),
+  /** The further fixed cost of the experts' matmul. The host waits to learn their loads, and launches a kernel for each. */
+  groupedMatmulMicroseconds: nonNegative.default(540),
   /** Hidden traffic takes some of the device, so the compute beside it loses this share of the traffic's time. */
-  overlapCost: real("a number from 0 to 1", (value) => value >= 0 && value <= 1).default(0.28),
+  overlapCost: real("a number from 0 to 1", (value) => value >= 0 && value <= 1).default(0.33),
   /** The shares of those peaks that real work reaches. A matmul's is that of a large one, which leaves no SM idle. */
-  matmulShare: share.default(0.65),
+  matmulShare: share.default(0.66),
   attentionShare: share.default(0.46),
   bandwidthShare: share.default(0.8),
 });

@@ -28,6 +28,12 @@ export function flopsOf({ costClass, flops }: Kernel, by: keyof typeof ATTENTION
   return costClass === "attention backward" ? (flops * ATTENTION_BACKWARD[by]) / ATTENTION_BACKWARD.ours : flops;
 }
 
+/** The fixed cost of a launch. An engine's grouped matmul has a large one, whether or not its experts are sharded. */
+export function launchMs({ operation }: Launch, { launchMicroseconds, groupedMatmulMicroseconds }: Hardware): number {
+  const isGrouped = operation?.tunable === "matmul" && operation.spec.groups !== undefined;
+  return (launchMicroseconds + (isGrouped ? groupedMatmulMicroseconds : 0)) / 1000;
+}
+
 export function kernelMs(launch: Launch, hardware: Hardware, usage: Usage): number {
   const { tflops, tflopsF32 = tflops, tflopsFp8 = tflops, memoryGbPerSecond, bandwidthShare, local } = hardware;
   const { kernel, operation } = launch;

@@ -54,7 +54,7 @@ export async function measureAdapter(host: HostOptions): Promise<Hardware> {
       memoryGbPerSecond: stream.bytes / netMs(stream) / 1e6,
       ...{ devicesPerNode: 1, nodeGbPerSecond: HOST_GB_PER_SECOND, networkGbPerSecond: HOST_GB_PER_SECOND },
       ...{ launchMicroseconds: 1000 * launch.ms, latencyMicroseconds: 0, multiprocessors: 1 },
-      ...{ nodeHopMicroseconds: 0, networkHopMicroseconds: 0, dispatchMicroseconds: 0, overlapCost: 0 },
+      ...{ nodeHopMicroseconds: 0, networkHopMicroseconds: 0, groupedMatmulMicroseconds: 0, overlapCost: 0 },
       ...{ matmulShare: 1, attentionShare: attention.flops / netMs(attention) / 1e9 / tflops, bandwidthShare: 1 },
       local: { tuning, waitMs, fill, maxBindingBytes },
     };

@@ -52,7 +52,7 @@ export interface StagePlan {
   /** The parts of `memory` that are smaller on an engine that allocates as it goes, and their total there. */
   expectedMemory: { saved: number; scratch: number; total: number };
   bytesSent: number;
-  collectives: Omit<Collective, "ms" | "hostMs">[];
+  collectives: Omit<Collective, "ms">[];
 }
 
 export interface Plan extends Timing {

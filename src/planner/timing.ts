@@ -71,9 +71,9 @@ export function timeOnCluster(pipeline: Pipeline, hidden: Hidden, { overlapCost 
   // `cover` is the compute of another pass, beside which the work's traffic may run.
   const timeOf = (work: Work, cover?: number): PassTime & { traffic: TrafficTime[] } => {
     const shareOf = hidden === "traced" ? tracedShares(work, cover) : assumedShares(work, hidden, cover);
-    const traffic = work.collectives.map(({ kind, ms, hostMs }) => {
+    const traffic = work.collectives.map(({ kind, ms }) => {
       // A pipeline's sends are small, and take next to nothing from the compute.
-      const hiddenMs = (ms - hostMs) * shareOf(kind) * (kind === "pipeline" ? 1 : 1 - overlapCost);
+      const hiddenMs = ms * shareOf(kind) * (kind === "pipeline" ? 1 : 1 - overlapCost);
       return { kind, hiddenMs, exposedMs: ms - hiddenMs };
     });
     const delay = sum(traffic.map(({ kind, hiddenMs }) => (kind === "pipeline" ? hiddenMs : 0)));

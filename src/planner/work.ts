@@ -9,7 +9,7 @@ import type { Origin, Program } from "../graph/program.ts";
 import type { Kernel } from "../kernels/kernel.ts";
 import { collectiveMs, type Router } from "./collective-time.ts";
 import type { Hardware } from "./hardware.ts";
-import { flopsOf, kernelMs } from "./kernel-time.ts";
+import { flopsOf, kernelMs, launchMs } from "./kernel-time.ts";
 import { trafficOf } from "./traffic.ts";
 import type { Usage } from "./usage.ts";
 
@@ -24,8 +24,6 @@ export interface Collective {
   count: number;
   bytes: number;
   ms: number;
-  /** The part of `ms` in which the host waits for the device, so that no compute can run beside it. */
-  hostMs: number;
 }
 
 export interface Work {
@@ -67,16 +65,14 @@ function workOf(program: Program, { hardware, usage, router, timesOf }: Costing,
     // A message is counted once, at the rank that sends it.
     if (instruction.kind === "collective" && instruction.op !== "receive") {
       const { name, purpose: kind, isCoalesced } = instruction;
-      const total = collectives.get(name + kind) ?? { name, kind, count: 0, bytes: 0, ms: 0, hostMs: 0 };
+      const total = collectives.get(name + kind) ?? { name, kind, count: 0, bytes: 0, ms: 0 };
       collectives.set(name + kind, total);
       // Coalesced collectives count as one, and share one wait for the GPU.
       total.count += isCoalesced ? 0 : times;
       total.bytes += times * trafficOf(instruction).bytes;
-      const expertsMs = kind === "experts" ? hardware.dispatchMicroseconds / 1000 : 0;
-      const waitMs = isCoalesced ? 0 : (hardware.local?.waitMs ?? expertsMs);
+      const waitMs = isCoalesced ? 0 : (hardware.local?.waitMs ?? 0);
       const ms = collectiveMs(instruction, hardware, router, usage.senders) + waitMs;
       total.ms += times * ms;
-      total.hostMs += times * waitMs;
       lanes.start(ms, instruction.handle);
       // A collective that has no handle blocks until it is done.
       if (!instruction.handle) work.exposedMs += times * lanes.wait();
@@ -86,8 +82,9 @@ function workOf(program: Program, { hardware, usage, router, timesOf }: Costing,
 
     const [{ kernel }, share] = [instruction, usage.shareOf(instruction)];
     work.flops += times * share * kernel.flops;
-    work.launchMs += (times * hardware.launchMicroseconds) / 1000;
-    const ms = kernelMs(instruction, hardware, usage) + hardware.launchMicroseconds / 1000;
+    const fixedMs = launchMs(instruction, hardware);
+    work.launchMs += times * fixedMs;
+    const ms = kernelMs(instruction, hardware, usage) + fixedMs;
     work.computeMs += times * ms;
     if (kernel.costClass?.startsWith("attention")) work.attentionMs += times * ms;
     if (seen.has(kernel)) work.repeatedMs += times * ms;

@@ -11,7 +11,7 @@ import { fixtures } from "../support/probe.ts";
 /** A node's link sends 100 MB in a millisecond, and the network's 10. Their hops take 1 and 10 µs. */
 const ROUND = describedHardware({
   ...{ from: "h100", nodeGbPerSecond: 100, networkGbPerSecond: 10, bandwidthShare: 1, multiprocessors: 100 },
-  ...{ latencyMicroseconds: 0, nodeHopMicroseconds: 1, networkHopMicroseconds: 10, dispatchMicroseconds: 0 },
+  ...{ latencyMicroseconds: 0, nodeHopMicroseconds: 1, networkHopMicroseconds: 10 },
 });
 
 function timeOf(op, size, megabytes, { stride = 1, ...router } = {}) {

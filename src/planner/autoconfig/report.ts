@@ -24,7 +24,7 @@ export interface SearchOutcome {
   interrupted: boolean;
   /** There is none if nothing fits, or if every trial failed. */
   winner?: Result;
-  /** Why the first by prediction is first, and what limits it. */
+  /** Why the winner is predicted to win, and what limits it. There is none if a trial overturned the prediction. */
   verdict?: string;
   /** The fastest first: by measurement where there is one, and then by prediction. */
   candidates: Result[];
@@ -64,7 +64,7 @@ export function describeSearch(outcome: SearchOutcome, limit = Number.POSITIVE_I
         typed(overridesOf(winner.choice)),
     winner?.predicted.stepMsRange &&
       `A step is likely to take ${winner.predicted.stepMsRange.map(figure).join(" to ")} ms.`,
-    verdict && (winner?.predictedRank === 1 ? verdict : `The prediction favoured another. ${verdict}`),
+    verdict,
     size && describeSize(size.days, size.suggested),
   ];
   return parts.filter(Boolean).join("\n\n");

@@ -74,7 +74,7 @@ export async function runSearch(search: Search, host: SearchHost): Promise<Searc
       out: host.out,
       interrupted,
       winner,
-      verdict: winner && verdictOn(candidates[0], ranking),
+      verdict: winner?.predictedRank === 1 ? verdictOn(winner, ranking) : undefined,
       candidates: results.filter(({ failure }) => !failure),
       failed: results.filter(({ failure }) => failure),
       dropped,

@@ -48,7 +48,7 @@ export function verdictOn({ choice, predicted }: Candidate, { candidates, droppe
     sentences.push(`The next mesh (${differences(rival.choice, choice)}) takes ${slower} longer, mostly for ${loss}.`);
   }
   const [limit, ms] = largest([...own].filter(([name]) => name !== KERNELS));
-  const kernels = `Its kernels take ${percent(Number(own.get(KERNELS)) / predicted.stepMs)} of its step`;
+  const kernels = `The winner's kernels take ${percent(Number(own.get(KERNELS)) / predicted.stepMs)} of its step`;
   sentences.push(
     ms > 0
       ? `${kernels}, and the largest other cost is ${limit}, at ${percent(ms / predicted.stepMs)}.`

@@ -44,7 +44,7 @@ export async function writeTorchrun(
       `${path} has optim.name=${recipe.optim.name}, and train.py has only AdamW. Use the format hf.`,
     );
   }
-  const unported = ["dropout", "attentionDropout", "loss"].find((field) => model[field]);
+  const unported = ["dropout", "attentionDropout", "capacityFactor", "loss"].find((field) => model[field]);
   if (unported) throw new InputError(`${path} has model.${unported}, which train.py lacks. Use the format hf.`);
   const checkpoint = await openWithOptimizer(store, source);
   const { step, progress } = checkpoint;
