@@ -8,11 +8,26 @@ import { table } from "../../src/util/format.ts";
 
 const MAIN = fileURLToPath(new URL("../../src/cli/main.ts", import.meta.url));
 const RECIPES = ["mini-llama", "mini-mixtral", "mini-dit"];
+/** The methods stay fixed, or there would be five times as many candidates to run. */
+const METHODS = ["parallel.sp=false", "parallel.shard=none", "parallel.schedule=1f1b", "trainer.recompute=false"];
 const AIM = 1.1;
 
 async function runAll(recipe: string, flags: readonly string[]): Promise<SearchOutcome> {
   const out = await Deno.makeTempDir({ prefix: "first-pick-" });
-  const search = ["autoconfig", recipe, "--devices", "2", "--top", "all", "--steps", "5", "--out", out, "--json"];
+  const search = [
+    "autoconfig",
+    recipe,
+    ...METHODS,
+    "--devices",
+    "2",
+    "--top",
+    "all",
+    "--steps",
+    "5",
+    "--out",
+    out,
+    "--json",
+  ];
   try {
     const args = ["run", "-A", MAIN, ...search, ...flags];
     const { success, stdout } = await new Deno.Command(Deno.execPath(), { args, stderr: "inherit" }).output();

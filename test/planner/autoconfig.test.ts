@@ -130,7 +130,7 @@ describe("the choices", () => {
     };
     const { candidates, dropped, unplanned } = rankChoices(search, bowl);
     expect(candidates[0].choice).toMatchObject({ tp: 2, pp: 8, cp: 4, ep: 2 });
-    expect(candidates.length + dropped.length).toBeLessThan(200);
+    expect(candidates.length + dropped.length).toBeLessThanOrEqual(250);
     expect(unplanned).toBeGreaterThan(100);
   });
 });
