@@ -3,11 +3,12 @@
  * strength σ to a clip, and the model learns to undo it. Drawing starts from pure noise, and denoises it step by step.
  *
  *   training   clip + σ · noise ─► model(σ, caption) ─► squared error against a target
- *   drawing    noise at σ = 80 ─► denoise a little ─► … ─► clip at σ = 0
+ *   drawing    noise ─► denoise a little ─► … ─► clip at σ = 0
  *
- * The host adds the noise, and scales the input and the target as EDM prescribes (data/diffusion/edm.ts). So on the GPU
- * this task is plain regression, with no tokens and no perplexity. A share of the captions is dropped in training, so
- * that drawing can compare the model with and without its caption, which is classifier-free guidance.
+ * The host adds the noise, and makes the input and the target as `model.objective` prescribes: by EDM
+ * (data/diffusion/edm.ts) or by flow matching (data/diffusion/flow.ts). So on the GPU this task is plain regression, with
+ * no tokens and no perplexity. A share of the captions is dropped in training, so that drawing can compare the model
+ * with and without its caption, which is classifier-free guidance.
  *
  * Karras et al. 2022, "Elucidating the Design Space of Diffusion-Based Generative Models", arXiv:2206.00364.
  * Ho and Salimans 2022, "Classifier-Free Diffusion Guidance", arXiv:2207.12598.
@@ -20,6 +21,7 @@ import type { ClipCollection, ClipEntry } from "../data/clips/clip.ts";
 import { gridOf } from "../data/clips/grid.ts";
 import { drawClips, type Prompt } from "../data/diffusion/draw.ts";
 import { keepFitting } from "../data/diffusion/fit.ts";
+import { objectiveOf } from "../data/diffusion/objectives.ts";
 import { countPatches, describeShape, parseShape } from "../data/diffusion/patches.ts";
 import { mixWithPrior, planPrior } from "../data/diffusion/prior.ts";
 import { noisyRows, type RowSettings } from "../data/diffusion/rows.ts";
@@ -30,12 +32,13 @@ import { commaList, flag, nonNegative, real, text, whole } from "../fields.ts";
 import { Mask, type TokenPlaces } from "../graph/ops/attention.ts";
 import { membership } from "../graph/ops/modulation.ts";
 import { squaredError } from "../graph/ops/squared-error.ts";
-import { widthOf } from "../graph/tensor.ts";
+import { type Tensor, widthOf } from "../graph/tensor.ts";
 import { input } from "../graph/trace.ts";
 import type { Activations, BatchShape, ModelHead } from "../models/architecture.ts";
 import type { ClipBatch } from "../models/dit/batch.ts";
 import type { DitConfig } from "../models/dit/config.ts";
 import { streamInput } from "../models/inputs.ts";
+import { mul } from "../nn/elementwise.ts";
 import { roundUp } from "../util/math.ts";
 import { priorOf } from "./prior-preservation.ts";
 import type { DataRequest, DataSettings, Task, TrainingData } from "./task.ts";
@@ -80,7 +83,8 @@ export const diffusion: Task<DitConfig, ClipBatch> = {
 };
 
 /** No mask is causal, and each keeps the samples of a packed sequence apart. */
-function inputs({ textLength, experts }: DitConfig, shape: BatchShape): ClipBatch {
+function inputs(config: DitConfig, shape: BatchShape): ClipBatch {
+  const { textLength, experts } = config;
   const { sequences, length, positions, samples, stream } = shape;
   const placesOf = (segmentsName: string, positionsName: string, perSequence: number): TokenPlaces => ({
     segments: input(segmentsName, [sequences * perSequence], "u32"),
@@ -94,14 +98,17 @@ function inputs({ textLength, experts }: DitConfig, shape: BatchShape): ClipBatc
     self: seeing(),
     cross: seeing(placesOf("textSegments", "textPositions", samples * textLength)),
     wholeSamples: experts > 0 ? seeing(placesOf("wholeSegments", "wholePositions", positions)) : undefined,
+    scalesErrors: objectiveOf(config).scalesErrors,
   };
 }
 
 /** Each patch's squared error. Padding belongs to no segment, and adds nothing. */
-function loss({ scope, predict }: ModelHead, activations: Activations, { shape }: ClipBatch): void {
+function loss({ scope, predict }: ModelHead, activations: Activations, { shape, scalesErrors }: ClipBatch): void {
   const [prediction] = predict(activations); // [tokens, patch · patch · channels]
-  const losses = squaredError(prediction, {
-    targets: streamInput(shape, "targets", widthOf(prediction)),
+  const scales = scalesErrors ? streamInput(shape, "errorScales", 1) : undefined; // [tokens, 1]
+  const scaled = (x: Tensor): Tensor => (scales ? mul(x, scales) : x);
+  const losses = squaredError(scaled(prediction), {
+    targets: scaled(streamInput(shape, "targets", widthOf(prediction))),
     segments: streamInput(shape, "segments"),
     weight: input("targetWeight", [1], "f32"),
   });

@@ -49,7 +49,12 @@ export interface Task<Config = CommonConfig, Batch = unknown, Head = ModelHead> 
   /** How `predict` runs the model on inputs of the user's. */
   prediction?: Prediction<Config, Batch, Head>;
   /** Draws an image or a video clip for each prompt. `predict` runs the model's forward pass. */
-  draw?(predict: Predict, config: Config, prompts: readonly Prompt[], options: SampleOptions): Promise<Clip[]>;
+  draw?(
+    predict: Predict,
+    config: Config,
+    prompts: readonly Prompt[],
+    options: Omit<SampleOptions, "base">,
+  ): Promise<Clip[]>;
 }
 
 interface Prediction<Config, Batch, Head> {

@@ -259,8 +259,10 @@ export class Trainer {
   }
 
   /** Draws an image or a clip for each prompt, if the model is one that draws. It waits like `generate`. */
-  sample(prompts: readonly Prompt[], options: SampleOptions = {}): Promise<Clip[]> {
-    return this.withModel((cluster) => drawOn(cluster, this.recipe, prompts, options));
+  async sample(prompts: readonly Prompt[], options: SampleOptions = {}): Promise<Clip[]> {
+    this.checkHoldsBase(options);
+    const baseRecipe = this.prepared.source?.openedBase?.recipe;
+    return await this.withModel((cluster) => drawOn(cluster, this.recipe, prompts, options, baseRecipe));
   }
 
   /**
@@ -303,7 +305,7 @@ export class Trainer {
     if (options.base === true && this.prepared.source?.changedBase) {
       throw new InputError(
         "This run's adapter replaces tensors of its base, so the trainer does not hold that base as it was. " +
-          "Open the run or the adapter with TrainedModel.open, whose generate takes base.",
+          "Open the run or the adapter with TrainedModel.open, whose generate and sample take base.",
       );
     }
   }

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { drawClips } from "../../src/data/diffusion/draw.ts";
-import { heun, noiseLevels, SIGMA_DATA, scalings } from "../../src/data/diffusion/edm.ts";
+import { heun, noiseLevels, scalings } from "../../src/data/diffusion/edm.ts";
+import { SIGMA_DATA } from "../../src/data/diffusion/objective.ts";
 import { pack } from "../../src/data/packing.ts";
 import { normals, randomKey } from "../../src/data/random.ts";
 import { relativeError } from "../support/numbers.ts";

@@ -37,6 +37,7 @@ export function addSampleCommand(program: Command): void {
     .option("--guidance <w>", "how far to push towards the prompt; 0 is not at all (default: 1.5)")
     .option("--size <FxHxW>", "frames, height and width (default: those of the largest training sample)")
     .option("--seed <n>", "the same seed gives the same pictures (default: 0)")
+    .option("--base", "leave the LoRA adapter out, to see what the model drew before")
     .action(sample);
 }
 

@@ -1,7 +1,8 @@
 import { NONE } from "../../kernels/kernel.ts";
 import type { Batch } from "../batch.ts";
 import type { ClipShape } from "../clips/clip.ts";
-import { scalings } from "./edm.ts";
+import type { TrainingPair } from "./objective.ts";
+import type { ObjectiveName } from "./objectives.ts";
 import { countPatches } from "./patches.ts";
 import { sinusoids } from "./sinusoids.ts";
 
@@ -10,19 +11,17 @@ const DEFAULT_FPS = 30;
 /** Word ids, or the rows of an embedding. With none the sample attends to nothing, which equals attending to zeros. */
 export type Text = readonly number[] | Float32Array;
 
-/** What the network is asked about one sample. */
-export interface NoisySample {
+/** What the network is asked about one sample. The input and any target are [patches, features]. */
+export interface NoisySample extends Omit<TrainingPair, "target"> {
   shape: ClipShape;
-  /** [patches, features], scaled for the network. */
-  input: Float32Array;
   target?: Float32Array;
-  sigma: number;
   fps?: number;
   text: Text;
 }
 
-/** What collating needs to know of the model. */
+/** What making a batch needs to know of the model. */
 export interface DiffusionInputs {
+  objective?: ObjectiveName;
   patch: number;
   channels: number;
   hidden: number;
@@ -53,6 +52,7 @@ export function collatePacks(
   const fields = {
     patches: new Float32Array(tokens * features),
     targets: new Float32Array(tokens * features),
+    errorScales: new Float32Array(tokens),
     segments: new Uint32Array(tokens).fill(NONE),
     positions: new Uint32Array(tokens).map((_, token) => token % length),
     frame: new Uint32Array(tokens),
@@ -73,14 +73,16 @@ export function collatePacks(
   let targetCount = 0;
   for (const [sequence, members] of packs.entries()) {
     let [token, textToken] = [sequence * length, sequence * textRoom];
-    for (const [segment, { shape, input, target, sigma, fps = DEFAULT_FPS, text }] of members.entries()) {
-      rowFields.noise.set(sinusoids(scalings(sigma).noise, hidden), (sequence * samples + segment) * hidden);
+    for (const [segment, sample] of members.entries()) {
+      const { shape, input, target, level, errorScale = 1, fps = DEFAULT_FPS, text } = sample;
+      rowFields.noise.set(sinusoids(level, hidden), (sequence * samples + segment) * hidden);
       rowFields.fps.set(sinusoids(fps, fpsWidth, 1), (sequence * samples + segment) * fpsWidth);
       fields.patches.set(input, token * features);
       if (target) fields.targets.set(target, token * features);
       const [down, across, count] = [shape.height / patch, shape.width / patch, countPatches(shape, patch)];
       for (let index = 0; index < count; index++, token++) {
         fields.segments[token] = segment;
+        fields.errorScales[token] = errorScale;
         fields.frame[token] = Math.floor(index / across / down);
         fields.row[token] = Math.floor(index / across) % down;
         fields.column[token] = index % across;

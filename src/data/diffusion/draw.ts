@@ -12,8 +12,9 @@ import type { Batch } from "../batch.ts";
 import type { Clip, ClipShape } from "../clips/clip.ts";
 import { normals, randomKey } from "../random.ts";
 import { collatePacks, type DiffusionInputs, featuresOf, type NoisySample, type Text } from "./collate.ts";
-import { type Denoiser, heun, SIGMA_DATA, scalings } from "./edm.ts";
 import { exceededLimit, type SizeLimits } from "./fit.ts";
+import type { Network, StepListener } from "./objective.ts";
+import { objectiveOf } from "./objectives.ts";
 import { countPatches, parseShape, shapeField, unpatchify } from "./patches.ts";
 import { Lexicon } from "./words.ts";
 
@@ -21,14 +22,19 @@ import { Lexicon } from "./words.ts";
 export type Prompt = string | Float32Array;
 
 export interface SampleOptions {
-  /** Noise levels. Each but the last runs the model twice. The default is 35. */
+  /** Noise levels. Under EDM, each but the last runs the model twice. The default is 35. */
   steps?: number;
   /** w in D + w · (D − D without the text). 0 is none, and the default is 1.5. */
   guidance?: number;
   seed?: number;
   /** Frames, height and width, such as "1x16x16". The default is that of the largest sample in the training data. */
   size?: string;
-  /** Hears of each noise level: the noisy clips, scaled to unit variance, and the model's guess at the clean ones. */
+  /** Leaves the LoRA adapter out, to draw as the model did before its fine-tuning. */
+  base?: boolean;
+  /**
+   * Hears of each noise level: the noisy clips, scaled as the model sees them, and its guess at the clean ones. Flow
+   * matching starts from pure noise, whose `sigma` is `Infinity`.
+   */
   onStep?(step: { sigma: number; noisy: Clip[]; denoised: Clip[] }): void;
   /** Hears what the user should know, such as the words of a prompt that the model has never seen. */
   onWarning?(warning: string): void;
@@ -59,7 +65,7 @@ export async function drawClips(
   predict: Predict,
   model: SampledModel,
   prompts: readonly Prompt[],
-  { onStep, onWarning, ...options }: SampleOptions,
+  { onStep, onWarning, ...options }: Omit<SampleOptions, "base">,
 ): Promise<Clip[]> {
   if (!Array.isArray(prompts) || !prompts.every((prompt) => typeof prompt === "string" || isNumbers(prompt))) {
     throw new InputError('The prompts must be a list of captions, such as ["a red circle"], or of embeddings.');
@@ -74,22 +80,22 @@ export async function drawClips(
   const noise = new Float32Array(each * prompts.length);
   for (const index of prompts.keys()) noise.set(normals(randomKey(seed, "sample", index), each), index * each);
 
-  const clipsOf = (x: Float64Array, scale: number): Clip[] =>
-    prompts.map((_, index) => {
-      const tokens = x.subarray(index * each, (index + 1) * each).map((value) => value * scale);
-      return unpatchify(tokens, { ...shape, channels: model.channels }, model.patch);
-    });
-  const denoise = guidedDenoiser(predict, model, { shape, texts, guidance });
-  const report: Parameters<typeof heun>[3] = ({ sigma, noisy, denoised }) =>
-    onStep?.({ sigma, noisy: clipsOf(noisy, scalings(sigma).in), denoised: clipsOf(denoised, 1 / SIGMA_DATA) });
-  return clipsOf(await heun(denoise, noise, steps, report), 1 / SIGMA_DATA);
+  const clipsOf = (x: Float64Array): Clip[] =>
+    prompts.map((_, index) =>
+      unpatchify(x.subarray(index * each, (index + 1) * each), { ...shape, channels: model.channels }, model.patch),
+    );
+  const network = guidedNetwork(predict, model, { shape, texts, guidance });
+  const report: StepListener = ({ sigma, noisy, denoised }) =>
+    onStep?.({ sigma, noisy: clipsOf(noisy), denoised: clipsOf(denoised) });
+  return clipsOf(await objectiveOf(model).sample(network, noise, steps, report));
 }
 
-function guidedDenoiser(
+/** Under every objective the denoised clip is linear in the network's output, so guiding one guides the other. */
+function guidedNetwork(
   predict: Predict,
   model: SampledModel,
   { shape, texts, guidance }: { shape: ClipShape; texts: readonly Text[]; guidance: number },
-): Denoiser {
+): Network {
   const length = countPatches(shape, model.patch);
   const each = length * featuresOf(model);
   const fps = shape.frames > 1 || parseShape(model.sampleSize).frames === 1 ? model.sampleFps : undefined;
@@ -98,22 +104,20 @@ function guidedDenoiser(
   const batches = ceilDiv(asked.length, Math.max(1, Math.floor(BATCH_TOKENS / length)));
   const sequences = ceilDiv(asked.length, batches);
 
-  return async (x, sigma) => {
-    const scale = scalings(sigma);
-    const scaled = new Float32Array(x).map((value) => value * scale.in);
+  return async (input, level) => {
     const rows = asked.map((sampleText, index): NoisySample[] => {
       const start = (index % texts.length) * each;
-      return [{ shape, input: scaled.subarray(start, start + each), sigma, fps, text: sampleText }];
+      return [{ shape, input: input.subarray(start, start + each), level, fps, text: sampleText }];
     });
     const outputs = new Float32Array(batches * sequences * each);
     for (const first of range(batches).map((batch) => batch * sequences)) {
       const batch = collatePacks(rows.slice(first, first + sequences), model, { sequences, length, samples: 1 });
       outputs.set(await predict(batch, { sequences, length }), first * each);
     }
-    return x.map((value, i) => {
-      const guided = guidance === 0 ? outputs[i] : outputs[i] + guidance * (outputs[i] - outputs[x.length + i]);
-      return scale.skip * value + scale.out * guided;
-    });
+    const withText = new Float64Array(outputs.subarray(0, input.length));
+    return guidance === 0
+      ? withText
+      : withText.map((value, i) => value + guidance * (value - outputs[input.length + i]));
   };
 }
 

@@ -13,13 +13,29 @@
  * Karras et al., 2022, "Elucidating the Design Space of Diffusion-Based Generative Models", arXiv:2206.00364.
  */
 import { range } from "../../util/math.ts";
+import { type Objective, SIGMA_DATA, type StepListener, type TrainingPair } from "./objective.ts";
 
-/** The standard deviation that EDM assumes for clean data. Clips are multiplied by this before noise is added. */
-export const SIGMA_DATA = 0.5;
 const SIGMA_MAX = 80;
 const SIGMA_MIN = 0.002;
 /** Sampling takes even steps in σ^(1/ρ), which puts most of the steps at low noise levels. */
 const RHO = 7;
+
+export const edm: Objective = {
+  scalesErrors: false,
+  trainingPair,
+  async sample(network, noise, steps, onStep) {
+    const denoise: Denoiser = async (x, sigma) => {
+      const scale = scalings(sigma);
+      const input = new Float32Array(x).map((value) => value * scale.in);
+      const outputs = await network(input, scale.noise);
+      return x.map((value, i) => scale.skip * value + scale.out * outputs[i]);
+    };
+    const times = (x: Float64Array, factor: number): Float64Array => x.map((value) => value * factor);
+    const report: StepListener = ({ sigma, noisy, denoised }) =>
+      onStep?.({ sigma, noisy: times(noisy, scalings(sigma).in), denoised: times(denoised, 1 / SIGMA_DATA) });
+    return times(await heun(denoise, noise, steps, report), 1 / SIGMA_DATA);
+  },
+};
 
 /** The paper's c_skip, c_out, c_in and c_noise. `noise` is how the network is told the noise level. */
 export function scalings(sigma: number): { skip: number; out: number; in: number; noise: number } {
@@ -36,11 +52,7 @@ export function scalings(sigma: number): { skip: number; out: number; in: number
  * Adds noise to a clean sample, and gives the network's input and the output that would make D exact. EDM weights D's
  * squared error by 1 / out², which makes the loss equal to F's plain squared error against this target.
  */
-export function trainingPair(
-  clean: Float32Array,
-  noise: Float32Array,
-  sigma: number,
-): { input: Float32Array; target: Float32Array } {
+export function trainingPair(clean: Float32Array, noise: Float32Array, sigma: number): TrainingPair {
   const scale = scalings(sigma);
   const [input, target] = [new Float32Array(clean.length), new Float32Array(clean.length)];
   for (let i = 0; i < clean.length; i++) {
@@ -48,7 +60,7 @@ export function trainingPair(
     input[i] = scale.in * noisy;
     target[i] = (SIGMA_DATA * clean[i] - scale.skip * noisy) / scale.out;
   }
-  return { input, target };
+  return { input, target, level: scale.noise };
 }
 
 /** The sampler's schedule: `steps` noise levels from high to low, and then 0. */
@@ -57,7 +69,7 @@ export function noiseLevels(steps: number): number[] {
   return [...range(steps).map((step) => (high + (step / Math.max(steps - 1, 1)) * (low - high)) ** RHO), 0];
 }
 
-export type Denoiser = (x: Float64Array, sigma: number) => Promise<Float64Array>;
+type Denoiser = (x: Float64Array, sigma: number) => Promise<Float64Array>;
 
 /**
  * The sampler. It solves the probability-flow ODE, dx/dσ = (x − D(x, σ)) / σ, from `noise` of unit variance down to σ =
@@ -68,7 +80,7 @@ export async function heun(
   denoise: Denoiser,
   noise: ArrayLike<number>,
   steps: number,
-  onStep?: (state: { sigma: number; noisy: Float64Array; denoised: Float64Array }) => void,
+  onStep?: StepListener,
 ): Promise<Float64Array> {
   const sigmas = noiseLevels(steps);
   let x: Float64Array = Float64Array.from(noise, (value) => value * sigmas[0]);

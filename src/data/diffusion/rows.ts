@@ -3,7 +3,7 @@ import type { ClipEntry } from "../clips/clip.ts";
 import { pack } from "../packing.ts";
 import { normals, randomKey, uniformAt } from "../random.ts";
 import { collatePacks, type DiffusionInputs, type NoisySample } from "./collate.ts";
-import { trainingPair } from "./edm.ts";
+import { objectiveOf } from "./objectives.ts";
 import { countPatches, patchify } from "./patches.ts";
 import type { Lexicon } from "./words.ts";
 
@@ -36,8 +36,9 @@ export function noisyRows(entries: readonly ClipEntry[], stream: string, setting
     const keyOf = (what: string): number => randomKey(seed, stream, what, epoch, index);
     const sigma = Math.exp(settings.sigmaMean + settings.sigmaStd * normals(keyOf("sigma"), 1)[0]);
     const isTextDropped = uniformAt(keyOf("dropout"), 0) < settings.textDropout;
-    const pair = trainingPair(patchify(clip, model.patch), normals(keyOf("noise"), clip.values.length), sigma);
-    return { shape, ...pair, sigma, fps, text: isTextDropped ? [] : (embedding ?? lexicon.encode(caption)) };
+    const noise = normals(keyOf("noise"), clip.values.length);
+    const pair = objectiveOf(model).trainingPair(patchify(clip, model.patch), noise, sigma);
+    return { shape, ...pair, fps, text: isTextDropped ? [] : (embedding ?? lexicon.encode(caption)) };
   };
 
   return {

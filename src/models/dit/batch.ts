@@ -19,4 +19,6 @@ export interface ClipBatch {
    * this mask, which is like `self` but has a key for every token of the whole sequences.
    */
   wholeSamples?: Mask;
+  /** Whether the loss multiplies each token's error by a factor that comes with the batch. */
+  scalesErrors: boolean;
 }

@@ -8,6 +8,8 @@ import { completeHeads, transformerFields } from "../transformer.ts";
 export const ditFields = transformerFields.extend({
   type: oneOf("dit"),
   variant: oneOf("plain", "llama").default("plain"),
+  /** What the network's output means: see data/diffusion/objective.ts. Without one, it is EDM's. */
+  objective: oneOf("edm", "flow", "flow-clean").optional(),
   experts: whole(0, 256).default(0),
   /**
    * The number of experts that a token gets on average under expert choice. Quotas are worked out in whole hundredths,

@@ -137,9 +137,10 @@ export class TrainedModel {
   /** Draws an image or a clip for each prompt, if the model is one that draws. */
   async sample(prompts: readonly Prompt[], options: SampleOptions = {}): Promise<Clip[]> {
     const onWarning = options.onWarning ?? ((warning: string) => void this.warnings.push(warning));
-    const clips = await this.withBestWeights((cluster) =>
-      drawOn(cluster, this.recipe, prompts, { ...options, onWarning }),
-    );
+    const [source, asked] = this.sourceFor({ ...options, onWarning });
+    const draw = (cluster: Cluster): Promise<Clip[]> =>
+      drawOn(cluster, source.recipe, prompts, asked, source.openedBase?.recipe);
+    const clips = await this.withBestWeights(draw, source);
     if (clips.every(({ values }) => values.every(Number.isFinite))) return clips;
     throw new Error("The samples are not finite: this model's weights have diverged.");
   }
