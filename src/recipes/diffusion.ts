@@ -3,6 +3,36 @@ import { DIT_LLAMA, MINI_DIT } from "./mini.ts";
 import { counterpart, type NamedRecipe } from "./named-recipe.ts";
 import { DIT_RECIPES } from "./nemo-dit.ts";
 
+/** docs/models/diffusion.md says why this learns outlines sooner than `MINI_DIT`. */
+const MINI_FLOW = {
+  model: {
+    type: "dit",
+    objective: "flow-clean",
+    layers: 3,
+    hidden: 64,
+    heads: 4,
+    ffn: 256,
+    patch: 4,
+    ropeTheta: 10,
+    textLength: 8,
+    initStd: 0.07,
+  },
+  data: { globalBatch: 32, sigmaMean: -0.6, sigmaStd: 1 },
+  optim: {
+    name: "muon",
+    muonLr: 0.025,
+    lr: 0.01,
+    minLr: 1e-4,
+    schedule: "wsd",
+    decayShare: 0.7,
+    warmupSteps: 30,
+    beta2: 0.95,
+    weightDecay: 0.05,
+    ema: 0.98,
+  },
+  trainer: { ...MINI_DIT.trainer, steps: 1600 },
+};
+
 export const DIFFUSION_RECIPES = {
   "mini-dit": {
     description: "A four-layer DiT learns to draw the coloured shape that a caption asks for.",
@@ -35,6 +65,19 @@ export const DIFFUSION_RECIPES = {
     description: "A DiT learns pictures and clips of many sizes, packed several to a sequence.",
     recipe: { ...MINI_DIT, data: { ...MINI_DIT.data, frames: 4, packing: true, seqLength: 256, globalBatch: 8 } },
     ...counterpart(DIT_RECIPES["dit-7b-pack"]),
+  },
+  "mini-flow": {
+    description: "A DiT learns the coloured shapes by flow matching, with Muon, and draws cleaner outlines.",
+    recipe: MINI_FLOW,
+  },
+  "mini-flow-video": {
+    description: "The same on four-frame clips of shapes that move the way that the caption says.",
+    recipe: {
+      ...MINI_FLOW,
+      // Four frames show one shape four times, so it takes more noise to hide it.
+      data: { ...MINI_FLOW.data, frames: 4, globalBatch: 12, sigmaMean: -0.4 },
+      trainer: { ...MINI_FLOW.trainer, steps: 2000 },
+    },
   },
   dreambooth: {
     description: "Teaches a trained DiT (model.from) one subject from a few images (data.path), and keeps the rest.",

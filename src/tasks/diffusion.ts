@@ -37,6 +37,7 @@ import { input } from "../graph/trace.ts";
 import type { Activations, BatchShape, ModelHead } from "../models/architecture.ts";
 import type { ClipBatch } from "../models/dit/batch.ts";
 import type { DitConfig } from "../models/dit/config.ts";
+import { patchRotary } from "../models/dit/rotary.ts";
 import { streamInput } from "../models/inputs.ts";
 import { mul } from "../nn/elementwise.ts";
 import { roundUp } from "../util/math.ts";
@@ -97,6 +98,7 @@ function inputs(config: DitConfig, shape: BatchShape): ClipBatch {
     members: membership(patches.segments, sequences, samples, stream),
     self: seeing(),
     cross: seeing(placesOf("textSegments", "textPositions", samples * textLength)),
+    rotary: patchRotary(config, shape),
     wholeSamples: experts > 0 ? seeing(placesOf("wholeSegments", "wholePositions", positions)) : undefined,
     scalesErrors: objectiveOf(config).scalesErrors,
   };

@@ -190,4 +190,8 @@ test("a DiT is trained on a folder of images, and sampled", async () => {
     code: 2,
     stderr: expect.stringContaining("must end in .png"),
   });
+  expect(await runCli(folder, [...draw, "--base", "--out", "grid.png"])).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("no LoRA adapter"),
+  });
 });

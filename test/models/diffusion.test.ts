@@ -93,6 +93,47 @@ test("dreambooth learns a new word, draws a prior, and resumes without the model
   expect(after.recipe.model.words).toBe(`${before.recipe.model.words} sks`);
 });
 
+describe("a flow model", async () => {
+  const flow = { ...base, model: { ...base.model, layers: 1, objective: "flow-clean", ropeTheta: 10 } };
+  await train({ store, out: "flow", overrides: { "trainer.steps": 3 } }, { base: flow });
+  const model = await TrainedModel.open(store, "flow");
+  const prompts = ["sks circle", "blue square"];
+  const clips = await model.sample(prompts, QUICK);
+
+  test("is sampled along the flow, also from its export", async () => {
+    await model.export("flow-exported");
+    const sigmas = [];
+    const onStep = ({ sigma }) => sigmas.push(Number(sigma.toFixed(6)));
+    expect(await (await TrainedModel.open(store, "flow-exported")).sample(prompts, { ...QUICK, onStep })).toEqual(clips);
+    expect(sigmas).toEqual([Infinity, 1, 0.25]);
+    await expect(model.sample(prompts, { base: true })).rejects.toThrow("no LoRA adapter");
+  });
+
+  test("keeps its objective under DreamBooth, and without the adapter draws as it did before", async () => {
+    const overrides = { "model.from": "flow", "data.prior": 2, "trainer.steps": 2, "lora.rank": 2, "optim.ema": 0.3 };
+    const trainer = await Trainer.open(recipes.dreambooth.recipe, { store, out: "flow-booth", overrides });
+    try {
+      await trainer.run();
+      expect(await trainer.sample(prompts, { ...QUICK, base: true })).toEqual(clips);
+    } finally {
+      await trainer.close();
+    }
+    const prior = await openSafetensors(store, "flow-booth/prior.safetensors");
+    const [circle] = await model.sample(["circle"], { steps: 18, guidance: 0, seed: trainer.recipe.trainer.seed });
+    expect(relativeError(await prior.read("0"), circle.values)).toBeLessThan(1e-5);
+
+    const tuned = await TrainedModel.open(store, "flow-booth");
+    expect(await tuned.sample(prompts, { ...QUICK, base: true })).toEqual(clips);
+    expect((await tuned.sample(prompts, QUICK))[1]).not.toEqual(clips[1]);
+  });
+
+  test("cannot be loaded under another objective, and a flow recipe leaves an EDM model its own", async () => {
+    const from = (path, more = {}) => prepareRun(store, flow, { "model.from": path, ...more });
+    await expect(from("flow", { "model.objective": "edm" })).rejects.toThrow("the model to load has flow-clean");
+    expect((await from("run")).recipe.model).not.toHaveProperty("objective");
+  });
+});
+
 describe("recipes", () => {
   const prepare = (name, overrides = {}) => prepareRun(store, recipes[name].recipe, overrides);
 

@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { collatePacks } from "../../src/data/diffusion/collate.ts";
-import { scalings, trainingPair } from "../../src/data/diffusion/edm.ts";
+import { scalings } from "../../src/data/diffusion/edm.ts";
+import { objectiveOf } from "../../src/data/diffusion/objectives.ts";
 import { patchify, unpatchify } from "../../src/data/diffusion/patches.ts";
 import { openSafetensors } from "../../src/io/tensors/safetensors.ts";
 import { readJson } from "../../src/io/text/text.ts";
@@ -23,13 +24,14 @@ async function readCase(name: string) {
       const shape = { frames, height, width, channels };
       const tokensOf = async (kind) => patchify({ ...shape, values: await file.read(`${kind}.${index}`) }, model.patch);
       const text = isTextDropped ? [] : (words ?? (await file.read(`embedding.${index}`)));
-      return { shape, sigma, fps, text, ...trainingPair(await tokensOf("clip"), await tokensOf("noise"), sigma) };
+      const pair = objectiveOf(model).trainingPair(await tokensOf("clip"), await tokensOf("noise"), sigma);
+      return { shape, sigma, fps, text, ...pair };
     }),
   );
   return { model, loss, file, noisy, weights: await openSafetensors(fixtures, `${name}/model.safetensors`) };
 }
 
-describe.each(["dit-plain", "dit-llama", "dit-ec", "dit-embeddings"])("%s agrees with PyTorch", (name) => {
+describe.each(["dit-plain", "dit-llama", "dit-ec", "dit-embeddings", "dit-flow"])("%s agrees with PyTorch", (name) => {
   // The oracle takes each sample by itself.
   test.each([
     { layout: "a sample a row", packs: [[0], [1], [2], [3], [4]], samples: 1 },
@@ -74,7 +76,8 @@ async function worstOutputError(cluster, batch, { sequences, length }, { model, 
     const start = (index * outputs.length) / sequences;
     const output = outputs.subarray(start, start + input.length);
     const scale = scalings(sigma);
-    const denoised = output.map((value, i) => (scale.skip * input[i]) / scale.in + scale.out * value);
+    const byEdm = output.map((value, i) => (scale.skip * input[i]) / scale.in + scale.out * value);
+    const denoised = model.objective === "flow-clean" ? output : byEdm;
     for (const [kind, tokens] of Object.entries({ output, denoised })) {
       errors.push(relativeError(unpatchify(tokens, shape, model.patch).values, await file.read(`${kind}.${index}`)));
     }

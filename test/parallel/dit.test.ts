@@ -39,6 +39,8 @@ const MODELS = {
   ec: { ...PACKED, "model.variant": "llama", "model.experts": 4, "model.capacity": 1.5 },
 };
 
+const FLOW = { ...PACKED, "model.objective": "flow-clean", "model.ropeTheta": 10, "model.headDim": 8 };
+
 /** A new DiT's gates are zero, which would hide most of it. */
 function scatterRandomWeights(cluster) {
   const sizes = new Map(cluster.specs.map((spec) => [spec.name, sizeOf(spec)]));
@@ -79,10 +81,11 @@ test.concurrent.each([
   "ec dp=2 ep=2 recompute",
   "plain tp=2 pp=2 cp=2",
   "ec tp=2 sp pp=2 cp=2",
+  "flow tp=2 sp pp=2 cp=2 recompute",
 ])("%s", async (words) => {
   const [name, ...rest] = words.split(" ");
   const rate = name === "plain" ? 0.3 : 0;
-  const model = { ...MODELS[name], "model.dropout": rate, "model.attentionDropout": rate };
+  const model = { ...(MODELS[name] ?? FLOW), "model.dropout": rate, "model.attentionDropout": rate };
   if (!references.has(name)) references.set(name, measure(model));
   expectSame(
     words,

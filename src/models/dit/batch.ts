@@ -1,5 +1,6 @@
 import type { Mask } from "../../graph/ops/attention.ts";
 import type { Membership } from "../../graph/ops/modulation.ts";
+import type { Rotary } from "../../graph/ops/rotary-table.ts";
 
 import type { BatchShape } from "../architecture.ts";
 
@@ -14,6 +15,8 @@ export interface ClipBatch {
   /** The masks of self-attention and cross-attention. A patch sees only its own sample's patches and caption. */
   self: Mask;
   cross: Mask;
+  /** How to rotate each patch's queries and keys, if the model has RoPE. */
+  rotary?: Rotary;
   /**
    * Expert choice ranks all of a sample's patches, even if context parallelism leaves this rank only some. So it uses
    * this mask, which is like `self` but has a key for every token of the whole sequences.

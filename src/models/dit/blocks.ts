@@ -3,6 +3,7 @@ import { gelu, swiglu } from "../../graph/ops/activation.ts";
 import type { Mask } from "../../graph/ops/attention.ts";
 import { type HeadRun, splitHeads } from "../../graph/ops/heads.ts";
 import { routeByExpertChoice } from "../../graph/ops/moe.ts";
+import { rope } from "../../graph/ops/rope.ts";
 import type { Scope } from "../../graph/scope.ts";
 import { type Tensor, widthOf } from "../../graph/tensor.ts";
 import { gatedMlp, qkvProjection } from "../transformer.ts";
@@ -16,11 +17,17 @@ export function selfAttention(scope: Scope, config: DitConfig): Branch {
   const { heads, kvHeads, headDim } = config;
   const project = qkvProjection(scope, config);
   const { queries, keysAndValues, attend } = attentionCore(scope, config);
-  return (x, { self }) => {
+  return (x, { self, rotary }) => {
     const qkv = project(x);
     // The number of key and value heads comes from the width, since under tensor parallelism a rank has only some.
     const groups = widthOf(qkv) / headDim / (heads / kvHeads + 2);
-    const [q, kv] = splitHeads(qkv, headDim, [queries((groups * heads) / kvHeads), keysAndValues(groups)]);
+    const runs = [queries((groups * heads) / kvHeads), keysAndValues(groups)];
+    if (rotary) {
+      const [normed] = splitHeads(qkv, headDim, [runs.flat()]);
+      const { q, kv } = rope(normed, rotary, heads / kvHeads);
+      return attend(q, kv, self);
+    }
+    const [q, kv] = splitHeads(qkv, headDim, runs);
     return attend(q, kv, self);
   };
 }

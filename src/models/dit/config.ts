@@ -25,6 +25,8 @@ export const ditFields = transformerFields.extend({
   /** The position tables have this many frames, and `maxSide` rows and columns. */
   maxFrames: whole(1, 4096).default(32),
   maxSide: whole(1, 4096).default(64),
+  /** The base of 3D RoPE's frequencies. Without it, self-attention has no RoPE. */
+  ropeTheta: positive.optional(),
   /** Whether captions are words, whose embeddings the model learns, or embeddings from a separate text encoder. */
   text: oneOf("words", "embeddings").default("words"),
   textDim: whole(1, 2 ** 16).default(32),

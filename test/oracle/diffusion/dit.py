@@ -9,6 +9,7 @@ from torch import Tensor
 
 SIGMA_DATA = 0.5
 MAX_FPS_WIDTH = 256
+MIN_LOSS_TIME = 0.2
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Config:
     textLength: int
     maxFrames: int
     maxSide: int
+    objective: str | None = None
+    ropeTheta: float | None = None
 
     @property
     def fps_width(self) -> int:
@@ -84,6 +87,17 @@ class DiT:
         self.choice_margin = math.inf
 
     def denoise(self, sample: Sample) -> Denoising:
+        return {None: self.edm, "flow-clean": self.clean_flow}[self.config.objective](sample)
+
+    def clean_flow(self, sample: Sample) -> Denoising:
+        """The network gives the clean clip, and the loss is on the velocity that follows from it."""
+        t = torch.tensor(math.log(sample.sigma / SIGMA_DATA), dtype=torch.float64).sigmoid().item()
+        noisy = torch.lerp(sample.clip, sample.noise, t)
+        output = self.network(noisy, t, sample.fps, self.text(sample))
+        velocity, wanted = ((noisy - clean) / max(t, MIN_LOSS_TIME) for clean in (output, sample.clip))
+        return Denoising(output, output, patchify((velocity - wanted) ** 2, self.config.patch).mean(dim=1))
+
+    def edm(self, sample: Sample) -> Denoising:
         """EDM preconditioning and loss."""
         sigma = sample.sigma
         variance = sigma**2 + SIGMA_DATA**2
@@ -98,6 +112,7 @@ class DiT:
         config = self.config
         x = self.linear("patch_embed", patchify(clip, config.patch))
         positions = self.positions(clip.shape)
+        self.turns = self.rope_turns(clip.shape) if config.ropeTheta else None
         condition = self.condition(c_noise, fps)
         if config.variant == "plain":
             x = x + positions
@@ -118,6 +133,19 @@ class DiT:
             return torch.cat([sinusoid(frame, hidden // 4, 0), sinusoid(column, side, 0), sinusoid(row, side, 0)], 1)
         axes = {"frame": frame, "row": row, "column": column}
         return sum(self.weights[f"positions.{axis}.weight"][index] for axis, index in axes.items())
+
+    def rope_turns(self, shape: torch.Size) -> Tensor:
+        """Complex numbers of length 1, [tokens, 1, headDim / 2]."""
+        patch, pairs = self.config.patch, self.config.headDim // 2
+        places = torch.cartesian_prod(*map(torch.arange, (shape[0], shape[1] // patch, shape[2] // patch))).T
+        side = max(1, 3 * pairs // 8)
+        counts = pairs - 2 * side, side, side
+        frequencies = [self.config.ropeTheta ** (-torch.arange(n, dtype=torch.float64) / n) for n in counts]
+        return torch.exp(1j * torch.cat([at[:, None] * f for at, f in zip(places, frequencies)], dim=1))[:, None]
+
+    def rotate(self, x: Tensor) -> Tensor:
+        turned = torch.complex(*x.chunk(2, dim=-1)) * self.turns
+        return torch.cat([turned.real, turned.imag], dim=-1)
 
     def condition(self, c_noise: float, fps: float) -> Tensor:
         """[hidden]."""
@@ -171,6 +199,8 @@ class DiT:
         if config.variant == "plain":
             q = self.rms_norm(f"{name}.q_norm", q, 1e-6)
             k = self.rms_norm(f"{name}.k_norm", k, 1e-6)
+        if config.ropeTheta and text is None:
+            q, k = self.rotate(q), self.rotate(k)
         kv_head = torch.arange(config.heads) // (config.heads // config.kvHeads)
         scores = torch.einsum("qhd,khd->hqk", q, k[:, kv_head]) * config.headDim**-0.5
         mixed = torch.einsum("hqk,khd->qhd", scores.softmax(dim=-1), v[:, kv_head])

@@ -38,6 +38,7 @@ CASES = {
     "dit-llama": replace(PLAIN, variant="llama", headDim=12),
     "dit-ec": replace(PLAIN, variant="llama", experts=5),
     "dit-embeddings": replace(PLAIN, layers=1, text="embeddings"),
+    "dit-flow": replace(PLAIN, layers=1, headDim=16, objective="flow-clean", ropeTheta=10.0),
 }
 
 # (frames, rows, columns) in patches, sigma, fps, words, whether the text is dropped.
@@ -160,7 +161,8 @@ def write_case(config: Config, folder: Path) -> None:
             named["embedding"] = sample.caption
         tensors |= {f"{name}.{index}": tensor for name, tensor in named.items()}
     descriptions = [describe(config, sample) for sample in samples]
-    expected = {"model": asdict(config), "samples": descriptions, "loss": loss.item(), "seed": seed}
+    fields = {name: value for name, value in asdict(config).items() if value is not None}
+    expected = {"model": fields, "samples": descriptions, "loss": loss.item(), "seed": seed}
 
     folder.mkdir(exist_ok=True)
     save_f32(model.weights, folder / "model.safetensors")
