@@ -30,7 +30,7 @@ const MINI_FLOW = {
     weightDecay: 0.05,
     ema: 0.98,
   },
-  trainer: { ...MINI_DIT.trainer, steps: 1600 },
+  trainer: { ...MINI_DIT.trainer, steps: 2000 },
 };
 
 export const DIFFUSION_RECIPES = {
@@ -76,7 +76,6 @@ export const DIFFUSION_RECIPES = {
       ...MINI_FLOW,
       // Four frames show one shape four times, so it takes more noise to hide it.
       data: { ...MINI_FLOW.data, frames: 4, globalBatch: 12, sigmaMean: -0.4 },
-      trainer: { ...MINI_FLOW.trainer, steps: 2000 },
     },
   },
   dreambooth: {
