@@ -1,5 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { defineConfig, normalizePath } from "vite";
+import { course } from "./scripts/course/plugin.ts";
 
 const pathOf = (relative: string): string => normalizePath(fileURLToPath(new URL(relative, import.meta.url)));
 
@@ -7,6 +8,7 @@ export default defineConfig({
   root: pathOf("demo"),
   // Relative URLs let any static host serve the lab from any folder.
   base: "./",
+  plugins: [course(pathOf(".").replace(/\/$/, ""))],
   oxc: { jsx: { runtime: "automatic", importSource: "preact" } },
   worker: { format: "es" },
   // Vite's scan stops at `new Worker`. Finding a worker's packages only once it starts would reload the page mid-run.

@@ -11,3 +11,7 @@ export function startKernelsWorker(): Worker {
 export function startPlanWorker(): Worker {
   return new Worker(new URL("./plan-worker.ts", import.meta.url), { type: "module" });
 }
+
+export function startCourseWorker(): Worker {
+  return new Worker(new URL("./course-worker.ts", import.meta.url), { type: "module" });
+}

@@ -10,6 +10,7 @@ import { type Link, readLink, writeLink } from "./link.ts";
 
 export const view = signal<View>("train");
 export const lesson = signal<string | undefined>(undefined);
+export const page = signal<string | undefined>(undefined);
 export const addressProblem = signal<Problem | undefined>(undefined);
 
 /** For the views whose settings a link or the user has chosen. */
@@ -114,6 +115,7 @@ export function followAddress(): void {
     batch(() => {
       view.value = link.view;
       lesson.value = link.lesson;
+      page.value = link.page;
       addressProblem.value = link.fault
         ? {
             title: "This link's experiment cannot be read",

@@ -5,7 +5,7 @@ import { applicable, type Control, type Settings, shardingName } from "./control
 import { PLAN_CONTROLS } from "./plan-controls.ts";
 import { transportOf } from "./transport.ts";
 
-export const VIEWS = ["train", "finetune", "shard", "plan", "diffuse", "kernels", "lessons"] as const;
+export const VIEWS = ["train", "finetune", "shard", "plan", "diffuse", "kernels", "course"] as const;
 export type View = (typeof VIEWS)[number];
 
 export type RecipeName = keyof typeof recipes;
@@ -150,7 +150,7 @@ export const CONTROLS: Record<View, readonly Control[]> = {
     // Released links call this setting "ladder".
     choice("ladder", "Operation", "matmul attention RMSNorm", "matmul", { isLive: true }),
   ],
-  lessons: [],
+  course: [],
 };
 
 /** A recipe's own first validation would be long in coming on a software adapter. */

@@ -7,36 +7,46 @@ export interface Link {
   /** Only those that it names. */
   settings: Settings;
   lesson?: string;
+  /** In the course: a chapter's name or a file's path, and after a # one of its headings. */
+  page?: string;
 }
 
+/** Released links have this name for the course. */
+const FORMER_NAMES = new Map([["lessons", "course"]]);
 const MAX_LENGTH = 4000;
 const SHOWN_LENGTH = 40;
 
-export function writeLink({ view, settings, lesson }: Link): string {
+export function writeLink({ view, settings, lesson, page }: Link): string {
   // What starts empty and still is need not be said.
   const isUnset = (key: string): boolean => CONTROLS[view].some((known) => known.key === key && known.initial === "");
   const named = Object.fromEntries(Object.entries(settings).filter(([key, value]) => value !== "" || !isUnset(key)));
-  const query = String(new URLSearchParams({ ...(lesson && { lesson }), ...named }));
+  const query = String(new URLSearchParams({ ...(lesson && { lesson }), ...(page && { page }), ...named }));
   return `#/${view}${query && `?${query}`}`;
+}
+
+/** Without a page, it leads to the contents. */
+export function linkToPage(page?: string): string {
+  return writeLink({ view: "course", settings: {}, page });
 }
 
 /** A link with a fault keeps its view, if it has one, but none of its settings. */
 export function readLink(hash: string): Link & { fault?: string } {
   const [, name = "", query = ""] = /^#?\/?([^?]*)\??(.*)$/s.exec(hash) ?? [];
-  const view = VIEWS.find((known) => known === (name || "train"));
+  const view = VIEWS.find((known) => known === (FORMER_NAMES.get(name) ?? (name || "train")));
   const refuse = (fault: string): ReturnType<typeof readLink> => ({ view: view ?? "train", settings: {}, fault });
   if (hash.length > MAX_LENGTH) return refuse(`It is ${hash.length} characters long, and the limit is ${MAX_LENGTH}.`);
   if (!view) return refuse(`There is no view ${quote(name)}. The views are ${VIEWS.join(", ")}.`);
 
   const entries = [...new URLSearchParams(query)];
-  for (const [key, value] of entries.filter(([key]) => key !== "lesson")) {
+  const isSetting = (key: string): boolean => key !== "lesson" && (key !== "page" || view !== "course");
+  for (const [key, value] of entries.filter(([key]) => isSetting(key))) {
     const control = CONTROLS[view].find((known) => known.key === key);
     if (!control) return refuse(`This view has no setting ${quote(key)}.`);
     const wanted = unmetBy(control, value);
     if (wanted) return refuse(`${key} is ${quote(value)}, but must be ${wanted}.`);
   }
-  const { lesson, ...settings } = Object.fromEntries(entries);
-  return { view, settings, lesson };
+  const { lesson, page, ...settings } = Object.fromEntries(entries);
+  return { view, settings, lesson, page };
 }
 
 function quote(text: string): string {

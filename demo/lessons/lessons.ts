@@ -1,8 +1,10 @@
 import type { Settings } from "../experiment/control.ts";
 import { PIPELINE_PRESET, type View } from "../experiment/experiments.ts";
 
+/** The part of a chapter of the course that goes on in another view, where the reader can change the settings. */
 export interface Lesson {
   id: string;
+  chapter: string;
   topic: string;
   question: string;
   view: View;
@@ -28,6 +30,7 @@ const GUIDED = { "trainer.steps": "300", prompt: "blue square" };
 export const LESSONS: readonly Lesson[] = [
   {
     id: "bubble",
+    chapter: "pipelines",
     topic: "The pipeline bubble",
     question: "Four stages share a model. How much of the time do they sit idle?",
     view: "shard",
@@ -37,6 +40,7 @@ export const LESSONS: readonly Lesson[] = [
   },
   {
     id: "1f1b",
+    chapter: "pipelines",
     topic: "1F1B's memory",
     question: "1F1B has the same bubble as GPipe. Why does everyone use it?",
     view: "shard",
@@ -46,6 +50,7 @@ export const LESSONS: readonly Lesson[] = [
   },
   {
     id: "zero-bubble",
+    chapter: "zero-bubble",
     topic: "Zero-bubble schedules",
     question: "A stage waits for the next one's backward pass. Does it need all of that pass?",
     view: "shard",
@@ -59,6 +64,7 @@ export const LESSONS: readonly Lesson[] = [
   },
   {
     id: "tensor",
+    chapter: "tensor-parallelism",
     topic: "What tensor parallelism sends",
     question: "Two ranks can split each layer, or split the layers between them. Which talks more?",
     view: "shard",
@@ -71,6 +77,7 @@ export const LESSONS: readonly Lesson[] = [
   },
   {
     id: "optimizer",
+    chapter: "zero",
     topic: "DDP and the ZeRO stages",
     question: "Under DDP, four replicas keep four copies of AdamW's state. What does it cost to keep one?",
     view: "shard",
@@ -85,6 +92,7 @@ export const LESSONS: readonly Lesson[] = [
   },
   {
     id: "overlap",
+    chapter: "data-parallelism",
     topic: "Overlap",
     question: "Replicas must add up their gradients. Must they stop computing while they do?",
     view: "shard",
@@ -94,6 +102,7 @@ export const LESSONS: readonly Lesson[] = [
   },
   {
     id: "collapse",
+    chapter: "experts",
     topic: "Expert collapse",
     question: "What happens to the experts if nothing asks the router to be fair?",
     view: "train",
@@ -106,6 +115,7 @@ export const LESSONS: readonly Lesson[] = [
   },
   {
     id: "flash",
+    chapter: "flash-attention",
     topic: "Flash attention's memory",
     question: "Attention compares every token with every other. Must it store them all?",
     view: "shard",
@@ -115,6 +125,7 @@ export const LESSONS: readonly Lesson[] = [
   },
   {
     id: "precision",
+    chapter: "precision",
     topic: "Precision",
     question: "A number can be kept in 32 bits, 16 or 8. What do fewer save, and what do they cost?",
     view: "shard",
@@ -128,6 +139,7 @@ export const LESSONS: readonly Lesson[] = [
   },
   {
     id: "ladder",
+    chapter: "matmul",
     topic: "Matmul variants",
     question: "Every variant does the same multiplications. Why are some many times as fast?",
     view: "kernels",
@@ -137,6 +149,7 @@ export const LESSONS: readonly Lesson[] = [
   },
   {
     id: "guidance",
+    chapter: "diffusion",
     topic: "Guidance",
     question: "How hard should a diffusion model be pushed towards its prompt?",
     view: "diffuse",

@@ -2,19 +2,22 @@ import type { VNode } from "preact";
 import { Button } from "../components/button.tsx";
 import { initialSettings, lesson, settingsOf, view } from "../experiment/address.ts";
 import type { Settings } from "../experiment/control.ts";
-import { writeLink } from "../experiment/link.ts";
+import { linkToPage, writeLink } from "../experiment/link.ts";
 import { LESSONS, type Lesson } from "./lessons.ts";
 
 function linkOf({ id, view }: Lesson, settings: Settings): string {
   return writeLink({ view, settings, lesson: id });
 }
 
-export function Lessons(): VNode {
+/** The lessons of one chapter of the course. */
+export function LessonCards({ chapter }: { chapter: string }): VNode | null {
+  const own = LESSONS.filter((entry) => entry.chapter === chapter);
+  if (own.length === 0) return null;
   return (
-    <ol class="lessons">
-      {LESSONS.map((entry) => (
+    <ol class="lessons" aria-label="Try it with your own settings">
+      {own.map((entry) => (
         <li key={entry.id} class="panel">
-          <p class="topic">{entry.topic}</p>
+          <p class="topic">Explore: {entry.topic}</p>
           <h2>{entry.question}</h2>
           <details>
             <summary>What to look for</summary>
@@ -56,7 +59,7 @@ export function LessonBanner(): VNode | null {
               {label}
             </a>
           ))}
-          <a href="#/lessons">All lessons</a>
+          <a href={linkToPage(current.chapter)}>Read the chapter</a>
           <Button kind="quiet" onPress={leave}>
             Leave the lesson
           </Button>

@@ -13,6 +13,8 @@ interface Props {
   ranks: number;
   /** The milliseconds that the whole width stands for, if timelines are to share a scale. */
   fullWidthMs?: number;
+  /** Its times are not measured. They are in units of one forward pass. */
+  isIdeal?: boolean;
   /** A time to mark. */
   cursor?: number;
 }
@@ -29,7 +31,7 @@ export function extentOf(events: readonly RankEvent[]): { start: number; span: n
 }
 
 /** A row for each rank: its compute lane, and under that its communication lane, unless no transfer takes time. */
-export function Timeline({ title, note, events, ranks, fullWidthMs, cursor }: Props): VNode {
+export function Timeline({ title, note, events, ranks, fullWidthMs, isIdeal, cursor }: Props): VNode {
   const { start, span } = extentOf(events);
   const widthMs = fullWidthMs ?? span;
   const { totalMs, exposedMs } = useMemo(() => communicationOf(events), [events]);
@@ -62,13 +64,14 @@ export function Timeline({ title, note, events, ranks, fullWidthMs, cursor }: Pr
     },
     [events, widthMs],
   );
+  const length = isIdeal ? `${span} times a stage's forward pass` : milliseconds(span);
   const ranksPerLabel = row >= 14 ? 1 : 4;
   return (
     <figure class="timeline">
       <figcaption>
         <b>{title}</b>{" "}
         <span class="note">
-          {milliseconds(span)}. {note}{" "}
+          {length}. {note}{" "}
           {totalMs > 0 &&
             `A rank communicates for ${milliseconds(totalMs)}, of which ${percent(exposedMs / totalMs)} is exposed.`}
         </span>
@@ -81,7 +84,7 @@ export function Timeline({ title, note, events, ranks, fullWidthMs, cursor }: Pr
         ))}
       </ol>
       <div class="lanes">
-        <Canvas class="fill" label={`${title}: what each of ${ranks} ranks did in ${count(span)} ms.`} draw={draw} />
+        <Canvas class="fill" label={`${title}: what each of ${ranks} ranks did in ${length}.`} draw={draw} />
         {cursor !== undefined && <i class="cursor" style={{ left: `${(100 * (cursor - start)) / widthMs}%` }} />}
       </div>
     </figure>

@@ -4,13 +4,13 @@ import { useEffect } from "preact/hooks";
 import { Notice } from "../components/notice.tsx";
 import { addressProblem, linkTo, settingsOf, view } from "../experiment/address.ts";
 import { VIEWS, type View } from "../experiment/experiments.ts";
-import { LessonBanner, Lessons } from "../lessons/view.tsx";
+import { LessonBanner } from "../lessons/view.tsx";
 import { Train } from "../train/view.tsx";
 import { messageOf } from "./problem.ts";
 import { otherTheme, switchTheme } from "./theme.ts";
 import { webGpu } from "./webgpu.ts";
 
-const PAGES: Record<View, { label: string; title: string; lead: string; Body: FunctionComponent }> = {
+const PAGES: Record<View, { label: string; title?: string; lead?: string; Body: FunctionComponent }> = {
   train: {
     label: "Train",
     title: "Train a language model in this tab",
@@ -47,17 +47,14 @@ const PAGES: Record<View, { label: string; title: string; lead: string; Body: Fu
     lead: "Every kernel is hand-written WGSL, and none is timed until it has matched a float64 reference. The results stay on your machine.",
     Body: lazily(async () => (await import("../kernels/view.tsx")).Kernels),
   },
-  lessons: {
-    label: "Lessons",
-    title: "Short experiments",
-    lead: "Each asks one question about large-scale training, and sets up a run that answers it. Guess first.",
-    Body: Lessons,
-  },
+  // Each page of the course has a title of its own.
+  course: { label: "Course", Body: lazily(async () => (await import("../course/view.tsx")).Course) },
 };
 
 export function App(): VNode {
   const { label, title, lead, Body } = PAGES[view.value];
-  const needsWebGpu = view.value !== "plan" || settingsOf("plan").hardware === "adapter";
+  // The course says at each experiment what works without WebGPU.
+  const needsWebGpu = view.value === "plan" ? settingsOf("plan").hardware === "adapter" : view.value !== "course";
   useEffect(() => {
     document.title = `${label} · Shardlab`;
   }, [label]);
@@ -77,10 +74,12 @@ export function App(): VNode {
         </button>
       </header>
       <main>
-        <div class="opening">
-          <h1>{title}</h1>
-          <p class="lead">{lead}</p>
-        </div>
+        {title && (
+          <div class="opening">
+            <h1>{title}</h1>
+            <p class="lead">{lead}</p>
+          </div>
+        )}
         <Notice problem={needsWebGpu ? webGpu.obstacle : undefined} />
         <Notice problem={addressProblem.value} />
         <LessonBanner />
