@@ -19,10 +19,14 @@ try {
     await page.goto(`${site.url}#/course?page=${chapter}`);
     await page.locator(".experiment .primary").click();
     const start = performance.now();
-    await page.waitForSelector("[role=status]::-p-text(Finished), [role=status]::-p-text(Failed)", { timeout: 300_000 });
+    await page.waitForSelector("[role=status]::-p-text(Finished), [role=status]::-p-text(Failed)", {
+      timeout: 300_000,
+    });
     console.log(`${chapter}: ${((performance.now() - start) / 1000).toFixed(0)} s`);
-    const rows = await page.$$eval(".experiment :is(tbody tr, .notice)", (all) => all.map((row) => row.innerText));
-    for (const row of rows) console.log(`  ${row.replace(/\s*[\t\n]\s*/g, " | ")}`);
+    const rows = await page.$$eval(".experiment :is(tbody tr, .notice)", (all) =>
+      all.map((row) => Array.from(row.children, (cell) => cell.firstChild?.textContent).join(" | ")),
+    );
+    for (const row of rows) console.log(`  ${row}`);
 
     if (!values.screenshots) continue;
     await page.click(".prose summary");

@@ -143,7 +143,11 @@ function Denoising({ request: { denoising } }: { request: Request }): VNode {
       title="Denoising"
       note="The newest drawing, step by step. The first guesses are blurs, since nearly any picture could lie under that much noise."
     >
-      <Strip title="What it sees" note={Number.isFinite(sigma) ? `Noise of σ = ${sigma.toPrecision(2)}` : "Pure noise"} clips={noisy} />
+      <Strip
+        title="What it sees"
+        note={Number.isFinite(sigma) ? `Noise of σ = ${sigma.toPrecision(2)}` : "Pure noise"}
+        clips={noisy}
+      />
       <Strip title="What it guesses" note="The clean picture" clips={denoised} />
       <Stepper label="Denoising step" count={denoising.length} at={at} isPlaying={isPlaying}>
         Step {at.value + 1} of {denoising.length}

@@ -136,7 +136,12 @@ export const CONTROLS: Record<View, readonly Control[]> = {
   ],
   plan: PLAN_CONTROLS,
   diffuse: [
-    choice("recipe", "Model", "mini-dit mini-dit-llama mini-ec-dit mini-dit-video mini-dit-packed mini-flow mini-flow-video", "mini-dit"),
+    choice(
+      "recipe",
+      "Model",
+      "mini-dit mini-dit-llama mini-ec-dit mini-dit-video mini-dit-packed mini-flow mini-flow-video",
+      "mini-dit",
+    ),
     steps("1000", "3000"),
     SEED,
     TUNE,

@@ -73,7 +73,7 @@ function codeBlock(code: string, language = ""): string {
   const html = highlighter.getLanguage(grammar)
     ? highlighter.highlight(code, { language: grammar }).value
     : escaped(code);
-  return `<pre tabindex="0"><code>${html}</code></pre>`;
+  return `<pre class="${escaped(language)}" tabindex="0"><code>${html}</code></pre>`;
 }
 
 function escaped(text: string): string {

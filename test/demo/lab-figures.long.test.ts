@@ -180,13 +180,13 @@ test("Kernels says what a stopped Check left, and keeps a report through later j
 
 test("a lesson sets its view up, starts nothing and outlasts a look elsewhere, and a bad link gets a message", async () => {
   const lab = await visit("#/lessons");
-  await lab.expectAccessible("lessons");
+  await lab.press("Pipelines: GPipe and 1F1B");
   await lab.press("Set it up: 1F1B's memory");
   await lab.until(".command code", /parallel.pp=4 parallel.schedule=gpipe model.layers=8/);
   await lab.press("1F1B", "Lesson");
   await lab.until(".command code", /parallel.pp=4 model.layers=8/);
-  await lab.press("Lessons", "nav");
-  await lab.until("h1", "Short experiments");
+  await lab.press("Read the chapter");
+  await lab.until("h1", "Pipelines: GPipe and 1F1B");
   await lab.press("Shard", "nav");
   await lab.until("Lesson", "1F1B's memory");
   await lab.expectAccessible("lesson");

@@ -48,7 +48,7 @@ export class Visit {
     await page.setViewport({ width: 1280, height: 900 });
     await page.evaluateOnNewDocument(`(${catchDownloads})(); ${script}`);
     await page.goto(url);
-    await page.waitForSelector(".workbench, .lessons");
+    await page.waitForSelector(".workbench, .prose");
     return visit;
   }
 

@@ -104,7 +104,9 @@ describe("a flow model", async () => {
     await model.export("flow-exported");
     const sigmas = [];
     const onStep = ({ sigma }) => sigmas.push(Number(sigma.toFixed(6)));
-    expect(await (await TrainedModel.open(store, "flow-exported")).sample(prompts, { ...QUICK, onStep })).toEqual(clips);
+    expect(await (await TrainedModel.open(store, "flow-exported")).sample(prompts, { ...QUICK, onStep })).toEqual(
+      clips,
+    );
     expect(sigmas).toEqual([Infinity, 1, 0.25]);
     await expect(model.sample(prompts, { base: true })).rejects.toThrow("no LoRA adapter");
   });

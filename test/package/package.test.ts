@@ -32,7 +32,9 @@ beforeAll(async () => {
 afterAll(() => rmSync(folder, { recursive: true, force: true }));
 
 function readmeExample(language: string): string {
-  const section = readFileSync(join(repository, "README.md"), "utf8").split("\n## Library\n")[1].split("\n## ")[0];
+  const section = readFileSync(join(repository, "docs/getting-started.md"), "utf8")
+    .split("\n## Library\n")[1]
+    .split("\n## ")[0];
   return section.split(`\`\`\`${language}\n`)[1].split("```")[0];
 }
 
@@ -324,7 +326,7 @@ describe("the examples of shardlab/nn", () => {
   });
 });
 
-describe("the README's examples", () => {
+describe("the tutorial's examples", () => {
   beforeAll(() => {
     writeFileSync(join(app, "train.ts"), readmeExample("ts"));
     writeFileSync(join(app, "main.js"), readmeExample("js"));

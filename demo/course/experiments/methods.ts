@@ -24,19 +24,20 @@ export async function* optimizers(probe: Probe): AsyncGenerator<Finding> {
   }
 }
 
-/** A DiT that is small enough to learn colours, though not yet outlines, within a minute on a CPU. */
+/** A DiT that is small enough to learn colours, though not yet outlines, in about a minute on a CPU. */
 const TINY_DIT = {
   "model.layers": 2,
-  "model.patch": 8,
-  "model.hidden": 96,
+  "model.hidden": 32,
+  "model.heads": 2,
+  "model.ffn": 64,
   "optim.ema": 0,
-  "optim.warmupSteps": 10,
+  "optim.warmupSteps": 5,
   "trainer.steps": 100,
 };
 const PICTURES = 16;
 
 export async function* diffusion(probe: Probe): AsyncGenerator<Finding> {
-  const run = await probe.withRun(TINY_DIT, "mini-dit", async (trainer) => {
+  const run = await probe.withRun(TINY_DIT, "mini-flow", async (trainer) => {
     const losses = (await train(trainer)).map(({ loss }) => loss);
     const draw = (prompt: string, guidance: number): Promise<Clip[]> =>
       trainer.sample(

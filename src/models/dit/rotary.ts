@@ -12,7 +12,10 @@ import { tokenInput } from "../inputs.ts";
 import type { DitConfig } from "./config.ts";
 
 /** The row and the column each turn 3/8 of a head's pairs, rounded down, and the frame turns the rest. */
-export function patchRotary({ ropeTheta, headDim, maxFrames, maxSide }: DitConfig, shape: BatchShape): Rotary | undefined {
+export function patchRotary(
+  { ropeTheta, headDim, maxFrames, maxSide }: DitConfig,
+  shape: BatchShape,
+): Rotary | undefined {
   if (ropeTheta === undefined) return undefined;
   const side = Math.max(1, Math.floor((3 * headDim) / 16));
   const axes = Object.entries({ frame: headDim / 2 - 2 * side, row: side, column: side }).map(([axis, pairs]) => ({

@@ -1,0 +1,7 @@
+import { test } from "vitest";
+import { EXPERIMENTS } from "../../demo/course/experiments/experiments.ts";
+import { checkClaims } from "./course-claims.ts";
+
+test.each(Object.keys(EXPERIMENTS))("the experiment on %s shows what its chapter says", (chapter) =>
+  checkClaims(chapter, true),
+);
