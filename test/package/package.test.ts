@@ -31,7 +31,7 @@ beforeAll(async () => {
 
 afterAll(() => rmSync(folder, { recursive: true, force: true }));
 
-function readmeExample(language: string): string {
+function tutorialExample(language: string): string {
   const section = readFileSync(join(repository, "docs/getting-started.md"), "utf8")
     .split("\n## Library\n")[1]
     .split("\n## ")[0];
@@ -328,8 +328,8 @@ describe("the examples of shardlab/nn", () => {
 
 describe("the tutorial's examples", () => {
   beforeAll(() => {
-    writeFileSync(join(app, "train.ts"), readmeExample("ts"));
-    writeFileSync(join(app, "main.js"), readmeExample("js"));
+    writeFileSync(join(app, "train.ts"), tutorialExample("ts"));
+    writeFileSync(join(app, "main.js"), tutorialExample("js"));
     const head = '<!doctype html><link rel="icon" href="data:,">';
     writeFileSync(join(app, "index.html"), `${head}<body><script type="module" src="/main.js"></script></body>`);
   });
