@@ -1,5 +1,7 @@
 import type { Profile } from "../bench/profile.ts";
+import { taskOf } from "../families.ts";
 import type { StepMetrics } from "../train/metrics/metrics.ts";
+import type { Recipe } from "../train/recipe/fields.ts";
 import { describeProfile } from "./commands/profile.ts";
 import { displayPath } from "./host.ts";
 import { table } from "./output.ts";
@@ -26,11 +28,17 @@ export interface Outcome extends Partial<StepMetrics> {
   profile?: Profile;
 }
 
-export function describeOutcome(outcome: Outcome, lossUnit: string, isSaved = true): string {
+/** What to call the loss that the metrics hold as `valLoss`. */
+export function evalSplitName({ trainer }: Recipe): string {
+  return trainer.evalSplit === "train" ? "training-split" : "validation";
+}
+
+export function describeOutcome(outcome: Outcome, recipe: Recipe): string {
+  const [{ lossUnit }, isSaved] = [taskOf(recipe.model), recipe.trainer.checkpoints !== false];
   const { out, step, steps, loss, valLoss, expertShares, sample, preview, best, profile } = outcome;
   const { valLossBefore, secondsToTarget, comparisons = [] } = outcome;
   const before = valLossBefore === undefined ? "" : `, from ${valLossBefore.toFixed(3)}`;
-  const validation = valLoss === undefined ? "" : `, validation loss ${valLoss.toFixed(3)}${before}`;
+  const validation = valLoss === undefined ? "" : `, ${evalSplitName(recipe)} loss ${valLoss.toFixed(3)}${before}`;
   const isOver = step === steps || secondsToTarget !== undefined;
   const paragraphs = [
     sample && `A sample:\n${sample}`,

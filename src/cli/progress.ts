@@ -17,6 +17,7 @@ export class Progress {
   constructor(
     private readonly steps: number,
     private readonly logEvery: number,
+    private readonly split: string,
   ) {}
 
   update({ step, loss, valLoss, stepMs, tokensPerSecond, skipped }: StepMetrics): void {
@@ -27,7 +28,7 @@ export class Progress {
     const figures = `${step}/${this.steps}  loss ${loss.toFixed(3)}`;
     const speed = `${count(tokensPerSecond)} tokens/s${left}`;
     if (skipped) showNotice(`warning: step ${step} was skipped, because its gradient is not finite.`);
-    if (valLoss !== undefined) showNotice(`step ${figures}  validation ${valLoss.toFixed(3)}`);
+    if (valLoss !== undefined) showNotice(`step ${figures}  ${this.split} ${valLoss.toFixed(3)}`);
     else if (!Deno.stderr.isTerminal() && (isFirst || step === this.steps || step % this.logEvery === 0)) {
       showNotice(`step ${figures}  ${speed}`);
     }

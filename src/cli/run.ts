@@ -7,7 +7,7 @@ import { idealBubble } from "../train/metrics/rehearse.ts";
 import type { Trainer } from "../train/trainer.ts";
 import { absolutePath, store } from "./host.ts";
 import { interruptSignal } from "./interrupt.ts";
-import type { Outcome } from "./outcome.ts";
+import { evalSplitName, type Outcome } from "./outcome.ts";
 import { count, describeAdapter, note, tryToShow, warn } from "./output.ts";
 import { clock, Progress } from "./progress.ts";
 import { sampleOf, samplesAfter, samplesBefore } from "./samples.ts";
@@ -18,11 +18,12 @@ const OVERFIT = 1.02;
 
 export async function runToEnd(trainer: Trainer, out: string, trace?: TraceFile): Promise<Outcome> {
   const { recipe, parameters, trainableParameters } = trainer;
-  const { steps, logEvery, keepBy, targetLoss } = recipe.trainer;
+  const { steps, logEvery, keepBy, targetLoss, evalSplit } = recipe.trainer;
+  const split = evalSplitName(recipe);
   const valLossBefore = await introduce(trainer);
   const before = await samplesBefore(trainer);
 
-  const progress = new Progress(steps, logEvery);
+  const progress = new Progress(steps, logEvery, split);
   const signal = interruptSignal();
   const started = performance.now();
   let last: StepMetrics | undefined;
@@ -45,7 +46,7 @@ export async function runToEnd(trainer: Trainer, out: string, trace?: TraceFile)
   } finally {
     await trace?.write(recipe, replayed);
   }
-  if (last?.valLoss && last.valLoss > OVERFIT * lowest.valLoss) {
+  if (evalSplit !== "train" && last?.valLoss && last.valLoss > OVERFIT * lowest.valLoss) {
     warn([
       `The validation loss was lower at step ${lowest.step} (${lowest.valLoss.toFixed(3)}), so the model has overfit.`,
     ]);
@@ -61,7 +62,7 @@ export async function runToEnd(trainer: Trainer, out: string, trace?: TraceFile)
     secondsToTarget: trainer.reachedTarget && last ? seconds : undefined,
   };
   if (signal.aborted) return outcome;
-  if (targetLoss && !trainer.reachedTarget) warn([`The validation loss did not come down to ${targetLoss}.`]);
+  if (targetLoss && !trainer.reachedTarget) warn([`The ${split} loss did not come down to ${targetLoss}.`]);
   if (before.length > 0) return { ...outcome, comparisons: await samplesAfter(trainer, before) };
   if (taskOf(recipe.model).text) return { ...outcome, sample: await sampleOf(trainer) };
   const preview = folder.previewPath(steps);
@@ -89,7 +90,7 @@ async function introduce(trainer: Trainer): Promise<number | undefined> {
 
   note(`The ${count(steps)} step(s) will take roughly ${clock(await trainer.forecast())}.`);
   const loss = (await trainer.evaluate())?.loss;
-  if (loss !== undefined) note(`step 0/${steps}  validation ${loss.toFixed(3)}`);
+  if (loss !== undefined) note(`step 0/${steps}  ${evalSplitName(recipe)} ${loss.toFixed(3)}`);
   return loss;
 }
 

@@ -26,6 +26,8 @@ import type { DraftRecipe, Overrides, Recipe, RecipeInput } from "./recipe/field
 import { flatten, mergeFields, roleOf } from "./recipe/merge.ts";
 import { draftRecipe, fitLayout } from "./recipe/recipe.ts";
 
+const DROPOUT = "model.attentionDropout";
+
 export interface PreparedRun {
   recipe: Recipe;
   data: TrainingData;
@@ -45,6 +47,12 @@ export async function prepareRun(
 ): Promise<PreparedRun> {
   await folder?.checkUsable();
   const { checkpoint, warnings: passedOver = [] } = (await folder?.newestCheckpoint(true)) ?? {};
+  if (folder && !checkpoint && (await folder.holdsOnlyMetrics())) {
+    throw new InputError(
+      `The run in ${folder.path} cannot resume, since it has trainer.checkpoints=false, and starting again would erase ` +
+        "its metrics. Choose another folder, or delete this one.",
+    );
+  }
   const given = { ...flatten(asked), ...overrides };
   // A resumed run inherits these two, since their defaults might delete checkpoints that it was told to keep.
   const { keep, keepBy } = checkpoint?.recipe.trainer ?? {};
@@ -54,7 +62,11 @@ export async function prepareRun(
   const source = await (checkpoint ? sourceOf(store, checkpoint, { movedTo: from }) : openStart());
   const origin = from ? source?.recipe : undefined;
   const request = { origin, tokenizer: source?.tokenizer, trains: true, files };
-  const { recipe, data: opened, warnings } = await resolveWithData(store, base, overrides, request);
+  // As in transformers, a config.json's attention dropout is the default for training that model, and so for resuming
+  // that training. An earlier run's dropout was only that run's choice.
+  const rate = checkpoint || !source?.snapshot ? origin?.model.attentionDropout : undefined;
+  const changes = rate && !(DROPOUT in given) ? { ...overrides, [DROPOUT]: rate } : overrides;
+  const { recipe, data: opened, warnings } = await resolveWithData(store, base, changes, request);
   const data = recipe.trainer.evalSplit === "train" ? { ...opened, validation: opened.train } : opened;
   checkTargets(recipe);
   checkValidation(recipe, data);
@@ -66,6 +78,11 @@ export async function prepareRun(
   else warnings.push(...adviceOnResume(recipe, checkpoint.recipe, checkpoint.step));
   if (folder && recipe.trainer.checkpoints === false) {
     warnings.push("With trainer.checkpoints=false, the run keeps its metrics, but none of the weights that it trains.");
+  }
+  if (recipe.trainer.evalSplit === "train" && recipe.trainer.keepBy === "best") {
+    warnings.push(
+      "With trainer.evalSplit=train, trainer.keepBy=best goes by the loss on the training split, which cannot show overfitting.",
+    );
   }
   const start = checkpoint || !source ? source : await startFrom(source, recipe);
   warnings.unshift(...passedOver, ...(start?.warnings ?? []));

@@ -1,11 +1,16 @@
 import { expect, test } from "vitest";
+import { describeOutcome } from "../../src/cli/outcome.ts";
 import { Trainer } from "../../src/index.ts";
 import * as reference from "../../src/kernels/attention/reference.ts";
+import { RunFolder } from "../../src/train/checkpoint/run-folder.ts";
+import { openSource } from "../../src/train/checkpoint/source.ts";
 import { initialWeights } from "../../src/train/checkpoint/whole-tensors.ts";
 import { adapterSpecs } from "../../src/train/lora/adapter.ts";
+import { prepareRun } from "../../src/train/prepare.ts";
 import { resolveRecipe } from "../../src/train/recipe/recipe.ts";
 import { Stepper } from "../../src/train/stepper.ts";
 import { range, sum } from "../../src/util/math.ts";
+import { copyOfFixtures, editJson } from "../support/fixture-copy.ts";
 import { reuseWorkers } from "../support/reuse-workers.ts";
 import { readMetrics, storeWithText, TINY, train } from "../support/runs.ts";
 
@@ -97,6 +102,40 @@ test("trainer.checkpoints=false keeps the metrics and no weights, unless save is
   } finally {
     await trainer.close();
   }
+});
+
+test("a run with trainer.checkpoints=false is not started again over its metrics, and says why it has no weights", async () => {
+  const store = storeWithText();
+  const overrides = { "trainer.checkpoints": false };
+  const folder = new RunFolder(store, "run");
+  await folder.begin((await prepareRun(store, TINY, overrides)).recipe, 0);
+  expect((await prepareRun(store, TINY, {}, folder)).warnings.join()).toContain("starts again");
+  folder.addMetrics([{ step: 1, loss: 2 }]);
+  await folder.writeMetrics();
+  await expect(Trainer.open(TINY, { store, out: "run" })).rejects.toThrow("would erase its metrics");
+  expect(await readMetrics(store, "run")).toHaveLength(1);
+  await expect(openSource(store, "run")).rejects.toThrow("trainer.checkpoints=false");
+});
+
+test("the loss under trainer.evalSplit=train is not called a validation loss, and keepBy=best is warned of", async () => {
+  const overrides = { "trainer.evalSplit": "train", "trainer.keepBy": "best" };
+  const { recipe, warnings } = await prepareRun(storeWithText(), TINY, overrides);
+  expect(warnings.join()).toContain("trainer.keepBy=best goes by the loss on the training split");
+  expect(describeOutcome({ out: "run", step: 8, loss: 1, valLoss: 2 }, recipe)).toContain("training-split loss 2.000");
+});
+
+test("a config.json's attention_dropout is the default for training that model, and for resuming it", async () => {
+  const store = await copyOfFixtures("llama");
+  const base = { ...TINY, model: { from: "llama" }, data: { path: "builtin:mock", seqLength: 8, globalBatch: 2 } };
+  const rateIn = async (recipe, overrides = {}, folder?) =>
+    (await prepareRun(store, recipe, overrides, folder)).recipe.model.attentionDropout;
+  expect(await rateIn(base)).toBeUndefined();
+  await editJson(store, "llama/config.json", { attention_dropout: 0.1 });
+  expect(await rateIn(base)).toBe(0.1);
+  expect(await rateIn({ ...base, model: { from: "llama", attentionDropout: 0 } })).toBe(0);
+  await train({ store, out: "run", overrides: { "trainer.steps": 1 } }, { base });
+  expect(await rateIn(base, {}, new RunFolder(store, "run"))).toBe(0.1);
+  expect(await rateIn(base, { "model.from": "run" })).toBeUndefined();
 });
 
 test("trainer.prefetch makes each batch once, while the steps before it run, and leaves a failure to its own step", async () => {

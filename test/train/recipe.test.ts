@@ -183,6 +183,7 @@ describe("a Hugging Face folder", () => {
   test.each([
     [{ ropeScaling: "llama3", ropeFactor: 8, ropeOriginalContext: 16 }, "LlamaForCausalLM", "llama"],
     [{ slidingWindow: 5, ropeScaling: "linear", ropeFactor: 2 }, "MistralForCausalLM", "mistral"],
+    [{ attentionDropout: 0.1 }, "LlamaForCausalLM", "llama"],
     [{ qkvBias: true }, "Qwen2ForCausalLM", "qwen2"],
     [{ qkvBias: true, slidingWindow: 5 }, "Qwen2ForCausalLM", "qwen2"],
     [{ type: "mixtral", slidingWindow: 5 }, "MixtralForCausalLM", "mixtral"],

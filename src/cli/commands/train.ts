@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { profileRun } from "../../bench/profile.ts";
 import { withBrackets } from "../../data/show-example.ts";
 import { InputError } from "../../errors.ts";
-import { FAMILIES, taskOf } from "../../families.ts";
+import { FAMILIES } from "../../families.ts";
 import { findRecipe } from "../../recipes/recipes.ts";
 import { largerRecipeAdvice } from "../../recipes/shakespeare.ts";
 import { RunFolder } from "../../train/checkpoint/run-folder.ts";
@@ -107,9 +107,9 @@ async function start(
   const advice = largerRecipeAdvice(flags.recipeName, trainer.adapter.class);
   if (advice) note(advice);
   if (flags.profile) {
-    const run = await prepareRun(store, base, overrides, new RunFolder(store, out), hostOptions());
+    const saved = trainer.recipe.trainer.checkpoints === false ? undefined : new RunFolder(store, out);
+    const run = await prepareRun(store, base, overrides, saved, hostOptions());
     outcome.profile = await profileRun(run, await deviceFor(hostOptions(), run.checkpoint));
   }
-  const { model, trainer: settings } = trainer.recipe;
-  printResult(command, outcome, describeOutcome(outcome, taskOf(model).lossUnit, settings.checkpoints));
+  printResult(command, outcome, describeOutcome(outcome, trainer.recipe));
 }

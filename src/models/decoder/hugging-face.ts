@@ -38,7 +38,7 @@ const KEYS: KeyTable = {
 const REQUIRED_KEYS = ["num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "vocab_size"];
 
 /** We implement only these values, and refuse a config that has others. */
-const FIXED: Json = { hidden_act: "silu", attention_bias: false, mlp_bias: false, attention_dropout: 0 };
+const FIXED: Json = { hidden_act: "silu", attention_bias: false, mlp_bias: false };
 
 export function readDecoderConfig(json: Json, dialect: Omit<Dialect, "write">): ReadConfig {
   const { architecture, defaults } = dialect;
@@ -51,6 +51,9 @@ export function readDecoderConfig(json: Json, dialect: Omit<Dialect, "write">): 
   const common = settings.fields({ ...KEYS, normEps: "rms_norm_eps" });
   // A null here means a key and value head for each query head, whereas a missing key means the class's default.
   if (settings.get(KEYS.kvHeads) === null) common.kvHeads = common.heads;
+  // Nearly every config says 0, which leaves the field unset.
+  const attentionDropout = settings.get("attention_dropout");
+  if (attentionDropout !== 0) common.attentionDropout = attentionDropout;
   const rope = readRope(settings, common.context ?? defaults.context);
   const model = { ...defaults, ...withoutNulls({ ...common, ...rope.fields, ...dialect.read(settings) }) };
   const data = readData(settings, model.context);
@@ -82,6 +85,7 @@ export function writeDecoderConfig<Config extends DecoderConfig>(
     rms_norm_eps: asFloat(config.normEps),
     hidden_act: "silu",
     initializer_range: asFloat(config.initStd),
+    ...(config.attentionDropout ? { attention_dropout: config.attentionDropout } : {}),
     ...writeRope(config),
     ...write(config),
   };

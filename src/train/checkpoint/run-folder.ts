@@ -56,6 +56,12 @@ export class RunFolder {
     }
   }
 
+  /** Whether metrics are all that the run here was meant to leave, so that starting again would lose its whole result. */
+  async holdsOnlyMetrics(): Promise<boolean> {
+    const savesNothing = (await this.recipe())?.trainer?.checkpoints === false;
+    return savesNothing && (await hasContent(this.store, `${this.path}/${METRICS}`));
+  }
+
   /** Keeps other runs out, until `release`. */
   async claim(): Promise<void> {
     await this.checkUsable();

@@ -12,6 +12,7 @@ import type { Store } from "../../io/store/store.ts";
 import { openModelWeights } from "../../io/tensors/model-folder.ts";
 import type { TensorSource } from "../../io/tensors/safetensors.ts";
 import { readJson } from "../../io/text/text.ts";
+import type { Json } from "../../models/hugging-face/config-json.ts";
 import type { ReadConfig } from "../../models/hugging-face/format.ts";
 import { weightSpecs } from "../blocks.ts";
 import { asTrainedOn, isSameAdapter, mergedWeights, together } from "../lora/adapter.ts";
@@ -82,22 +83,32 @@ export async function findCheckpoint(store: Store, path: string, depth = 0): Pro
   if (saved) return saved;
   if ((await store.stat(`${path}/${ADAPTER_CONFIG}`)) || (await store.stat(`${path}/${CONFIG}`))) return undefined;
   const run = new RunFolder(store, path);
-  if (!(await run.recipe())) {
+  const recipe = await run.recipe();
+  if (!recipe) {
     const rescue =
       "If it is a checkpoint that has lost its manifest, name it within its run, as RUN/checkpoints/step-N.";
     const advice = (await holdsWeights(store, path)) ? `${kinds} ${rescue}` : kinds;
     throw new InputError(`${path} has no recipe.json, ${MANIFEST} or ${CONFIG}. ${advice}`);
   }
   const { checkpoint, warnings } = await run.newestCheckpoint();
-  if (!checkpoint) throw new InputError(`The run in ${path} has no checkpoint yet. Train it further first.`);
-  return { ...checkpoint, warnings };
+  if (checkpoint) return { ...checkpoint, warnings };
+  throw new InputError(
+    recipe.trainer?.checkpoints === false
+      ? `The run in ${path} saved no weights, since it has trainer.checkpoints=false. Train again without that, in another folder.`
+      : `The run in ${path} has no checkpoint yet. Train it further first.`,
+  );
 }
 
 /** For a Hugging Face model it reads only config.json, so that planning one downloads no weights. */
 export async function recipeOfSource(store: Store, path: string): Promise<Recipe> {
   if (!(await store.stat(`${path}/${CONFIG}`))) return (await openSource(store, path)).recipe;
-  const { model, data } = await readModelConfig(store, path);
-  return withContext(`${path}/${CONFIG}`, () => resolveRecipe({ model, data }));
+  return recipeOfConfigJson(store, `${path}/${CONFIG}`);
+}
+
+/** The model of a config under any name. `json` stands in for the file's contents. */
+export async function recipeOfConfigJson(store: Store, path: string, json?: Json): Promise<Recipe> {
+  const { model, data } = await readModelConfig(store, path, json);
+  return withContext(path, () => resolveRecipe({ model, data }));
 }
 
 /** The model with its EMA as its weights, if it has one, since the EMA usually gives the better model. */
@@ -272,17 +283,19 @@ function withStopsOf({ tokenizer, generation }: Source, own: Tokenizer): Tokeniz
   return withEndOfTurn(withStops(own, stops, generationIn(tokenizer?.files) ?? generation));
 }
 
-async function readModelConfig(store: Store, folder: string): Promise<ReadConfig & { warnings: string[] }> {
-  const readObject = async (path: string): Promise<Record<string, unknown>> => ({
-    ...((await readJson(store, path)) as object),
-  });
-  const path = `${folder}/${CONFIG}`;
-  const json = await readObject(path);
+async function readModelConfig(store: Store, path: string, given?: Json): Promise<ReadConfig & { warnings: string[] }> {
+  const readObject = async (file: string): Promise<Json> => ({ ...((await readJson(store, file)) as object) });
+  const json = given ?? (await readObject(path));
+  if (json.model_type == null) {
+    throw new InputError(`${path}: "model_type" is missing. It names the kind of model, such as "llama".`);
+  }
   const [type, { huggingFace }] = withContext(path, () => familyOfHuggingFace(json.model_type));
   const { model, data, warnings = [] } = withContext(path, () => huggingFace.readConfig(json));
   const fields = { ...model, type };
-  for (const [file, { read }] of Object.entries(huggingFace.otherFiles ?? {})) {
-    const otherPath = `${folder}/${file}`;
+  // A config under another name is no part of a model's folder, so the files beside it are not its own.
+  const folder = /^(|.*[\\/])config\.json$/.exec(path)?.[1];
+  for (const [file, { read }] of Object.entries((folder !== undefined && huggingFace.otherFiles) || {})) {
+    const otherPath = `${folder}${file}`;
     const other = (await store.stat(otherPath)) && (await readObject(otherPath));
     const otherFields = other && withContext(otherPath, () => read(other));
     Object.assign(fields, otherFields);
@@ -291,7 +304,7 @@ async function readModelConfig(store: Store, folder: string): Promise<ReadConfig
 }
 
 async function openHuggingFace(store: Store, folder: string): Promise<Source> {
-  const { model, data, warnings } = await readModelConfig(store, folder);
+  const { model, data, warnings } = await readModelConfig(store, `${folder}/${CONFIG}`);
   const isBytes = data?.tokenizer === byteTokenizer.name;
   // The weights are of use without these two, on data that is tokenized already.
   const warn = (error: unknown): undefined => {
