@@ -61,7 +61,7 @@ export function Memory({ plan, stage, tools }: { plan: Plan; stage: Stage; tools
         ))}
       </ol>
       <Legend entries={Object.fromEntries(partsOf(stage).map(({ colour, label }) => [colour, label]))} />
-      {!local && plan.expectedBytes < plan.peakBytes && (
+      {!local && bytes(plan.expectedBytes) !== bytes(plan.peakBytes) && (
         <p>
           The bars are the worst case, which Shardlab allocates. An engine that allocates as it goes is expected to need{" "}
           {bytes(plan.expectedBytes)}, and that decides whether the run fits.

@@ -5,6 +5,7 @@ import { InputError, messageOf, withContext } from "../errors.ts";
 import { withHub } from "../io/hub/hub-store.ts";
 import { isHubPath, toHubName } from "../io/hub/name.ts";
 import { readText } from "../io/text/text.ts";
+import { fp8Caveat } from "../planner/assumptions.ts";
 import type { Search } from "../planner/autoconfig/search.ts";
 import { describedHardware, type Hardware, THIS_ADAPTER } from "../planner/hardware.ts";
 import { findModelConfig, pretrainingOf } from "../planner/model-config.ts";
@@ -14,7 +15,7 @@ import { OVERLAPS } from "../planner/work.ts";
 import { findRecipe, type NamedRecipe } from "../recipes/recipes.ts";
 import { probeAdapter } from "../train/cluster/workers.ts";
 import { hostOptions, store } from "./host.ts";
-import { note } from "./output.ts";
+import { note, warn } from "./output.ts";
 import { isOverride, parseOverrides, readRecipe } from "./recipes.ts";
 
 export type Planning = Pick<Search, "name" | "base" | "overrides" | "draft" | "hardware"> & { options: PlanSettings };
@@ -63,6 +64,8 @@ export async function readPlanning(command: Command): Promise<Planning> {
   const hardware = await readHardware(flags.hardware ?? (base === given.full ? "h100" : await defaultHardware()));
   if (hardware.local && options.overlap?.length)
     note("warning: nothing overlaps on this adapter, so --overlap does nothing.");
+  const caveat = fp8Caveat(draft, hardware);
+  if (caveat) warn([caveat]);
   return { name, base, overrides, draft, hardware, options };
 }
 

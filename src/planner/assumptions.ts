@@ -1,13 +1,25 @@
 /** What a plan's figures rest on, in sentences for its reader. */
-import { alikeLayers, depthOf } from "../families.ts";
+import { alikeLayers, architectureOf, depthOf } from "../families.ts";
 import { countChunks } from "../parallel/placement.ts";
 import type { Recipe } from "../train/recipe/fields.ts";
+import { RANGE_CAVEAT } from "./accuracy.ts";
 import type { Hardware } from "./hardware.ts";
 import { MOST_LAYERS_TRACED } from "./stage.ts";
 import type { Hidden } from "./timing.ts";
 
-export function assumptionsOf({ model, parallel }: Recipe, hardware: Hardware, hidden: Hidden): string[] {
-  const { matmulShare, attentionShare, bandwidthShare, overlapCost } = hardware;
+export function fp8Caveat({ trainer }: Pick<Recipe, "trainer">, { name, tflopsFp8, local }: Hardware): string | false {
+  return (
+    trainer.precision === "fp8" &&
+    !tflopsFp8 &&
+    !local &&
+    `The hardware "${name}" has no tflopsFp8, so fp8 is planned at bf16's rate. If it has no fp8 arithmetic, set trainer.precision=bf16.`
+  );
+}
+
+export function assumptionsOf(recipe: Recipe, hardware: Hardware, hidden: Hidden): string[] {
+  const { model, parallel } = recipe;
+  const isSparse = architectureOf(model).sharding(model).experts > 0;
+  const { matmulShare, attentionShare, bandwidthShare, overlapCost, groupedMatmulMicroseconds } = hardware;
   const [matmul, attention, bandwidth, slowing] = [matmulShare, attentionShare, bandwidthShare, overlapCost].map(
     (share) => `${Math.round(100 * share)}%`,
   );
@@ -27,7 +39,12 @@ export function assumptionsOf({ model, parallel }: Recipe, hardware: Hardware, h
       : `Traffic that hides behind compute: ${hidden.join(", ") || "none"}.`,
     hidden.length > 0 && `Hidden traffic still costs ${slowing} of its time, since it takes some of the device.`,
     "The expected memory is what those programs would hold on an engine that allocates as it goes, and decides what fits.",
-    "The range of the step's time is the model's error on published runs that it was not fitted to.",
+    fp8Caveat(recipe, hardware),
+    isSparse &&
+      groupedMatmulMicroseconds > 0 &&
+      `Each matmul over experts has a fixed cost of ${groupedMatmulMicroseconds} µs (the hardware's groupedMatmulMicroseconds), ` +
+        "which can be a third of a step. It differs much between engines, and between releases of one.",
+    RANGE_CAVEAT,
     isShared && "Each rank has a device of its own, although parallel.transport=shared would run them all on one.",
   ];
   const lines = [

@@ -70,7 +70,7 @@ export interface Plan extends Timing {
   expectedBytes: number;
   bytesSent: number;
   stages: StagePlan[];
-  /** On described hardware, the shortest and the longest that the step is likely to take. */
+  /** On described hardware, a range that the step's time is likely to lie in. See accuracy.ts. */
   stepMsRange?: [number, number];
   /** The part of `timeMs.compute` that computes again what was not saved. */
   recomputeMs: number;

@@ -2,7 +2,7 @@ import { parse } from "csv-parse/sync";
 import { describe, expect, it } from "vitest";
 import { MemoryStore } from "../../src/io/store/memory-store.ts";
 import { readJson, readText, writeJson } from "../../src/io/text/text.ts";
-import { describeChoice, listMeshes, ownChoice, recipeOf } from "../../src/planner/autoconfig/choices.ts";
+import { describeChoice, listMeshes, ownChoice, recipeOf, valuesOf } from "../../src/planner/autoconfig/choices.ts";
 import { type Predict, rankChoices } from "../../src/planner/autoconfig/rank.ts";
 import { runSearch, type Search, type SearchHost } from "../../src/planner/autoconfig/search.ts";
 import { scaleShape } from "../../src/planner/autoconfig/size.ts";
@@ -40,7 +40,7 @@ const predict: Predict = ({ data: { microBatch }, parallel: { dp } }) => {
   const stepMs = 100 / microBatch / dp ** 3;
   return {
     ...{ parameters: 1, trainableParameters: 1, peakBytes: microBatch, expectedBytes: microBatch, bytesSent: 0 },
-    ...{ bubble: 0, tokensPerSecond: 1, utilisation: 0.5, traffic: [], recomputeMs: 0 },
+    ...{ bubble: 0, tokensPerSecond: 1, utilisation: 0.5, traffic: [], recomputeMs: 0, stages: [] },
     ...{ stepMs, timeMs: { compute: stepMs, communication: 0, idle: 0 }, fits: microBatch < 4, misfit: "too large" },
   };
 };
@@ -87,18 +87,30 @@ describe("the choices", () => {
     }
   });
 
-  it("leave a reserve on described hardware, and a margin too under expert parallelism", () => {
-    const fitting = (gib, reserve?) => {
+  it("leave a reserve on described hardware, and under expert parallelism a margin on the activations, up to the worst case", () => {
+    const GIB = 2 ** 30;
+    const fitting = (gib, { reserve = undefined, activations = 40, worst = 200 } = {}) => {
+      const expectedMemory = { saved: (activations - 1) * GIB, scratch: GIB, total: gib * GIB };
+      const memory = { expectedBytes: gib * GIB, stages: [{ memory: { total: worst * GIB }, expectedMemory }] };
       const search = searchOf({
         base: recipes["mini-mixtral"].recipe,
         hardware: H100,
         only: { ...PLAIN, dp: [2] },
         reserve,
       });
-      const { candidates } = rankChoices(search, (recipe) => ({ ...predict(recipe), expectedBytes: gib * 2 ** 30 }));
+      const { candidates } = rankChoices(search, (recipe) => ({ ...predict(recipe), ...memory }));
       return [...new Set(candidates.map(({ choice }) => choice.ep))].sort();
     };
-    expect([fitting(69), fitting(70), fitting(77), fitting(77, 0)]).toEqual([[1, 2], [1], [], [1]]);
+    // The reserve leaves 76 GiB, and the margin takes 4.
+    expect([fitting(71.95), fitting(72.05), fitting(77), fitting(77, { reserve: 0 })]).toEqual([[1, 2], [1], [], [1]]);
+    expect(fitting(75, { activations: 5 })).toEqual([1, 2]);
+    expect(fitting(75, { worst: 75.5 })).toEqual([1, 2]);
+  });
+
+  it("include the counts of virtual stages that divide a stage's layers", () => {
+    const search = searchOf({}, { "model.layers": 30 });
+    const mesh = { tp: 1, pp: 2, cp: 1, dp: 1, ep: 1 };
+    expect(valuesOf(search, mesh, "virtualStages")).toEqual([1, 2, 3, 4, 5, 8, 15]);
   });
 
   it("keep to the user's lists, and say why a value in them is impossible", () => {
@@ -146,13 +158,15 @@ describe("a search", () => {
     expect([written.optim.lr, written.trainer.epochs]).toEqual([0.5, 2]);
   });
 
-  it("runs nothing for described hardware, and opens a folder that also holds that hardware's speeds", async () => {
+  it("runs nothing for described hardware, so its folder opens although the recipe has since changed", async () => {
     const host = hostOf();
     await runSearch(searchOf({ hardware: H100 }), host);
     const { settings } = await readJson(host.store, "out/search.json");
-    await editJson(host.store, "out/search.json", { settings: { ...settings, "the hardware's matmulShare": 0.7 } });
+    await editJson(host.store, "out/search.json", { settings: { ...settings, "trainer.recompute": true } });
     expect((await runSearch(searchOf({ hardware: H100 }), host)).winner?.predictedRank).toBe(1);
     expect(host.ran).toEqual([]);
+    expect((await readJson(host.store, "out/search.json")).settings).toEqual(settings);
+    expect(await readText(host.store, "out/results.txt")).not.toContain("expert");
   });
 
   it("lists a failure with its cause, and tries the next in its place", async () => {

@@ -76,6 +76,23 @@ test("an interleaved stage is expected to hold as many chunks' activations as Me
   expect(expectedMemory.saved / gpipe.memory.saved).toBe(17 / 64);
 });
 
+test("a plan says when it rests on the experts' fixed cost, or on a rate for fp8 that the hardware lacks", async () => {
+  const assumed = async (name, hardware) =>
+    (await plan(recipes[name].recipe, { hardware, overrides: { "trainer.precision": "fp8" } })).assumptions.join();
+  expect(await assumed("mini-mixtral", "a100")).toMatch(/no tflopsFp8.*540 µs/);
+  expect(await assumed("mini-llama", "h100")).not.toMatch(/tflopsFp8|experts/);
+});
+
+test.each([
+  ['{"architectures": ["LlamaForCausalLM"], "model_type"', /^mine.json, line 1: not valid JSON/],
+  ['{"architectures": ["LlamaForCausalLM"]}', /^mine.json: "model_type" is missing/],
+  ['{"model_type": "phi3"}', /^mine.json: The model type "phi3"/],
+  ['\ufeff{\r\n"model_type": "llama"}', /^mine.json: "num_hidden_layers" is missing/],
+])("the config %j is refused as a config, under its own name", async (text, message) => {
+  const store = new MemoryStore({ "mine.json": text });
+  await expect(pretrainingOf(store, await findModelConfig(store, "mine.json"))).rejects.toThrow(message);
+});
+
 test.each(["deepseek-v3", "gpt2", "bert", "t5", "qwen-vl"])(
   "%s plans from a config alone, under any name",
   async (name) => {

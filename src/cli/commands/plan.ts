@@ -8,6 +8,8 @@ import { printResult } from "../output.ts";
 import { addPlanningOptions, readPlanning } from "../planning.ts";
 
 const MEMORY_KINDS = ["weights", "gradients", "optimizer", "constants", "saved", "scratch", "total"] as const;
+/** An expected memory under this share of the worst case is shown in its parts. */
+const MUCH_LESS = 0.9;
 
 export function addPlanCommand(program: Command): void {
   const command = program.command("plan").description("work out a run's memory, traffic and time without running it");
@@ -20,6 +22,24 @@ export function addPlanCommand(program: Command): void {
 
 function duration(ms: number): string {
   return ms < 1000 ? `${figure(ms)} ms` : `${figure(ms / 1000)} s`;
+}
+
+function describeExpected({ hardware, stages, peakBytes, expectedBytes }: Plan): string | false {
+  const [worst, expected] = [peakBytes, expectedBytes].map(byteSize);
+  if (hardware.local || worst === expected) return false;
+  const { stage, expectedMemory } = stages.reduce((a, b) => (b.expectedMemory.total > a.expectedMemory.total ? b : a));
+  const { saved, scratch, total } = expectedMemory;
+  const parts = `: on stage ${stage}, ${byteSize(saved)} saved, ${byteSize(scratch)} of scratch, and the other ${byteSize(total - saved - scratch)} as above`;
+  return (
+    `That is the worst case, ${worst}, which Shardlab allocates. An engine that allocates as it goes is expected to need ` +
+    `${expected}${expectedBytes < MUCH_LESS * peakBytes ? parts : ""}.`
+  );
+}
+
+function describeFit({ misfit, hardware: { local, memoryGb }, expectedBytes }: Plan): string {
+  if (misfit) return `It does not fit. ${misfit}`;
+  if (local) return `It fits in the ${memoryGb} GiB that this adapter is assumed to have.`;
+  return `It fits. A rank needs ${byteSize(expectedBytes)}, and the device has ${memoryGb} GiB.`;
 }
 
 function describePlan(name: string, plan: Plan, tokens = 0): string {
@@ -62,16 +82,13 @@ function describePlan(name: string, plan: Plan, tokens = 0): string {
       ["A rank of stage", ...MEMORY_KINDS],
       ...stages.map(({ stage, memory }) => [`${stage}`, ...MEMORY_KINDS.map((kind) => byteSize(memory[kind]))]),
     ]),
-    !hardware.local &&
-      plan.expectedBytes < plan.peakBytes &&
-      `That is the worst case, ${byteSize(plan.peakBytes)}, which Shardlab allocates. An engine that allocates as it goes ` +
-        `is expected to need ${byteSize(plan.expectedBytes)}.`,
+    describeExpected(plan),
+    describeFit(plan),
     busiest.bytesSent > 0 &&
       table([
         [`Sent a step by a rank of stage ${busiest.stage}`, "for", "times", "bytes"],
         ...busiest.collectives.map((one) => [one.name, one.kind, count(one.count), byteSize(one.bytes)]),
       ]),
-    plan.misfit && `It does not fit. ${plan.misfit}`,
     "Modelled:",
     table(modelled, [false, false]),
     traffic.length > 0 &&

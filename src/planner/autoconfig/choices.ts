@@ -3,7 +3,7 @@
  * variant of a mesh adds a micro-batch, virtual stages and four methods. A `Choice` holds all of these.
  */
 import { InputError } from "../../errors.ts";
-import { architectureOf } from "../../families.ts";
+import { architectureOf, depthOf } from "../../families.ts";
 import { brokenRule, type Layout, MAX_WORKERS, SHARD_NAMES, type Workload } from "../../parallel/layout.ts";
 import type { DraftRecipe, Overrides, Recipe } from "../../train/recipe/fields.ts";
 import { fitLayout, workloadOf } from "../../train/recipe/recipe.ts";
@@ -43,6 +43,7 @@ export interface Dropped {
   cause: string;
 }
 
+/** These are tried beside the counts that give every chunk as many layers, which some depths have few of. */
 const VIRTUAL_STAGES = [1, 2, 4, 8];
 /** GPipe is left out, since 1F1B takes as long and saves less. */
 const SCHEDULES = ["1f1b", "zero-bubble", "dualpipe-v"] as const;
@@ -73,11 +74,12 @@ export function recipeOf({ draft, hardware }: Space, choice: Choice): Recipe {
 export function valuesOf<Name extends Exclude<Axis, keyof Mesh>>(space: Space, mesh: Mesh, axis: Name): Choice[Name][] {
   const { only, draft } = space;
   const [own, share] = [ownChoice(draft), Math.floor(draft.data.globalBatch / mesh.dp)];
+  const layersEachStage = mesh.pp > 1 ? Math.ceil(depthOf(draft.model) / mesh.pp) : 1;
   const isTried = (size: number): boolean =>
     Number.isInteger(Math.log2(size)) || [share, own.microBatch].includes(size);
   const values: { [Other in Exclude<Axis, keyof Mesh>]: () => Choice[Other][] } = {
     microBatch: () => divisorsOf(share).filter(isTried),
-    virtualStages: () => ascending([...VIRTUAL_STAGES, own.virtualStages]),
+    virtualStages: () => ascending([...VIRTUAL_STAGES, ...divisorsOf(layersEachStage), own.virtualStages]),
     sp: () => (mesh.tp > 1 ? [false, true] : [false]),
     shard: () => (mesh.dp * mesh.cp > 1 ? (Object.keys(SHARD_NAMES) as Layout["shard"][]) : ["none"]),
     recompute: () => [false, true],

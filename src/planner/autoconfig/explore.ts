@@ -3,9 +3,10 @@
  * far apart, and then always makes the most promising move from any choice that it has planned. A move is expected to do
  * what its kind did the last time. So the search repeats what helps, and looks around the runners-up when nothing does.
  */
-import { range, sum } from "../../util/math.ts";
+import { sum } from "../../util/math.ts";
 import { cached } from "../../util/objects.ts";
 import {
+  type Axis,
   ascending,
   type Choice,
   CONSTRAINED,
@@ -25,7 +26,8 @@ const FREE_DEGREES = ["tp", "pp", "cp", "ep"] as const;
 const [UNTRIED_EFFECT, NEEDLESS_EFFECT] = [0.99, 1.05];
 /** One bad outcome must not rule a kind of move out for good. */
 const WORST_EFFECT = 2;
-const FRUGAL = ["recompute true", "sp false", "shard gradients", "shard full"];
+/** The values that are not expected to speed up a choice that fits already. */
+const FRUGAL: Partial<Record<Axis, unknown[]>> = { recompute: [true], sp: [false], shard: ["gradients", "full"] };
 
 export interface Assessment {
   /** Lower is better. It is infinite for a choice that was ruled out with no plan. */
@@ -35,13 +37,22 @@ export interface Assessment {
   effort: number;
 }
 
-/** A step from one choice to a neighbour. Its `kind` is the same wherever it starts, such as "tp up". */
+/** A step from one choice to a neighbour. */
 interface Move {
+  /** A name that is the same wherever the move starts, such as "tp up, pp down" or "shard none to full". */
   kind: string;
-  /** Whether it gives up time to save memory. */
+  /** Whether it goes to one of the `FRUGAL` values. */
   isFrugal?: boolean;
   /** The list is empty if there is no such neighbour. */
   to(): Choice[];
+}
+
+/** A move that has not been made yet, from a choice that has been assessed. */
+interface OpenMove extends Move {
+  /** The score of that choice. */
+  from: number;
+  /** What the move is expected to multiply the score by, until one of its kind has been made. */
+  untried: number;
 }
 
 /** Assesses all the `starts`, and then more until the `budget` is spent. */
@@ -53,18 +64,18 @@ export function explore(
   assess: (choice: Choice) => Assessment,
 ): void {
   const [seen, meshMoves] = [new Map<string, Assessment>(), meshMovesAmong(space, meshes)];
-  const open: (Move & { from: number; untried: number })[] = [];
+  const open: OpenMove[] = [];
   let spent = 0;
   const visit = (choice: Choice): Assessment =>
     cached(seen, describeChoice(choice), () => {
       const assessment = assess(choice);
       spent += assessment.effort;
       const moves = budget > 0 ? [...variantMoves(space, choice), ...meshMoves(choice)] : [];
-      // A move that saves memory is a gain only from a choice that does not fit, so the two are kinds apart.
       const from = Math.min(assessment.score, Number.MAX_SAFE_INTEGER);
       for (const { kind, isFrugal, to } of moves) {
         const untried = isFrugal && assessment.fits ? NEEDLESS_EFFECT : UNTRIED_EFFECT;
-        open.push({ kind: `${kind} ${assessment.fits}`, to, from, untried });
+        // A move that saves memory is a gain only from a choice that does not fit, so the two are kinds apart.
+        open.push({ kind: assessment.fits ? kind : `${kind}, to fit`, to, from, untried });
       }
       return assessment;
     });
@@ -72,7 +83,7 @@ export function explore(
 
   // What each kind of move multiplied the score by when it was last made.
   const effects = new Map<string, number>();
-  const promise = ({ kind, from, untried }: (typeof open)[number]): number => from * (effects.get(kind) ?? untried);
+  const promise = ({ kind, from, untried }: OpenMove): number => from * (effects.get(kind) ?? untried);
   while (spent < budget && open.length > 0) {
     const move = open.reduce((a, b) => (promise(b) < promise(a) ? b : a));
     open.splice(open.indexOf(move), 1);
@@ -127,8 +138,8 @@ function variantMoves(space: Space, choice: Choice): Move[] {
     return [...values.entries()]
       .filter(([index]) => (isSize ? Math.abs(index - at) === 1 : index !== at))
       .map(([index, value]) => ({
-        kind: `${axis} ${isSize ? index - at : `${choice[axis]} to ${value}`}`,
-        isFrugal: FRUGAL.includes(`${axis} ${value}`),
+        kind: isSize ? `${axis} ${index > at ? "up" : "down"}` : `${axis} ${choice[axis]} to ${value}`,
+        isFrugal: FRUGAL[axis]?.includes(value),
         to: () => nearestVariant(space, choice, { ...choice, [axis]: value }, (other) => other[axis] === value),
       }));
   });
@@ -137,20 +148,20 @@ function variantMoves(space: Space, choice: Choice): Move[] {
 /** One degree goes to its next size, or one goes up as another goes down. */
 function meshMovesAmong(space: Space, meshes: readonly Choice[]): (choice: Choice) => Move[] {
   const sizes = FREE_DEGREES.map((degree) => ascending(meshes.map((mesh) => mesh[degree])));
+  // A mesh's place is the index of each of its degrees among that degree's sizes. A neighbour's is one more or one less.
   const placeOf = (mesh: Mesh): number[] => FREE_DEGREES.map((degree, at) => sizes[at].indexOf(mesh[degree]));
   const byPlace = new Map(meshes.map((mesh) => [`${placeOf(mesh)}`, mesh]));
-  // The last of these stands for dp, which has no place of its own.
-  const ends = range(FREE_DEGREES.length + 1);
-  const pairs = ends.flatMap((up) => ends.filter((down) => down !== up).map((down) => [up, down]));
+  // dp follows from the others, so a pair with dp in it moves only one index.
+  const degrees = [...FREE_DEGREES, "dp"];
+  const pairs = degrees.flatMap((up) => degrees.filter((down) => down !== up).map((down) => ({ up, down })));
   return (choice) => {
     // A method that this mesh gives nothing to act on starts from its usual value on the next.
     const shard = choice.dp * choice.cp > 1 ? choice.shard : "optimizer";
     const like = { ...choice, sp: choice.sp || choice.tp === 1, shard };
-    return pairs.flatMap(([up, down]) => {
-      const mesh = byPlace.get(
-        `${placeOf(choice).map((place, at) => place + Number(at === up) - Number(at === down))}`,
-      );
-      return mesh ? [{ kind: `mesh ${up} ${down}`, to: () => nearestVariant(space, mesh, like) }] : [];
+    return pairs.flatMap(({ up, down }) => {
+      const steps = FREE_DEGREES.map((degree) => (degree === up ? 1 : degree === down ? -1 : 0));
+      const mesh = byPlace.get(`${placeOf(choice).map((index, at) => index + steps[at])}`);
+      return mesh ? [{ kind: `${up} up, ${down} down`, to: () => nearestVariant(space, mesh, like) }] : [];
     });
   };
 }

@@ -3,7 +3,7 @@ import { InputError } from "../../errors.ts";
 import type { Recipe } from "../../train/recipe/fields.ts";
 import { figure } from "../../util/format.ts";
 import type { Hardware } from "../hardware.ts";
-import { type Plan, type PlanSettings, planRecipe } from "../plan.ts";
+import { type Plan, type PlanSettings, planRecipe, type StagePlan } from "../plan.ts";
 import {
   type Choice,
   DEGREES,
@@ -25,7 +25,7 @@ export type Prediction = Pick<Plan, (typeof PREDICTED)[number]>;
 
 export type Predict = (
   recipe: Recipe,
-) => Prediction & Pick<Plan, "trainableParameters" | "fits" | "misfit"> & { effort?: number };
+) => Prediction & Pick<Plan, "trainableParameters" | "fits" | "misfit" | "stages"> & { effort?: number };
 
 /** The planner, with a count of the instructions and weights that each plan traced. */
 export function plannerOn(hardware: Hardware, settings: PlanSettings = {}): Predict {
@@ -52,7 +52,7 @@ export interface Ranking {
 
 /** The share of a device that is left for the engine itself: its libraries, its buffers for collectives, and fragments. */
 export const RESERVE = 0.05;
-/** No router is quite even, so under expert parallelism a choice needs this share more than its expected memory. */
+/** No router is quite even, so under expert parallelism the activations are taken to need this share more. */
 export const ROUTING_MARGIN = 0.1;
 /**
  * The search's budget is counted in what its plans trace, so that it takes about as long for any model, and gives the same
@@ -99,7 +99,7 @@ export function rankFrom(
     const [{ peakBytes, expectedBytes, stepMs }, effort] = [plan, Math.max(LEAST_EFFORT, plan.effort ?? 0)];
     trainable = plan.trainableParameters;
     // On this adapter a plan's memory is exact, and needs neither a margin nor a reserve.
-    const needed = expectedBytes * (choice.ep > 1 ? 1 + ROUTING_MARGIN : 1);
+    const needed = choice.ep > 1 ? Math.max(...plan.stages.map(withRoutingMargin)) : expectedBytes;
     if (hardware.local ? plan.fits : needed <= usableBytes) {
       const predicted = Object.fromEntries(PREDICTED.map((name) => [name, plan[name]])) as Prediction;
       candidates.push({ choice, predicted });
@@ -128,6 +128,11 @@ export function rankFrom(
     dropped,
     unplanned: meshes.length - planned.size,
   };
+}
+
+/** Routing has no bearing on the weights or the optimizer, and no routing needs more than the worst case. */
+function withRoutingMargin({ memory, expectedMemory: { saved, scratch, total } }: StagePlan): number {
+  return Math.min(memory.total, total + ROUTING_MARGIN * (saved + scratch));
 }
 
 /**

@@ -1,5 +1,6 @@
 /** A search's results, as a table for people and as CSV. */
 import { byteSize, count, figure, percent, table } from "../../util/format.ts";
+import { RANGE_CAVEAT } from "../accuracy.ts";
 import { AXES, type Choice, type Dropped, describeChoice, METHODS, overridesOf, SIZES } from "./choices.ts";
 import type { Candidate } from "./rank.ts";
 import type { SuggestedSize } from "./size.ts";
@@ -18,7 +19,7 @@ export interface SearchOutcome {
   devices: number;
   /** What all the candidates keep of the recipe, such as "schedule=gpipe overlap=true", unless that is the default. */
   methods?: string;
-  /** On described hardware: the share of a device that was left free, and the share added to memory under ep. */
+  /** On described hardware: the share of a device that was left free, and any share added to activations under ep. */
   margins?: { reserve: number; routing: number };
   out: string;
   interrupted: boolean;
@@ -53,9 +54,9 @@ export function describeSearch(outcome: SearchOutcome, limit = Number.POSITIVE_I
   const parts = [
     `${recipe} on ${devices} × ${hardware}${methods ? `, with ${methods}` : ""}`,
     candidates.length > 0 && tableOf(candidates.slice(0, limit), margins !== undefined) + more(candidates.length),
-    margins &&
-      `Memory is the expected figure. A layout fits if that leaves ${percent(margins.reserve)} of a device in reserve, ` +
-        `after ${percent(margins.routing)} is added under expert parallelism for uneven routing.`,
+    candidates.some(({ predicted }) => predicted.bubble > 0) &&
+      "The bubble is the pipeline's idle time as a share of the working time, so it is a smaller share of the whole step.",
+    margins && describeMargins(margins),
     causes("Failed", failures),
     causes("Dropped", dropped),
     unplanned > 0 && `${unplanned} more meshes, further from the best, were not planned. --exhaustive plans them all.`,
@@ -63,11 +64,17 @@ export function describeSearch(outcome: SearchOutcome, limit = Number.POSITIVE_I
       `${outcome.interrupted ? "Best so far" : "Best"}, as ${winner.measured ? "measured" : "predicted"}: ` +
         typed(overridesOf(winner.choice)),
     winner?.predicted.stepMsRange &&
-      `A step is likely to take ${winner.predicted.stepMsRange.map(figure).join(" to ")} ms.`,
+      `A step may take ${winner.predicted.stepMsRange.map(figure).join(" to ")} ms. ${RANGE_CAVEAT}`,
     verdict,
     size && describeSize(size.days, size.suggested),
   ];
   return parts.filter(Boolean).join("\n\n");
+}
+
+function describeMargins({ reserve, routing }: Required<SearchOutcome>["margins"]): string {
+  const rule = `Memory is the expected figure. A layout fits if that leaves ${percent(reserve)} of a device in reserve.`;
+  if (routing === 0) return rule;
+  return `${rule} Under expert parallelism, ${percent(routing)} is first added to the activations for uneven routing.`;
 }
 
 function tableOf(results: readonly Result[], isExpected: boolean): string {

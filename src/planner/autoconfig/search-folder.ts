@@ -61,6 +61,8 @@ async function readTrials(store: Store, folder: string, settings: Fields): Promi
   }
   const saved = progressSchema.safeParse(json).data;
   if (!saved) throw new InputError(`${path} is damaged. Delete ${folder} to search again, or choose another folder.`);
+  // Only trials take time to make again. A search without any is all predictions, which the next search replaces.
+  if (Object.keys(saved.trials).length === 0) return {};
   const before = withDefaults(saved.settings);
   const shown = (value: unknown): string => String(value ?? "not set");
   const changes = Object.keys({ ...saved.settings, ...settings })

@@ -65,12 +65,13 @@ export async function runSearch(search: Search, host: SearchHost): Promise<Searc
     const { results, interrupted } = await runTrials(search, host, folder, candidates);
     const hasOnlyFailures = results.some(({ failure }) => failure) && !results[0].measured;
     const winner = hasOnlyFailures ? undefined : results.at(0);
+    const routing = [...candidates, ...dropped].some(({ choice }) => choice.ep > 1) ? ROUTING_MARGIN : 0;
     const outcome: SearchOutcome = {
       recipe: name,
       hardware: hardware.name,
       devices,
       methods: describeMethods({ ...draft.parallel, schedule: search.only.schedule?.[0] ?? "1f1b" }) || undefined,
-      margins: hardware.local ? undefined : { reserve: search.reserve ?? RESERVE, routing: ROUTING_MARGIN },
+      margins: hardware.local ? undefined : { reserve: search.reserve ?? RESERVE, routing },
       out: host.out,
       interrupted,
       winner,

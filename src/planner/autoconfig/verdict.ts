@@ -18,7 +18,7 @@ const KERNELS = "kernels";
 function partsOf({ timeMs, traffic, recomputeMs }: Prediction): Map<string, number> {
   return new Map([
     ...traffic.map(({ kind, exposedMs }) => [TRAFFIC_NAMES[kind], exposedMs] as const),
-    ["the pipeline's bubble", timeMs.idle],
+    ["idle time", timeMs.idle],
     ["recomputation", recomputeMs],
     [KERNELS, timeMs.compute - recomputeMs],
   ]);
@@ -51,7 +51,7 @@ export function verdictOn({ choice, predicted }: Candidate, { candidates, droppe
   const kernels = `The winner's kernels take ${percent(Number(own.get(KERNELS)) / predicted.stepMs)} of its step`;
   sentences.push(
     ms > 0
-      ? `${kernels}, and the largest other cost is ${limit}, at ${percent(ms / predicted.stepMs)}.`
+      ? `${kernels}, and the largest other cost is ${limit}, at ${percent(ms / predicted.stepMs)} of the step.`
       : `${kernels}.`,
   );
 
