@@ -12,7 +12,7 @@ export interface RecipeDefinition {
 
 /** A plugin may have had one of these names before Shardlab did, so its recipe takes the place of ours. */
 const replaceable = new Set([
-  ...["shakespeare-speedrun", "llama-shakespeare-gpu", "mini-deepseek"],
+  ...["shakespeare-speedrun", "llama-shakespeare-gpu", "mini-deepseek", "mini-flow", "mini-flow-video"],
   ...Object.keys(LARGE_RECIPES),
 ]);
 
