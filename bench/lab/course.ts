@@ -6,7 +6,7 @@
  * The screenshots are of each whole chapter after its run: wide and on a phone, in the light and the dark theme.
  */
 import { parseArgs } from "node:util";
-import { EXPERIMENTS } from "../../demo/course/experiments/experiments.ts";
+import { EXPERIMENTS } from "../../demo/course/experiments/by-chapter.ts";
 import { launchBrowser, servePage } from "../../test/support/browser.ts";
 
 const { values, positionals } = parseArgs({ options: { screenshots: { type: "string" } }, allowPositionals: true });

@@ -5,13 +5,13 @@ import { count, fixed, UNKNOWN } from "../components/format.ts";
 import { Picture } from "../diffuse/picture.tsx";
 import { Activities, extentOf, Timeline } from "../shard/timeline.tsx";
 import { webGpu } from "../shell/webgpu.ts";
-import type { Figure, Finding, Unit } from "./experiments/findings.ts";
+import type { Figure, Finding, Unit } from "./experiments/finding.ts";
 
 const FORMATS: Record<Unit, (value: number) => string> = {
   // One unit for all of a small model's sizes, so that they can be compared at a glance.
   bytes: (value) => (value < 2 ** 30 ? `${count(value / 2 ** 10)} KiB` : `${(value / 2 ** 30).toFixed(1)} GiB`),
   count,
-  loss: (value) => value.toFixed(4),
+  decimal: (value) => value.toFixed(4),
   percent: (value) => `${(100 * value).toFixed(1)}%`,
   ratio: (value) => `${value.toFixed(2)}×`,
 };

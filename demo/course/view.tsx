@@ -5,10 +5,11 @@ import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 import { Notice } from "../components/notice.tsx";
 import { page } from "../experiment/address.ts";
-import { linkToPage } from "../experiment/link.ts";
 import { LessonCards } from "../lessons/view.tsx";
 import { messageOf } from "../shell/problem.ts";
-import { Experiment } from "./experiment.tsx";
+import { ExperimentPanel } from "./experiment-panel.tsx";
+import { linkToPage } from "./link.ts";
+import { usePlace } from "./place.ts";
 import { isDone, setDone } from "./progress.ts";
 import "./course.css";
 
@@ -35,19 +36,15 @@ function Page({ name, anchor }: { name: string; anchor?: string }): VNode {
     );
   }, []);
 
-  // A link within the lab loads no new document, so the browser moves neither the scroll nor the focus by itself.
+  usePlace(article, parts !== undefined, anchor);
+  // The contents are the Markdown's own list, so the chapters that are done get their ticks here.
   useLayoutEffect(() => {
-    const title = article.current?.querySelector("h1");
-    if (!title) return;
-    document.title = `${title.textContent} · Shardlab`;
-    const section = anchor ? document.getElementById(anchor) : null;
-    Object.assign(section ?? title, { tabIndex: -1 }).focus({ preventScroll: true });
-    if (section) section.scrollIntoView();
-    else scrollTo(0, 0);
-    for (const { name: chapter } of name === "" ? chapters : []) {
-      article.current?.querySelector(`li a[href="${linkToPage(chapter)}"]`)?.classList.toggle("done", isDone(chapter));
+    if (name !== "") return;
+    for (const chapter of chapters) {
+      const link = article.current?.querySelector(`li a[href="${linkToPage(chapter.name)}"]`);
+      link?.classList.toggle("done", isDone(chapter.name));
     }
-  }, [parts, anchor]);
+  }, [parts]);
 
   return (
     <article class="course" ref={article}>
@@ -63,7 +60,7 @@ function Page({ name, anchor }: { name: string; anchor?: string }): VNode {
       {parts && <Prose html={parts[0]} />}
       {parts && index >= 0 && (
         <>
-          <Experiment chapter={name} />
+          <ExperimentPanel chapter={name} />
           <Prose html={parts[1]} />
           <LessonCards chapter={name} />
           <Turn index={index} />

@@ -1,7 +1,7 @@
 import { expose } from "comlink";
 import { listenForEnd } from "../../src/index.ts";
-import { EXPERIMENTS } from "../course/experiments/experiments.ts";
-import type { Finding } from "../course/experiments/findings.ts";
+import { EXPERIMENTS } from "../course/experiments/by-chapter.ts";
+import type { Finding } from "../course/experiments/finding.ts";
 import { Probe } from "../course/experiments/probe.ts";
 
 const api = {

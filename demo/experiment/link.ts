@@ -16,17 +16,12 @@ const FORMER_NAMES = new Map([["lessons", "course"]]);
 const MAX_LENGTH = 4000;
 const SHOWN_LENGTH = 40;
 
-export function writeLink({ view, settings, lesson, page }: Link): string {
+export function writeLink({ view, settings, lesson }: Link): string {
   // What starts empty and still is need not be said.
   const isUnset = (key: string): boolean => CONTROLS[view].some((known) => known.key === key && known.initial === "");
   const named = Object.fromEntries(Object.entries(settings).filter(([key, value]) => value !== "" || !isUnset(key)));
-  const query = String(new URLSearchParams({ ...(lesson && { lesson }), ...(page && { page }), ...named }));
+  const query = String(new URLSearchParams({ ...(lesson && { lesson }), ...named }));
   return `#/${view}${query && `?${query}`}`;
-}
-
-/** Without a page, it leads to the contents. */
-export function linkToPage(page?: string): string {
-  return writeLink({ view: "course", settings: {}, page });
 }
 
 /** A link with a fault keeps its view, if it has one, but none of its settings. */

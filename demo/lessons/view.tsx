@@ -1,8 +1,9 @@
 import type { VNode } from "preact";
 import { Button } from "../components/button.tsx";
+import { linkToPage } from "../course/link.ts";
 import { initialSettings, lesson, settingsOf, view } from "../experiment/address.ts";
 import type { Settings } from "../experiment/control.ts";
-import { linkToPage, writeLink } from "../experiment/link.ts";
+import { writeLink } from "../experiment/link.ts";
 import { LESSONS, type Lesson } from "./lessons.ts";
 
 function linkOf({ id, view }: Lesson, settings: Settings): string {

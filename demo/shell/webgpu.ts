@@ -43,6 +43,6 @@ function obstacleIn(userAgent: string): Problem {
     ADVICE.find(([browser]) => browser.test(userAgent))?.[1] ?? "Use a current Chrome, Edge, Safari or Firefox.";
   return {
     title: navigator.gpu ? "WebGPU found no adapter" : "This browser has no WebGPU",
-    advice: `${fix} The course, Plan, the pipeline schedules under Shard and the kernels' code work without it.`,
+    advice: `${fix} Much of the course, Plan, the pipeline schedules under Shard and the kernels' code work without it.`,
   };
 }

@@ -1,14 +1,15 @@
 /**
  * The Vite plugin that puts docs/course/ into the lab, as the module "virtual:course". Every chapter is a page, and so is
- * every doc and source file that the course links to. Each page is a chunk of its own, which is fetched when it is opened.
+ * every doc and source file that links lead to. Each page is a chunk of its own, which is fetched when it is opened.
  */
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import type { Plugin } from "vite";
+import { linkToPage } from "../../demo/course/link.ts";
 import { linksIn, renderPage, targetOf } from "./render.ts";
 
 const MODULE = "virtual:course";
-const FOLDER = "docs/course";
-const CONTENTS = `${FOLDER}/README.md`;
+const CONTENTS = "docs/course/README.md";
+const PAGE = /\.(md|ts)$/;
 const CHAPTER = /^docs\/course\/\d\d-(.+)\.md$/;
 
 /** `root` is the repository's folder. */
@@ -19,21 +20,17 @@ export function course(root: string): Plugin {
     resolveId: (id) => (id.startsWith(MODULE) ? `\0${id}` : undefined),
     load(id) {
       if (!id.startsWith(`\0${MODULE}`)) return undefined;
-      const chapters = readdirSync(`${root}/${FOLDER}`)
-        .map((name) => `${FOLDER}/${name}`)
-        .filter((path) => CHAPTER.test(path))
-        .sort();
-      const pages = pagesOf([CONTENTS, ...chapters], read);
-      const path = pages.find((page) => id === `\0${moduleOf(page)}`);
-      if (!path) return indexModule(chapters, pages, read);
+      if (id === `\0${MODULE}`) return indexModule(read);
 
+      const path = id.slice(`\0${MODULE}/`.length, -".js".length);
       const images: string[] = [];
       const parts = renderPage(path, {
         read: (file) => {
           this.addWatchFile(`${root}/${file}`);
           return read(file);
         },
-        addressOf: (file, anchor) => (pages.includes(file) ? addressOf(file, anchor) : undefined),
+        addressOf: (file, anchor) =>
+          PAGE.test(file) ? linkToPage(nameOf(file) + (anchor ? `#${anchor}` : "")) : undefined,
         imageUrl: (file) => `image:${images.push(file) - 1}`,
       });
       // An image is imported, so that Vite copies it into the build and gives its address there.
@@ -44,12 +41,19 @@ export function course(root: string): Plugin {
   };
 }
 
-function pagesOf(own: readonly string[], read: (path: string) => string): string[] {
-  const linked = own.flatMap((path) => linksIn(read(path)).map(({ href }) => targetOf(path, href)?.[0] ?? ""));
-  return [...new Set([...own, ...linked.filter((path) => /\.(md|ts)$/.test(path))])];
+/** The contents, and every page that links lead to from there. A Set's loop also visits what is added during it. */
+function pagesOf(read: (path: string) => string): string[] {
+  const pages = new Set([CONTENTS]);
+  for (const path of pages) {
+    const targets = path.endsWith(".md") ? linksIn(read(path)).map(({ href }) => targetOf(path, href)?.[0] ?? "") : [];
+    for (const target of targets.filter((file) => PAGE.test(file))) pages.add(target);
+  }
+  return [...pages];
 }
 
-function indexModule(chapters: readonly string[], pages: readonly string[], read: (path: string) => string): string {
+function indexModule(read: (path: string) => string): string {
+  const pages = pagesOf(read);
+  const chapters = pages.filter((path) => CHAPTER.test(path)).sort();
   const listed = chapters.map((path) => ({ name: nameOf(path), title: /^# (.*)/.exec(read(path))?.[1] }));
   const loaders = pages.map((path) => `${JSON.stringify(nameOf(path))}: () => import("${moduleOf(path)}")`);
   return `export const chapters = ${JSON.stringify(listed)};
@@ -64,9 +68,4 @@ function moduleOf(path: string): string {
 /** A chapter's name leaves its number out, so that links to it outlast a change of order. */
 function nameOf(path: string): string {
   return path === CONTENTS ? "" : (CHAPTER.exec(path)?.[1] ?? path);
-}
-
-function addressOf(path: string, anchor?: string): string {
-  const page = [nameOf(path), anchor].filter((part) => part !== undefined).join("#");
-  return page ? `#/course?${new URLSearchParams({ page })}` : "#/course";
 }

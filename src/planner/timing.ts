@@ -158,7 +158,7 @@ export function timeOnOneAdapter(pipeline: Pipeline, ranksEachStage: number, fil
   const compute = totalOf(pipeline, (work) => adapterMs(work) + work.launchMs / stages.length);
   const communication = totalOf(pipeline, trafficMs) / stages.length;
   const stepMs = Math.max(chain, compute + communication);
-  const timeMs = { compute, communication, idle: stepMs - compute - communication };
+  const timeMs = { compute, communication, idle: Math.max(0, stepMs - compute - communication) };
   return { stepMs, bubble, timeMs, traffic: allExposed(pipeline, 1 / stages.length) };
 }
 

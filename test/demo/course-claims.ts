@@ -1,6 +1,6 @@
 // What each chapter of docs/course/ says that its experiment will show. The numbers are those in the chapter's text.
 import { expect } from "vitest";
-import { EXPERIMENTS } from "../../demo/course/experiments/experiments.ts";
+import { EXPERIMENTS } from "../../demo/course/experiments/by-chapter.ts";
 import { Probe } from "../../demo/course/experiments/probe.ts";
 
 const within = (share: number, value: number) => (found: number) => Math.abs(found / value - 1) <= share;
@@ -76,6 +76,7 @@ const CLAIMS = {
   zero: {
     traced(of) {
       expect(of["DDP: model state"]).toBe(2825);
+      expect(["ZeRO-1", "ZeRO-2"].map((name) => of[`${name}: model state`] < 2825 / 2)).toEqual([false, true]);
       expect(of["ZeRO-3: model state"]).toSatisfy(within(0.005, 706));
       for (const name of ["DDP", "ZeRO-1", "ZeRO-2"]) expect(of[`${name}: sent`]).toSatisfy(within(0.005, 1060));
       expect(of["ZeRO-3: sent"] / (1.5 * 1060)).toBeCloseTo(0.94, 2);
@@ -91,7 +92,8 @@ const CLAIMS = {
   },
   pipelines: {
     traced(of) {
-      expect([of["GPipe: saved on stage 0"], of["1F1B: saved on stage 0"]]).toEqual([3386, 3386 / 2]);
+      expect([of["GPipe: held by the first stage"], of["1F1B: held by the first stage"]]).toEqual([3386, 3386 / 2]);
+      expect(of["1F1B: held by the last stage"]).toBe(of["GPipe: held by the last stage"] / 8);
     },
     // Unequal stages can only lengthen the bubble, so this holds however noisy the timings are.
     trained(of) {
@@ -180,5 +182,6 @@ export async function checkClaims(chapter: string, hasGpu: boolean): Promise<voi
       measured,
       byLabel((row) => row.formula?.value),
     );
-  else expect(figures.length).toBeGreaterThan(0);
+  // What a trace cannot give must be left open, and never made up.
+  if (!hasGpu) expect(figures.filter(({ unit, measured }) => unit === "decimal" && measured !== undefined)).toEqual([]);
 }

@@ -1,6 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { EXPERIMENTS } from "../../demo/course/experiments/experiments.ts";
+import { EXPERIMENTS } from "../../demo/course/experiments/by-chapter.ts";
+import { Probe } from "../../demo/course/experiments/probe.ts";
 import { readLink } from "../../demo/experiment/link.ts";
 import { LESSONS } from "../../demo/lessons/lessons.ts";
 import { excerptOf } from "../../scripts/course/excerpt.ts";
@@ -30,6 +31,17 @@ test("every chapter has its experiment, a diagram, its source and a command, and
 test.each(chapters)("with no WebGPU, the experiment on %s still gives what a trace can", (chapter) =>
   checkClaims(chapter, false),
 );
+
+// Timings on a busy machine could put these in any order, so the planner's times for the same passes stand in.
+test("splitting the backward pass shrinks the bubble of unequal stages too, though less than the formula says", async () => {
+  const bubbleOf = async (schedule) => {
+    const fields = { "model.layers": 8, "parallel.pp": 4, "data.microBatch": 1, "parallel.schedule": schedule };
+    return (await new Probe(false).trace(fields)).bubble;
+  };
+  const plain = await bubbleOf("1f1b");
+  expect(await bubbleOf("zero-bubble")).toSatisfy((bubble) => bubble > 0.125 && bubble < plain);
+  expect(await bubbleOf("dualpipe-v")).toSatisfy((bubble) => bubble > 0.0625 && bubble < plain);
+});
 
 test("an excerpt is a declaration with its comment, and a name that has gone fails the build", () => {
   const source =

@@ -33,10 +33,13 @@ test("a chapter is read and run by keyboard alone, and the progress outlasts a r
   await enter("The answer");
   await lab.until("details[open]", "About ten times");
   await lab.expectAccessible("chapter");
-  await enter("kindsOf");
+  await tabTo(lab, "kindsOf");
+  const place = await page.evaluate("scrollY");
+  await page.keyboard.press("Enter");
   await lab.until(".prose", /^src\/train\/cluster\/rank-state.ts.*export class RankState/s);
   await page.goBack();
   await lab.until("Figures", "Weights");
+  expect([place > 0, await page.evaluate("scrollY")]).toEqual([true, place]);
   await page.reload();
   expect(await (await page.waitForSelector(".prediction input")).evaluate(({ value }) => value)).toBe(MARKUP);
   await lab.press("Course", "nav");

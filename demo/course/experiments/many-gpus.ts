@@ -1,15 +1,15 @@
 /** The experiments of the chapters on parallelism. The chapters, in docs/course/, derive each formula. */
 import { communicationOf } from "../../../src/index.ts";
 import { sum } from "../../components/format.ts";
-import { type Finding, figure } from "./findings.ts";
+import { type Finding, figure } from "./finding.ts";
 import { firstStep, type Probe, train } from "./probe.ts";
 import { A, b, kvWidth, L, N, S, s, W } from "./sizes.ts";
 
 export async function* dataParallelism(probe: Probe): AsyncGenerator<Finding> {
   const allReduce = (n: number): [string, number] => ["2 W (n − 1) / n", (2 * W * (n - 1)) / n];
   const [alone, two] = [await probe.step({}), await probe.step({ "parallel.dp": 2 })];
-  yield figure("Gradient's norm, n = 1", "loss", alone.gradNorm);
-  yield figure("Gradient's norm, n = 2", "loss", two.gradNorm);
+  yield figure("Gradient's norm, n = 1", "decimal", alone.gradNorm);
+  yield figure("Gradient's norm, n = 2", "decimal", two.gradNorm);
   yield figure("Sent by a rank, n = 2", "bytes", two.bytesSent, allReduce(2));
 
   // Both runs are replayed on one link, on which the all-reduce takes a third as long as the first run computes.
@@ -70,16 +70,19 @@ const PIPELINE = { "parallel.pp": p, "model.layers": 2 * p, "data.microBatch": 1
 export async function* pipelines(probe: Probe): AsyncGenerator<Finding> {
   const m = b;
   const savedByOne = (S * 2) / L / b;
-  for (const [label, schedule, held] of [
-    ["GPipe", "gpipe", ["m", m]],
-    ["1F1B", "1f1b", ["p", p]],
-  ] as const) {
-    const { bubble, events, memory } = await probe.pipeline({ ...PIPELINE, "parallel.schedule": schedule });
+  const holding = (count: number): [string, number] => [`${count} × a micro-batch's`, count * savedByOne];
+  const cases = [
+    { label: "GPipe", schedule: "gpipe", first: m, last: m },
+    { label: "1F1B", schedule: "1f1b", first: p, last: 1 },
+  ];
+  for (const { label, schedule, first, last } of cases) {
+    const { bubble, events, memory, savedByLast } = await probe.pipeline({
+      ...PIPELINE,
+      "parallel.schedule": schedule,
+    });
     yield figure(`${label}: bubble`, "percent", bubble, ["(p − 1) / m", (p - 1) / m]);
-    yield figure(`${label}: saved on stage 0`, "bytes", memory.saved, [
-      `${held[0]} micro-batches`,
-      held[1] * savedByOne,
-    ]);
+    yield figure(`${label}: held by the first stage`, "bytes", memory.saved, holding(first));
+    yield figure(`${label}: held by the last stage`, "bytes", savedByLast, holding(last));
     yield { kind: "timeline", label, events, ranks: p };
   }
 }
@@ -105,7 +108,7 @@ export async function* contextParallelism(probe: Probe): AsyncGenerator<Finding>
     const { memory, bytes, loss } = await probe.traffic("ring", { "parallel.cp": c });
     yield figure(`c = ${c}: saved activations`, "bytes", memory.saved, ["S / c", S / c]);
     yield figure(`c = ${c}: sent round the ring`, "bytes", bytes, ["L (3c − 2) K / c", (L * (3 * c - 2) * K) / c]);
-    yield figure(`c = ${c}: loss`, "loss", loss);
+    yield figure(`c = ${c}: loss`, "decimal", loss);
   }
 }
 

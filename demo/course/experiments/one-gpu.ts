@@ -1,6 +1,6 @@
 /** The experiments of the chapters on one GPU. The chapters, in docs/course/, derive each formula. */
 import { runBenchmark } from "../../../src/index.ts";
-import { type Finding, figure } from "./findings.ts";
+import { type Finding, figure } from "./finding.ts";
 import { type Probe, train } from "./probe.ts";
 import { A, b, heads, L, N, S, s, V } from "./sizes.ts";
 
@@ -11,8 +11,8 @@ export async function* step(probe: Probe): AsyncGenerator<Finding> {
   yield figure("Parameters", "count", parameters, ["N", N]);
   yield figure("FLOPs in a step", "count", modelFlopsPerStep, ["6 · N · b · s", 6 * N * b * s]);
   const losses = (await probe.withRun(fields, "mini-llama", train))?.map(({ loss }) => loss);
-  yield figure("Loss at step 1", "loss", losses?.[0], ["ln V", Math.log(V)]);
-  yield figure("Loss at step 30", "loss", losses?.at(-1));
+  yield figure("Loss at step 1", "decimal", losses?.[0], ["ln V", Math.log(V)]);
+  yield figure("Loss at step 30", "decimal", losses?.at(-1));
   if (losses) yield { kind: "curve", label: "Loss", losses };
 }
 
@@ -56,8 +56,8 @@ export async function* flashAttention(probe: Probe): AsyncGenerator<Finding> {
     yield figure(`Saved with flash, s = ${length}`, "bytes", flash.memory.saved, ["S", (S * length) / (b * s)]);
     yield figure(`Extra without it, s = ${length}`, "bytes", unfused.memory.saved - flash.memory.saved, scores);
     if (length === 128) continue;
-    yield figure("Loss with flash", "loss", flash.loss);
-    yield figure("Loss without it", "loss", unfused.loss);
+    yield figure("Loss with flash", "decimal", flash.loss);
+    yield figure("Loss without it", "decimal", unfused.loss);
   }
 }
 
@@ -71,11 +71,11 @@ export async function* precision(probe: Probe): AsyncGenerator<Finding> {
     const bytes = memory.weights + memory.gradients + memory.optimizer;
     yield figure(`${name}: model state`, "bytes", bytes, [`${state} N`, state * N]);
     yield figure(`${name}: saved activations`, "bytes", memory.saved, [...saved]);
-    yield figure(`${name}: loss`, "loss", loss);
+    yield figure(`${name}: loss`, "decimal", loss);
   }
   const { memory, loss } = await probe.step({ "trainer.precision": "fp8" });
   yield figure("fp8: saved activations", "bytes", memory.saved);
-  yield figure("fp8: loss", "loss", loss);
+  yield figure("fp8: loss", "decimal", loss);
 }
 
 export async function* recomputation(probe: Probe): AsyncGenerator<Finding> {
@@ -87,7 +87,7 @@ export async function* recomputation(probe: Probe): AsyncGenerator<Finding> {
   for (const { name, fields, saved } of cases) {
     const { memory, gradNorm } = await probe.step(fields);
     yield figure(`${name}: saved activations`, "bytes", memory.saved, [...saved]);
-    yield figure(`${name}: gradient's norm`, "loss", gradNorm);
+    yield figure(`${name}: gradient's norm`, "decimal", gradNorm);
   }
   const [plain, recomputed] = [await probe.trace({}), await probe.trace({ "trainer.recompute": true })];
   yield figure("Recomputed: FLOPs over plain's", "ratio", recomputed.flopsPerStep / plain.flopsPerStep, [

@@ -1,6 +1,6 @@
 /** The last chapter's experiment: a small run that is cut in all five ways, and then a plan of Llama 3.1 405B. */
 import { type Plan, plan, type RecipeInput, recipes } from "../../../src/index.ts";
-import { type Finding, figure } from "./findings.ts";
+import { type Finding, figure } from "./finding.ts";
 import type { Fields, Probe } from "./probe.ts";
 
 const FIVE_WAYS = { "parallel.tp": 2, "parallel.pp": 2, "parallel.cp": 2, "parallel.dp": 2, "parallel.ep": 2 };
@@ -25,8 +25,8 @@ export async function* planning(probe: Probe): AsyncGenerator<Finding> {
     await probe.step({ ...small, ...FIVE_WAYS }, "mini-mixtral"),
   ];
   const { saved } = (await probe.trace({ ...small, ...FIVE_WAYS }, "mini-mixtral")).stages[0].memory;
-  yield figure("Small run: gradient's norm on 1 rank", "loss", alone.gradNorm);
-  yield figure("The same on 16 ranks", "loss", sharded.gradNorm);
+  yield figure("Small run: gradient's norm on 1 rank", "decimal", alone.gradNorm);
+  yield figure("The same on 16 ranks", "decimal", sharded.gradNorm);
   yield figure("Saved on the first of them", "bytes", probe.hasGpu ? sharded.memory.saved : undefined, [
     "its plan",
     saved,

@@ -21,6 +21,8 @@ export type Fields = Record<string, string | number | boolean>;
 export interface Step {
   /** The first rank's. In a pipeline, that is the first stage's. */
   memory: Record<"weights" | "gradients" | "optimizer" | "saved", number>;
+  /** The saved activations of the last rank, and so of a pipeline's last stage. */
+  savedByLast: number;
   /** By the rank that sends the most. */
   bytesSent: number;
   loss?: number;
@@ -85,7 +87,7 @@ export class Probe {
 
   private async tracedStep(fields: Fields, recipe: RecipeName): Promise<Step> {
     const { stages, bytesSent } = await this.trace(fields, recipe);
-    return { memory: stages[0].memory, bytesSent };
+    return { memory: stages[0].memory, savedByLast: stages[stages.length - 1].memory.saved, bytesSent };
   }
 }
 
@@ -100,5 +102,6 @@ export async function firstStep(trainer: Trainer, onEvents?: (events: RankEvent[
   const steps: StepMetrics[] = [];
   await trainer.run({ steps: 1, onStep: (metrics) => void steps.push(metrics), onEvents });
   const [{ loss, gradNorm, bytesSent = 0 }] = steps;
-  return { memory: trainer.ranks[0].memory, bytesSent, loss, gradNorm };
+  const memories = trainer.ranks.map(({ memory }) => memory);
+  return { memory: memories[0], savedByLast: memories[memories.length - 1].saved, bytesSent, loss, gradNorm };
 }

@@ -1,5 +1,6 @@
 /** Each chapter's experiment, by the name of the chapter's file in docs/course/, without its number. */
-import type { Experiment } from "./findings.ts";
+import type { Experiment } from "./finding.ts";
+import { diffusion, lora, optimizers } from "./learning.ts";
 import {
   contextParallelism,
   dataParallelism,
@@ -9,7 +10,6 @@ import {
   zero,
   zeroBubble,
 } from "./many-gpus.ts";
-import { diffusion, lora, optimizers } from "./methods.ts";
 import { flashAttention, matmul, memory, precision, recomputation, step } from "./one-gpu.ts";
 import { planning } from "./planning.ts";
 

@@ -1,7 +1,7 @@
 /** The experiments of the chapters on optimizers, diffusion and LoRA. The chapters, in docs/course/, derive each formula. */
 import { type Clip, MemoryStore } from "../../../src/index.ts";
 import { range, sum } from "../../components/format.ts";
-import { type Finding, figure } from "./findings.ts";
+import { type Finding, figure } from "./finding.ts";
 import { type Probe, train } from "./probe.ts";
 import { h, kvWidth, L, LAYER_MATRICES, N } from "./sizes.ts";
 
@@ -19,7 +19,7 @@ export async function* optimizers(probe: Probe): AsyncGenerator<Finding> {
     }));
     const { memory } = run ?? (await probe.trace(fields)).stages[0];
     yield figure(`${label}: optimizer state`, "bytes", memory.optimizer, [...state]);
-    yield figure(`${label}: mean loss of the last 10 steps`, "loss", run && sum(run.losses.slice(-10)) / 10);
+    yield figure(`${label}: mean loss of the last 10 steps`, "decimal", run && sum(run.losses.slice(-10)) / 10);
     if (run) yield { kind: "curve", label, losses: run.losses };
   }
 }
@@ -51,8 +51,8 @@ export async function* diffusion(probe: Probe): AsyncGenerator<Finding> {
       guided: await draw("blue square", 1.5),
     };
   });
-  yield figure("Loss at step 1", "loss", run?.losses[0]);
-  yield figure("Loss at step 100", "loss", run?.losses.at(-1));
+  yield figure("Loss at step 1", "decimal", run?.losses[0]);
+  yield figure("Loss at step 100", "decimal", run?.losses.at(-1));
   const cases = [
     { label: "No prompt", clips: run?.unprompted, blue: ["1 colour of 4", 1 / 4] },
     { label: "“blue square”", clips: run?.prompted, blue: ["all", 1] },
@@ -74,9 +74,7 @@ export async function* lora(probe: Probe): AsyncGenerator<Finding> {
   const r = 4;
   const T = L * r * (2 * (h + h) + 2 * (h + kvWidth));
   const { trainableParameters, stages } = await probe.trace({ "lora.rank": r });
-  const { weights, gradients, optimizer } = stages[0].memory;
   yield figure("Trained parameters, T", "count", trainableParameters, ["Σ r (inputs + outputs)", T]);
-  yield figure("Model state", "bytes", weights + gradients + optimizer, ["4 N + 16 T", 4 * N + 16 * T]);
 
   // The base is a model that has had a few steps. The adapter goes on from there, on the same text.
   const [store, brief] = [new MemoryStore(), { "optim.warmupSteps": 2, "optim.lr": 2e-3, "trainer.steps": 10 }];
@@ -88,10 +86,16 @@ export async function* lora(probe: Probe): AsyncGenerator<Finding> {
   const adapted = await probe.withRun(
     fields,
     "mini-llama",
-    async (trainer) => ({ before: (await trainer.evaluate())?.loss, after: (await train(trainer)).at(-1)?.valLoss }),
+    async (trainer) => ({
+      memory: trainer.ranks[0].memory,
+      before: (await trainer.evaluate())?.loss,
+      after: (await train(trainer)).at(-1)?.valLoss,
+    }),
     { store },
   );
-  yield figure("Validation loss of the base", "loss", base);
-  yield figure("With a new adapter", "loss", adapted?.before, base === undefined ? undefined : ["the base's", base]);
-  yield figure("After 10 steps of the adapter", "loss", adapted?.after);
+  const { weights, gradients, optimizer } = (adapted ?? stages[0]).memory;
+  yield figure("Model state", "bytes", weights + gradients + optimizer, ["4 N + 16 T", 4 * N + 16 * T]);
+  yield figure("Validation loss of the base", "decimal", base);
+  yield figure("With a new adapter", "decimal", adapted?.before, base === undefined ? undefined : ["the base's", base]);
+  yield figure("After 10 steps of the adapter", "decimal", adapted?.after);
 }

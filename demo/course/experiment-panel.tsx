@@ -8,7 +8,7 @@ import type { CourseApi } from "../engine/course-worker.ts";
 import { Job } from "../engine/job.ts";
 import { startCourseWorker } from "../engine/workers.ts";
 import { webGpu } from "../shell/webgpu.ts";
-import type { Finding } from "./experiments/findings.ts";
+import type { Finding } from "./experiments/finding.ts";
 import { Findings } from "./findings.tsx";
 import { predictionOf, setDone } from "./progress.ts";
 
@@ -34,11 +34,11 @@ function start(chapter: string): Promise<void> {
   findings.value = [];
   return job.run("Running…", async (engine) => {
     await engine.call((api) => api.run(chapter, !webGpu.obstacle, proxy(onFinding)));
-    setDone(chapter, true);
+    if (findings.value.some((found) => found.kind === "figure" && found.measured !== undefined)) setDone(chapter, true);
   });
 }
 
-export function Experiment({ chapter }: { chapter: string }): VNode {
+export function ExperimentPanel({ chapter }: { chapter: string }): VNode {
   const { job, findings } = runOf(chapter);
   const prediction = predictionOf(chapter);
   return (

@@ -2,7 +2,7 @@
 import type { Clip, RankEvent } from "../../../src/index.ts";
 import type { Probe } from "./probe.ts";
 
-export type Unit = "bytes" | "count" | "loss" | "percent" | "ratio";
+export type Unit = "bytes" | "count" | "decimal" | "percent" | "ratio";
 
 /** A row of the table, which sets a measurement beside what the chapter's formula gives. */
 export interface Figure {
