@@ -12,8 +12,8 @@ const visit = (hash = "", script = "") => Visit.open(browser, LAB_URL + hash, sc
 
 const fixture = (path) => readFileSync(new URL(`../fixtures/${path}`, import.meta.url));
 
-test("the first load is small, and starts nothing", async () => {
-  const lab = await visit();
+test.each(["", "#/course?page=zero"])("the first load of '%s' is small, and starts nothing", async (hash) => {
+  const lab = await visit(hash);
   const urls = await lab.page.evaluate(() => performance.getEntriesByType("resource").map(({ name }) => name));
   const sizes = await Promise.all(
     [LAB_URL, ...urls].map(async (url) => gzipSync(await (await fetch(url)).bytes()).length),
