@@ -26,6 +26,10 @@ export function renderPage(path: string, site: Site): string[] {
 
   const slugger = new GithubSlugger();
   const marked = new Marked({
+    // No-break spaces keep a product such as 6 · N on one line.
+    walkTokens(token) {
+      if (token.type === "text") token.text = token.text.replaceAll(" · ", "\u00a0·\u00a0");
+    },
     renderer: {
       heading({ tokens, depth, text }) {
         return `<h${depth} id="${slugger.slug(text)}">${this.parser.parseInline(tokens)}</h${depth}>`;
