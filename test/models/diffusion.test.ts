@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { splitScattered } from "../../src/data/split.ts";
 import { MemoryStore, recipes, TrainedModel, Trainer } from "../../src/index.ts";
 import { decodeImage } from "../../src/io/image/image.ts";
@@ -127,12 +127,19 @@ describe("a flow model", async () => {
     const tuned = await TrainedModel.open(store, "flow-booth");
     expect(await tuned.sample(prompts, { ...QUICK, base: true })).toEqual(clips);
     expect((await tuned.sample(prompts, QUICK))[1]).not.toEqual(clips[1]);
+    const onWarning = vi.fn();
+    await tuned.export("flow-peft", { format: "peft", onWarning });
+    expect(onWarning).toHaveBeenCalledWith(expect.stringContaining("its base's model.words"));
   });
 
   test("cannot be loaded under another objective, and a flow recipe leaves an EDM model its own", async () => {
     const from = (path, more = {}) => prepareRun(store, flow, { "model.from": path, ...more });
     await expect(from("flow", { "model.objective": "edm" })).rejects.toThrow("the model to load has flow-clean");
-    expect((await from("run")).recipe.model).not.toHaveProperty("objective");
+    await expect(from("flow", { "model.ropeTheta": 0 })).rejects.toThrow(
+      "is the default, but the model to load has 10",
+    );
+    await expect(from("run", { "model.objective": "flow" })).rejects.toThrow("the model to load has the default");
+    expect((await from("run", { "model.objective": "edm" })).recipe.model).not.toHaveProperty("objective");
   });
 });
 

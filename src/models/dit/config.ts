@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { shapeField } from "../../data/diffusion/patches.ts";
 import { InputError } from "../../errors.ts";
-import { oneOf, positive, real, whole, withRole } from "../../fields.ts";
+import { nonNegative, oneOf, positive, real, whole, withRole } from "../../fields.ts";
 import { completeHeads, transformerFields } from "../transformer.ts";
 
 export const ditFields = transformerFields.extend({
@@ -25,8 +25,8 @@ export const ditFields = transformerFields.extend({
   /** The position tables have this many frames, and `maxSide` rows and columns. */
   maxFrames: whole(1, 4096).default(32),
   maxSide: whole(1, 4096).default(64),
-  /** The base of 3D RoPE's frequencies. Without it, self-attention has no RoPE. */
-  ropeTheta: positive.optional(),
+  /** The base of 3D RoPE's frequencies. Without it, or at 0, self-attention has no RoPE. */
+  ropeTheta: nonNegative.optional(),
   /** Whether captions are words, whose embeddings the model learns, or embeddings from a separate text encoder. */
   text: oneOf("words", "embeddings").default("words"),
   textDim: whole(1, 2 ** 16).default(32),
@@ -50,5 +50,8 @@ export function completeDit(given: Record<string, unknown>): DitConfig {
   if (experts > 0 && capacity > experts) {
     throw new InputError(`model.capacity (${capacity}) cannot exceed model.experts (${experts}). Lower it.`);
   }
+  // Naming a default must give the same recipe as leaving it out, or a run that did one could not resume with the other.
+  if (fields.objective === "edm") delete fields.objective;
+  if (fields.ropeTheta === 0) delete fields.ropeTheta;
   return { ...fields, ...completeHeads(fields) };
 }

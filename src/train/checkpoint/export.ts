@@ -120,9 +120,21 @@ async function exportAdapter(store: Store, source: Source, folder: string): Prom
   const { path: basePath, pinned } = changedBase?.original ?? openedBase ?? base;
   await writePeft(store, folder, recipe, weights, pinned ?? basePath, changedBase?.extras);
   if (tokenizer) await saveTokenizer(store, folder, tokenizer);
-  if (!recipe.lora.base) return [];
-  return [
-    `The adapter was trained on its base in ${recipe.lora.base}, so on the original weights its loss differs. ` +
-      "The formats hf and gguf keep the run's loss.",
-  ];
+  const warnings: string[] = [];
+  if (recipe.lora.base) {
+    warnings.push(
+      `The adapter was trained on its base in ${recipe.lora.base}, so on the original weights its loss differs. ` +
+        "The formats hf and gguf keep the run's loss.",
+    );
+  }
+  // A DiT's fine-tune may learn new words and another size, and PEFT's files have no place for those.
+  const lost = ["words", "sampleSize", "sampleFps"].filter(
+    (name) => openedBase && recipe.model[name] !== openedBase.recipe.model[name],
+  );
+  if (lost.length > 0) {
+    warnings.push(
+      `The adapter will draw with its base's ${lost.map((name) => `model.${name}`).join(" and ")}, and not with the run's. The format hf keeps the run's.`,
+    );
+  }
+  return warnings;
 }

@@ -147,9 +147,10 @@ function parseSection<Schema extends z.ZodObject>(section: string, schema: Schem
 function checkArchitecture(model: Recipe["model"], origin: Recipe): void {
   const [wanted, actual] = [flatten({ model }), flatten(origin)];
   const isFixed = (name: string): boolean => roleOf(name, architectureOf(origin.model)) === "architecture";
-  const key = Object.keys(wanted).find((name) => isFixed(name) && wanted[name] !== actual[name]);
-  if (key)
-    throw new InputError(`${key} is ${wanted[key]}, but the model to load has ${actual[key]}. Leave ${key} out.`);
+  const key = Object.keys({ ...wanted, ...actual }).find((name) => isFixed(name) && wanted[name] !== actual[name]);
+  if (!key) return;
+  const [asked, found] = [wanted[key], actual[key]].map((value) => value ?? "the default");
+  throw new InputError(`${key} is ${asked}, but the model to load has ${found}. Leave ${key} out.`);
 }
 
 function fitMicroBatch(layout: Layout, work: Workload): number {
