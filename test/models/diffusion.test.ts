@@ -1,4 +1,4 @@
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, test } from "vitest";
 import { splitScattered } from "../../src/data/split.ts";
 import { MemoryStore, recipes, TrainedModel, Trainer } from "../../src/index.ts";
 import { decodeImage } from "../../src/io/image/image.ts";
@@ -127,9 +127,8 @@ describe("a flow model", async () => {
     const tuned = await TrainedModel.open(store, "flow-booth");
     expect(await tuned.sample(prompts, { ...QUICK, base: true })).toEqual(clips);
     expect((await tuned.sample(prompts, QUICK))[1]).not.toEqual(clips[1]);
-    const onWarning = vi.fn();
-    await tuned.export("flow-peft", { format: "peft", onWarning });
-    expect(onWarning).toHaveBeenCalledWith(expect.stringContaining("its base's model.words"));
+    await tuned.export("flow-peft", { format: "peft" });
+    expect(tuned.warnings).toContainEqual(expect.stringContaining("its base's model.words"));
   });
 
   test("cannot be loaded under another objective, and a flow recipe leaves an EDM model its own", async () => {

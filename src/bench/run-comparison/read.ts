@@ -8,7 +8,7 @@ import { chunksOf } from "../../io/streams.ts";
 import { DEFAULT_OPTIMIZER, OPTIMIZERS } from "../../optim/registry.ts";
 import { RECIPE, RunFolder } from "../../train/checkpoint/run-folder.ts";
 import { METRICS } from "../../train/metrics/metrics-log.ts";
-import { SECTIONS } from "../../train/recipe/fields.ts";
+import { type RecipeInput, SECTIONS } from "../../train/recipe/fields.ts";
 import { type Fields, flatten } from "../../train/recipe/merge.ts";
 import { isRecord } from "../../util/objects.ts";
 
@@ -40,7 +40,7 @@ export async function readRun(store: Store, path: string, label: string): Promis
     );
   }
   const stored = flatten(recipe);
-  const fields = { ...defaultsFor(stored), ...stored };
+  const fields = { ...defaultsFor(stored), ...completedModel(recipe, stored), ...stored };
   const tokensPerStep = Number(fields["data.globalBatch"]) * Number(fields["data.seqLength"]);
   return { label, path, fields, tokensPerStep, steps: await readSteps(store, `${path}/${METRICS}`) };
 }
@@ -65,6 +65,16 @@ function defaultsFor(stored: Fields): Fields {
   }
   defaults["lora.targets"] = family?.architecture.loraTargets ?? defaults["lora.targets"];
   return defaults;
+}
+
+/** Some of a model's defaults follow from its other fields, so only its architecture can fill them in. */
+function completedModel({ model }: RecipeInput, stored: Fields): Fields {
+  const family = FAMILIES.get(String(stored["model.type"] ?? DEFAULT_FAMILY));
+  try {
+    return flatten({ model: family?.architecture.complete({ ...model }, Number(stored["data.seqLength"])) });
+  } catch {
+    return {}; // A plugin may have given this type other fields. Those that the run stored can still be compared.
+  }
 }
 
 /** Monitors can make the file far larger than a string may be, so it is read in chunks. */
