@@ -18,7 +18,7 @@ const ALONE = ["test/**/*faults.test.ts", "test/**/real-devices.test.ts"];
 const LONG = ["test/**/*.long.test.ts", "test/package/*.test.ts"];
 
 /** Started first, so that the short files fill in around them. */
-const LONGEST = ["test/kernels/kernels.test.ts", "test/parallel/gradients.test.ts"];
+const LONGEST = ["test/kernels/kernels.test.ts", "test/parallel/gradients.test.ts", "test/demo/course.long.test.ts"];
 
 class LongestFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {

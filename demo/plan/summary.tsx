@@ -22,7 +22,9 @@ export function Summary(): VNode {
   const exact = {
     Parameters: compact(plan?.parameters),
     Ranks: count(plan?.workers),
-    "Peak memory": plan ? bytes(plan.hardware.local ? plan.peakBytes : plan.expectedBytes) : UNKNOWN,
+    ...(plan?.hardware.local
+      ? { "Peak memory": bytes(plan.peakBytes) }
+      : { "Expected memory": plan ? bytes(plan.expectedBytes) : UNKNOWN }),
   };
   const modelled = {
     Step: duration(plan?.stepMs),

@@ -13,8 +13,8 @@ test("the estimates follow a slider and a link, with no WebGPU", async () => {
   const lab = await Visit.open(browser, LAB_URL + hash, "delete Navigator.prototype.gpu");
   const untilPlanned = async (tp) => {
     const overrides = { "parallel.tp": tp };
-    const { peakBytes, stepMs } = await plan(recipes["mixtral-8x7b"].full, { overrides, hardware: "h100" });
-    await lab.until("Estimates", `${bytes(peakBytes)} exactStep${duration(stepMs)} modelled`);
+    const { expectedBytes, stepMs } = await plan(recipes["mixtral-8x7b"].full, { overrides, hardware: "h100" });
+    await lab.until("Estimates", `Expected memory${bytes(expectedBytes)} exactStep${duration(stepMs)} modelled`);
   };
   const slide = async (key) => (await lab.page.$('[name="parallel.tp"]')).press(key);
   await untilPlanned(1);

@@ -243,7 +243,12 @@ describe("the library in Node", () => {
       await Trainer.open({ model }, { ...options, onCompiling: () => process.exit(3) });`;
     const { node, env } = await nodeOnDawn(app);
     const outcome = await run(app, [node, ...evaluating(script)], env);
-    expect(outcome).toMatchObject({ code: 3, stdout: "The run failed on rank 1 (pp 1). My layer is wrong.\n" });
+    expect(outcome).toMatchObject({
+      code: 3,
+      stdout: expect.stringMatching(
+        /^The run failed on rank 1 \(pp 1\)\. My layer is wrong\.\n\s*at .*faulty\.js, line 4\n$/,
+      ),
+    });
   });
 
   test("shares a folder's lock with Deno, and holds none once it is killed", async () => {

@@ -71,7 +71,7 @@ function defaultsFor(stored: Fields): Fields {
 function completedModel({ model }: RecipeInput, stored: Fields): Fields {
   const family = FAMILIES.get(String(stored["model.type"] ?? DEFAULT_FAMILY));
   try {
-    return flatten({ model: family?.architecture.complete({ ...model }, Number(stored["data.seqLength"])) });
+    return flatten({ model: { ...family?.architecture.complete({ ...model }, Number(stored["data.seqLength"])) } });
   } catch {
     return {}; // A plugin may have given this type other fields. Those that the run stored can still be compared.
   }
