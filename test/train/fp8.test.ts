@@ -6,6 +6,7 @@ import { resolveRecipe } from "../../src/train/recipe/recipe.ts";
 import { traceStep } from "../../src/train/step.ts";
 import { sum } from "../../src/util/math.ts";
 import { ALL_FP8 } from "../support/fp8.ts";
+import { expectLearnsAndResumes } from "../support/resuming.ts";
 import { reuseWorkers } from "../support/reuse-workers.ts";
 import { storeWithText, TINY, train } from "../support/runs.ts";
 import { layout } from "../support/sharded.ts";
@@ -82,13 +83,7 @@ test("a mixture with its weights in fp8 learns, and resumes to the same bits", a
     ...ALL_FP8,
     "trainer.checkpointEvery": 4,
   };
-  const steps = await train({ store, overrides, out: "whole" });
-  expect(steps[7].loss).toBeLessThan(steps[0].loss - 1);
-  await train({ store, overrides, out: "broken" }, { stopAfter: 4 });
-  await train({ store, overrides, out: "broken" });
-  const read = (run, file) => store.read(`${run}/checkpoints/step-8/${file}.safetensors`);
-  for (const file of ["model", "optimizer"])
-    expect(Buffer.compare(await read("broken", file), await read("whole", file))).toBe(0);
+  const steps = await expectLearnsAndResumes(store, overrides);
 
   expect((await (await TrainedModel.open(store, "whole")).evaluate()).loss).toBeCloseTo(steps[7].valLoss, 4);
   const without = { ...overrides, "trainer.fp8ParamGather": false, "trainer.steps": 9 };

@@ -13,6 +13,7 @@ import { resolveRecipe } from "../../src/train/recipe/recipe.ts";
 import { traceStep } from "../../src/train/step.ts";
 import { worstGradientError } from "../support/numbers.ts";
 import { fixtures, withProbe } from "../support/probe.ts";
+import { expectLearnsAndResumes } from "../support/resuming.ts";
 import { reuseWorkers } from "../support/reuse-workers.ts";
 import { storeWithText, TINY, train } from "../support/runs.ts";
 import { layout } from "../support/sharded.ts";
@@ -111,13 +112,7 @@ test("an fp8 mixture learns, keeps f32 masters, and resumes to the same bits wit
     "trainer.precision": "fp8",
     "trainer.checkpointEvery": 4,
   };
-  const steps = await train({ store, overrides, out: "whole" });
-  expect(steps[7].loss).toBeLessThan(steps[0].loss - 1);
-  await train({ store, overrides, out: "broken" }, { stopAfter: 4 });
-  await train({ store, overrides, out: "broken" });
-  const read = (run, file) => store.read(`${run}/checkpoints/step-8/${file}.safetensors`);
-  for (const file of ["model", "optimizer"])
-    expect(Buffer.compare(await read("broken", file), await read("whole", file))).toBe(0);
+  const steps = await expectLearnsAndResumes(store, overrides);
 
   const weights = await (await openSafetensors(store, "whole/checkpoints/step-8/model.safetensors")).read(
     "lm_head.weight",

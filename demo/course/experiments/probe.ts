@@ -42,19 +42,23 @@ export class Probe {
 
   /** Takes a run's first step. */
   async step(fields: Fields, recipe: RecipeName = "mini-llama"): Promise<Step> {
-    return (await this.withRun(fields, recipe, (trainer) => firstStep(trainer))) ?? this.tracedStep(fields, recipe);
+    return (
+      (await this.withRun(fields, recipe, (trainer) => firstStep(trainer))) ?? stepOf(await this.trace(fields, recipe))
+    );
   }
 
   /** The bytes that the first rank sends in a step by one kind of collective, such as "ring". */
   async traffic(name: string, fields: Fields, recipe: RecipeName = "mini-llama"): Promise<Step & { bytes: number }> {
+    const bytesIn = (sent: readonly { name: string; bytes: number }[]): number =>
+      sum(sent.filter((collective) => collective.name === name).map(({ bytes }) => bytes));
     const measured = await this.withRun(fields, recipe, async (trainer) => {
       const events: RankEvent[] = [];
       const step = await firstStep(trainer, (heard) => events.push(...heard));
-      return { step, sent: events.filter(({ rank }) => rank === 0) };
+      return { ...step, bytes: bytesIn(events.filter(({ rank }) => rank === 0)) };
     });
-    const sent = measured?.sent ?? (await this.trace(fields, recipe)).stages[0].collectives;
-    const bytes = sum(sent.filter((collective) => collective.name === name).map((collective) => collective.bytes));
-    return { ...(measured?.step ?? (await this.tracedStep(fields, recipe))), bytes };
+    if (measured) return measured;
+    const traced = await this.trace(fields, recipe);
+    return { ...stepOf(traced), bytes: bytesIn(traced.stages[0].collectives) };
   }
 
   /** A pipeline's step, as it would run with a GPU for each stage. Without WebGPU, the stages are taken to be equal. */
@@ -65,7 +69,7 @@ export class Probe {
     }));
     if (measured) return measured;
     const { schedule } = describeLayout(recipes["mini-llama"].recipe, fields);
-    return { ...(await this.tracedStep(fields, "mini-llama")), ...schedule };
+    return { ...stepOf(await this.trace(fields)), ...schedule };
   }
 
   /** Opens a run, lends it to `use` and closes it. Without WebGPU, it gives undefined. */
@@ -84,11 +88,10 @@ export class Probe {
       await trainer.close();
     }
   }
+}
 
-  private async tracedStep(fields: Fields, recipe: RecipeName): Promise<Step> {
-    const { stages, bytesSent } = await this.trace(fields, recipe);
-    return { memory: stages[0].memory, savedByLast: stages[stages.length - 1].memory.saved, bytesSent };
-  }
+function stepOf({ stages, bytesSent }: Plan): Step {
+  return { memory: stages[0].memory, savedByLast: stages[stages.length - 1].memory.saved, bytesSent };
 }
 
 /** Trains to the recipe's last step, and gives the metrics of each. */

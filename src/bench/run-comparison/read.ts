@@ -2,7 +2,7 @@
 
 import type { z } from "zod";
 import { InputError } from "../../errors.ts";
-import { DEFAULT_FAMILY, FAMILIES } from "../../families.ts";
+import { DEFAULT_FAMILY, FAMILIES, type Family } from "../../families.ts";
 import type { Store } from "../../io/store/store.ts";
 import { chunksOf } from "../../io/streams.ts";
 import { DEFAULT_OPTIMIZER, OPTIMIZERS } from "../../optim/registry.ts";
@@ -40,7 +40,8 @@ export async function readRun(store: Store, path: string, label: string): Promis
     );
   }
   const stored = flatten(recipe);
-  const fields = { ...defaultsFor(stored), ...completedModel(recipe, stored), ...stored };
+  const family = FAMILIES.get(String(stored["model.type"] ?? DEFAULT_FAMILY));
+  const fields = { ...defaultsFor(stored, family), ...completedModel(recipe, stored, family), ...stored };
   const tokensPerStep = Number(fields["data.globalBatch"]) * Number(fields["data.seqLength"]);
   return { label, path, fields, tokensPerStep, steps: await readSteps(store, `${path}/${METRICS}`) };
 }
@@ -49,8 +50,7 @@ export async function readRun(store: Store, path: string, label: string): Promis
  * A run from an earlier release lacks the fields that were added since, and ran as their defaults do. The recipe is not
  * resolved again, because that would refuse a family whose plugin is not loaded.
  */
-function defaultsFor(stored: Fields): Fields {
-  const family = FAMILIES.get(String(stored["model.type"] ?? DEFAULT_FAMILY));
+function defaultsFor(stored: Fields, family?: Family): Fields {
   const schemas: [section: string, schema: z.ZodObject | undefined][] = [
     ["model", family?.architecture.fields],
     ["data", family?.task.data.fields],
@@ -68,8 +68,7 @@ function defaultsFor(stored: Fields): Fields {
 }
 
 /** Some of a model's defaults follow from its other fields, so only its architecture can fill them in. */
-function completedModel({ model }: RecipeInput, stored: Fields): Fields {
-  const family = FAMILIES.get(String(stored["model.type"] ?? DEFAULT_FAMILY));
+function completedModel({ model }: RecipeInput, stored: Fields, family?: Family): Fields {
   try {
     return flatten({ model: { ...family?.architecture.complete({ ...model }, Number(stored["data.seqLength"])) } });
   } catch {
